@@ -1,0 +1,32 @@
+// The two friends through which private parts are reached without becoming public.
+#pragma once
+
+namespace knell::inline v1::detail {
+
+// For one part of knell to use another.
+struct access {
+  template <class Pollable>
+  static auto port(Pollable& source) noexcept -> decltype(source.port()) {
+    return source.port();
+  }
+
+  template <class Wheel, class TimePoint>
+  static void prepare(Wheel& wheel, TimePoint due) {
+    wheel.prepare(due);
+  }
+
+  template <class Wheel, class Id, class TimePoint>
+  static void move(Wheel& wheel, Id id, TimePoint due) noexcept {
+    wheel.move(id, due);
+  }
+
+  template <class Deadline>
+  static const auto& reference(const Deadline& handle) noexcept {
+    return handle.ref_;
+  }
+};
+
+// For the tests, which define it, to check the structures' invariants.
+struct inspector;
+
+}  // namespace knell::inline v1::detail

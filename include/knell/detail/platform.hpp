@@ -1,0 +1,44 @@
+// What differs between compilers and build modes: exceptions and prefetching.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <utility>
+
+namespace knell::inline v1::detail {
+
+// Throws `Error`. A build without exceptions prints the message and aborts.
+template <class Error>
+[[noreturn]] void fail(const char* message) {
+#ifdef __cpp_exceptions
+  throw Error(message);
+#else
+  std::fprintf(stderr, "%s\n", message);
+  std::abort();
+#endif
+}
+
+// Runs `work` and returns what it threw, or null.
+template <class Work>
+std::exception_ptr attempt(Work&& work) noexcept {
+#ifdef __cpp_exceptions
+  try {
+    std::forward<Work>(work)();
+  } catch (...) {
+    return std::current_exception();
+  }
+#else
+  std::forward<Work>(work)();
+#endif
+  return nullptr;
+}
+
+// Starts loading memory that is about to be written. Any address will do, null included.
+inline void prefetch([[maybe_unused]] const void* address) noexcept {
+#ifdef __GNUC__
+  __builtin_prefetch(address, 1);
+#endif
+}
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,20 @@
+// Arithmetic on bitmaps that are kept in 64-bit words.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+namespace knell::inline v1::detail {
+
+inline constexpr std::uint32_t word_bits = 64;
+
+constexpr std::uint64_t bit_of(std::size_t index) noexcept { return std::uint64_t{1} << (index % word_bits); }
+
+constexpr std::size_t words_for(std::size_t bits) noexcept { return (bits + word_bits - 1) / word_bits; }
+
+constexpr std::uint32_t lowest_bit(std::uint64_t word) noexcept {
+  return static_cast<std::uint32_t>(std::countr_zero(word));
+}
+
+}  // namespace knell::inline v1::detail

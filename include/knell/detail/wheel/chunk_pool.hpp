@@ -1,0 +1,76 @@
+// Short arrays of records, and the pool that they come from.
+//
+// A slot is a list of these rather than of single timers: walking it costs a cache miss a chunk at worst.
+//
+// Threads: one owner, who reserves as many chunks as it can ever hold at once.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <knell/detail/platform.hpp>
+#include <knell/detail/wheel/record.hpp>
+
+namespace knell::inline v1::detail {
+
+struct chunk {
+  static constexpr std::uint32_t capacity = 31;  // with the header, 512 bytes
+
+  [[nodiscard]] bool empty() const noexcept { return begin == end; }
+  [[nodiscard]] bool full() const noexcept { return end == capacity; }
+  [[nodiscard]] std::span<timer_record> records() noexcept {
+    return {storage.data() + begin, storage.data() + end};
+  }
+  void push(timer_record record) noexcept { storage[end++] = record; }
+
+  chunk* next;
+  std::uint32_t begin;
+  std::uint32_t end;
+  std::array<timer_record, capacity> storage;
+};
+
+inline void prefetch_whole(const chunk* coming) noexcept {
+  constexpr std::size_t records_per_line = 64 / sizeof(timer_record);
+  if (coming == nullptr) return;
+  prefetch(coming);
+  for (std::size_t i = records_per_line - 1; i < chunk::capacity; i += records_per_line)
+    prefetch(&coming->storage[i]);
+}
+
+class chunk_pool {
+ public:
+  [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
+
+  void reserve(std::size_t count) {
+    if (count <= capacity_) return;
+    std::vector<chunk>& block = blocks_.emplace_back(count - capacity_);
+    for (auto spare = block.rbegin(); spare != block.rend(); ++spare) give_back(&*spare);
+    capacity_ = count;
+  }
+
+  // What take() would return; null if none is left.
+  [[nodiscard]] const chunk* next() const noexcept { return free_; }
+
+  chunk* take() noexcept {
+    chunk* const taken = free_;
+    free_ = taken->next;
+    taken->next = nullptr;
+    taken->begin = taken->end = 0;
+    return taken;
+  }
+
+  void give_back(chunk* spare) noexcept {
+    spare->next = free_;
+    free_ = spare;
+  }
+
+ private:
+  std::vector<std::vector<chunk>> blocks_;
+  chunk* free_ = nullptr;
+  std::size_t capacity_ = 0;
+};
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,42 @@
+// What the wheel sorts: one record for each time that a timer was scheduled or rescheduled.
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+namespace knell::inline v1::detail {
+
+// A time, as an unsigned number in the same order, so that its digits can choose slots.
+enum class time_key : std::uint64_t { lowest = 0, highest = ~std::uint64_t{0} };
+
+template <class TimePoint>
+concept integral_time_point =
+    std::same_as<TimePoint,
+                 std::chrono::time_point<typename TimePoint::clock, typename TimePoint::duration>> &&
+    std::integral<typename TimePoint::rep> && sizeof(typename TimePoint::rep) <= sizeof(time_key);
+
+template <integral_time_point TimePoint>
+inline constexpr std::uint64_t key_bias =
+    std::is_signed_v<typename TimePoint::rep> ? std::uint64_t{1} << 63U : 0;
+
+template <integral_time_point TimePoint>
+constexpr time_key to_key(TimePoint time) noexcept {
+  return time_key{static_cast<std::uint64_t>(time.time_since_epoch().count()) ^ key_bias<TimePoint>};
+}
+
+template <integral_time_point TimePoint>
+constexpr TimePoint from_key(time_key key) noexcept {
+  const auto count =
+      static_cast<typename TimePoint::rep>(static_cast<std::uint64_t>(key) ^ key_bias<TimePoint>);
+  return TimePoint(typename TimePoint::duration(count));
+}
+
+struct timer_record {
+  time_key due;
+  std::uint32_t index;  // of the timer, in the table and the slab
+  std::uint32_t stamp;  // tells apart the records of a timer that was rescheduled
+};
+
+}  // namespace knell::inline v1::detail

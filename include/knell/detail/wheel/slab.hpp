@@ -1,0 +1,99 @@
+// The timers' values, beside the table that says which of them exist.
+//
+// Invariant: a cell holds a value exactly while the table has its index pending.
+// Threads: one owner. A value's destructor may call back in.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include <knell/detail/access.hpp>
+#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/wheel/paged_array.hpp>
+#include <knell/detail/wheel/timer_table.hpp>
+
+namespace knell::inline v1::detail {
+
+template <std::move_constructible T>
+class slab {
+ public:
+  slab() noexcept = default;
+  slab(slab&& other) noexcept : table_(std::exchange(other.table_, {})), cells_(std::move(other.cells_)) {}
+  slab& operator=(slab&& other) noexcept {
+    slab taken(std::move(other));
+    std::swap(table_, taken.table_);
+    std::swap(cells_, taken.cells_);
+    return *this;
+  }
+  ~slab() {
+    if constexpr (!std::is_trivially_destructible_v<T>) {
+      for (std::uint32_t index = 0; index < table_.capacity(); ++index) {
+        if (table_.pending(index)) erase(index);
+      }
+    }
+  }
+
+  [[nodiscard]] timer_table& table() noexcept { return table_; }
+
+  void reserve(std::size_t count) {
+    cells_.grow_to(words_for(count) * word_bits);
+    table_.reserve(count);
+  }
+
+  struct name {
+    std::uint32_t index;
+    std::uint32_t generation;
+  };
+
+  // If it throws, no timer has changed.
+  name insert(T&& value) {
+    if (!table_.has_free()) reserve(table_.capacity() + 1);
+    const std::uint32_t index = table_.take();
+    scope_exit undo([&] { table_.give_back(index); });
+    std::construct_at(std::addressof(cells_[index].value), std::move(value));
+    undo.dismiss();
+    return {index, table_.open(index)};
+  }
+
+  // Requires that the timer still has a record, or is held.
+  void erase(std::uint32_t index) noexcept {
+    erase(index, [] {});
+  }
+
+  // `before_destroying` runs once the timer has stopped being pending, and may drop its record.
+  void erase(std::uint32_t index, std::invocable auto before_destroying) noexcept {
+    table_.close(index);
+    if constexpr (std::is_trivially_destructible_v<T>) {
+      before_destroying();
+    } else {
+      table_.hold(index);  // or a destructor that schedules could be given the cell that it is leaving
+      before_destroying();
+      std::destroy_at(std::addressof(cells_[index].value));
+      table_.release(index);
+    }
+  }
+
+  T& operator[](std::uint32_t index) noexcept { return cells_[index].value; }
+
+ private:
+  friend inspector;
+
+  union cell {
+    cell() noexcept : none() {}
+    cell(const cell&) = delete;
+    cell& operator=(const cell&) = delete;
+    ~cell() {}  // NOLINT(modernize-use-equals-default): that would delete it for most T
+
+    char none;
+    T value;
+  };
+
+  timer_table table_;
+  paged_array<cell> cells_;
+};
+
+}  // namespace knell::inline v1::detail

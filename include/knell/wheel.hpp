@@ -1,0 +1,172 @@
+// An exact hierarchical timing wheel. It reads no clock and takes no lock.
+//
+// Invariant: each pending timer is one value in `values_` and one live record in `records_`.
+// Threads: one owner; the caller locks.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/access.hpp>
+#include <knell/detail/no_limit.hpp>
+#include <knell/detail/platform.hpp>
+#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/wheel/record.hpp>
+#include <knell/detail/wheel/record_queue.hpp>
+#include <knell/detail/wheel/slab.hpp>
+
+namespace knell::inline v1 {
+
+template <std::move_constructible T, detail::integral_time_point TimePoint = time_point>
+class wheel;
+
+// Names one timer of one wheel, and never a later one. A default id names none.
+class timer_id {
+ public:
+  constexpr timer_id() noexcept = default;
+
+  // False for a default id. It does not say whether the timer is still pending.
+  constexpr explicit operator bool() const noexcept { return index_ != none; }
+
+  friend constexpr bool operator==(timer_id, timer_id) = default;
+
+ private:
+  template <std::move_constructible T, detail::integral_time_point TimePoint>
+  friend class wheel;
+
+  static constexpr std::uint32_t none = ~std::uint32_t{0};
+
+  constexpr timer_id(std::uint32_t index, std::uint32_t generation) noexcept
+      : index_(index), generation_(generation) {}
+
+  std::uint32_t index_ = none;
+  std::uint32_t generation_ = 0;
+};
+
+// A call that fails to allocate throws and changes nothing.
+template <std::move_constructible T, detail::integral_time_point TimePoint>
+class wheel {
+ public:
+  // `start` is where time is expected to begin. Earlier times work too.
+  explicit wheel(TimePoint start) noexcept : records_(detail::to_key(start)) {}
+
+  // Ids follow their timers, and `other` is left empty. Not from inside either wheel's advance().
+  wheel(wheel&& other) noexcept
+      : size_(std::exchange(other.size_, 0)),
+        records_(std::exchange(other.records_, detail::record_queue(detail::time_key::lowest))),
+        values_(std::move(other.values_)) {}
+  wheel& operator=(wheel&& other) noexcept {
+    wheel taken(std::move(other));
+    std::swap(size_, taken.size_);
+    std::swap(records_, taken.records_);
+    std::swap(values_, taken.values_);
+    return *this;
+  }
+  ~wheel() = default;
+
+  // Throws std::length_error if 2^30 timers are pending.
+  timer_id schedule(TimePoint due, T value) {
+    if (size_ == records_.most_live()) grow();
+    prepare(due);
+    const auto [index, generation] = values_.insert(std::move(value));
+    records_.push({detail::to_key(due), index, 0});
+    ++size_;
+    return {index, generation};
+  }
+
+  // True: the value is destroyed, and will never be delivered. False: the id names no pending timer.
+  bool cancel(timer_id id) noexcept {
+    if (!timers().pending(id.index_, id.generation_)) return false;
+    --size_;
+    values_.erase(id.index_);
+    return true;
+  }
+
+  // Keeps the id. Among equal times, the timer counts as newly scheduled. False as for cancel().
+  bool reschedule(timer_id id, TimePoint due) {
+    if (!timers().pending(id.index_, id.generation_)) return false;
+    prepare(due);
+    move(id, due);
+    return true;
+  }
+
+  // Delivers up to `limit` timers with `due <= now`, by `due`, ties in scheduling order; returns how many.
+  // `now` may be earlier than in a former call. Allocates nothing.
+  //
+  // `on_due` may schedule, cancel and reschedule; what it schedules or reschedules waits for the next call.
+  // If it throws, its timer is spent and the rest stay pending. Calling advance() there is a logic_error.
+  template <std::invocable<T&&> OnDue>
+  std::size_t advance(TimePoint now, OnDue&& on_due, std::size_t limit = no_limit) {
+    if (advancing_) detail::fail<std::logic_error>("knell: wheel::advance was called from its own callback");
+    advancing_ = true;
+    const detail::scope_exit done([this] { advancing_ = false; });
+
+    const detail::time_key until = detail::to_key(now);
+    const auto soon = [this](detail::timer_record record) { detail::prefetch(&values_[record.index]); };
+    records_.begin_round(until, timers());
+    std::size_t delivered = 0;
+    for (; delivered < limit; ++delivered) {
+      const auto first = records_.front(until, timers(), soon);
+      if (first.record == nullptr) break;
+      T value(std::move(values_[first.record->index]));
+      --size_;
+      values_.erase(first.record->index, [&] { records_.pop(first, timers()); });
+      static_cast<void>(on_due(std::move(value)));
+    }
+    return delivered;
+  }
+
+  // Empty if nothing is pending; never later than the earliest `due`. It may be early, but advancing to it
+  // delivers a timer or moves it later.
+  [[nodiscard]] std::optional<TimePoint> next_wake() const noexcept {
+    if (size_ == 0) return std::nullopt;
+    return detail::from_key<TimePoint>(records_.earliest());
+  }
+
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+  // Makes room for `n` pending timers. Throws std::length_error above 2^30.
+  void reserve(std::size_t n) {
+    if (n > most_timers) detail::fail<std::length_error>("knell: a wheel holds at most 2^30 timers");
+    values_.reserve(detail::record_queue::records_for(n));
+    records_.reserve(n);
+  }
+
+ private:
+  friend detail::access;
+  friend detail::inspector;
+
+  static constexpr std::size_t most_timers = std::size_t{1} << 30U;
+
+  // No timer moves when the wheel grows, so small steps cost no more than doubling, and stall no call.
+  static constexpr std::size_t least_growth = 64;
+  static constexpr std::size_t most_growth = 4096;
+
+  void grow() {
+    const std::size_t wanted = size_ + std::clamp(size_, least_growth, most_growth);
+    reserve(size_ < most_timers ? (std::min)(wanted, most_timers) : wanted);
+  }
+
+  detail::timer_table& timers() noexcept { return values_.table(); }
+
+  // The two halves of reschedule(), for a caller with its own commit between them. Only the first can fail.
+  void prepare(TimePoint due) { records_.prepare(detail::to_key(due), timers()); }
+  void move(timer_id id, TimePoint due) noexcept {
+    if (timers().stamps_spent(id.index_)) records_.purge(timers());
+    records_.push({detail::to_key(due), id.index_, timers().renew(id.index_)});
+  }
+
+  std::size_t size_ = 0;
+  bool advancing_ = false;
+  detail::record_queue records_;
+  detail::slab<T> values_;  // destroyed first, since a value's destructor may cancel another
+};
+
+}  // namespace knell::inline v1
