@@ -1,0 +1,57 @@
+// knell on standalone Asio: a driver that runs on an executor, and waiting for an outcome with any token.
+//
+// Threads: both work on an io_context that several threads run.
+#pragma once
+
+#if !__has_include(<asio/associated_cancellation_slot.hpp>)
+#error "knell/asio.hpp needs standalone Asio 1.22 or later on the include path (Debian, Ubuntu: libasio-dev)"
+#endif
+
+#include <memory>
+#include <utility>
+
+#include <asio/any_io_executor.hpp>
+#include <asio/async_result.hpp>
+#include <asio/error_code.hpp>
+
+#include <knell/deadline.hpp>
+#include <knell/detail/access.hpp>
+#include <knell/detail/asio/loop.hpp>
+#include <knell/detail/asio/wait.hpp>
+#include <knell/pollable.hpp>
+#include <knell/scheduler.hpp>
+#include <knell/state.hpp>
+
+namespace knell::inline v1 {
+
+// Polls on an executor, in bounded slices, one at a time. It keeps one timer, armed for the next wake-up, and
+// keeps the executor busy only while something is pending. Destroy it before its pollable and its context.
+class asio_driver {
+ public:
+  // Throws std::logic_error if `source` has a driver already.
+  asio_driver(asio::any_io_executor executor, pollable auto& source)
+      : loop_(std::make_shared<detail::asio_loop>(std::move(executor))) {
+    loop_->start(source);
+  }
+  asio_driver(const asio_driver&) = delete;
+  asio_driver& operator=(const asio_driver&) = delete;
+
+  // Waits for a slice of handlers that another thread is running. What is pending stays pending.
+  ~asio_driver() { loop_->stop(); }
+
+ private:
+  std::shared_ptr<detail::asio_loop> loop_;
+};
+
+// Completes with `void(error_code, state)` once the deadline is decided, and never from inside this call.
+// If the wait is cancelled or the scheduler destroyed first, that is `operation_aborted` and `pending`.
+// Cancelling the wait leaves the deadline alone.
+//
+// It completes on the token's executor. A token that has none takes the scheduler's asio_driver's.
+template <class Token>
+auto async_wait(const deadline& handle, Token&& token) {
+  return asio::async_initiate<Token, void(asio::error_code, state)>(detail::start_wait{}, token,
+                                                                    detail::access::reference(handle));
+}
+
+}  // namespace knell::inline v1

@@ -1,0 +1,90 @@
+// Handles to one deadline of a scheduler. They answer by the rule of state.hpp, even once it is gone.
+//
+// Threads: every const member is thread-safe. Assigning to a handle is, like assigning to a shared_ptr, not.
+#pragma once
+
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/access.hpp>
+#include <knell/detail/platform.hpp>
+#include <knell/detail/scheduler/node_ref.hpp>
+#include <knell/state.hpp>
+
+namespace knell::inline v1 {
+
+class scheduler;
+
+// Cheap to copy, and copies name the same deadline. Dropping one cancels nothing.
+class deadline {
+ public:
+  // A default or moved-from handle answers `unknown`, reads as cancelled, and is due never.
+  deadline() noexcept = default;
+
+  // The order was paid, or the job accepted. After `won` the handler never runs.
+  verdict settle() const { return ask(detail::action::settle); }
+
+  // The deadline is no longer wanted. After `won` the handler never runs.
+  verdict cancel() const { return ask(detail::action::cancel); }
+
+  // Moves a pending deadline, earlier or later. After `won` the old time expires nothing.
+  verdict reschedule(detail::saturating_time due) const {
+    return ref_ ? ref_.core().reschedule(*ref_, due.get()) : verdict::unknown;
+  }
+
+  // A deadline that is past its time reads as expired, whether or not it has been polled.
+  [[nodiscard]] knell::state state() const {
+    return ref_ ? ref_.core().ask(*ref_, detail::action::read).state : knell::state::cancelled;
+  }
+
+  [[nodiscard]] time_point due() const { return ref_ ? ref_.core().due(*ref_) : time_point(never); }
+
+ private:
+  friend scheduler;
+  friend detail::access;
+
+  explicit deadline(detail::node_ref ref) noexcept : ref_(std::move(ref)) {}
+
+  verdict ask(detail::action what) const {
+    return ref_ ? ref_.core().ask(*ref_, what).answer : verdict::unknown;
+  }
+
+  detail::node_ref ref_;
+};
+
+// Cancels its deadline when it is destroyed or assigned to. That cancel follows the rule like any other: if
+// it is late, the handler still runs.
+class scoped_deadline {
+ public:
+  scoped_deadline() noexcept = default;
+  scoped_deadline(deadline&& handle) noexcept : handle_(std::move(handle)) {}
+  explicit scoped_deadline(const deadline& handle) noexcept : handle_(handle) {}
+  scoped_deadline(scoped_deadline&&) noexcept = default;
+  scoped_deadline& operator=(scoped_deadline&& other) noexcept {
+    const scoped_deadline former(std::exchange(handle_, other.release()));
+    return *this;
+  }
+
+  // A clock that throws here is reported to on_error, and the deadline stays pending.
+  ~scoped_deadline() {
+    if (const auto error = detail::attempt([this] { static_cast<void>(cancel()); })) {
+      detail::access::reference(handle_).core().port().errors.report(error);
+    }
+  }
+
+  verdict settle() const { return handle_.settle(); }
+  verdict cancel() const { return handle_.cancel(); }
+  verdict reschedule(detail::saturating_time due) const { return handle_.reschedule(due); }
+  [[nodiscard]] knell::state state() const { return handle_.state(); }
+  [[nodiscard]] time_point due() const { return handle_.due(); }
+
+  [[nodiscard]] const deadline& get() const noexcept { return handle_; }
+
+  // Gives up the deadline without cancelling it.
+  deadline release() noexcept { return std::exchange(handle_, {}); }
+
+ private:
+  deadline handle_;
+};
+
+}  // namespace knell::inline v1

@@ -1,0 +1,86 @@
+// The state behind an asio_driver: one timer, armed for the next wake-up.
+//
+// Threads: turns run on a strand. `mutex_` is held through each, so that stop() can wait one out from any
+// thread; it is recursive because a handler may destroy the driver. wake() takes no lock, since it is called
+// under the pollable's. Queued handlers share this state, and find the drive released.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include <asio/any_io_executor.hpp>
+#include <asio/error.hpp>
+#include <asio/post.hpp>
+#include <asio/steady_timer.hpp>
+#include <asio/strand.hpp>
+
+#include <knell/clock.hpp>
+#include <knell/detail/drive.hpp>
+#include <knell/detail/driver_port.hpp>
+#include <knell/detail/scope_exit.hpp>
+#include <knell/pollable.hpp>
+
+namespace knell::inline v1::detail {
+
+class asio_loop final : public driver_base, public std::enable_shared_from_this<asio_loop> {
+ public:
+  explicit asio_loop(asio::any_io_executor executor)
+      : executor_(std::move(executor)), strand_(executor_), timer_(strand_) {}
+
+  void start(pollable auto& source) {
+    const std::scoped_lock lock(mutex_);
+    scope_exit undo([this] { drive_.reset(); });
+    drive_.emplace(source, *this);
+    wake();
+    undo.dismiss();
+  }
+
+  void stop() {
+    const std::scoped_lock lock(mutex_);
+    if (drive_) drive_->release();
+    timer_.cancel();
+  }
+
+  // At most one turn is queued, so a burst takes no more than its share of the executor. Whatever a caller
+  // that finds one queued has changed, that turn's next_wake() will see.
+  void wake() override {
+    if (queued_.exchange(true)) return;
+    scope_exit undo([this] { queued_ = false; });
+    asio::post(strand_, [self = shared_from_this()] {
+      self->queued_ = false;
+      self->turn();
+    });
+    undo.dismiss();
+  }
+
+  [[nodiscard]] const void* asio_executor() const noexcept override { return &executor_; }
+
+ private:
+  void turn() {
+    const std::scoped_lock lock(mutex_);
+    const std::optional<duration> sleep = drive_ ? drive_->turn() : std::nullopt;
+    if (!sleep) {
+      timer_.cancel();
+    } else if (*sleep == duration::zero()) {
+      timer_.cancel();
+      wake();
+    } else {
+      timer_.expires_after(*sleep);
+      timer_.async_wait([self = shared_from_this()](const asio::error_code& error) {
+        if (error != asio::error::operation_aborted) self->turn();
+      });
+    }
+  }
+
+  const asio::any_io_executor executor_;
+  const asio::strand<asio::any_io_executor> strand_;
+  std::atomic<bool> queued_{false};
+  std::recursive_mutex mutex_;
+  asio::steady_timer timer_;
+  std::optional<drive> drive_;
+};
+
+}  // namespace knell::inline v1::detail

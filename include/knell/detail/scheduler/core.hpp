@@ -1,0 +1,291 @@
+// What a scheduler and its deadlines share. It deletes itself when the last of them is gone.
+//
+// An outcome is decided by the compare-and-set on a node's word, which takes no lock. `mutex_` guards only
+// the bookkeeping that follows. It is also held to reschedule, so under it the wheel and the word agree on
+// each pending deadline's due time. No user code runs under it: no handler, destructor, watcher or clock.
+//
+// A node has a reference for each handle, one while it is in `lapsed_`, and one for the wheel. Whoever takes
+// it out of the wheel inherits that last one, with the duty to tell its watchers and release its handler.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/access.hpp>
+#include <knell/detail/driver_port.hpp>
+#include <knell/detail/platform.hpp>
+#include <knell/detail/scheduler/handler.hpp>
+#include <knell/detail/scheduler/node.hpp>
+#include <knell/detail/scheduler/outcome_word.hpp>
+#include <knell/detail/scheduler/watchers.hpp>
+#include <knell/detail/scope_exit.hpp>
+#include <knell/state.hpp>
+#include <knell/wheel.hpp>
+
+namespace knell::inline v1::detail {
+
+class scheduler_core {
+ public:
+  explicit scheduler_core(const any_clock& clock) : clock_(clock), wheel_(clock_.now()) {}
+
+  [[nodiscard]] time_point now() const { return clock_.now(); }
+  [[nodiscard]] driver_port& port() noexcept { return port_; }
+
+  [[nodiscard]] std::size_t pending() const {
+    const std::scoped_lock lock(mutex_);
+    return pending_;
+  }
+
+  [[nodiscard]] time_point due(const node& deadline) const {
+    const std::scoped_lock lock(mutex_);
+    return deadline.due;
+  }
+
+  [[nodiscard]] std::optional<time_point> next_wake() const {
+    std::unique_lock lock(mutex_);
+    const std::optional<time_point> wake = wheel_.next_wake();
+    if (!wake || lapsed_.front() == nullptr) return wake;
+    lock.unlock();
+    return (std::min)(*wake, now());
+  }
+
+  // Returns the new node with one reference for the caller.
+  template <expiry_handler F>
+  node& open(time_point due, F&& on_expiry) {
+    node& fresh = take_node();
+    scope_exit undo([&] {
+      fresh.on_expiry.reset();
+      release(fresh);
+    });
+    fresh.on_expiry.emplace(std::forward<F>(on_expiry));
+    if (!arm(fresh, outcome_word::representable(due))) fresh.on_expiry.reset();
+    undo.dismiss();
+    return fresh;
+  }
+
+  // Read, settle or cancel.
+  outcome_word::result ask(node& deadline, action what) {
+    const bool undecided = deadline.outcome.state() == state::pending;
+    const auto result = deadline.outcome.apply({what}, undecided ? now() : time_point{});
+    if (result.decided) conclude(deadline, std::unique_lock(mutex_));
+    return result;
+  }
+
+  verdict reschedule(node& deadline, time_point wanted) {
+    const time_point due = outcome_word::representable(wanted);
+    const time_point asked_at = now();
+    std::unique_lock lock(mutex_);
+    if (deadline.armed) {
+      access::prepare(wheel_, due);
+      port_.due_at(due);
+    }
+    const auto result = deadline.outcome.apply({action::reschedule, due}, asked_at);
+    if (result.moved) {
+      deadline.due = due;
+      if (deadline.armed) access::move(wheel_, deadline.timer, due);
+    }
+    if (result.decided) conclude(deadline, std::move(lock));
+    return result.answer;
+  }
+
+  // All that is due is taken before any of it runs, so what a handler schedules waits for the next poll.
+  std::size_t poll(std::size_t limit) {
+    const time_point polled_at = (std::min)(now(), never - duration(1));
+    batch due;
+    {
+      const std::scoped_lock lock(mutex_);
+      if (polled_at < latest_lapse_) bring_lapsed_forward(polled_at);
+      collect(due, polled_at, limit, [&](node& deadline) {
+        if (deadline.outcome.apply({action::read}, polled_at).decided) --pending_;
+      });
+      if (due.nodes.front() == nullptr) return 0;
+      if (wheel_.size() == 0) prompt_driver();
+      ++holds_;  // a handler may destroy the scheduler
+    }
+    return finish(due);
+  }
+
+  // False if there is nothing to wait for: the deadline is decided, or the scheduler is gone.
+  bool watch(node& deadline, const std::shared_ptr<watcher>& waiting) {
+    const std::scoped_lock lock(mutex_);
+    if (!deadline.armed || deadline.outcome.state() != state::pending) return false;
+    watchers_.add(deadline, waiting);
+    return true;
+  }
+
+  void unwatch(const node& deadline, const watcher& waiting) noexcept {
+    const std::scoped_lock lock(mutex_);
+    watchers_.remove(deadline, waiting);
+  }
+
+  // Gives up one reference. The core may be gone afterwards.
+  void release(node& deadline) noexcept {
+    if (!deadline.release()) return;
+    std::unique_lock lock(mutex_);
+    nodes_.give_back(deadline);
+    leave(std::move(lock));
+  }
+
+  // The scheduler's end: releases every handler unrun, and the scheduler's hold on the core.
+  void close() noexcept {
+    batch left;
+    {
+      const std::scoped_lock lock(mutex_);
+      closed_.store(true, std::memory_order_relaxed);
+      collect(left, never, no_limit, [](node& /*undecided*/) {});
+      wheel_ = wheel<node*>(time_point{});
+    }
+    port_.errors.set(nullptr);
+    finish(left);
+  }
+
+ private:
+  // Nodes taken out of the wheel, in order, and their watchers.
+  struct batch {
+    node_queue<&node::next> nodes;
+    watchers waiting;
+  };
+
+  node& take_node() {
+    const std::scoped_lock lock(mutex_);
+    node& fresh = nodes_.take();
+    fresh.references.store(1, std::memory_order_relaxed);
+    return fresh;
+  }
+
+  // The driver is woken first, since that can fail; it then waits for the lock. False once closed.
+  bool arm(node& fresh, time_point due) {
+    const std::scoped_lock lock(mutex_);
+    fresh.outcome.open(due);
+    fresh.due = due;
+    if (!closed()) {
+      port_.due_at(due);
+      fresh.timer = wheel_.schedule(due, &fresh);
+      fresh.armed = true;
+      fresh.references.store(2, std::memory_order_relaxed);
+    }
+    ++pending_;
+    return fresh.armed;
+  }
+
+  // The bookkeeping of the request that decided a deadline. The core may be gone afterwards, since the
+  // handler's captures may own the very handle that was asked.
+  void conclude(node& deadline, std::unique_lock<std::mutex> lock) noexcept {
+    --pending_;
+    if (!deadline.armed) return;
+    watchers waiting;
+    watchers_.move_to(waiting, deadline);
+    const bool expired = deadline.outcome.state() == state::expired;
+    if (expired) {
+      deadline.retain();
+      note_lapsed(deadline);
+    } else {
+      wheel_.cancel(deadline.timer);
+      deadline.armed = false;
+    }
+    if (expired || wheel_.size() == 0) prompt_driver();
+    lock.unlock();
+
+    if (!expired) deadline.on_expiry.reset();
+    waiting.finish(deadline, port_.errors);
+    release(deadline);
+  }
+
+  // For after a change that cannot be undone. If Asio has no memory to post with, the driver still comes at
+  // the time that it had planned, and the port stays listening.
+  void prompt_driver() noexcept {
+    static_cast<void>(attempt([this] { port_.wake(); }));
+  }
+
+  // A deadline that a request found expired keeps its place in the wheel, so that handlers run in order.
+  // It is listed too, because its handler is owed at the next poll even if the clock goes back meanwhile.
+  void note_lapsed(node& deadline) noexcept {
+    deadline.retain();
+    lapsed_.push(deadline);
+    latest_lapse_ = (std::max)(latest_lapse_, deadline.due);
+  }
+
+  void bring_lapsed_forward(time_point now) {
+    for (const node* each = lapsed_.front(); each != nullptr; each = each->next_lapsed) {
+      if (each->armed && each->due > now) wheel_.reschedule(each->timer, now);
+    }
+    latest_lapse_ = now;
+  }
+
+  // Takes from the wheel what is due. Nodes are touched a few behind, once their prefetch has landed.
+  void collect(batch& into, time_point until, std::size_t limit, auto decide) noexcept {
+    std::array<node*, 32> arriving;
+    std::size_t count = 0;
+    const auto flush = [&] {
+      for (node* const deadline : std::span(arriving).first(std::exchange(count, 0))) {
+        deadline->armed = false;
+        decide(*deadline);
+        watchers_.move_to(into.waiting, *deadline);
+        into.nodes.push(*deadline);
+      }
+    };
+    const auto arrive = [&](node* deadline) {
+      prefetch(deadline);
+      arriving[count++] = deadline;
+      if (count == arriving.size()) flush();
+    };
+    wheel_.advance(until, arrive, limit);
+    flush();
+
+    while (lapsed_.front() != nullptr && !lapsed_.front()->armed) {
+      node& delivered = *lapsed_.pop();
+      if (delivered.release()) nodes_.give_back(delivered);
+    }
+  }
+
+  // Runs the handlers of the expired, releases the whole batch, and then one hold on the core.
+  std::size_t finish(batch& taken) noexcept {
+    std::size_t ran = 0;
+    while (node* const deadline = taken.nodes.pop()) {
+      prefetch(taken.nodes.front());
+      if (deadline->outcome.state() == state::expired && !closed()) {
+        port_.errors.report(attempt([&] { deadline->on_expiry.run(); }));
+        ++ran;
+      }
+      deadline->on_expiry.reset();
+      taken.waiting.finish(*deadline, port_.errors);
+      release(*deadline);
+    }
+    std::unique_lock lock(mutex_);
+    --holds_;
+    leave(std::move(lock));
+    return ran;
+  }
+
+  void leave(std::unique_lock<std::mutex> lock) noexcept {
+    const bool last = holds_ == 0 && nodes_.in_use() == 0;
+    lock.unlock();
+    if (last) delete this;
+  }
+
+  // Relaxed: outside the lock it can only have been set by this same thread, from a handler.
+  [[nodiscard]] bool closed() const noexcept { return closed_.load(std::memory_order_relaxed); }
+
+  const any_clock clock_;
+  driver_port port_;
+  std::atomic<bool> closed_{false};
+
+  mutable std::mutex mutex_;
+  std::size_t holds_ = 1;  // the scheduler, and each poll that is running handlers
+  std::size_t pending_ = 0;
+  node_pool nodes_;
+  wheel<node*> wheel_;
+  watchers watchers_;
+  node_queue<&node::next_lapsed> lapsed_;
+  time_point latest_lapse_ = (time_point::min)();  // no lapsed deadline lies later in the wheel
+};
+
+}  // namespace knell::inline v1::detail

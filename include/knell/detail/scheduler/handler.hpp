@@ -1,0 +1,70 @@
+// An expiry handler of any type, built in place and never moved, so that no user code runs under a lock.
+// One of up to 16 bytes needs no allocation.
+//
+// Threads: one owner at a time.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <new>
+#include <type_traits>
+#include <utility>
+
+namespace knell::inline v1::detail {
+
+template <class F>
+concept expiry_handler = std::constructible_from<std::decay_t<F>, F> && std::invocable<std::decay_t<F>&>;
+
+template <class F>
+constexpr bool is_empty_handler([[maybe_unused]] const F& candidate) noexcept {
+  if constexpr (std::is_pointer_v<F>) return candidate == nullptr;
+  return false;
+}
+
+template <class Signature>
+bool is_empty_handler(const std::function<Signature>& candidate) noexcept {
+  return !candidate;
+}
+
+// The owner must reset() it: there is no destructor.
+class handler {
+ public:
+  template <expiry_handler F>
+  void emplace(F&& function) {
+    using plain = std::decay_t<F>;
+    if constexpr (sizeof(plain) <= inline_bytes && alignof(plain) <= alignof(void*)) {
+      ::new (storage_.data()) plain(std::forward<F>(function));
+      operations_ = &operations_of<plain>;
+    } else {
+      emplace(
+          [boxed = std::make_unique<plain>(std::forward<F>(function))] { static_cast<void>((*boxed)()); });
+    }
+  }
+
+  void run() { operations_->run(storage_.data()); }
+
+  void reset() noexcept {
+    if (operations_ != nullptr) std::exchange(operations_, nullptr)->destroy(storage_.data());
+  }
+
+ private:
+  static constexpr std::size_t inline_bytes = 16;
+
+  struct operations {
+    void (*run)(void*);
+    void (*destroy)(void*) noexcept;
+  };
+
+  template <class F>
+  static constexpr operations operations_of{
+      [](void* held) { static_cast<void>((*std::launder(static_cast<F*>(held)))()); },
+      [](void* held) noexcept { std::destroy_at(std::launder(static_cast<F*>(held))); }};
+
+  const operations* operations_ = nullptr;
+  alignas(void*) std::array<std::byte, inline_bytes> storage_{};
+};
+
+}  // namespace knell::inline v1::detail

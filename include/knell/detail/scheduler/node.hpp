@@ -1,0 +1,92 @@
+// One deadline, in one cache line; the pool that they come from; and a queue of them.
+//
+// Who owns each field:
+//  - `outcome` and `references` are atomic, and belong to whoever holds a reference.
+//  - `on_expiry` is its creator's until the node is armed. Then it passes, with the wheel's reference, to
+//    whoever disarms the node, who alone runs or destroys it. So does `next`.
+//  - The rest, and the pool, are guarded by the scheduler's mutex.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/platform.hpp>
+#include <knell/detail/scheduler/handler.hpp>
+#include <knell/detail/scheduler/outcome_word.hpp>
+#include <knell/detail/wheel/paged_array.hpp>
+#include <knell/wheel.hpp>
+
+namespace knell::inline v1::detail {
+
+struct alignas(64) node {
+  node() noexcept : next(nullptr) {}
+
+  void retain() noexcept { references.fetch_add(1, std::memory_order_relaxed); }
+
+  // True for the last reference, whose holder recycles the node and sees all that the others wrote.
+  [[nodiscard]] bool release() noexcept { return references.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+
+  outcome_word outcome;
+  std::atomic<std::uint32_t> references{0};
+  bool armed = false;    // it is in the wheel
+  bool watched = false;  // it has had a watcher
+  time_point due;        // outlasts the outcome, which forgets it once decided
+  union {
+    timer_id timer;  // while armed
+    node* next;      // otherwise: in a poll's batch, or in the pool
+  };
+  node* next_lapsed = nullptr;
+  handler on_expiry;
+};
+
+// First in, first out, through the link that is named.
+template <node* node::* Link>
+class node_queue {
+ public:
+  [[nodiscard]] node* front() const noexcept { return head_; }
+
+  void push(node& last) noexcept {
+    last.*Link = nullptr;
+    (head_ == nullptr ? head_ : tail_->*Link) = &last;
+    tail_ = &last;
+  }
+
+  // Null if empty.
+  node* pop() noexcept { return head_ == nullptr ? nullptr : std::exchange(head_, head_->*Link); }
+
+ private:
+  node* head_ = nullptr;
+  node* tail_ = nullptr;
+};
+
+class node_pool {
+ public:
+  [[nodiscard]] std::size_t in_use() const noexcept { return in_use_; }
+
+  node& take() {
+    if (free_ == nullptr) {
+      nodes_.grow_to(in_use_ + 1);
+      return nodes_[in_use_++];
+    }
+    node& taken = *std::exchange(free_, free_->next);
+    prefetch(free_);
+    ++in_use_;
+    return taken;
+  }
+
+  void give_back(node& spare) noexcept {
+    spare.watched = false;
+    spare.next = std::exchange(free_, &spare);
+    --in_use_;
+  }
+
+ private:
+  paged_array<node> nodes_;
+  node* free_ = nullptr;
+  std::size_t in_use_ = 0;
+};
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,62 @@
+// Those who wait for a deadline's outcome. They are kept aside, since most deadlines have none.
+//
+// Threads: one owner. Watchers are moved to another list under the lock, and told outside it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <utility>
+
+#include <knell/detail/error_sink.hpp>
+#include <knell/detail/platform.hpp>
+#include <knell/detail/scheduler/node.hpp>
+#include <knell/state.hpp>
+
+namespace knell::inline v1::detail {
+
+class watcher {
+ public:
+  // Called once, under no lock. `pending` means that the scheduler was destroyed first.
+  virtual void finish(state outcome) = 0;
+
+ protected:
+  ~watcher() = default;
+};
+
+class watchers {
+ public:
+  void add(node& watched, std::shared_ptr<watcher> waiting) {
+    by_node_.emplace(&watched, std::move(waiting));
+    watched.watched = true;
+  }
+
+  // The caller must own `waiting` too, so that it is not destroyed here.
+  void remove(const node& watched, const watcher& waiting) noexcept {
+    for (auto [each, end] = by_node_.equal_range(&watched); each != end; ++each) {
+      if (each->second.get() == &waiting) {
+        by_node_.erase(each);
+        return;
+      }
+    }
+  }
+
+  void move_to(watchers& other, const node& watched) noexcept {
+    if (!watched.watched) return;
+    for (auto [each, end] = by_node_.equal_range(&watched); each != end;)
+      other.by_node_.insert(by_node_.extract(each++));
+  }
+
+  // Tells, and forgets, the watchers of one node.
+  void finish(const node& watched, const error_sink& errors) noexcept {
+    if (by_node_.empty()) return;
+    for (auto [each, end] = by_node_.equal_range(&watched); each != end; each = by_node_.erase(each)) {
+      watcher& waiting = *each->second;
+      errors.report(attempt([&] { waiting.finish(watched.outcome.state()); }));
+    }
+  }
+
+ private:
+  std::multimap<const node*, std::shared_ptr<watcher>> by_node_;
+};
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,24 @@
+// What a driver, or a test's run_for, can drive.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <optional>
+
+#include <knell/clock.hpp>
+#include <knell/detail/access.hpp>
+#include <knell/detail/driver_port.hpp>
+
+namespace knell::inline v1 {
+
+// Only knell's own types model it. A pollable is neither copied nor moved, has at most one driver, and
+// outlives that driver.
+template <class P>
+concept pollable = requires(P& source, std::size_t limit) {
+  { source.poll(limit) } -> std::same_as<std::size_t>;
+  { source.next_wake() } -> std::same_as<std::optional<time_point>>;
+  { source.now() } -> std::same_as<time_point>;
+  { detail::access::port(source) } -> std::same_as<detail::driver_port&>;
+};
+
+}  // namespace knell::inline v1

@@ -1,0 +1,5 @@
+// For tests that never sleep: a clock that moves when told to, and a runner for virtual time.
+#pragma once
+
+#include <knell/testing/manual_clock.hpp>
+#include <knell/testing/run_for.hpp>

@@ -1,0 +1,43 @@
+// A clock that moves only when it is told to. Moving it runs nothing.
+//
+// Threads: thread-safe. Copies share one time.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+
+#include <knell/clock.hpp>
+#include <knell/detail/saturate.hpp>
+
+namespace knell::inline v1::testing {
+
+class manual_clock {
+ public:
+  // Starts at 2025-01-01 00:00:00 UTC.
+  manual_clock() : manual_clock(std::chrono::sys_days(std::chrono::year(2025) / 1 / 1)) {}
+  explicit manual_clock(detail::saturating_time start)
+      : now_(std::make_shared<std::atomic<time_point>>(start.get())) {}
+
+  // There is no move, so there is no empty state.
+  manual_clock(const manual_clock&) = default;
+  manual_clock& operator=(const manual_clock&) = default;
+  ~manual_clock() = default;
+
+  [[nodiscard]] time_point now() const noexcept { return now_->load(); }
+
+  // A negative span goes back.
+  void advance(detail::saturating_duration span) const noexcept {
+    time_point seen = now();
+    while (!now_->compare_exchange_weak(seen, detail::saturating_add(seen, span.get()))) {
+    }
+  }
+
+  // May go back.
+  void set(detail::saturating_time time) const noexcept { now_->store(time.get()); }
+
+ private:
+  std::shared_ptr<std::atomic<time_point>> now_;
+};
+
+}  // namespace knell::inline v1::testing

@@ -1,0 +1,87 @@
+// Polls a pollable from one thread of its own, which sleeps until the next wake-up.
+//
+// Threads: `mutex_` guards the two flags and is never held while polling. The loop's state is shared with the
+// thread, so that a handler may destroy the driver.
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include <knell/clock.hpp>
+#include <knell/detail/drive.hpp>
+#include <knell/detail/driver_port.hpp>
+#include <knell/pollable.hpp>
+
+namespace knell::inline v1 {
+namespace detail {
+
+class thread_loop final : public driver_base {
+ public:
+  explicit thread_loop(pollable auto& source) : drive_(source, *this) {}
+
+  void run() {
+    bool going = true;
+    while (going) going = pause(drive_.turn());
+  }
+
+  void wake() override { raise(woken_); }
+  void stop() { raise(stopped_); }
+  void release() noexcept { drive_.release(); }
+
+ private:
+  void raise(bool& flag) {
+    const std::scoped_lock lock(mutex_);
+    flag = true;
+    changed_.notify_one();
+  }
+
+  // False once stopped.
+  bool pause(std::optional<duration> sleep) {
+    std::unique_lock lock(mutex_);
+    const auto roused = [this] { return woken_ || stopped_; };
+    if (!sleep) {
+      changed_.wait(lock, roused);
+    } else if (*sleep > duration::zero()) {
+      changed_.wait_for(lock, *sleep, roused);
+    }
+    woken_ = false;
+    return !stopped_;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool woken_ = false;
+  bool stopped_ = false;
+  drive drive_;  // last, since wake() may be called as soon as it exists
+};
+
+}  // namespace detail
+
+class thread_driver {
+ public:
+  // Throws std::logic_error if `source` has a driver already.
+  explicit thread_driver(pollable auto& source)
+      : loop_(std::make_shared<detail::thread_loop>(source)), thread_([loop = loop_] { loop->run(); }) {}
+  thread_driver(const thread_driver&) = delete;
+  thread_driver& operator=(const thread_driver&) = delete;
+
+  // Waits for the slice of handlers that is running, unless called from one. What is pending stays pending.
+  ~thread_driver() {
+    loop_->stop();
+    if (thread_.get_id() == std::this_thread::get_id()) {
+      thread_.detach();
+    } else {
+      thread_.join();
+    }
+    loop_->release();
+  }
+
+ private:
+  std::shared_ptr<detail::thread_loop> loop_;
+  std::thread thread_;
+};
+
+}  // namespace knell::inline v1
