@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.21)
+project(knell VERSION 0.1.0 DESCRIPTION "Deadlines with one outcome" LANGUAGES CXX)
+
+find_package(Threads REQUIRED)
+
+add_library(knell INTERFACE)
+add_library(knell::knell ALIAS knell)
+if(PROJECT_IS_TOP_LEVEL)
+  target_include_directories(knell INTERFACE include)
+else()  # a user's warning flags are for the user's code
+  target_include_directories(knell SYSTEM INTERFACE include)
+endif()
+target_compile_features(knell INTERFACE cxx_std_20)
+target_link_libraries(knell INTERFACE Threads::Threads)
+
+# Asio is needed only by whoever includes knell/asio.hpp, which names it if it is missing.
+add_library(knell_asio INTERFACE)
+add_library(knell::asio ALIAS knell_asio)
+target_link_libraries(knell_asio INTERFACE knell::knell)
+find_path(KNELL_ASIO_INCLUDE_DIR asio.hpp DOC "The folder that holds standalone Asio's asio.hpp")
+if(KNELL_ASIO_INCLUDE_DIR)
+  target_include_directories(knell_asio SYSTEM INTERFACE "${KNELL_ASIO_INCLUDE_DIR}")
+endif()
+# Asio 1.22 does not recognise Clang's standard coroutines by itself.
+target_compile_definitions(knell_asio INTERFACE
+  "$<$<CXX_COMPILER_ID:Clang>:ASIO_HAS_CO_AWAIT=1;ASIO_HAS_STD_COROUTINE=1>")
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/development.cmake)
+endif()

@@ -1,0 +1,16 @@
+add_library(order_history STATIC history/read.cpp history/replay.cpp)
+target_include_directories(order_history PUBLIC .)
+target_link_libraries(order_history PUBLIC knell::knell)
+
+add_executable(replay history/main.cpp)
+target_link_libraries(replay PRIVATE order_history)
+
+if(KNELL_BENCHMARKS)
+  find_package(benchmark CONFIG REQUIRED)
+  find_path(LIBEV_INCLUDE_DIR ev.h REQUIRED)
+  find_library(LIBEV_LIBRARY ev REQUIRED)
+  add_executable(life_cycle life_cycle/main.cpp life_cycle/asio.cpp life_cycle/knell.cpp life_cycle/libev.cpp)
+  target_include_directories(life_cycle PRIVATE .)
+  target_include_directories(life_cycle SYSTEM PRIVATE "${LIBEV_INCLUDE_DIR}")
+  target_link_libraries(life_cycle PRIVATE knell::asio benchmark::benchmark "${LIBEV_LIBRARY}")
+endif()

@@ -1,0 +1,36 @@
+# Tests, examples and benchmarks. A project that embeds knell sees none of this.
+
+option(KNELL_TESTS "Build the tests (needs Asio and Catch2)" ON)
+option(KNELL_EXAMPLES "Build the examples (needs Asio)" ON)
+option(KNELL_BENCHMARKS "Build the comparison with peers (needs Asio, Google Benchmark and libev)" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Wshadow)
+endif()
+
+if((KNELL_TESTS OR KNELL_EXAMPLES OR KNELL_BENCHMARKS) AND NOT KNELL_ASIO_INCLUDE_DIR)
+  message(FATAL_ERROR "Standalone Asio was not found. Install it (Debian, Ubuntu: libasio-dev), "
+                      "or set KNELL_ASIO_INCLUDE_DIR to the folder that holds asio.hpp.")
+endif()
+
+if(KNELL_TESTS)
+  find_package(Catch2 CONFIG)
+  if(NOT Catch2_FOUND)
+    message(FATAL_ERROR "Catch2 (2 or 3) was not found. Install it (Debian, Ubuntu: catch2), "
+                        "or pass -DKNELL_TESTS=OFF.")
+  endif()
+  list(APPEND CMAKE_MODULE_PATH "${Catch2_DIR}")
+  include(Catch)
+  enable_testing()
+endif()
+
+add_subdirectory(benchmarks)
+if(KNELL_TESTS)
+  add_subdirectory(tests)
+endif()
+if(KNELL_EXAMPLES)
+  add_subdirectory(examples)
+endif()

@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# Sourced by the project's commands, to install what they need and to build.
+# Everything here prints to stderr, so that a command's own output stands alone.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
+
+installed() {
+  dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null | grep -x installed >/dev/null
+}
+
+# need PACKAGE...: the build tools and these Debian packages. None of them starts a service.
+need() {
+  local packages=(g++ cmake ninja-build "$@") missing=() package as_root=()
+
+  if [[ -n ${KNELL_NO_INSTALL:-} ]] || ! command -v apt-get || ! command -v dpkg-query; then
+    echo "Installing nothing. This needs the following, under their Debian names: ${packages[*]}" >&2
+    for package in cmake ninja; do
+      command -v "$package" || { echo "$package is not on the PATH. Install it and run this again." >&2; exit 1; }
+    done
+    return
+  fi >/dev/null
+
+  for package in "${packages[@]}"; do
+    installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing: ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq >&2 || echo "Going on with the package lists as they are." >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# configure PRESET: silent unless it fails. CI treats warnings as errors.
+configure() {
+  local log
+  log=$(cd "$root" && cmake --preset "$1" --no-warn-unused-cli \
+    "-DCMAKE_COMPILE_WARNING_AS_ERROR=${KNELL_WERROR:-OFF}" 2>&1) || { echo "$log" >&2; exit 1; }
+}
+
+# build PRESET [TARGET]
+build() {
+  configure "$1"
+  cmake --build "$root/build/$1" --parallel "$jobs" --target "${2:-all}" | sed '/^ninja: no work to do/d' >&2
+}

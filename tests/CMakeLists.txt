@@ -1,0 +1,44 @@
+option(KNELL_SANITIZED "Shorten the longest loops, for a build with a sanitizer" OFF)
+
+add_library(catch_main STATIC support/catch_main.cpp)
+if(Catch2_VERSION VERSION_LESS 3)
+  target_link_libraries(catch_main PUBLIC Catch2::Catch2)
+else()
+  target_link_libraries(catch_main PUBLIC Catch2::Catch2WithMain)
+endif()
+
+# knell_tests(LABEL SOURCES... [LINK LIBRARIES...]): one program, whose cases carry that ctest label.
+function(knell_tests label)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LINK)
+  add_executable(${label}_tests ${arg_UNPARSED_ARGUMENTS})
+  target_include_directories(${label}_tests PRIVATE .)
+  target_compile_definitions(${label}_tests PRIVATE KNELL_SANITIZED=$<BOOL:${KNELL_SANITIZED}>)
+  target_link_libraries(${label}_tests PRIVATE knell::knell catch_main ${arg_LINK})
+  catch_discover_tests(${label}_tests PROPERTIES LABELS ${label})
+endfunction()
+
+knell_tests(core
+  time/clock_test.cpp
+  rule/table_test.cpp
+  wheel/model_test.cpp wheel/ownership_test.cpp wheel/timing_test.cpp
+  handles/lifetime_test.cpp handles/race_test.cpp handles/scheduler_test.cpp
+  testing/run_for_test.cpp)
+knell_tests(drivers drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp LINK knell::asio)
+knell_tests(allocation allocation/heap.cpp allocation/failure_test.cpp allocation/steady_state_test.cpp)
+knell_tests(replay replay/replay_test.cpp LINK order_history)
+
+add_executable(default_report handles/default_report.cpp)
+target_link_libraries(default_report PRIVATE knell::knell)
+add_test(NAME "by default a handler's exception is one line on stderr" COMMAND default_report)
+set_tests_properties("by default a handler's exception is one line on stderr" PROPERTIES LABELS core
+  PASS_REGULAR_EXPRESSION "^knell: [^\n]*stock service is down\nknell: [^\n]*std::exception\n$")
+
+if(NOT KNELL_SANITIZED)
+  add_test(NAME "a project can embed knell with add_subdirectory"
+    COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test "${CMAKE_CURRENT_SOURCE_DIR}/consumer" consumer
+      --build-generator "${CMAKE_GENERATOR}"
+      --build-options "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}" "-DKNELL_ASIO_INCLUDE_DIR=${KNELL_ASIO_INCLUDE_DIR}"
+      --test-command consumer)
+  set_tests_properties("a project can embed knell with add_subdirectory" PROPERTIES LABELS build)
+  include(manual.cmake)
+endif()

@@ -1,0 +1,117 @@
+// Looks inside a wheel: checks the invariants that its headers state, and winds its counters forward.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <stdexcept>
+#include <string>
+
+#include <knell/wheel.hpp>
+
+struct knell::detail::inspector {
+  // Throws, naming the invariant that is broken.
+  template <class Wheel>
+  static void check(const Wheel& wheel) {
+    const record_queue& queue = wheel.records_;
+    const timer_table& timers = wheel.values_.table_;
+    census found{timers};
+    check_levels(queue, found);
+    check_overdue(queue, found);
+
+    expect(found.records == timers.records(), "the table counts the records");
+    expect(found.records <= queue.most_records_, "records stay within their room");
+    std::size_t pending = 0;
+    for (const auto& [index, tally] : found.by_timer) {
+      expect(tally.counting == (timers.pending(index) ? 1 : 0), "one record counts for each pending timer");
+      expect(tally.records == (timers.shared(index) ? timers.shares_[index].holders : 1),
+             "holders are counted");
+      pending += tally.counting;
+    }
+    expect(pending == wheel.size(), "every pending timer has a record");
+    expect(timers.free_.available() + found.by_timer.size() == timers.capacity(), "no index leaks");
+  }
+
+  // As though every index had been used all but `uses` of the times that a generation can count.
+  template <class Wheel>
+  static void age_generations(Wheel& wheel, std::uint32_t uses) {
+    timer_table& timers = wheel.timers();
+    for (std::size_t i = 0; i < timers.capacity(); ++i)
+      timers.generations_[i] = timer_table::last_number - uses;
+  }
+
+  // As though the only timer, which is in the future, had been rescheduled as often as a stamp can count.
+  template <class Wheel>
+  static void spend_stamps(Wheel& wheel) {
+    for (const slot_levels::slot& slot : wheel.records_.levels_.slots_) {
+      if (slot.head == nullptr) continue;
+      for (timer_record& record : slot.head->records()) {
+        if (wheel.timers().counts(record)) record.stamp = timer_table::last_number;
+      }
+    }
+    wheel.timers().shares_[0].stamp = timer_table::last_number;
+  }
+
+ private:
+  struct census {
+    struct tally {
+      std::uint32_t records = 0;
+      std::uint32_t counting = 0;
+    };
+
+    void add(timer_record record) {
+      ++records;
+      tally& of_timer = by_timer[record.index];
+      ++of_timer.records;
+      of_timer.counting += timers.counts(record) ? 1U : 0U;
+    }
+
+    const timer_table& timers;
+    std::map<std::uint32_t, tally> by_timer{};
+    std::size_t records = 0;
+  };
+
+  static void expect(bool holds, const char* invariant) {
+    if (!holds) throw std::logic_error(std::string("broken invariant: ") + invariant);
+  }
+
+  static void check_levels(const record_queue& queue, census& found) {
+    const slot_levels& levels = queue.levels_;
+    std::size_t partly_used = 0;
+    for (std::size_t number = 0; number < levels.slots_.size(); ++number) {
+      const slot_levels::slot& slot = levels.slots_[number];
+      expect((levels.occupied_.first_from(number) == number) == (slot.head != nullptr),
+             "the set marks used slots");
+      std::uint32_t chunks = 0;
+      time_key floor = slot.earliest;
+      for (chunk* each = slot.head; each != nullptr; each = each->next, ++chunks) {
+        expect(!each->empty(), "no chunk in a slot is empty");
+        expect((each->next == nullptr) == (each == slot.tail), "the tail is the last chunk");
+        if (each != slot.tail && each->records().size() < chunk::capacity) ++partly_used;
+        for (const timer_record record : each->records()) {
+          expect(record.due >= levels.origin_ && levels.slot_of(record.due) == number,
+                 "a record is in its slot");
+          expect(record.due >= floor, "earliest bounds a slot, and a sorted one is in order");
+          expect(!slot.sorted || record.due <= slot.last, "last bounds a sorted slot");
+          if (slot.sorted) floor = record.due;
+          found.add(record);
+        }
+      }
+      expect(chunks == slot.chunks, "a slot counts its chunks");
+    }
+    expect(partly_used <= 2, "but for tails, at most two chunks are partly used");
+  }
+
+  static void check_overdue(const record_queue& queue, census& found) {
+    const overdue_queue& overdue = queue.overdue_;
+    const auto heap_end = overdue.items_.begin() + static_cast<std::ptrdiff_t>(overdue.admitted_);
+    expect(std::is_heap(overdue.items_.begin(), heap_end, overdue_queue::comes_later),
+           "admitted records are a heap");
+    for (const auto& item : overdue.items_) {
+      expect(item.record.due <= queue.horizon_, "an overdue record is behind the horizon");
+      expect(item.record.due >= overdue.earliest(), "earliest bounds the overdue records");
+      found.add(item.record);
+    }
+  }
+};
