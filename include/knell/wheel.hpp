@@ -84,8 +84,7 @@ class wheel {
   // True: the value is destroyed, and will never be delivered. False: the id names no pending timer.
   bool cancel(timer_id id) noexcept {
     if (!timers().pending(id.index_, id.generation_)) return false;
-    --size_;
-    values_.erase(id.index_);
+    discard(id);
     return true;
   }
 
@@ -109,7 +108,7 @@ class wheel {
     const detail::scope_exit done([this] { advancing_ = false; });
 
     const detail::time_key until = detail::to_key(now);
-    const auto soon = [this](detail::timer_record record) { detail::prefetch(&values_[record.index]); };
+    const auto soon = [this](detail::timer_record record) { values_.prefetch(record.index); };
     records_.begin_round(until, timers());
     std::size_t delivered = 0;
     for (; delivered < limit; ++delivered) {
@@ -155,6 +154,12 @@ class wheel {
   }
 
   detail::timer_table& timers() noexcept { return values_.table(); }
+
+  // cancel(), for an id known to be pending. Not checking its generation saves a cache miss.
+  void discard(timer_id id) noexcept {
+    --size_;
+    values_.erase(id.index_);
+  }
 
   // The two halves of reschedule(), for a caller with its own commit between them. Only the first can fail.
   void prepare(TimePoint due) { records_.prepare(detail::to_key(due), timers()); }

@@ -20,6 +20,11 @@ struct access {
     wheel.move(id, due);
   }
 
+  template <class Wheel, class Id>
+  static void discard(Wheel& wheel, Id id) noexcept {
+    wheel.discard(id);
+  }
+
   template <class Deadline>
   static const auto& reference(const Deadline& handle) noexcept {
     return handle.ref_;

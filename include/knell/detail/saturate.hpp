@@ -39,13 +39,15 @@ template <class To, std::floating_point Rep, class Period>
 constexpr To saturating_ceil(std::chrono::duration<Rep, Period> from) {
   using real = std::common_type_t<Rep, double>;
   using rep = typename To::rep;
+  constexpr auto least = static_cast<real>((To::min)().count());
   const real ticks = std::chrono::duration<real, typename To::period>(from).count();
   if (ticks >= static_cast<real>((To::max)().count())) return (To::max)();
-  if (ticks <= static_cast<real>((To::min)().count())) return (To::min)();
-  const bool is_number = ticks < 0 || ticks >= 0;
-  if (!is_number) fail<std::invalid_argument>("knell: a time or duration is not a number (NaN)");
-  const auto truncated = static_cast<rep>(ticks);
-  return To{static_cast<real>(truncated) < ticks ? truncated + 1 : truncated};
+  if (ticks <= least) return (To::min)();
+  if (ticks > least) {
+    const auto truncated = static_cast<rep>(ticks);
+    return To{static_cast<real>(truncated) < ticks ? truncated + 1 : truncated};
+  }
+  fail<std::invalid_argument>("knell: a time or duration is not a number (NaN)");
 }
 
 // The largest duration stands for "forever", so it reaches the largest time from any start.

@@ -106,7 +106,7 @@ class scheduler_core {
       collect(due, polled_at, limit, [&](node& deadline) {
         if (deadline.outcome.apply({action::read}, polled_at).decided) --pending_;
       });
-      if (due.nodes.front() == nullptr) return 0;
+      if (due.nodes.empty()) return 0;
       if (wheel_.size() == 0) prompt_driver();
       ++holds_;  // a handler may destroy the scheduler
     }
@@ -150,7 +150,7 @@ class scheduler_core {
  private:
   // Nodes taken out of the wheel, in order, and their watchers.
   struct batch {
-    node_queue<&node::next> nodes;
+    node_batch nodes;
     watchers waiting;
   };
 
@@ -188,7 +188,7 @@ class scheduler_core {
       deadline.retain();
       note_lapsed(deadline);
     } else {
-      wheel_.cancel(deadline.timer);
+      access::discard(wheel_, deadline.timer);
       deadline.armed = false;
     }
     if (expired || wheel_.size() == 0) prompt_driver();
@@ -241,7 +241,7 @@ class scheduler_core {
     flush();
 
     while (lapsed_.front() != nullptr && !lapsed_.front()->armed) {
-      node& delivered = *lapsed_.pop();
+      node& delivered = lapsed_.pop();
       if (delivered.release()) nodes_.give_back(delivered);
     }
   }
@@ -249,15 +249,15 @@ class scheduler_core {
   // Runs the handlers of the expired, releases the whole batch, and then one hold on the core.
   std::size_t finish(batch& taken) noexcept {
     std::size_t ran = 0;
-    while (node* const deadline = taken.nodes.pop()) {
-      prefetch(taken.nodes.front());
-      if (deadline->outcome.state() == state::expired && !closed()) {
-        port_.errors.report(attempt([&] { deadline->on_expiry.run(); }));
+    while (!taken.nodes.empty()) {
+      node& deadline = taken.nodes.pop();
+      if (deadline.outcome.state() == state::expired && !closed()) {
+        port_.errors.report(attempt([&] { deadline.on_expiry.run(); }));
         ++ran;
       }
-      deadline->on_expiry.reset();
-      taken.waiting.finish(*deadline, port_.errors);
-      release(*deadline);
+      deadline.on_expiry.reset();
+      taken.waiting.finish(deadline, port_.errors);
+      release(deadline);
     }
     std::unique_lock lock(mutex_);
     --holds_;
@@ -271,7 +271,7 @@ class scheduler_core {
     if (last) delete this;
   }
 
-  // Relaxed: outside the lock it can only have been set by this same thread, from a handler.
+  // Read outside the lock only to skip the rest of a batch, which needs no ordering.
   [[nodiscard]] bool closed() const noexcept { return closed_.load(std::memory_order_relaxed); }
 
   const any_clock clock_;

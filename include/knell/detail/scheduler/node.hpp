@@ -1,4 +1,4 @@
-// One deadline, in one cache line; the pool that they come from; and a queue of them.
+// One deadline, in one cache line; the pool that they come from; and queues of them.
 //
 // Who owns each field:
 //  - `outcome` and `references` are atomic, and belong to whoever holds a reference.
@@ -7,6 +7,7 @@
 //  - The rest, and the pool, are guarded by the scheduler's mutex.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -54,12 +55,34 @@ class node_queue {
     tail_ = &last;
   }
 
-  // Null if empty.
-  node* pop() noexcept { return head_ == nullptr ? nullptr : std::exchange(head_, head_->*Link); }
+  // Requires a front().
+  node& pop() noexcept { return *std::exchange(head_, head_->*Link); }
 
  private:
   node* head_ = nullptr;
   node* tail_ = nullptr;
+};
+
+// First in, first out, for nodes that are no longer in cache. They are dealt round several lists, so that
+// each is prefetched that many pops before it is wanted.
+class node_batch {
+ public:
+  [[nodiscard]] bool empty() const noexcept { return popped_ == pushed_; }
+
+  void push(node& last) noexcept { lanes_[pushed_++ % lanes_.size()].push(last); }
+
+  // Requires !empty().
+  node& pop() noexcept {
+    auto& lane = lanes_[popped_++ % lanes_.size()];
+    node& first = lane.pop();
+    prefetch(lane.front());
+    return first;
+  }
+
+ private:
+  std::array<node_queue<&node::next>, 8> lanes_;
+  std::size_t pushed_ = 0;
+  std::size_t popped_ = 0;
 };
 
 class node_pool {

@@ -47,7 +47,7 @@ class chunk_pool {
   void reserve(std::size_t count) {
     if (count <= capacity_) return;
     std::vector<chunk>& block = blocks_.emplace_back(count - capacity_);
-    for (auto spare = block.rbegin(); spare != block.rend(); ++spare) give_back(&*spare);
+    for (std::size_t i = block.size(); i > 0; --i) give_back(&block[i - 1]);
     capacity_ = count;
   }
 

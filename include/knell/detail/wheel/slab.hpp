@@ -12,6 +12,7 @@
 #include <utility>
 
 #include <knell/detail/access.hpp>
+#include <knell/detail/platform.hpp>
 #include <knell/detail/scope_exit.hpp>
 #include <knell/detail/wheel/paged_array.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
@@ -76,6 +77,8 @@ class slab {
       table_.release(index);
     }
   }
+
+  void prefetch(std::uint32_t index) const noexcept { detail::prefetch(&cells_[index]); }
 
   T& operator[](std::uint32_t index) noexcept { return cells_[index].value; }
 
