@@ -3,8 +3,8 @@
 // Threads: both work on an io_context that several threads run.
 #pragma once
 
-#if !__has_include(<asio/associated_cancellation_slot.hpp>)
-#error "knell/asio.hpp needs standalone Asio 1.22 or later on the include path (Debian, Ubuntu: libasio-dev)"
+#if !__has_include(<asio/any_io_executor.hpp>)
+#error "knell/asio.hpp needs standalone Asio 1.18 or later on the include path (Debian, Ubuntu: libasio-dev)"
 #endif
 
 #include <memory>

@@ -6,9 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include <asio/bind_cancellation_slot.hpp>
 #include <asio/bind_executor.hpp>
-#include <asio/cancellation_signal.hpp>
 #include <asio/co_spawn.hpp>
 #include <asio/detached.hpp>
 #include <asio/io_context.hpp>
@@ -16,6 +14,11 @@
 #include <asio/strand.hpp>
 #include <asio/use_awaitable.hpp>
 #include <asio/use_future.hpp>
+#include <asio/version.hpp>
+#if ASIO_VERSION >= 101900
+#include <asio/bind_cancellation_slot.hpp>
+#include <asio/cancellation_signal.hpp>
+#endif
 
 #include <knell/asio.hpp>
 
@@ -35,7 +38,6 @@ completions aborted() { return {{asio::error::operation_aborted, state::pending}
 
 struct waiting : support::shop {
   asio::io_context io;
-  asio::cancellation_signal signal;
   completions seen;
 
   auto plain() {
@@ -44,7 +46,6 @@ struct waiting : support::shop {
     };
   }
   auto token() { return asio::bind_executor(io, plain()); }
-  auto cancellable() { return asio::bind_cancellation_slot(signal.slot(), token()); }
 };
 
 asio::awaitable<void> wait_twice(waiting& test, std::vector<knell::time_point>& woke) {
@@ -98,29 +99,6 @@ TEST_CASE_METHOD(waiting, "a wait follows a reschedule") {
   CHECK(seen.empty());
   run_for(clock, 1min, scheduler, io);
   CHECK(seen == once(state::expired));
-}
-
-TEST_CASE_METHOD(waiting, "cancelling a wait leaves the deadline and other waits alone") {
-  const auto awaited = order();
-  knell::async_wait(awaited, token());
-  knell::async_wait(awaited, cancellable());
-  signal.emit(GENERATE(asio::cancellation_type::terminal, asio::cancellation_type::total));
-  io.poll();
-  CHECK(std::exchange(seen, {}) == aborted());
-  CHECK_FALSE(signal.slot().has_handler());
-
-  CHECK(awaited.settle() == verdict::won);
-  io.poll();
-  CHECK(seen == once(state::settled));
-}
-
-TEST_CASE_METHOD(waiting, "cancelling a wait after the outcome changes nothing") {
-  const auto awaited = order();
-  knell::async_wait(awaited, cancellable());
-  CHECK(awaited.settle() == verdict::won);
-  signal.emit(asio::cancellation_type::terminal);
-  io.poll();
-  CHECK(seen == once(state::settled));
 }
 
 TEST_CASE_METHOD(waiting, "destroying the scheduler aborts a wait and any later one") {
@@ -182,7 +160,42 @@ TEST_CASE_METHOD(waiting, "run_for ends with an error when an Asio handler posts
   CHECK_THROWS_WITH(run_for(clock, 1h, io), mentions("re-arms forever"));
 }
 
-TEST_CASE_METHOD(waiting, "a wait completes once when its start and cancellation race the outcome") {
+#if ASIO_VERSION >= 101900  // which brought cancellation slots
+
+namespace {
+
+struct cancelling : waiting {
+  asio::cancellation_signal signal;
+
+  auto cancellable() { return asio::bind_cancellation_slot(signal.slot(), token()); }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(cancelling, "cancelling a wait leaves the deadline and other waits alone") {
+  const auto awaited = order();
+  knell::async_wait(awaited, token());
+  knell::async_wait(awaited, cancellable());
+  signal.emit(GENERATE(asio::cancellation_type::terminal, asio::cancellation_type::total));
+  io.poll();
+  CHECK(std::exchange(seen, {}) == aborted());
+  CHECK_FALSE(signal.slot().has_handler());
+
+  CHECK(awaited.settle() == verdict::won);
+  io.poll();
+  CHECK(seen == once(state::settled));
+}
+
+TEST_CASE_METHOD(cancelling, "cancelling a wait after the outcome changes nothing") {
+  const auto awaited = order();
+  knell::async_wait(awaited, cancellable());
+  CHECK(awaited.settle() == verdict::won);
+  signal.emit(asio::cancellation_type::terminal);
+  io.poll();
+  CHECK(seen == once(state::settled));
+}
+
+TEST_CASE_METHOD(cancelling, "a wait completes once when its start and cancellation race the outcome") {
   constexpr std::size_t rounds = 5000;
   std::vector<knell::deadline> orders(rounds);
   for (auto& each : orders) each = order();
@@ -204,3 +217,5 @@ TEST_CASE_METHOD(waiting, "a wait completes once when its start and cancellation
   CHECK(seen.size() == rounds);
   for (const auto& [error, outcome] : seen) REQUIRE(outcome == (error ? state::pending : state::settled));
 }
+
+#endif

@@ -11,9 +11,7 @@
 #include <utility>
 
 #include <asio/any_io_executor.hpp>
-#include <asio/associated_cancellation_slot.hpp>
 #include <asio/associated_executor.hpp>
-#include <asio/cancellation_type.hpp>
 #include <asio/error.hpp>
 #include <asio/execution.hpp>
 #include <asio/executor_work_guard.hpp>
@@ -22,6 +20,7 @@
 #include <asio/query.hpp>
 #include <asio/system_executor.hpp>
 
+#include <knell/detail/asio/cancellation.hpp>
 #include <knell/detail/asio/wait_registry.hpp>
 #include <knell/detail/scheduler/node_ref.hpp>
 #include <knell/detail/scheduler/watchers.hpp>
@@ -65,11 +64,9 @@ class asio_wait final : public watcher,
       registry_ = &asio::use_service<wait_registry>(context);
       registry_->add(self);
     }
-    if (auto slot = asio::get_associated_cancellation_slot(completion_->handler); slot.is_connected()) {
-      slot.assign([weak = this->weak_from_this()](asio::cancellation_type type) {
-        if (const auto wait = weak.lock(); wait && type != asio::cancellation_type::none) wait->cancel();
-      });
-    }
+    on_cancellation(completion_->handler, [weak = this->weak_from_this()] {
+      if (const auto wait = weak.lock()) wait->cancel();
+    });
     if (!deadline_.core().watch(*deadline_, self)) post((*deadline_).outcome.state());
     undo.dismiss();
   }
@@ -98,7 +95,7 @@ class asio_wait final : public watcher,
   };
 
   static void complete(Handler handler, state outcome) {
-    if (auto slot = asio::get_associated_cancellation_slot(handler); slot.is_connected()) slot.clear();
+    clear_cancellation(handler);
     const asio::error_code error =
         outcome == state::pending ? asio::error::operation_aborted : asio::error_code();
     std::move(handler)(error, outcome);
