@@ -27,6 +27,9 @@ knell_tests(drivers drivers/asio_driver_test.cpp drivers/async_wait_test.cpp dri
 knell_tests(allocation allocation/heap.cpp allocation/failure_test.cpp allocation/steady_state_test.cpp)
 knell_tests(replay replay/replay_test.cpp LINK order_history)
 
+add_test(NAME "an empty history is refused" COMMAND replay /dev/null)
+set_tests_properties("an empty history is refused" PROPERTIES LABELS replay PASS_REGULAR_EXPRESSION "holds no orders")
+
 add_executable(default_report handles/default_report.cpp)
 target_link_libraries(default_report PRIVATE knell::knell)
 add_test(NAME "by default a handler's exception is one line on stderr" COMMAND default_report)

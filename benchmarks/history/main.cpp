@@ -26,7 +26,9 @@ std::vector<history::order> read_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw std::system_error(errno, std::generic_category(), path);
   try {
-    return history::read_orders(file);
+    auto orders = history::read_orders(file);
+    if (orders.empty()) throw std::runtime_error("it holds no orders");
+    return orders;
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(path + ": " + error.what());
   }
