@@ -1,4 +1,5 @@
 // A user's own test of an order service. It covers thirty minutes, and never sleeps.
+// Link it with Catch2's main(): in version 2, define CATCH_CONFIG_MAIN in one file.
 #include <chrono>
 
 #if __has_include(<catch2/catch_test_macros.hpp>)

@@ -45,7 +45,7 @@ TEST_CASE("a failed allocation leaves a wheel as it was") {
     failures += fail_each_allocation(work, [&] {
       knell::detail::inspector::check(wheel);
       REQUIRE(wheel.size() == size);
-      REQUIRE(wheel.next_wake() >= wake);
+      REQUIRE(wheel.next_wake() == wake);
     });
   };
   for (const int i : support::up_to(count)) {

@@ -142,14 +142,18 @@ TEST_CASE("a value is destroyed when it is cancelled or delivered or its wheel g
 }
 
 TEST_CASE("a value's destructor may use the wheel") {
-  using value = std::vector<std::shared_ptr<void>>;
+  // Members are destroyed last to first, so `kept` is still to go while the other's destructor runs.
+  struct value {
+    std::shared_ptr<void> kept;
+    std::shared_ptr<void> meddler;
+  };
   knell::wheel<value> wheel(t0);
   const auto token = std::make_shared<int>();
   // Enough traffic to sweep the dying timer's record and to come round to its cell.
   const auto churn = [&] {
-    for (int i = 0; i < 1000; ++i) wheel.cancel(wheel.schedule(t0 + 1h, {token}));
+    for (int i = 0; i < 1000; ++i) wheel.cancel(wheel.schedule(t0 + 1h, {}));
   };
-  CHECK(wheel.cancel(wheel.schedule(t0 + 1s, {support::on_destruction(churn), token})));
+  CHECK(wheel.cancel(wheel.schedule(t0 + 1s, {token, support::on_destruction(churn)})));
   CHECK(token.use_count() == 1);
   inspector::check(wheel);
 }
