@@ -160,10 +160,12 @@ TEST_CASE("threads that all schedule and settle and poll account for every deadl
 
 TEST_CASE("lifetime: a handle may be used and dropped while its scheduler is being destroyed") {
   constexpr std::size_t rounds = 300;
-  std::vector<std::unique_ptr<support::shop>> shops;
-  std::vector<knell::deadline> orders;
-  for (std::size_t i = 0; i < rounds; ++i)
-    orders.push_back(shops.emplace_back(std::make_unique<support::shop>())->order());
+  std::vector<std::unique_ptr<support::shop>> shops(rounds);
+  std::vector<knell::deadline> orders(rounds);
+  for (std::size_t i = 0; i < rounds; ++i) {
+    shops[i] = std::make_unique<support::shop>();
+    orders[i] = shops[i]->order();
+  }
   std::size_t won = 0;
   in_step(rounds,
           {[&](std::size_t i) { shops[i].reset(); },
