@@ -3,12 +3,17 @@
 option(KNELL_TESTS "Build the tests (needs Asio and Catch2)" ON)
 option(KNELL_EXAMPLES "Build the examples (needs Asio)" ON)
 option(KNELL_BENCHMARKS "Build the comparison with peers (needs Asio, Google Benchmark and libev)" OFF)
+option(KNELL_SANITIZED "The flags name a sanitizer: shorten the longest tests" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wsign-conversion -Wshadow)
+endif()
+# Under its sanitizers GCC warns, wrongly, inside <regex>, and of the fences that Asio uses.
+if(KNELL_SANITIZED AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(-Wno-maybe-uninitialized -Wno-tsan)
 endif()
 
 if((KNELL_TESTS OR KNELL_EXAMPLES OR KNELL_BENCHMARKS) AND NOT KNELL_ASIO_INCLUDE_DIR)

@@ -1,5 +1,3 @@
-option(KNELL_SANITIZED "Shorten the longest loops, for a build with a sanitizer" OFF)
-
 add_library(catch_main STATIC support/catch_main.cpp)
 if(Catch2_VERSION VERSION_LESS 3)
   target_link_libraries(catch_main PUBLIC Catch2::Catch2)
