@@ -1,8 +1,7 @@
 // When a scheduler's handlers run, and what it reports.
 #include <array>
-#include <bit>
 #include <chrono>
-#include <cstdint>
+#include <cstddef>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -204,7 +203,11 @@ TEST_CASE_METHOD(shop, "dead timer thread: a handler that throws is reported and
 TEST_CASE_METHOD(shop, "a handler may be move-only or large or over-aligned or a plain function") {
   struct alignas(64) aligned {
     int* count;
-    void operator()() const { *count += std::bit_cast<std::uintptr_t>(this) % 64 == 0 ? 1 : 0; }
+    void operator()() {
+      void* address = this;
+      std::size_t room = sizeof(aligned);
+      if (std::align(alignof(aligned), 1, address, room) == this) ++*count;
+    }
   };
   scheduler.after(0s, [this, owned = std::make_unique<int>(1)]() mutable { expiries += (*owned)++; });
   scheduler.after(0s, [this, text = std::string(100, 'x')] { expiries += text.size() == 100 ? 1 : 0; });
