@@ -78,15 +78,16 @@ class shop {
 
 // Pays from another thread, as near to the deadline as it can. Either side may win, but never both.
 std::thread pay_at_the_last_moment(asio::io_context& io, shop& store, const std::string& order) {
-  return std::thread([executor = asio::prefer(io.get_executor(), asio::execution::outstanding_work.tracked),
-                      &store, order, deadline = store.place(order)] {
-    const knell::time_point moment = deadline.due() - 1us;
-    std::this_thread::sleep_for(moment - 2ms - store.now());
-    while (store.now() < moment) {
-    }
-    asio::post(executor,
-               [&store, order, answer = deadline.settle()] { store.answer_payment(order, answer); });
-  });
+  return std::thread(
+      [executor = asio::prefer(io.get_executor(), asio::execution::outstanding_work_t::tracked), &store,
+       order, deadline = store.place(order)] {
+        const knell::time_point moment = deadline.due() - 1us;
+        std::this_thread::sleep_for(moment - 2ms - store.now());
+        while (store.now() < moment) {
+        }
+        asio::post(executor,
+                   [&store, order, answer = deadline.settle()] { store.answer_payment(order, answer); });
+      });
 }
 
 }  // namespace

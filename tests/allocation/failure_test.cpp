@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <memory>
 #include <new>
-#include <optional>
 #include <vector>
 
 #include <knell/scheduler.hpp>
@@ -59,9 +58,10 @@ TEST_CASE("a failed allocation leaves a wheel as it was") {
 
 TEST_CASE("a failed allocation leaves a scheduler as it was") {
   const knell::testing::manual_clock clock(t0);
-  std::optional<knell::scheduler> made;
-  std::size_t failures = fail_each_allocation([&] { made.emplace(clock); }, [] {});
-  knell::scheduler& scheduler = made.value();
+  std::unique_ptr<knell::scheduler> made;
+  std::size_t failures =
+      fail_each_allocation([&] { made = std::make_unique<knell::scheduler>(clock); }, [] {});
+  knell::scheduler& scheduler = *made;
 
   const auto token = std::make_shared<int>();
   std::vector<int> ran;

@@ -97,15 +97,16 @@ TEST_CASE("after reserve a wheel allocates nothing however its timers are spread
   knell::wheel<int> wheel(knell::time_point{});
   wheel.reserve(count);
   std::size_t delivered = 0;
-  CHECK(allocations_in([&] {
-          for (std::size_t i = 0; i < count; ++i) {
-            const auto somewhere = [&] {
-              return knell::time_point(
-                  knell::duration(static_cast<std::int64_t>(dice.bits() >> (1 + dice.below(63)))));
-            };
-            wheel.reschedule(wheel.schedule(somewhere(), 0), somewhere());
-          }
-          delivered = wheel.advance(knell::never, [](int) {});
-        }) == 0);
+  const std::size_t allocations = allocations_in([&] {
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto somewhere = [&] {
+        return knell::time_point(
+            knell::duration(static_cast<std::int64_t>(dice.bits() >> (1 + dice.below(63)))));
+      };
+      wheel.reschedule(wheel.schedule(somewhere(), 0), somewhere());
+    }
+    delivered = wheel.advance(knell::never, [](int) {});
+  });
+  CHECK(allocations == 0);
   CHECK(delivered == count);
 }

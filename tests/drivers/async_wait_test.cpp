@@ -144,7 +144,8 @@ TEST_CASE_METHOD(waiting, "a wait can be a future") {
   const auto awaited = order();
   auto outcome = knell::async_wait(awaited, asio::use_future);
   CHECK(awaited.cancel() == verdict::won);
-  CHECK(support::await(std::move(outcome)) == state::cancelled);
+  const state result = support::await(std::move(outcome));
+  CHECK(result == state::cancelled);
 }
 
 TEST_CASE_METHOD(waiting, "a coroutine runs in virtual time") {

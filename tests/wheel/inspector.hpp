@@ -36,7 +36,7 @@ struct knell::detail::inspector {
   // As though every index had been used all but `uses` of the times that a generation can count.
   template <class Wheel>
   static void age_generations(Wheel& wheel, std::uint32_t uses) {
-    timer_table& timers = wheel.timers();
+    const timer_table& timers = wheel.timers();
     for (std::size_t i = 0; i < timers.capacity(); ++i)
       timers.generations_[i] = timer_table::last_number - uses;
   }

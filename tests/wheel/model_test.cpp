@@ -83,8 +83,10 @@ class experiment {
     const std::size_t number = recent();
     timer& chosen = timers_[number];
     const bool pending = model_.erase(chosen.at) == 1;
-    if (dice_.one_in(2))
-      return expect(wheel_.cancel(chosen.id) == pending, "cancel says whether it was pending");
+    if (dice_.one_in(2)) {
+      expect(wheel_.cancel(chosen.id) == pending, "cancel says whether it was pending");
+      return;
+    }
 
     chosen.at = {next_due(), ++order_};
     if (pending) model_.emplace(chosen.at, number);

@@ -1,6 +1,6 @@
 // When a wheel delivers, and in what order.
-#include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <set>
 #include <vector>
@@ -46,7 +46,7 @@ TEST_CASE("slot edges: each timer fires at its own time") {
   const std::vector<time_point> edges = edges_after(from);
   knell::wheel<time_point> wheel(from);
   for (int copy = 0; copy < copies; ++copy) {
-    std::for_each(edges.rbegin(), edges.rend(), [&](time_point edge) { wheel.schedule(edge, edge); });
+    for (std::size_t i = edges.size(); i > 0; --i) wheel.schedule(edges[i - 1], edges[i - 1]);
   }
   for (const time_point edge : edges) {
     REQUIRE(deliver(wheel, edge - tick).empty());

@@ -38,7 +38,7 @@ concept has_context = requires(const Executor& executor) {
 template <class Executor>
 auto track_work(const Executor& executor) {
   if constexpr (asio::execution::is_executor<Executor>::value) {
-    return asio::prefer(executor, asio::execution::outstanding_work.tracked);
+    return asio::prefer(executor, asio::execution::outstanding_work_t::tracked);
   } else {
     return asio::executor_work_guard<Executor>(executor);
   }
