@@ -12,9 +12,9 @@
 #include <utility>
 
 #include <knell/detail/access.hpp>
+#include <knell/detail/paged_array.hpp>
 #include <knell/detail/platform.hpp>
 #include <knell/detail/scope_exit.hpp>
-#include <knell/detail/wheel/paged_array.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 
 namespace knell::inline v1::detail {
