@@ -25,6 +25,17 @@ endif()
 target_compile_definitions(knell_asio INTERFACE
   "$<$<CXX_COMPILER_ID:Clang>:ASIO_HAS_CO_AWAIT=1;ASIO_HAS_STD_COROUTINE=1>")
 
+# Likewise SQLite, for knell/store/sqlite.hpp. A project that builds its own links that instead.
+add_library(knell_sqlite INTERFACE)
+add_library(knell::sqlite ALIAS knell_sqlite)
+target_link_libraries(knell_sqlite INTERFACE knell::knell)
+find_package(SQLite3 QUIET)
+if(TARGET SQLite3::SQLite3)  # CMake 4.3 renamed it
+  target_link_libraries(knell_sqlite INTERFACE SQLite3::SQLite3)
+elseif(TARGET SQLite::SQLite3)
+  target_link_libraries(knell_sqlite INTERFACE SQLite::SQLite3)
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/development.cmake)
 endif()

@@ -1,12 +1,14 @@
-// knell on standalone Asio: a driver that runs on an executor, and waiting for an outcome with any token.
+// knell on standalone Asio: a driver that runs on an executor, waiting for an outcome, and awaiting a call
+// that blocks.
 //
-// Threads: both work on an io_context that several threads run.
+// Threads: all work on an io_context that several threads run.
 #pragma once
 
 #if !__has_include(<asio/any_io_executor.hpp>)
 #error "knell/asio.hpp needs standalone Asio 1.18 or later on the include path (Debian, Ubuntu: libasio-dev)"
 #endif
 
+#include <concepts>
 #include <memory>
 #include <utility>
 
@@ -16,6 +18,7 @@
 
 #include <knell/deadline.hpp>
 #include <knell/detail/access.hpp>
+#include <knell/detail/asio/call.hpp>
 #include <knell/detail/asio/loop.hpp>
 #include <knell/detail/asio/wait.hpp>
 #include <knell/pollable.hpp>
@@ -52,6 +55,15 @@ template <class Token>
 auto async_wait(const deadline& handle, Token&& token) {
   return asio::async_initiate<Token, void(asio::error_code, state)>(detail::start_wait{}, token,
                                                                     detail::access::reference(handle));
+}
+
+// Runs `call`, such as a ledger's, on the `blocking` executor, and completes on the token's executor with
+// `void(exception_ptr, result)`. A token that has none completes on `blocking`. With an exception, the result
+// is a default one, or `verdict::unknown`. The call cannot be cancelled, so its answer is never lost.
+template <std::invocable Call, class Token>
+auto async_call(asio::any_io_executor blocking, Call call, Token&& token) {
+  return asio::async_initiate<Token, typename detail::traits_of_call<Call>::signature>(
+      detail::start_call{}, token, std::move(blocking), std::move(call));
 }
 
 }  // namespace knell::inline v1

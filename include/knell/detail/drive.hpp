@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstddef>
 #include <functional>
 #include <optional>
 
@@ -20,13 +19,10 @@ namespace knell::inline v1::detail {
 
 class drive {
  public:
-  // The most handlers that one turn runs.
-  static constexpr std::size_t slice = 128;
-
   // Attaches `driver`, which may be woken from then on.
   template <pollable Source>
   drive(Source& source, driver_base& driver)
-      : poll_([&source] { source.poll(slice); }),
+      : poll_([&source] { source.poll(access::port(source).slice); }),
         next_wake_([&source] { return source.next_wake(); }),
         now_([&source] { return source.now(); }),
         port_(&access::port(source)) {

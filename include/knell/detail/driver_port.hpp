@@ -10,6 +10,7 @@
 
 #include <atomic>
 #include <concepts>
+#include <cstddef>
 #include <mutex>
 #include <stdexcept>
 
@@ -35,6 +36,7 @@ class driver_base {
 class driver_port {
  public:
   error_sink errors;
+  std::size_t slice = 128;  // the limit for each of the driver's polls; set before there is a driver
 
   void attach(driver_base& driver) {
     const std::scoped_lock lock(mutex_);

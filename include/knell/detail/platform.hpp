@@ -8,13 +8,13 @@
 
 namespace knell::inline v1::detail {
 
-// Throws `Error`. A build without exceptions prints the message and aborts.
+// Throws an `Error` made of the arguments. A build without exceptions prints its message and aborts.
 template <class Error>
-[[noreturn]] void fail(const char* message) {
+[[noreturn]] void fail(const auto&... arguments) {
 #ifdef __cpp_exceptions
-  throw Error(message);
+  throw Error(arguments...);
 #else
-  std::fprintf(stderr, "%s\n", message);
+  std::fprintf(stderr, "%s\n", Error(arguments...).what());
   std::abort();
 #endif
 }

@@ -85,7 +85,7 @@ namespace testing {
 
 // Moves `clock` forward by `span`. At each wake-up up to and including the end, polls every source until all
 // are idle, so a handler sees `now() == due`. A source is a pollable on this clock, or an io_context.
-// Returns how many handlers ran.
+// Returns the sum of what the polls returned.
 //
 // Throws std::invalid_argument for a negative span or a pollable on another clock, and std::runtime_error if
 // handlers keep re-arming with no delay.

@@ -1,0 +1,38 @@
+// Users' bytes, made safe to show in a message or a metric's label.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace knell::inline v1::detail {
+
+constexpr bool is_printable(char byte) noexcept { return byte >= ' ' && byte <= '~'; }
+
+inline void append_hex(std::string& text, std::uint64_t value, unsigned digits) {
+  constexpr std::string_view alphabet = "0123456789abcdef";
+  while (digits-- > 0) text += alphabet[(value >> (4 * digits)) & 0xFU];
+}
+
+// Percent-encodes all but plain ASCII, so that different inputs stay different.
+inline std::string printable(std::string_view bytes) {
+  std::string text;
+  for (const char byte : bytes) {
+    if (is_printable(byte) && byte != '%' && byte != '"' && byte != '\\') {
+      text += byte;
+    } else {
+      text += '%';
+      append_hex(text, static_cast<unsigned char>(byte), 2);
+    }
+  }
+  return text;
+}
+
+inline std::string in_quotes(std::string_view bytes) {
+  constexpr std::size_t most = 80;
+  std::string text(1, '"');
+  return text.append(printable(bytes.substr(0, most))).append(bytes.size() > most ? "...\"" : "\"");
+}
+
+}  // namespace knell::inline v1::detail

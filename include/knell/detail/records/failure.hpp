@@ -1,0 +1,38 @@
+// Errors for on_error: a message that says which record, with the handler's own exception nested in it.
+#pragma once
+
+#include <exception>
+#include <stdexcept>
+#include <string>
+
+namespace knell::inline v1::detail {
+
+inline std::string message_of([[maybe_unused]] const std::exception_ptr& error) {
+#ifdef __cpp_exceptions
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& known) {
+    return known.what();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the message follows
+  }
+#endif
+  return "an exception of a type not derived from std::exception";
+}
+
+inline std::exception_ptr failure(const std::string& message,
+                                  [[maybe_unused]] const std::exception_ptr& cause = nullptr) {
+#ifdef __cpp_exceptions
+  try {
+    try {
+      if (cause) std::rethrow_exception(cause);
+    } catch (...) {
+      std::throw_with_nested(std::runtime_error(message));
+    }
+  } catch (...) {
+    return std::current_exception();
+  }
+#endif
+  return std::make_exception_ptr(std::runtime_error(message));
+}
+
+}  // namespace knell::inline v1::detail

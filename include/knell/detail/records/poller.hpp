@@ -1,0 +1,154 @@
+// Finds the records that need this instance, a batch at a time, and runs a shift on each batch.
+//
+// Threads: thread-safe; a handler may poll too. `mutex_` guards `shifts_` and `cursors_`, and is taken before
+// a shift's own.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/platform.hpp>
+#include <knell/detail/records/agenda.hpp>
+#include <knell/detail/records/entropy.hpp>
+#include <knell/detail/records/heartbeat.hpp>
+#include <knell/detail/records/machine.hpp>
+#include <knell/detail/records/office.hpp>
+#include <knell/detail/records/shift.hpp>
+#include <knell/detail/saturate.hpp>
+#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/store/microseconds.hpp>
+#include <knell/detail/store/row.hpp>
+
+namespace knell::inline v1::detail {
+
+template <machine M>
+class poller {
+ public:
+  explicit poller(office<M>& at) noexcept : at_(at) {}
+
+  std::size_t poll(std::size_t limit) {
+    if (at_.storage.in_transaction()) {
+      fail<std::logic_error>(
+          "knell: poll() was called inside an open transaction, whose rollback could not undo an effect");
+    }
+    at_.declared.seal();
+    std::size_t done = work_due(limit);
+    if (!at_.declared.empty()) done += work_wanting(selection::mark::wants_handler, limit - done);
+    if (at_.declared.remind()) done += work_wanting(selection::mark::wants_reminders, limit - done);
+    return done;
+  }
+
+  // Without a driver there is no `max_idle` in it, or virtual time would have to stop every second.
+  std::optional<time_point> next_wake() {
+    const time_point now = at_.now();
+    const std::optional<time_point> wake = at_.stored_wake(now);
+    if (!at_.driven()) return wake;
+    return (std::min)(wake.value_or(never), saturating_add(now, at_.options.max_idle.get()));
+  }
+
+  void keep_alive() {
+    const std::scoped_lock lock(mutex_);
+    for (shift<M>* const each : shifts_) each->keep_alive();
+  }
+
+ private:
+  // It ends although handlers and other threads go on making records due: it takes only what was due when it
+  // began, and stops unless that queue gets shorter.
+  std::size_t work_due(std::size_t limit) {
+    const time_point began = at_.now();
+    std::size_t done = 0;
+    while (done < limit) {
+      keep_alive();  // or this instance could take over from itself
+      const std::size_t made_due = at_.made_due();
+      const claim_terms terms{began, (std::min)(limit - done, at_.options.batch_size), new_lease(),
+                              stored_after((std::max)(began, at_.now()), at_.options.lease.get())};
+      const std::size_t claimed = work(terms.lease, at_.storage.claim(at_.place, terms));
+      done += claimed;
+      if (claimed < terms.limit || at_.made_due() - made_due >= claimed) break;
+    }
+    return done;
+  }
+
+  // Goes through the rows that others left wanting, from where the last poll stopped. A whole page that it
+  // cannot help with ends this poll's search, so that many such rows slow no poll down.
+  std::size_t work_wanting(selection::mark mark, std::size_t limit) {
+    std::string cursor = exchange_cursor(mark, {});
+    const scope_exit remember([&] { exchange_cursor(mark, std::move(cursor)); });
+    bool began_at_first = cursor.empty();
+    std::size_t done = 0;
+    while (done < limit) {
+      std::vector<row> rows = take_page(mark, cursor, limit - done);
+      const std::size_t taken = rows.empty() ? 0 : work(new_lease(), std::move(rows));
+      done += taken;
+      if (cursor.empty() ? std::exchange(began_at_first, true) : taken == 0) break;
+    }
+    return done;
+  }
+
+  // Moves `cursor` past what it has looked at. At the end, that is back to empty.
+  std::vector<row> take_page(selection::mark mark, std::string& cursor, std::size_t limit) {
+    std::vector<row> found = at_.storage.scan(at_.place, {mark}, cursor, at_.options.batch_size);
+    const time_point now = at_.now();
+    std::vector<row> taken;
+    for (row& each : found) {
+      if (taken.size() == limit) return taken;
+      cursor = each.key;
+      if (each.lease != lease_id::none) continue;
+      const std::optional<M> record = decode<M>(each);
+      if (!record || can_help(*record, at_.declared, now)) taken.push_back(std::move(each));
+    }
+    if (found.size() < at_.options.batch_size) cursor.clear();
+    return taken;
+  }
+
+  std::string exchange_cursor(selection::mark mark, std::string cursor) {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(cursors_[mark], std::move(cursor));
+  }
+
+  std::size_t work(lease_id lease, std::vector<row> rows) {
+    const std::size_t count = rows.size();
+    if (count == 0) return 0;
+    shift<M> turn(at_, lease, std::move(rows));
+    if (!turn.begin_round()) return count;
+
+    enlist(turn);
+    const scope_exit leave([&] { discharge(turn); });
+    // Only a driver's user has agreed to a thread, and a borrowed connection is not for a second one.
+    std::optional<heartbeat> pulse;
+    if (at_.driven() && !at_.storage.borrowed()) {
+      const duration interval =
+          (std::max)(at_.options.lease.get() / 4, duration(std::chrono::milliseconds(1)));
+      pulse.emplace(interval, [&] { at_.port.errors.report(attempt([&] { turn.keep_alive(); })); });
+    }
+    turn.run_round();
+    while (turn.begin_round()) turn.run_round();
+    return count;
+  }
+
+  void enlist(shift<M>& turn) {
+    const std::scoped_lock lock(mutex_);
+    shifts_.push_back(&turn);
+  }
+
+  void discharge(shift<M>& turn) {
+    const std::scoped_lock lock(mutex_);
+    std::erase(shifts_, &turn);
+  }
+
+  office<M>& at_;
+  std::mutex mutex_;
+  std::vector<shift<M>*> shifts_;
+  std::map<selection::mark, std::string> cursors_;
+};
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,75 @@
+// What passes between a store and the worker above it. A store keeps these fields, and reads no meaning into
+// `state`, `due`, `payload` or `body`.
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <knell/clock.hpp>
+
+namespace knell::inline v1::detail {
+
+// One ledger's or one offers' records. Keys on different shelves have nothing to do with one another.
+struct shelf {
+  std::string kind;
+  std::string topic;
+
+  friend auto operator<=>(const shelf&, const shelf&) = default;
+};
+
+enum class row_version : std::int64_t { none = 0 };
+enum class lease_id : std::int64_t { none = 0 };
+
+constexpr row_version successor(row_version version) noexcept {
+  return row_version{static_cast<std::int64_t>(version) + 1};
+}
+
+// What a record is waiting for, that the instance which last wrote it could not give.
+enum class want { nothing, handler, reminders };
+
+// Times are whole microseconds, or `never`.
+struct row {
+  std::string key;
+  row_version version = row_version::none;
+  lease_id lease = lease_id::none;
+  time_point wake_at = never;  // under a lease, when that runs out
+  std::string state;
+  time_point due = never;
+  bool parked = false;
+  want wants = want::nothing;
+  std::string payload;  // written once, with the first version
+  std::string body;
+
+  friend bool operator==(const row&, const row&) = default;
+};
+
+// Whether a write is likely to follow a load. If so, a store inside the user's transaction locks first.
+enum class intent { read, write };
+
+struct snapshot {
+  std::vector<std::optional<row>> rows;  // one for each key asked for
+  time_point now;                        // the store's clock, read no earlier than the rows
+};
+
+struct claim_terms {
+  time_point due_by;
+  std::size_t limit;
+  lease_id lease;
+  time_point until;  // later than `due_by`
+};
+
+// The sets of rows that a store can list without reading the rest.
+struct selection {
+  enum class mark { state, parked, wants_handler, wants_reminders };
+
+  mark by;
+  std::string state{};
+
+  friend auto operator<=>(const selection&, const selection&) = default;
+};
+
+}  // namespace knell::inline v1::detail

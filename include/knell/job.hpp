@@ -1,0 +1,68 @@
+// A job that is offered to one contractor at a time, as users see it.
+#pragma once
+
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include <knell/clock.hpp>
+
+namespace knell::inline v1 {
+
+// The last three are final.
+enum class job_state { searching, offered, accepted, exhausted, withdrawn };
+
+enum class offer_event { offered, missed, declined, accepted, exhausted, withdrawn };
+
+struct job {
+  std::string key{};
+  job_state state = job_state::searching;
+  std::string payload{};
+  // Who holds the offer, has accepted it, or held it when it was withdrawn. If nobody, it is empty and the
+  // two times are `never`.
+  std::string contractor{};
+  time_point offered_at = never;
+  time_point due = never;
+  std::vector<std::string> tried{};  // those who declined or missed it, in order
+  time_point opened_at{};
+};
+
+struct offer_effect {
+  std::string key{};
+  std::string contractor{};  // whom the event concerns; empty if nobody
+  std::string payload{};
+  offer_event event = offer_event::offered;
+  time_point due = never;         // of an `offered` event: when the offer ends
+  int attempt = 1;                // from 1
+  std::string idempotency_key{};  // the same on every attempt, and for no other effect
+  std::string topic{};
+  std::string name{};
+};
+
+[[nodiscard]] inline std::string to_string(job_state value) {
+  switch (value) {
+    case job_state::searching: return "searching";
+    case job_state::offered: return "offered";
+    case job_state::accepted: return "accepted";
+    case job_state::exhausted: return "exhausted";
+    case job_state::withdrawn: return "withdrawn";
+  }
+  return "invalid";
+}
+
+[[nodiscard]] inline std::string to_string(offer_event value) {
+  switch (value) {
+    case offer_event::offered: return "offered";
+    case offer_event::missed: return "missed";
+    case offer_event::declined: return "declined";
+    case offer_event::accepted: return "accepted";
+    case offer_event::exhausted: return "exhausted";
+    case offer_event::withdrawn: return "withdrawn";
+  }
+  return "invalid";
+}
+
+inline std::ostream& operator<<(std::ostream& out, job_state value) { return out << to_string(value); }
+inline std::ostream& operator<<(std::ostream& out, offer_event value) { return out << to_string(value); }
+
+}  // namespace knell::inline v1

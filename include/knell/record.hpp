@@ -1,0 +1,109 @@
+// A ledger's record as users see it, and what passes between a ledger and its handlers.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/records/checks.hpp>
+#include <knell/detail/store/microseconds.hpp>
+#include <knell/state.hpp>
+
+namespace knell::inline v1 {
+
+class ledger;
+
+namespace detail {
+
+// A parameter that takes a timeout or a time.
+class timeout_or_time {
+ public:
+  template <class Rep, class Period>
+  constexpr timeout_or_time(std::chrono::duration<Rep, Period> timeout) : timeout_(timeout) {}
+  constexpr timeout_or_time(saturating_duration timeout) noexcept : timeout_(timeout) {}
+  template <class Duration>
+  constexpr timeout_or_time(std::chrono::time_point<std::chrono::system_clock, Duration> time)
+      : time_(time) {}
+
+  [[nodiscard]] constexpr time_point from(time_point now) const noexcept {
+    return time_ ? round_up(time_->get()) : stored_after(now, timeout_.get());
+  }
+
+ private:
+  saturating_duration timeout_;
+  std::optional<saturating_time> time_;
+};
+
+}  // namespace detail
+
+// One of many keys to open at once.
+struct opening {
+  std::string key{};
+  detail::timeout_or_time due = never;
+  std::string payload{};
+};
+
+struct record {
+  std::string key{};
+  knell::state state = knell::state::pending;
+  time_point opened_at{};
+  time_point due{};
+  std::string payload{};
+  std::string event_id{};  // the one that settled it
+  duration grace{};
+  std::optional<time_point> decided_at{};  // of a settled one: when the payment happened
+  std::vector<std::string> refused{};      // the event ids that lost
+  std::vector<std::string> owed{};  // the names of effects and reminders not yet done, parked ones included
+};
+
+struct effect {
+  std::string key{};
+  std::string payload{};
+  std::string event_id{};         // the one that settled the record; for on_refused, the one that lost
+  int attempt = 1;                // from 1
+  std::string idempotency_key{};  // the same on every attempt, and for no other effect
+  std::string topic{};
+  std::string name{};
+  knell::state state = knell::state::pending;  // the record's
+  time_point due{};
+};
+
+// The payment provider's answer to a last check.
+class check_result {
+ public:
+  // It is judged as settle() would judge it. Give the id that the payment's webhook has, or that webhook will
+  // be refused as a second payment.
+  static check_result paid(std::string event_id, detail::saturating_time happened_at) {
+    detail::check_text("the event id", event_id);
+    return {answer::paid, std::move(event_id), happened_at.get(), {}};
+  }
+
+  static check_result unpaid() { return {answer::unpaid, {}, {}, {}}; }
+
+  // Costs no attempt. With no pause given, it is as long as the record has been overdue, within the retry
+  // policy's two delays.
+  static check_result ask_later() { return {answer::later, {}, {}, {}}; }
+  static check_result ask_later(detail::saturating_duration pause) {
+    detail::require(detail::is_positive_and_finite(pause.get()),
+                    "ask_later's pause must be positive and finite");
+    return {answer::later, {}, {}, pause.get()};
+  }
+
+ private:
+  friend ledger;
+
+  enum class answer { paid, unpaid, later };
+
+  check_result(answer given, std::string event_id, time_point happened_at, std::optional<duration> pause)
+      : answer_(given), event_id_(std::move(event_id)), happened_at_(happened_at), pause_(pause) {}
+
+  answer answer_;
+  std::string event_id_;
+  time_point happened_at_;
+  std::optional<duration> pause_;
+};
+
+}  // namespace knell::inline v1

@@ -1,0 +1,91 @@
+// A store holds versioned records and hands out those that are due. It knows nothing of the rule.
+//
+// Invariant: a key's versions never repeat, even after an erase.
+// Threads: a store is thread-safe, unless it has borrowed the user's connection.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/store/row.hpp>
+
+namespace knell::inline v1 {
+
+enum class store_fault {
+  unavailable,   // it cannot be opened or reached, or it failed in some other way
+  busy,          // another writer held it for too long, or came between a transaction's read and its write
+  full,          // there is no room
+  read_only,     // it may not be written
+  corrupt,       // it is no database, or it or the record asked for is damaged
+  newer_format,  // a later version of knell wrote it
+};
+
+class store_error : public std::runtime_error {
+ public:
+  store_error(store_fault fault, const std::string& message, bool may_have_written = false)
+      : std::runtime_error(may_have_written ? message + " (the outcome is unknown: a retry tells which)"
+                                            : message),
+        fault_(fault),
+        may_have_written_(may_have_written) {}
+
+  [[nodiscard]] store_fault fault() const noexcept { return fault_; }
+
+  // False: nothing was changed. True: the outcome is unknown, and repeating the request tells which.
+  [[nodiscard]] bool may_have_written() const noexcept { return may_have_written_; }
+
+ private:
+  store_fault fault_;
+  bool may_have_written_;
+};
+
+// Construct one and pass it to ledgers and offers, which it must outlive.
+//
+// UNSTABLE: the operations, and the types that they take, may change in any release. They throw store_error.
+class store {
+ public:
+  store(const store&) = delete;
+  store& operator=(const store&) = delete;
+  virtual ~store() = default;
+
+  // The clock that all users of this store share. It is read often, so it must be cheap.
+  virtual time_point now() = 0;
+
+  virtual detail::snapshot load(const detail::shelf& shelf, std::span<const std::string_view> keys,
+                                detail::intent intent) = 0;
+
+  // In one commit, writes each row whose stored version is still its `version`; `none` asks for a new key.
+  // The keys differ. Returns each row's new version, or `none` where it was refused.
+  virtual std::vector<detail::row_version> write(const detail::shelf& shelf,
+                                                 std::span<const detail::row* const> rows) = 0;
+
+  // In one commit, erases each row whose stored version is still its `version`. Returns which.
+  virtual std::vector<bool> erase(const detail::shelf& shelf, std::span<const detail::row* const> rows) = 0;
+
+  // In one commit, takes up to `limit` rows with `wake_at <= due_by`, earliest first. Each gets a new
+  // version, the lease, and `until` as its `wake_at`, and is returned so.
+  virtual std::vector<detail::row> claim(const detail::shelf& shelf, const detail::claim_terms& terms) = 0;
+
+  // The earliest `wake_at` other than `never`. If that is after `now`, any time between the two will do.
+  virtual std::optional<time_point> next_wake(const detail::shelf& shelf, time_point now) = 0;
+
+  // Up to `limit` of the selected rows whose keys follow `after` (empty: from the first), in a fixed order.
+  virtual std::vector<detail::row> scan(const detail::shelf& shelf, const detail::selection& which,
+                                        std::string_view after, std::size_t limit) = 0;
+
+  virtual std::size_t count(const detail::shelf& shelf, const detail::selection& which) = 0;
+
+  // Whether the connection is the user's, and whether the user has a transaction open on it.
+  [[nodiscard]] virtual bool borrowed() const { return false; }
+  [[nodiscard]] virtual bool in_transaction() const { return false; }
+
+ protected:
+  store() = default;
+};
+
+}  // namespace knell::inline v1
