@@ -21,6 +21,10 @@ if((KNELL_TESTS OR KNELL_EXAMPLES OR KNELL_BENCHMARKS) AND NOT KNELL_ASIO_INCLUD
                       "or set KNELL_ASIO_INCLUDE_DIR to the folder that holds asio.hpp.")
 endif()
 
+if(NOT SQLite3_FOUND)
+  message(FATAL_ERROR "SQLite was not found. Install it (Debian, Ubuntu: libsqlite3-dev).")
+endif()
+
 if(KNELL_TESTS)
   find_package(Catch2 CONFIG)
   if(NOT Catch2_FOUND)

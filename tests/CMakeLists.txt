@@ -5,14 +5,17 @@ else()
   target_link_libraries(catch_main PUBLIC Catch2::Catch2WithMain)
 endif()
 
-# knell_tests(LABEL SOURCES... [LINK LIBRARIES...]): one program, whose cases carry that ctest label.
+add_library(test_support INTERFACE)
+target_include_directories(test_support INTERFACE .)
+target_compile_definitions(test_support INTERFACE KNELL_SANITIZED=$<BOOL:${KNELL_SANITIZED}>)
+target_link_libraries(test_support INTERFACE knell::knell catch_main)
+
+# knell_tests(LABEL SOURCES... [PREFIX TEXT] [LINK LIBRARIES...]): one program, whose cases carry that ctest label.
 function(knell_tests label)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LINK)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" PREFIX LINK)
   add_executable(${label}_tests ${arg_UNPARSED_ARGUMENTS})
-  target_include_directories(${label}_tests PRIVATE .)
-  target_compile_definitions(${label}_tests PRIVATE KNELL_SANITIZED=$<BOOL:${KNELL_SANITIZED}>)
-  target_link_libraries(${label}_tests PRIVATE knell::knell catch_main ${arg_LINK})
-  catch_discover_tests(${label}_tests PROPERTIES LABELS ${label})
+  target_link_libraries(${label}_tests PRIVATE test_support ${arg_LINK})
+  catch_discover_tests(${label}_tests TEST_PREFIX "${arg_PREFIX}" PROPERTIES LABELS ${label})
 endfunction()
 
 knell_tests(core
@@ -24,6 +27,16 @@ knell_tests(core
 knell_tests(drivers drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp LINK knell::asio)
 knell_tests(allocation allocation/heap.cpp allocation/failure_test.cpp allocation/steady_state_test.cpp)
 knell_tests(replay replay/replay_test.cpp LINK order_history)
+
+# Compiled once, and linked with each store's definition of support::backend.
+add_library(on_every_store OBJECT
+  stores/conformance_test.cpp
+  records/effects_test.cpp records/instances_test.cpp records/ledger_test.cpp records/offers_test.cpp
+  records/operations_test.cpp)
+target_link_libraries(on_every_store PRIVATE test_support)
+knell_tests(memory stores/memory_backend.cpp PREFIX "memory: " LINK on_every_store)
+knell_tests(sqlite stores/sqlite_backend.cpp
+  PREFIX "sqlite: " LINK on_every_store knell::sqlite)
 
 add_test(NAME "an empty history is refused" COMMAND replay /dev/null)
 set_tests_properties("an empty history is refused" PROPERTIES LABELS replay PASS_REGULAR_EXPRESSION "holds no orders")

@@ -1,0 +1,278 @@
+// The chain of offers.
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <knell/offers.hpp>
+
+#include "support/site.hpp"
+
+using namespace std::chrono_literals;
+using knell::job;
+using knell::job_state;
+using knell::offer_event;
+using enum knell::verdict;
+using namespace support;
+
+namespace {
+
+using picker = std::function<std::optional<std::string>(const job&)>;
+
+std::optional<std::string> in_turn(const job& searching) {
+  const strings contractors{"ann", "bob", "cy"};
+  if (searching.tried.size() >= contractors.size()) return std::nullopt;
+  return contractors[searching.tried.size()];
+}
+
+struct agency : site {
+  std::deque<knell::offers> desks;
+  std::vector<knell::offer_effect> told;
+  std::function<void(const knell::offer_effect&)> then = [](const knell::offer_effect&) {};
+
+  knell::offers& bare_desk(const picker& pick, knell::offer_options options = {}) {
+    options.clock = clock;
+    options.worker = reporting(options.worker);
+    return desks.emplace_back(new_store(), "jobs", pick, options);
+  }
+
+  // Logs "event contractor".
+  knell::offers& desk(const picker& pick = in_turn, const knell::offer_options& options = {}) {
+    knell::offers& made = bare_desk(pick, options);
+    for (const offer_event event : {offer_event::offered, offer_event::missed, offer_event::declined,
+                                    offer_event::accepted, offer_event::exhausted, offer_event::withdrawn}) {
+      made.on(event, "tell", [this](const knell::offer_effect& ran) {
+        log.push_back(to_string(ran.event) + (ran.contractor.empty() ? "" : " " + ran.contractor));
+        told.push_back(ran);
+        then(ran);
+      });
+    }
+    return made;
+  }
+
+  static void offer(knell::offers& jobs, const std::string& key = "J") {
+    REQUIRE(jobs.open(key, "fix the sink") == won);
+    jobs.poll();
+  }
+};
+
+// Neither request changes the job, in the cases that this is used for.
+auto accept_and_decline(knell::offers& jobs, const std::string& who) {
+  return std::tuple{jobs.accept("J", who), jobs.decline("J", who)};
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(agency, "the first poll after a job is opened makes the first offer") {
+  knell::offers& jobs = desk();
+  CHECK(jobs.open("J", "fix the sink") == won);
+  CHECK(jobs.open("J", "fix the sink") == duplicate);
+  CHECK(jobs.open("J", "paint") == conflict);
+  CHECK(must(jobs.find("J")).state == job_state::searching);
+  CHECK(accept_and_decline(jobs, "ann") == std::tuple{conflict, conflict});
+
+  clock.advance(1min);
+  CHECK(jobs.poll() == 1);
+  const job found = must(jobs.find("J"));
+  CHECK(found.state == job_state::offered);
+  CHECK(found.contractor == "ann");
+  CHECK(found.opened_at == t0);
+  CHECK(found.offered_at == t0 + 1min);
+  CHECK(found.due == t0 + 16min);
+  CHECK(log == strings{"offered ann"});
+  CHECK(told.at(0).key == "J");
+  CHECK(told.at(0).payload == "fix the sink");
+  CHECK(told.at(0).due == found.due);
+}
+
+TEST_CASE_METHOD(agency, "the holder of an offer may accept it until it is due") {
+  knell::offers& jobs = desk();
+  offer(jobs);
+  clock.advance(15min - 1ns);
+  CHECK(accept_and_decline(jobs, "bob") == std::tuple{conflict, conflict});
+  CHECK(jobs.accept("J", "ann") == won);
+  run(2h, jobs);
+  CHECK(accept_and_decline(jobs, "ann") == std::tuple{duplicate, conflict});
+  CHECK(accept_and_decline(jobs, "bob") == std::tuple{conflict, conflict});
+  CHECK(jobs.withdraw("J") == conflict);
+  CHECK(log == strings{"offered ann", "accepted ann"});
+}
+
+TEST_CASE_METHOD(agency, "a contractor who missed an offer is late whatever came after") {
+  knell::offers& jobs = desk();
+  offer(jobs);
+  clock.advance(GENERATE(15min + 0s, 15min + 1s));
+  CHECK(accept_and_decline(jobs, "ann") == std::tuple{late, late});
+  CHECK(must(jobs.find("J")).state == job_state::searching);
+  jobs.poll();
+  SECTION("another accepts") { CHECK(jobs.accept("J", "bob") == won); }
+  SECTION("it is withdrawn") { CHECK(jobs.withdraw("J") == won); }
+  SECTION("it is exhausted") { run(1h, jobs); }
+  SECTION("the clock goes back") { clock.set(t0); }
+  CHECK(accept_and_decline(jobs, "ann") == std::tuple{late, late});
+}
+
+TEST_CASE_METHOD(agency, "a declined offer goes to the next contractor at once") {
+  knell::offers& jobs = desk();
+  offer(jobs);
+  CHECK(jobs.decline("J", "ann") == won);
+  jobs.poll();
+  CHECK(accept_and_decline(jobs, "ann") == std::tuple{conflict, duplicate});
+  CHECK(log == strings{"offered ann", "declined ann", "offered bob"});
+  CHECK(must(jobs.find("J")).tried == strings{"ann"});
+}
+
+TEST_CASE_METHOD(agency, "a job is exhausted when pick has nobody") {
+  knell::offers& jobs = desk();
+  offer(jobs);
+  run(45min, jobs);
+  CHECK(log == strings{"offered ann", "missed ann", "offered bob", "missed bob", "offered cy", "missed cy",
+                       "exhausted"});
+  CHECK(jobs.withdraw("J") == late);
+  CHECK(must(jobs.find("J")).tried == strings{"ann", "bob", "cy"});
+  std::set<std::string> keys;
+  for (const knell::offer_effect& each : told) keys.insert(each.idempotency_key);
+  CHECK(keys.size() == 7);
+  CHECK(jobs.stats().expiries == 3);
+  run(24h * 30, jobs);
+  CHECK_FALSE(jobs.find("J"));
+}
+
+TEST_CASE_METHOD(agency, "a job is exhausted at the cap without another pick") {
+  int picks = 0;
+  knell::offers& jobs = desk([&](const job&) { return std::to_string(++picks); },
+                             {.window = 1min, .max_offers = 2, .worker = {.retry = {GENERATE(1, 16)}}});
+  offer(jobs);
+  run(2min, jobs);
+  CHECK(picks == 2);
+  CHECK(sorted(log) == strings{"exhausted", "missed 1", "missed 2", "offered 1", "offered 2"});
+}
+
+TEST_CASE_METHOD(agency, "a job may be withdrawn while searching or offered") {
+  knell::offers& jobs = desk();
+  const bool offered = GENERATE(false, true);
+  REQUIRE(jobs.open("J") == won);
+  if (offered) jobs.poll();
+  CHECK(jobs.withdraw("J") == won);
+  CHECK(jobs.withdraw("J") == duplicate);
+  run(2h, jobs);
+  CHECK(accept_and_decline(jobs, "ann") == std::tuple{conflict, conflict});
+  CHECK(log == (offered ? strings{"offered ann", "withdrawn ann"} : strings{"withdrawn"}));
+}
+
+TEST_CASE_METHOD(agency, "a job that does not exist is unknown") {
+  knell::offers& jobs = desk();
+  open(bare({}, "jobs"), "J");
+  CHECK(accept_and_decline(jobs, "ann") == std::tuple{unknown, unknown});
+  CHECK(jobs.withdraw("J") == unknown);
+  CHECK_FALSE(jobs.find("J"));
+}
+
+TEST_CASE_METHOD(agency, "an outage of the workers burns no contractors") {
+  offer(desk());
+  clock.advance(10h);
+  knell::offers& restarted = desk();
+  restarted.poll();
+  CHECK(log == strings{"offered ann", "missed ann", "offered bob"});
+  CHECK(must(restarted.find("J")).due == t0 + 10h + 15min);
+}
+
+TEST_CASE_METHOD(agency, "a pick that fails is retried and parked and nobody is asked twice") {
+  const std::string fault = GENERATE("is down", "already tried", "is empty");
+  knell::offers& jobs = desk(
+      [&](const job& searching) -> std::string {
+        if (searching.tried.empty() || fault == "already tried") return "ann";
+        if (fault == "is empty") return "";
+        throw std::runtime_error("the directory is down");
+      },
+      {.worker = {.retry = {.max_attempts = 3}}});
+  offer(jobs);
+  run(2h, jobs);
+  CHECK(log == strings{"offered ann", "missed ann"});
+  CHECK(reported("pick failed") == 3);
+  CHECK(must(jobs.find("J")).state == job_state::searching);
+  const knell::parked_effect parked = jobs.parked().items.at(0);
+  CHECK(parked.event == "pick");
+  CHECK_THAT(parked.error, mentions(fault));
+
+  const bool gives_up = GENERATE(false, true);
+  CHECK((gives_up ? jobs.drop("J", parked.idempotency_key) : jobs.retry("J", parked.idempotency_key)));
+  desk().poll();
+  CHECK(log.back() == (gives_up ? "exhausted" : "offered bob"));
+}
+
+TEST_CASE_METHOD(agency, "a job withdrawn while pick is choosing is offered to nobody") {
+  knell::offers& customer = bare_desk(nullptr);
+  offer(desk([&](const job&) {
+    CHECK(customer.withdraw("J") == won);
+    return "ann";
+  }));
+  CHECK(log == strings{"withdrawn"});
+}
+
+TEST_CASE_METHOD(agency, "an offer that has ended is not announced") {
+  knell::offers& jobs = desk(in_turn, {.window = 10s, .max_offers = 1});
+  knell::offers& customer = bare_desk(nullptr);
+  const bool withdrawn = GENERATE(false, true);
+  then = [&](const knell::offer_effect& ran) {
+    if (ran.event != offer_event::offered) return;
+    if (withdrawn) CHECK(customer.withdraw("second") == won);
+    if (!withdrawn) clock.advance(10s);
+  };
+  REQUIRE(jobs.open("first") == won);
+  clock.advance(1us);
+  offer(jobs, "second");
+  CHECK(std::ranges::count(log, "offered ann") == 1);
+  CHECK(must(jobs.find("second")).state == (withdrawn ? job_state::withdrawn : job_state::exhausted));
+}
+
+TEST_CASE_METHOD(agency, "an announcement that keeps failing stops when its offer ends") {
+  knell::offers& jobs = desk(in_turn, {.window = 5s, .max_offers = 1});
+  then = [](const knell::offer_effect& ran) {
+    if (ran.event == offer_event::offered) throw std::runtime_error("no signal");
+  };
+  offer(jobs);
+  run(24h, jobs);
+  CHECK(log == strings{"offered ann", "offered ann", "offered ann", "missed ann", "exhausted"});
+  CHECK(jobs.parked().items.empty());
+}
+
+TEST_CASE_METHOD(agency, "an accept that straddles the deadline and the next offer have one outcome") {
+  knell::offers& jobs = desk();
+  knell::offers& phone = bare_desk(nullptr);
+  offer(jobs);
+  clock.advance(15min - 1us);
+  stores.back().before_write = [&] { run(1us, jobs); };
+  CHECK(phone.accept("J", "ann") == late);
+  CHECK(must(phone.find("J")).contractor == "bob");
+}
+
+TEST_CASE_METHOD(agency, "an instance with no pick leaves the offer to one that has") {
+  knell::offers& front = bare_desk(nullptr);
+  offer(front);
+  CHECK(reported("no handler for pick") == 1);
+  run(0s, front, desk());
+  CHECK(log == strings{"offered ann"});
+  CHECK(front.list(job_state::offered).items.at(0).contractor == "ann");
+  CHECK(front.list(job_state::searching).items.empty());
+}
+
+TEST_CASE_METHOD(agency, "nonsense given to offers is refused by name") {
+  CHECK_THROWS_WITH(desk(in_turn, {.window = 0s}), mentions("window"));
+  CHECK_THROWS_WITH(desk(in_turn, {.max_offers = 0}), mentions("max_offers"));
+  CHECK_THROWS_WITH(desk(in_turn, {.max_offers = 1001}), mentions("max_offers"));
+  knell::offers& jobs = desk();
+  CHECK_THROWS_WITH(jobs.on(offer_event::missed, "x", nullptr), mentions("handler is empty"));
+  CHECK_THROWS_WITH(jobs.open(""), mentions("the key is empty"));
+  CHECK_THROWS_WITH(jobs.open("J", std::string(knell::max_payload_size + 1, 'x')),
+                    mentions("the payload has"));
+  CHECK_THROWS_WITH(jobs.accept("J", ""), mentions("the contractor is empty"));
+  CHECK_THROWS_WITH(jobs.decline("J", std::string(1025, 'x')), mentions("the contractor has"));
+  CHECK(stores.back().commits == 0);
+}

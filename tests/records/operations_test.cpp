@@ -1,0 +1,184 @@
+// What an operator sees and does: lists, parked effects, corrupt records and the figures.
+#include <chrono>
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <knell/ledger.hpp>
+#include <knell/statistics.hpp>
+
+#include "support/site.hpp"
+
+using namespace std::chrono_literals;
+using knell::effect;
+using knell::state;
+using knell::detail::row;
+using enum knell::verdict;
+using namespace support;
+
+namespace {
+
+void tamper(knell::store& with, std::string_view key, const std::function<void(row&)>& change) {
+  const knell::detail::shelf shelf{"ledger", "orders"};
+  row found = must(with.load(shelf, {&key, 1}, knell::detail::intent::write).rows.at(0));
+  change(found);
+  const row* const one = &found;
+  REQUIRE(with.write(shelf, {&one, 1}).at(0) != knell::detail::row_version::none);
+}
+
+void flip_a_bit(row& stored) { stored.body.at(3) ^= 1; }
+
+}  // namespace
+
+TEST_CASE_METHOD(site, "records are listed by state in pages") {
+  knell::ledger& orders = full();
+  orders.open_many(numbered_orders(8, 30min));
+  REQUIRE(orders.settle("2", "evt") == won);
+  REQUIRE(orders.reschedule("4", t0) == won);
+  const auto listed = [&](state wanted) {
+    strings keys;
+    knell::page<knell::record> part;
+    do {
+      part = orders.list(wanted, part.next, 3);
+      CHECK(part.items.size() <= 3);
+      for (const knell::record& each : part.items) keys.push_back(each.key);
+    } while (!part.next.empty());
+    return sorted(keys);
+  };
+  CHECK(listed(state::pending) == strings{"0", "1", "3", "5", "6", "7"});
+  CHECK(listed(state::settled) == strings{"2"});
+  CHECK(listed(state::expired) == strings{"4"});
+  CHECK(listed(state::cancelled).empty());
+  CHECK(orders.list(state::pending, "", 6).next.empty());
+  CHECK(orders.list(state::pending, "", knell::no_limit).items.size() == 6);
+}
+
+TEST_CASE_METHOD(site, "an operator lists parked effects and retries or drops each") {
+  knell::ledger& orders = bare({.worker = {.retention = 1h, .retry = {.max_attempts = 2}}});
+  bool down = true;
+  for (const char* name : {"funds", "stock"}) {
+    orders.on(state::expired, name, note([&](const effect&) {
+                if (down) throw std::runtime_error("the service is down");
+              }));
+  }
+  orders.open_many(numbered_orders(2, 0s));
+  run(100h, orders);
+  down = false;
+  log.clear();
+
+  knell::ledger& console = bare();
+  const auto first = console.parked("", 1);
+  REQUIRE(first.items.size() == 2);
+  CHECK(console.parked(first.next).items.at(0).key == "1");
+  const knell::parked_effect& funds = first.items[0];
+  CHECK(funds.key == "0");
+  CHECK(funds.event == "expired");
+  CHECK(funds.name == "funds");
+  CHECK(funds.attempts == 2);
+  CHECK(funds.error == "the service is down");
+
+  CHECK_FALSE(console.retry("1", funds.idempotency_key));
+  CHECK_FALSE(console.retry("absent", funds.idempotency_key));
+  CHECK_FALSE(console.drop("0", ""));
+  CHECK(console.retry("0", funds.idempotency_key));
+  CHECK_FALSE(console.drop("0", funds.idempotency_key));
+  CHECK(console.drop("0", first.items[1].idempotency_key));
+  run(1h, orders);
+  CHECK(log == strings{"funds 0"});
+  CHECK(effects.back().idempotency_key == funds.idempotency_key);
+  CHECK(effects.back().attempt == 1);
+  CHECK_FALSE(console.find("0"));
+  CHECK(console.stats().parked_records == 1);
+}
+
+TEST_CASE_METHOD(site, "a last check that keeps throwing is parked and dropping it expires the record") {
+  knell::ledger& orders = full({.worker = {.retry = {.max_attempts = 2}}});
+  orders.last_check([](const knell::record&) -> knell::check_result { throw std::runtime_error("down"); });
+  open(orders, "A");
+  run(100h, orders);
+  CHECK(state_of(orders, "A") == state::pending);
+  const knell::parked_effect parked = orders.parked().items.at(0);
+  CHECK(parked.event == "last_check");
+  CHECK(orders.drop("A", parked.idempotency_key));
+  orders.poll();
+  CHECK(log == strings{"release A"});
+}
+
+TEST_CASE_METHOD(site, "poison record: a corrupt row is set aside and reported and the rest proceed") {
+  knell::ledger& orders = full();
+  orders.open_many(numbered_orders(3, 30min));
+  const auto damage = GENERATE(
+      as<void (*)(row&)>(), flip_a_bit, [](row& stored) { stored.body.clear(); },
+      [](row& stored) { stored.body.pop_back(); }, [](row& stored) { stored.state = "settled"; },
+      [](row& stored) { stored.due += 1h; });
+  tamper(stores[0], "1", damage);
+  CHECK_THROWS_WITH(orders.settle("1", "evt"),
+                    mentions("key \"1\" of topic \"orders\": its stored record is corrupt"));
+  CHECK_THROWS_AS(orders.open("1", 1h), knell::store_error);
+  CHECK(orders.list(state::pending).items.size() == 2);
+
+  run(24h, orders);
+  CHECK(sorted(log) == strings{"release 0", "release 2"});
+  CHECK(reported("set aside") == 1);
+  const auto parked = orders.parked().items;
+  REQUIRE(parked.size() == 1);
+  CHECK(parked[0].key == "1");
+  CHECK(parked[0].event == "corrupt");
+  CHECK_THROWS_WITH(orders.retry("1", parked[0].idempotency_key), mentions("mend it or drop it"));
+  CHECK(orders.drop("1", parked[0].idempotency_key));
+  CHECK_FALSE(orders.find("1"));
+}
+
+TEST_CASE_METHOD(site, "a corrupt row keeps its bytes so that it can be mended and retried") {
+  knell::ledger& orders = full();
+  open(orders, "A");
+  tamper(stores[0], "A", flip_a_bit);
+  run(1h, orders);
+  tamper(stores[0], "A", flip_a_bit);
+  CHECK(orders.parked().items.size() == 1);
+  CHECK_FALSE(orders.drop("A", ""));
+  CHECK(orders.retry("A", ""));
+  orders.poll();
+  CHECK(log == strings{"release A"});
+  CHECK(orders.parked().items.empty());
+}
+
+TEST_CASE_METHOD(site, "the figures count each verdict and expiry and attempt once") {
+  knell::ledger& orders = full({.worker = {.retry = {.max_attempts = 3}}});
+  orders.on(state::settled, "invoice", note_and_throw());
+  orders.open_many(numbered_orders(3, 30min));
+  REQUIRE(orders.settle("0", "evt") == won);
+  for (int i = 0; i < 2; ++i) REQUIRE(orders.settle("0", "evt") == duplicate);
+  for (int i = 0; i < 3; ++i) REQUIRE(orders.cancel("0") == conflict);
+  for (int i = 0; i < 5; ++i) REQUIRE(orders.cancel("absent") == unknown);
+  run(1min, orders);
+  CHECK(orders.stats().oldest_overdue == 0s);
+  clock.set(t0 + 30min + 100ms);
+  REQUIRE(orders.cancel("1") == late);
+  clock.advance(5s);
+  CHECK(orders.stats().oldest_overdue == 5100ms);
+  orders.poll();
+
+  const knell::statistics seen = orders.stats();
+  using counts = std::vector<std::uint64_t>;
+  CHECK(counts{seen.won, seen.duplicate, seen.conflict, seen.late, seen.unknown} == counts{4, 2, 3, 1, 5});
+  CHECK(counts{seen.expiries, seen.attempts, seen.failures, seen.retries, seen.parked} ==
+        counts{2, 6, 3, 2, 1});
+  CHECK(counts(seen.lateness.at_most.begin(), seen.lateness.at_most.end()) == counts{0, 0, 1, 1, 2, 2, 2});
+  CHECK(seen.lateness.worst == 5100ms);
+  CHECK(seen.oldest_overdue == 0s);
+
+  const std::string text = knell::to_prometheus({seen, bare({}, "a\"b\n").stats()});
+  for (const char* line : {R"(knell_verdicts_total{kind="ledger",topic="orders",verdict="conflict"} 3)",
+                           R"(knell_retries_total{kind="ledger",topic="orders"} 2)",
+                           R"(knell_parked_records{kind="ledger",topic="orders"} 1)",
+                           R"(knell_lateness_seconds_bucket{kind="ledger",topic="orders",le="0.1"} 1)",
+                           R"(knell_lateness_seconds_bucket{kind="ledger",topic="orders",le="+Inf"} 2)",
+                           R"(knell_oldest_overdue_seconds{kind="ledger",topic="a%22b%0a"} 0)"}) {
+    CHECK_THAT(text, mentions(std::string("\n") + line + "\n"));
+  }
+  const std::string type = "# TYPE knell_lateness_seconds histogram\n";
+  CHECK(text.find(type) != std::string::npos);
+  CHECK(text.find(type) == text.rfind(type));
+}

@@ -1,0 +1,306 @@
+// What every store must do, whatever is above it.
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <future>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <knell/detail/store/microseconds.hpp>
+#include <knell/store.hpp>
+
+#include "support/backend.hpp"
+#include "support/catch.hpp"
+#include "support/fixtures.hpp"
+
+using namespace std::chrono_literals;
+using namespace std::string_literals;
+using knell::detail::lease_id;
+using knell::detail::row;
+using knell::detail::row_version;
+using knell::detail::selection;
+using knell::detail::want;
+using support::t0;
+using strings = std::vector<std::string>;
+
+namespace {
+
+strings keys_of(const std::vector<row>& rows) {
+  strings keys(rows.size());
+  std::ranges::transform(rows, keys.begin(), &row::key);
+  return keys;
+}
+
+struct client {
+  std::shared_ptr<knell::store> store;
+  knell::detail::shelf shelf{"ledger", "orders"};
+
+  [[nodiscard]] std::optional<row> load(std::string_view key) const {
+    return store->load(shelf, {&key, 1}, knell::detail::intent::read).rows.at(0);
+  }
+
+  [[nodiscard]] row_version write(const row& next) const {
+    const row* const one = &next;
+    return store->write(shelf, {&one, 1}).at(0);
+  }
+
+  [[nodiscard]] bool erase(const row& gone) const {
+    const row* const one = &gone;
+    return store->erase(shelf, {&one, 1}).at(0);
+  }
+
+  // Returns the row as it is now stored.
+  row put(row next) const {  // NOLINT(modernize-use-nodiscard)
+    next.version = write(next);
+    REQUIRE(next.version != row_version::none);
+    return next;
+  }
+
+  [[nodiscard]] std::vector<row> claim(knell::time_point due_by, std::size_t limit = 100) const {
+    return store->claim(shelf, {due_by, limit, lease_id{7}, due_by + 30s});
+  }
+
+  [[nodiscard]] strings scan_in_pages(const selection& which, std::size_t limit) const {
+    strings keys;
+    for (;;) {
+      const strings part = keys_of(store->scan(shelf, which, keys.empty() ? "" : keys.back(), limit));
+      REQUIRE(part.size() <= limit);
+      if (part.empty()) return keys;
+      keys.insert(keys.end(), part.begin(), part.end());
+    }
+  }
+};
+
+row waking(std::string key, knell::time_point wake_at = t0) {
+  row made;
+  made.key = std::move(key);
+  made.wake_at = wake_at;
+  made.state = "pending";
+  return made;
+}
+
+strings odd_keys() {
+  return {"plain",
+          "Plain",
+          "plain ",
+          "it's \"q\"; --",
+          "a\0b"s,
+          "a\0c"s,
+          "a",
+          "\0"s,
+          "{a}:b",
+          "%_*",
+          "\xFF\xFE",
+          "1",
+          "caf\xC3\xA9",
+          "01",
+          "1.0",
+          "\n",
+          std::string(1024, 'k')};
+}
+
+struct on_a_store {
+  support::backend connect = support::new_backend();
+  client one{connect()};
+  client other{connect()};
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(on_a_store, "a store returns every field as it was written") {
+  const row first = one.put({"k", row_version::none, lease_id{0x7FFFFFFFFFFFFFFF}, t0 + 1us, "offered",
+                             t0 + 2us, true, want::handler, "pay\0load\xFF"s, "bo\0dy\xFE"s});
+  CHECK(other.load("k") == first);
+  const row second = one.put({"k", first.version, lease_id::none, knell::never, "expired", knell::never,
+                              false, want::reminders, first.payload, ""});
+  CHECK(other.load("k") == second);
+  CHECK_FALSE(other.load("absent"));
+}
+
+TEST_CASE_METHOD(on_a_store, "a store keeps times exactly over the whole range") {
+  const knell::time_point time = GENERATE(
+      knell::detail::round_up(knell::time_point::min()), knell::time_point(-1us), knell::time_point(),
+      knell::time_point(9'007'199'254'740'993us), knell::detail::round_down(knell::time_point::max() - 1ns));
+  row next = waking("k", time);
+  next.due = time;
+  next = one.put(next);
+  CHECK(other.load("k") == next);
+  CHECK(other.store->next_wake(other.shelf, time) == time);
+}
+
+TEST_CASE_METHOD(on_a_store, "a store keeps odd keys apart as bytes") {
+  for (const std::string& key : odd_keys()) {
+    row next = waking(key);
+    next.payload = key;
+    one.put(next);
+  }
+  for (const std::string& key : odd_keys()) CHECK(other.load(key).value_or(row()).payload == key);
+  const strings listed = other.scan_in_pages({selection::mark::state, "pending"}, 3);
+  CHECK(std::ranges::is_permutation(listed, odd_keys()));
+  CHECK(std::ranges::is_permutation(keys_of(other.claim(t0)), odd_keys()));
+}
+
+TEST_CASE_METHOD(on_a_store, "a store keeps its shelves apart") {
+  one.shelf = {"ledger", "a:b"};
+  const row mine = one.put(waking("c"));
+  other.shelf = GENERATE(knell::detail::shelf{"ledger", "a"}, knell::detail::shelf{"offers", "a:b"},
+                         knell::detail::shelf{"ledger", "a:b\0"s});
+  CHECK_FALSE(other.load("c"));
+  CHECK_FALSE(other.load("b:c"));
+  CHECK_FALSE(other.erase(mine));
+  CHECK(other.claim(t0).empty());
+  CHECK_FALSE(other.store->next_wake(other.shelf, t0));
+  CHECK(other.store->count(other.shelf, {selection::mark::state, "pending"}) == 0);
+  other.put(waking("c"));
+  CHECK(one.load("c") == mine);
+}
+
+TEST_CASE_METHOD(on_a_store, "a store writes or erases only over the version that was read") {
+  const row first = one.put(waking("k"));
+  CHECK(other.write(waking("k")) == row_version::none);
+  const row second = other.put(first);
+  CHECK(one.write(first) == row_version::none);
+  CHECK_FALSE(one.erase(first));
+  CHECK(one.load("k") == second);
+  CHECK(one.erase(second));
+  CHECK(other.write(second) == row_version::none);
+  CHECK_FALSE(other.load("k"));
+  CHECK_FALSE(other.store->next_wake(other.shelf, t0));
+}
+
+TEST_CASE_METHOD(on_a_store, "a store refuses the stale rows of a batch and writes the rest") {
+  const row stale = one.put(waking("stale"));
+  const row fresh = one.put(waking("fresh"));
+  other.put(stale);
+  const row added = waking("added");
+  const std::vector<const row*> rows{&fresh, &stale, &added};
+  const auto versions = one.store->write(one.shelf, rows);
+
+  const std::vector<std::string_view> keys{"fresh", "absent", "added"};
+  const auto loaded = other.store->load(other.shelf, keys, knell::detail::intent::write).rows;
+  CHECK(versions == std::vector{loaded.at(0).value_or(fresh).version, row_version::none,
+                                loaded.at(2).value_or(fresh).version});
+  CHECK(versions.at(0) != fresh.version);
+  CHECK_FALSE(loaded.at(1));
+}
+
+TEST_CASE_METHOD(on_a_store, "a key's versions never repeat even after an erase") {
+  std::set<row_version> seen;
+  for (int life = 0; life < 3; ++life) {
+    const client next{connect()};
+    const row made = next.put(waking("k"));
+    const row claimed = next.claim(t0).at(0);
+    const row updated = next.put(claimed);
+    seen.insert({made.version, claimed.version, updated.version});
+    REQUIRE(next.erase(updated));
+  }
+  CHECK(seen.size() == 9);
+}
+
+TEST_CASE_METHOD(on_a_store, "a claim takes what is due oldest first and never more than its limit") {
+  for (const int age : {3, 1, 4, 0, 2}) one.put(waking(std::to_string(age), t0 - (age * 1s)));
+  one.put(waking("soon", t0 + 1us));
+  one.put(waking("never", knell::never));
+  CHECK(keys_of(other.claim(t0, 2)) == strings{"4", "3"});
+  CHECK(keys_of(one.claim(t0)) == strings{"2", "1", "0"});
+  CHECK(one.store->claim(one.shelf, {t0 + 999ns, 100, lease_id{7}, t0 + 30s}).empty());
+}
+
+TEST_CASE_METHOD(on_a_store, "a claimed row is hidden until its lease runs out") {
+  const row before = one.put(waking("k"));
+  const row claimed = one.claim(t0).at(0);
+  CHECK(claimed.lease == lease_id{7});
+  CHECK(claimed.wake_at == t0 + 30s);
+  CHECK(other.load("k") == claimed);
+  CHECK(other.write(before) == row_version::none);
+  CHECK(other.claim(t0 + 30s - 1us).empty());
+  CHECK(other.claim(t0 + 30s).size() == 1);
+  CHECK(one.write(claimed) == row_version::none);
+}
+
+TEST_CASE_METHOD(on_a_store, "a store's next wake-up is exact when overdue and otherwise leads there") {
+  one.put(waking("never", knell::never));
+  CHECK_FALSE(other.store->next_wake(other.shelf, t0));
+  one.put(waking("later", t0 + 100h));
+  row moved = one.put(waking("moved", t0 - 1h));
+  moved.wake_at = t0 + 90min + 1us;
+  one.put(moved);
+
+  knell::time_point now = t0;
+  for (int steps = 0; now < moved.wake_at; ++steps) {
+    const knell::time_point wake = other.store->next_wake(other.shelf, now).value_or(knell::never);
+    REQUIRE((wake > now && wake <= moved.wake_at && steps < 20));
+    now = wake;
+  }
+  CHECK(other.store->next_wake(other.shelf, t0 + 200h) == moved.wake_at);
+  CHECK(keys_of(other.claim(t0 + 200h)) == strings{"moved", "later"});
+}
+
+TEST_CASE_METHOD(on_a_store, "a store's lists and counts follow its rows") {
+  const auto listed = [&](const selection& which) {
+    strings keys = other.scan_in_pages(which, 1);
+    CHECK(other.store->count(other.shelf, which) == keys.size());
+    std::ranges::sort(keys);
+    return keys;
+  };
+  row a = waking("a");
+  a.parked = true;
+  a.wants = want::handler;
+  a = one.put(a);
+  row b = waking("b");
+  b.wants = want::reminders;
+  b = one.put(b);
+  CHECK(listed({selection::mark::state, "pending"}) == strings{"a", "b"});
+  CHECK(listed({selection::mark::parked}) == strings{"a"});
+  CHECK(listed({selection::mark::wants_handler}) == strings{"a"});
+  CHECK(listed({selection::mark::wants_reminders}) == strings{"b"});
+
+  a.state = "expired";
+  a.parked = false;
+  a.wants = want::nothing;
+  one.put(a);
+  REQUIRE(one.erase(b));
+  CHECK(listed({selection::mark::state, "expired"}) == strings{"a"});
+  CHECK(listed({selection::mark::state, "pending"}).empty());
+  CHECK(listed({selection::mark::parked}).empty());
+  CHECK(listed({selection::mark::wants_handler}).empty());
+  CHECK(listed({selection::mark::wants_reminders}).empty());
+}
+
+TEST_CASE_METHOD(on_a_store, "a store's clock is UTC") {
+  const std::string_view key = "k";
+  const auto now = std::chrono::system_clock::now();
+  CHECK(std::chrono::abs(one.store->now() - now) < 1min);
+  CHECK(std::chrono::abs(one.store->load(one.shelf, {&key, 1}, knell::detail::intent::read).now - now) <
+        1min);
+}
+
+TEST_CASE_METHOD(on_a_store, "racing writers lose no update and racing claims share no row") {
+  constexpr std::size_t each = 100;
+  one.put(waking("counter", knell::never));
+  for (const int i : support::up_to(300)) one.put(waking(std::to_string(i)));
+
+  const auto race = [](const client& with) {
+    strings claimed;
+    for (std::size_t added = 0; added < each;) {
+      row counter = with.load("counter").value_or(row());
+      counter.body += '+';
+      if (with.write(counter) != row_version::none) ++added;
+      for (const row& taken : with.claim(t0, 3)) claimed.push_back(taken.key);
+    }
+    return claimed;
+  };
+  std::multiset<std::string> claimed;
+  std::array racers{std::async(std::launch::async, race, one), std::async(std::launch::async, race, one),
+                    std::async(std::launch::async, race, other)};
+  for (auto& racer : racers) {
+    const strings keys = support::await(std::move(racer));
+    claimed.insert(keys.begin(), keys.end());
+  }
+  CHECK(one.load("counter").value_or(row()).body.size() == 3 * each);
+  CHECK(claimed.size() == 300);
+  CHECK(std::ranges::adjacent_find(claimed) == claimed.end());
+}

@@ -1,0 +1,94 @@
+// A store that passes everything on, and lets a test count commits, come between two operations, or fail one.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/store.hpp>
+
+namespace support {
+
+class watched_store final : public knell::store {
+ public:
+  using row = knell::detail::row;
+  using shelf = knell::detail::shelf;
+
+  explicit watched_store(std::shared_ptr<knell::store> real) : real_(std::move(real)) {}
+
+  // Each runs once, at the next write.
+  std::function<void()> before_write;
+  std::function<void()> after_write;
+
+  std::optional<knell::any_clock> clock;  // in place of the store's own
+  bool dead = false;                      // as a killed process: nothing more reaches the store
+  std::size_t commits = 0;
+  std::size_t most_rows = 0;  // that one operation has returned
+
+  void lose_next_reply() {
+    after_write = [] {
+      throw knell::store_error(knell::store_fault::unavailable, "the connection dropped", true);
+    };
+  }
+
+  knell::time_point now() override { return clock ? clock->now() : real().now(); }
+
+  knell::detail::snapshot load(const shelf& from, std::span<const std::string_view> keys,
+                               knell::detail::intent intent) override {
+    return {real().load(from, keys, intent).rows, now()};
+  }
+
+  std::vector<knell::detail::row_version> write(const shelf& to, std::span<const row* const> rows) override {
+    if (before_write) std::exchange(before_write, nullptr)();
+    auto versions = real().write(to, rows);
+    ++commits;
+    if (after_write) std::exchange(after_write, nullptr)();
+    return versions;
+  }
+
+  std::vector<bool> erase(const shelf& from, std::span<const row* const> rows) override {
+    ++commits;
+    return real().erase(from, rows);
+  }
+
+  std::vector<row> claim(const shelf& from, const knell::detail::claim_terms& terms) override {
+    auto rows = measured(real().claim(from, terms));
+    if (!rows.empty()) ++commits;
+    return rows;
+  }
+
+  std::optional<knell::time_point> next_wake(const shelf& of, knell::time_point time) override {
+    return real().next_wake(of, time);
+  }
+
+  std::vector<row> scan(const shelf& from, const knell::detail::selection& which, std::string_view after,
+                        std::size_t limit) override {
+    return measured(real().scan(from, which, after, limit));
+  }
+
+  std::size_t count(const shelf& of, const knell::detail::selection& which) override {
+    return real().count(of, which);
+  }
+
+ private:
+  [[nodiscard]] knell::store& real() const {
+    if (dead) throw knell::store_error(knell::store_fault::unavailable, "the process is dead");
+    return *real_;
+  }
+
+  std::vector<row> measured(std::vector<row> rows) {
+    most_rows = std::max(most_rows, rows.size());
+    return rows;
+  }
+
+  std::shared_ptr<knell::store> real_;
+};
+
+}  // namespace support
