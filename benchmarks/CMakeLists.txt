@@ -3,7 +3,8 @@ target_include_directories(order_history PUBLIC .)
 target_link_libraries(order_history PUBLIC knell::knell)
 
 add_executable(replay history/main.cpp)
-target_link_libraries(replay PRIVATE order_history)
+target_include_directories(replay PRIVATE ../tests)  # for support/scratch.hpp
+target_link_libraries(replay PRIVATE order_history knell::sqlite)
 
 if(KNELL_BENCHMARKS)
   find_package(benchmark CONFIG REQUIRED)

@@ -46,8 +46,10 @@ configure() {
     "-DCMAKE_COMPILE_WARNING_AS_ERROR=${KNELL_WERROR:-OFF}" 2>&1) || { echo "$log" >&2; exit 1; }
 }
 
-# build PRESET [TARGET]
+# build PRESET [TARGET...]
 build() {
+  local targets=("${@:2}")
   configure "$1"
-  cmake --build "$root/build/$1" --parallel "$jobs" --target "${2:-all}" | sed '/^ninja: no work to do/d' >&2
+  cmake --build "$root/build/$1" --parallel "$jobs" --target "${targets[@]:-all}" |
+    sed '/^ninja: no work to do/d' >&2
 }

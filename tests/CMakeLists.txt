@@ -24,9 +24,11 @@ knell_tests(core
   wheel/model_test.cpp wheel/ownership_test.cpp wheel/timing_test.cpp
   handles/lifetime_test.cpp handles/race_test.cpp handles/scheduler_test.cpp
   testing/run_for_test.cpp)
-knell_tests(drivers drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp LINK knell::asio)
+knell_tests(drivers
+  drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp drivers/records_test.cpp
+  LINK knell::asio)
 knell_tests(allocation allocation/heap.cpp allocation/failure_test.cpp allocation/steady_state_test.cpp)
-knell_tests(replay replay/replay_test.cpp LINK order_history)
+knell_tests(replay replay/replay_test.cpp LINK order_history knell::sqlite)
 
 # Compiled once, and linked with each store's definition of support::backend.
 add_library(on_every_store OBJECT
@@ -35,8 +37,17 @@ add_library(on_every_store OBJECT
   records/operations_test.cpp)
 target_link_libraries(on_every_store PRIVATE test_support)
 knell_tests(memory stores/memory_backend.cpp PREFIX "memory: " LINK on_every_store)
-knell_tests(sqlite stores/sqlite_backend.cpp
+knell_tests(sqlite
+  stores/sqlite_backend.cpp stores/sqlite_borrowed_test.cpp stores/sqlite_file_test.cpp
+  stores/crash_test.cpp stores/format_test.cpp
   PREFIX "sqlite: " LINK on_every_store knell::sqlite)
+
+add_executable(crash_instance stores/crash_instance.cpp)
+target_include_directories(crash_instance PRIVATE .)
+target_link_libraries(crash_instance PRIVATE knell::sqlite)
+add_dependencies(sqlite_tests crash_instance)
+target_compile_definitions(sqlite_tests PRIVATE
+  KNELL_CRASH_INSTANCE="$<TARGET_FILE:crash_instance>" KNELL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/stores/fixtures")
 
 add_test(NAME "an empty history is refused" COMMAND replay /dev/null)
 set_tests_properties("an empty history is refused" PROPERTIES LABELS replay PASS_REGULAR_EXPRESSION "holds no orders")

@@ -1,18 +1,24 @@
 // replay FILE [WINDOW]: how an order history fares against a deadline.
 #include <cerrno>
 #include <chrono>
+#include <cstddef>
 #include <exception>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <system_error>
 #include <vector>
 
+#include <knell/store/sqlite.hpp>
+#include <knell/wheel.hpp>
+
 #include "history/read.hpp"
 #include "history/replay.hpp"
+#include "support/scratch.hpp"
 
 namespace {
 
@@ -34,6 +40,17 @@ std::vector<history::order> read_file(const std::string& path) {
   }
 }
 
+// Commits are not synced: the file is thrown away.
+history::counts replay_on_sqlite(const std::vector<history::order>& orders, std::chrono::seconds window,
+                                 history::polling when, std::size_t reopen_every) {
+  const support::scratch place;
+  const auto open = [&] {
+    return std::make_unique<knell::sqlite_store>(place.file(),
+                                                 knell::sqlite_options{knell::sqlite_sync::normal});
+  };
+  return replay(orders, window, when, {open, reopen_every});
+}
+
 void report(const std::vector<history::order>& orders, std::chrono::seconds window) {
   const history::counts eager = replay(orders, window, history::polling::at_every_due_time);
   const history::counts lazy = replay(orders, window, history::polling::once_at_the_end);
@@ -44,7 +61,16 @@ void report(const std::vector<history::order>& orders, std::chrono::seconds wind
             << "paid in time  " << eager.paid_in_time << '\n'
             << "late          " << eager.late << '\n'
             << "expired       " << eager.expired << '\n'
-            << "The counts are the same polling at every due time and polling once at the end.\n";
+            << "The counts are the same polling at every due time and polling once at the end.\n"
+            << std::flush;
+
+  constexpr std::size_t reopen_every = 500;
+  if (replay_on_sqlite(orders, window, history::polling::once_at_the_end, knell::no_limit) != eager ||
+      replay_on_sqlite(orders, window, history::polling::at_every_due_time, reopen_every) != eager) {
+    throw std::logic_error("the ledger on SQLite gives other counts than the scheduler: a bug in knell");
+  }
+  std::cout << "They are the same through the ledger on SQLite, also when it is reopened every "
+            << reopen_every << " requests.\n";
 }
 
 }  // namespace

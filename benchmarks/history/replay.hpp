@@ -1,9 +1,13 @@
-// Replays orders through a scheduler on the manual clock.
+// Replays orders through a scheduler, or a ledger, on the manual clock.
 #pragma once
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
+#include <memory>
 #include <span>
+
+#include <knell/store.hpp>
 
 #include "history/read.hpp"
 
@@ -20,5 +24,13 @@ struct counts {
 enum class polling { at_every_due_time, once_at_the_end };
 
 counts replay(std::span<const order> orders, std::chrono::seconds window, polling when);
+
+struct store_plan {
+  std::function<std::unique_ptr<knell::store>()> open;  // the same records each time, and at first none
+  std::size_t reopen_every;                             // in requests
+};
+
+counts replay(std::span<const order> orders, std::chrono::seconds window, polling when,
+              const store_plan& plan);
 
 }  // namespace history

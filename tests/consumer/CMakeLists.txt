@@ -1,4 +1,4 @@
-# A user's project that embeds knell. It gets the two targets, and nothing else of knell's.
+# A user's project that embeds knell. It gets the library targets, and nothing else of knell's.
 cmake_minimum_required(VERSION 3.21)
 project(consumer LANGUAGES CXX)
 
@@ -9,4 +9,4 @@ if(extras)
 endif()
 
 add_executable(consumer main.cpp)
-target_link_libraries(consumer PRIVATE knell::asio)
+target_link_libraries(consumer PRIVATE knell::asio knell::sqlite)

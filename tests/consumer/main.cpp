@@ -4,6 +4,7 @@
 
 #include <knell/asio.hpp>
 #include <knell/knell.hpp>
+#include <knell/store/sqlite.hpp>
 
 int main() {
   asio::io_context io;
@@ -12,5 +13,8 @@ int main() {
   bool expired = false;
   scheduler.after(std::chrono::seconds(0), [&] { expired = true; });
   io.run();
-  return expired ? 0 : 1;
+
+  knell::sqlite_store store{":memory:"};
+  knell::ledger orders{store, "orders"};
+  return expired && succeeded(orders.open("A", knell::never)) ? 0 : 1;
 }

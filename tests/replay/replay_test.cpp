@@ -1,12 +1,17 @@
 #include "history/replay.hpp"
 
 #include <chrono>
+#include <cstddef>
+#include <memory>
 #include <sstream>
 #include <string>
 #include <vector>
 
+#include <knell/store/sqlite.hpp>
+
 #include "history/read.hpp"
 #include "support/catch.hpp"
+#include "support/scratch.hpp"
 
 using namespace std::chrono_literals;
 using namespace std::string_literals;
@@ -34,6 +39,20 @@ TEST_CASE("a replay counts the same whenever it polls") {
   CHECK(replay(read(""), 30min, when) == history::counts{});
   CHECK(replay(read("1 7258118400 7258118400"), history::read_window("3650d"), when) ==
         history::counts{1, 0, 0});
+}
+
+TEST_CASE("a replay counts the same through a ledger however often its store is reopened") {
+  const auto orders = read("1 1000 1000\n2 1000 2799\n3 1000 2800\n4 9000 -1\n5 500 90000000\n");
+  const auto when = GENERATE(history::polling::at_every_due_time, history::polling::once_at_the_end);
+  const auto [reopen_every, openings] = GENERATE(table<std::size_t, int>({{2, 5}, {100, 1}}));
+  const support::scratch place;
+  int opened = 0;
+  const auto open = [&] {
+    ++opened;
+    return std::make_unique<knell::sqlite_store>(place.file());
+  };
+  CHECK(replay(orders, 30min, when, {open, reopen_every}) == history::counts{2, 2, 3});
+  CHECK(opened == openings);
 }
 
 TEST_CASE("a history reads the same however an editor saved it") {

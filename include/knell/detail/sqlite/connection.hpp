@@ -10,6 +10,7 @@
 #error "knell/store/sqlite.hpp needs SQLite's sqlite3.h on the include path (Debian, Ubuntu: libsqlite3-dev)"
 #endif
 
+#include <cerrno>
 #include <chrono>
 #include <concepts>
 #include <map>
@@ -80,10 +81,11 @@ class connection {
 
   void check(int code, bool may_have_written = false) const {
     if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) return;
+    // sqlite3_system_errno() is not set by a commit that fails, and keeps an older failure's code.
+    const int system_code = errno;
     std::string cause = sqlite3_errmsg(handle_);
-    const int system_code = sqlite3_system_errno(handle_);
     if ((primary(code) == SQLITE_IOERR || primary(code) == SQLITE_CANTOPEN) && system_code != 0) {
-      cause.append(": ").append(std::system_category().message(system_code));
+      cause.append(": ").append(std::generic_category().message(system_code));
     }
     if (primary(code) == SQLITE_BUSY && holds_snapshot()) {
       cause += "; the transaction had already read, so it cannot wait. Roll it back and use BEGIN IMMEDIATE";
@@ -119,6 +121,7 @@ class connection {
     constexpr std::chrono::microseconds longest_pause{1000};
     const auto began = std::chrono::steady_clock::now();
     for (;;) {
+      errno = 0;
       const int code = call();
       if (primary(code) != SQLITE_BUSY || holds_snapshot()) return code;
       const auto waited = std::chrono::steady_clock::now() - began;

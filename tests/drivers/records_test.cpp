@@ -1,0 +1,174 @@
+// Ledgers and offers under the drivers, in real time, and awaiting their calls on Asio.
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <future>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <thread>
+
+#include <asio/bind_executor.hpp>
+#include <asio/co_spawn.hpp>
+#include <asio/io_context.hpp>
+#include <asio/post.hpp>
+#include <asio/thread_pool.hpp>
+#include <asio/use_awaitable.hpp>
+#include <asio/use_future.hpp>
+
+#include <knell/asio.hpp>
+#include <knell/knell.hpp>
+
+#include "support/catch.hpp"
+#include "support/fixtures.hpp"
+#include "support/watched_store.hpp"
+
+using namespace std::chrono_literals;
+using knell::state;
+using enum knell::verdict;
+using support::await;
+
+static_assert(knell::pollable<knell::ledger> && knell::pollable<knell::offers>);
+
+namespace {
+
+struct on_a_pool {
+  asio::thread_pool pool{1};
+  knell::asio_driver driver;
+
+  explicit on_a_pool(knell::pollable auto& source) : driver(pool.get_executor(), source) {}
+};
+
+// Once this has returned, the driver has looked at the store and is asleep, or about to be.
+void let_it_settle(knell::ledger& orders, std::promise<void>& released) {
+  REQUIRE(orders.open("first", 0s) == won);
+  await(released.get_future());
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("a driver is woken by its own ledger and finds another instance's work within max_idle",
+                   "", knell::thread_driver, on_a_pool) {
+  const bool own = GENERATE(false, true);
+  knell::memory_store store;
+  knell::ledger orders{store, "orders", {.worker = {.max_idle = own ? 3'600'000ms : 5ms}}};
+  knell::ledger other{store, "orders"};
+  std::promise<void> first;
+  std::promise<knell::duration> lateness;
+  orders.on(state::expired, "release", [&](const knell::effect& ran) {
+    if (ran.key == "first") first.set_value();
+    if (ran.key == "second") lateness.set_value(orders.now() - ran.due);
+  });
+  const TestType driver{orders};
+  let_it_settle(orders, first);
+  REQUIRE((own ? orders : other).open("second", 20ms) == won);
+  CHECK(await(lateness.get_future()) >= 0s);
+}
+
+TEMPLATE_TEST_CASE("a driver takes a job down its chain", "", knell::thread_driver, on_a_pool) {
+  knell::memory_store store;
+  knell::offers jobs{store,
+                     "jobs",
+                     [](const knell::job& job) { return std::to_string(job.tried.size()); },
+                     {.window = 2ms, .max_offers = 3}};
+  std::promise<void> exhausted;
+  jobs.on(knell::offer_event::exhausted, "tell", [&](const knell::offer_effect&) { exhausted.set_value(); });
+  const TestType driver{jobs};
+  REQUIRE(jobs.open("J") == won);
+  await(exhausted.get_future());
+  CHECK(jobs.find("J").value_or(knell::job()).tried.size() == 3);
+}
+
+TEMPLATE_TEST_CASE("a driver outlasts a store that fails", "", knell::thread_driver, on_a_pool) {
+  support::watched_store store{std::make_shared<knell::memory_store>()};
+  int failures = 0;
+  const auto recover = [&](const std::exception_ptr&) { store.dead = ++failures < 3; };
+  knell::ledger orders{store, "orders", {.worker = {.on_error = recover}}};
+  std::promise<int> released;
+  orders.on(state::expired, "release", [&](const knell::effect&) { released.set_value(failures); });
+  REQUIRE(orders.open("A", 0s) == won);
+  store.dead = true;
+  const TestType driver{orders};
+  CHECK(await(released.get_future()) == 3);
+}
+
+TEMPLATE_TEST_CASE("slow effect: under a driver one that outlasts the lease keeps it", "",
+                   knell::thread_driver, on_a_pool) {
+  const knell::testing::manual_clock clock;
+  knell::memory_store store;
+  knell::ledger orders{store, "orders", {.clock = clock, .worker = {.lease = 8ms}}};
+  knell::ledger rival{store, "orders", {.clock = clock}};
+  std::promise<void> started;
+  std::promise<void> may_end;
+  orders.on(state::expired, "release", [&](const knell::effect&) {
+    started.set_value();
+    may_end.get_future().wait_for(support::patience);
+  });
+  const TestType driver{orders};
+  const auto end = support::on_destruction([&] { may_end.set_value(); });
+  let_it_settle(orders, started);
+
+  const auto bound = std::chrono::steady_clock::now() + support::patience;
+  for (int part = 0; part < 5; ++part) {
+    clock.advance(6ms);
+    const auto renewed = [&] {
+      return store.next_wake({"ledger", "orders"}, knell::never) == clock.now() + 8ms;
+    };
+    while (!renewed() && std::chrono::steady_clock::now() < bound) std::this_thread::yield();
+    REQUIRE(rival.poll() == 0);
+  }
+}
+
+TEST_CASE("a driver closes a backlog a whole batch to a commit") {
+  support::watched_store store{std::make_shared<knell::memory_store>()};
+  knell::ledger orders{store, "orders"};
+  std::promise<std::size_t> claimed;
+  orders.on(state::expired, "release", [&](const knell::effect& ran) {
+    if (ran.key == "0") claimed.set_value(store.most_rows);
+  });
+  for (const int i : support::up_to(600)) REQUIRE(orders.open(std::to_string(i), 0s) == won);
+  const knell::thread_driver driver{orders};
+  CHECK(await(claimed.get_future()) == 500);
+}
+
+TEST_CASE("an awaited call blocks no I/O thread and resumes on it") {
+  asio::io_context io;
+  asio::thread_pool blocking{1};
+  knell::memory_store store;
+  knell::ledger orders{store, "orders"};
+  std::promise<void> io_went_on;
+  const auto open = [&] {
+    asio::post(io, [&] { io_went_on.set_value(); });
+    if (io_went_on.get_future().wait_for(support::patience) != std::future_status::ready) return unknown;
+    return orders.open("A", 1h);
+  };
+  const auto bad = [&] { return orders.cancel(""); };
+  const auto nothing = [] {};
+  const auto checkout = [&]() -> asio::awaitable<void> {
+    const knell::verdict answer =
+        co_await knell::async_call(blocking.get_executor(), open, asio::use_awaitable);
+    CHECK(answer == won);
+    CHECK(io.get_executor().running_in_this_thread());
+    co_await knell::async_call(blocking.get_executor(), nothing, asio::use_awaitable);
+    static_cast<void>(co_await knell::async_call(blocking.get_executor(), bad, asio::use_awaitable));
+  };
+  auto done = asio::co_spawn(io, checkout, asio::use_future);
+  io.run_for(support::patience);
+  CHECK_THROWS_WITH(await(std::move(done)), mentions("the key is empty"));
+}
+
+TEST_CASE("a call that fails gives a callback the exception and a verdict that did not succeed") {
+  asio::io_context io;
+  asio::thread_pool blocking{1};
+  std::optional<knell::verdict> told;
+  const auto on_answer = [&](const std::exception_ptr& error, knell::verdict answer) {
+    if (error) told = answer;
+  };
+  knell::async_call(
+      blocking.get_executor(),
+      [only = std::make_unique<int>()]() -> knell::verdict { throw std::runtime_error("down"); },
+      asio::bind_executor(io, on_answer));
+  io.run_for(support::patience);
+  CHECK(told == unknown);
+}

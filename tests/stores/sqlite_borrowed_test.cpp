@@ -1,0 +1,171 @@
+// An sqlite_store on the user's connection, inside the user's transactions and outside them.
+#include <array>
+#include <chrono>
+#include <future>
+#include <stdexcept>
+#include <string>
+
+#include <knell/ledger.hpp>
+#include <knell/store/sqlite.hpp>
+
+#include "support/on_a_file.hpp"
+#include "support/sql.hpp"
+
+using namespace std::chrono_literals;
+using knell::state;
+using knell::store_fault;
+using enum knell::verdict;
+using namespace support;
+
+namespace {
+
+struct borrowing : on_a_file {
+  sql_connection sql{file()};
+  knell::sqlite_store store{sql.get()};
+  knell::ledger orders{store, "orders", {.clock = clock}};
+
+  borrowing() { sql("PRAGMA journal_mode = WAL; CREATE TABLE orders (id INTEGER PRIMARY KEY)"); }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(borrowing, "an order row and its deadline land in one commit") {
+  knell::ledger& worker = full();
+  sql("BEGIN; INSERT INTO orders VALUES (77)");
+  open(orders, "77");
+  CHECK(sqlite3_last_insert_rowid(sql.get()) == 77);
+  CHECK(state_of(orders, "77") == state::pending);
+  CHECK_FALSE(worker.find("77"));
+  sql("COMMIT");
+  run(30min, worker);
+  CHECK(log == strings{"release 77"});
+}
+
+TEST_CASE_METHOD(borrowing, "rollback: it leaves no trace of an open and none of the tables made for it") {
+  sql("BEGIN");
+  open(orders, "A", 0s);
+  sql("ROLLBACK");
+  CHECK(sql("SELECT count(*) FROM sqlite_schema WHERE name LIKE 'knell%'") == "0");
+  CHECK_FALSE(orders.find("A"));
+  CHECK(full().poll() == 0);
+}
+
+TEST_CASE_METHOD(borrowing, "rollback: it leaves no trace of a settle and no effect") {
+  open(orders, "A");
+  sql("BEGIN");
+  REQUIRE(orders.settle("A", "evt-1") == won);
+  REQUIRE(orders.settle("A", "evt-2") == conflict);
+  sql("ROLLBACK");
+  run(1h, full());
+  CHECK(log == strings{"release A"});
+}
+
+TEST_CASE_METHOD(borrowing, "no verdict and no bad argument ends the user's transaction") {
+  sql("BEGIN; INSERT INTO orders VALUES (1)");
+  open(orders, "A", 0s);
+  CHECK(orders.open("A", 1h) == duplicate);
+  CHECK(orders.open("A", 1h, "other") == conflict);
+  CHECK(orders.settle("A", "evt") == late);
+  CHECK(orders.cancel("B") == unknown);
+  CHECK_THROWS_AS(orders.cancel(""), std::invalid_argument);
+  sql("COMMIT");
+  CHECK(sql("SELECT id FROM orders") == "1");
+  CHECK(must(bare().find("A")).refused == strings{"evt"});
+}
+
+TEST_CASE_METHOD(borrowing, "a settle after the deadline is late in a transaction begun before it") {
+  open(orders, "A");
+  sql("BEGIN IMMEDIATE");
+  clock.advance(30min);
+  CHECK(orders.settle("A", "evt") == late);
+}
+
+TEST_CASE_METHOD(borrowing, "a poll inside a transaction is an error and outside one it works") {
+  orders.on(state::expired, "release",
+            note([&](const knell::effect&) { sql("BEGIN; DELETE FROM orders; COMMIT"); }));
+  sql("BEGIN; INSERT INTO orders VALUES (1)");
+  open(orders, "A", 0s);
+  CHECK_THROWS_WITH(orders.poll(), mentions("inside an open transaction"));
+  sql("COMMIT");
+  CHECK(orders.poll() == 1);
+  CHECK(sql("SELECT count(*) FROM orders") == "0");
+}
+
+TEST_CASE_METHOD(borrowing,
+                 "making a borrowed store and a ledger runs no statement and a call leaves none behind") {
+  int statements = 0;
+  const auto count = [](unsigned /*type*/, void* counter, void* /*statement*/, void* /*sql*/) {
+    ++*static_cast<int*>(counter);
+    return 0;
+  };
+  sqlite3_trace_v2(sql.get(), SQLITE_TRACE_STMT, count, &statements);
+  knell::sqlite_store brief{sql.get()};
+  knell::ledger for_one_transaction{brief, "orders"};
+  CHECK(statements == 0);
+  open(for_one_transaction, "A");
+  CHECK(statements > 0);
+  CHECK(sqlite3_next_stmt(sql.get(), nullptr) == nullptr);
+  sqlite3_trace_v2(sql.get(), 0, nullptr, nullptr);
+  CHECK_THROWS_AS(knell::sqlite_store(static_cast<sqlite3*>(nullptr)), std::invalid_argument);
+}
+
+TEST_CASE_METHOD(borrowing, "a transaction that read before another wrote gets the failure unretried") {
+  knell::ledger& other = bare();
+  open(other, "A");
+  sql("BEGIN; SELECT * FROM orders");
+  REQUIRE(other.cancel("A") == won);
+  const knell::store_error error = error_of([&] { return orders.settle("A", "evt"); });
+  CHECK(error.fault() == store_fault::busy);
+  CHECK_THAT(error.what(), mentions("BEGIN IMMEDIATE"));
+  sql("ROLLBACK");
+  CHECK(orders.settle("A", "evt") == conflict);
+}
+
+TEST_CASE_METHOD(borrowing, "SQLite busy: plain transactions that begin with a request wait their turn") {
+  const auto work = [&] {
+    const sql_connection own(file());
+    int wins = 0;
+    for (const int i : up_to(100)) {
+      knell::sqlite_store lent{own.get()};
+      knell::ledger joined{lent, "orders", {.clock = clock}};
+      own("BEGIN");
+      if (joined.open(std::to_string(i), 1h) == won) {
+        own("INSERT INTO orders DEFAULT VALUES");
+        ++wins;
+      }
+      own("COMMIT");
+    }
+    return wins;
+  };
+  std::array both{std::async(std::launch::async, work), std::async(std::launch::async, work)};
+  CHECK(await(std::move(both[0])) + await(std::move(both[1])) == 100);
+  CHECK(sql("SELECT count(*) FROM orders") == "100");
+}
+
+TEST_CASE_METHOD(borrowing, "a full disk is named and opens none of the batch") {
+  open(orders, "A");
+  sql("PRAGMA max_page_count = 30");
+  const bool in_a_transaction = GENERATE(false, true);
+  if (in_a_transaction) sql("BEGIN");
+  const knell::store_error error = error_of([&] { return orders.open_many(numbered_orders(5000, 1h)); });
+  CHECK(error.fault() == store_fault::full);
+  CHECK_FALSE(error.may_have_written());
+  CHECK_THAT(error.what(), mentions("disk is full"));
+  CHECK(sql("SELECT key FROM knell_records") == "A");
+  CHECK(orders.cancel("A") == won);
+}
+
+TEST_CASE_METHOD(borrowing, "a read-only connection reads and is refused a write") {
+  open(orders, "A");
+  const sql_connection reader(file(), SQLITE_OPEN_READONLY);
+  knell::sqlite_store lent{reader.get()};
+  knell::ledger viewer{lent, "orders", {.clock = clock}};
+  CHECK(state_of(viewer, "A") == state::pending);
+  CHECK(error_of([&] { return viewer.cancel("A"); }).fault() == store_fault::read_only);
+}
+
+TEST_CASE_METHOD(borrowing, "a borrowed store refuses a newer format too") {
+  open(orders, "A");
+  sql("UPDATE knell_meta SET value = 2 WHERE name = 'format'");
+  CHECK(error_of([&] { return orders.find("A"); }).fault() == store_fault::newer_format);
+}
