@@ -2,9 +2,13 @@ add_library(order_history STATIC history/read.cpp history/replay.cpp)
 target_include_directories(order_history PUBLIC .)
 target_link_libraries(order_history PUBLIC knell::knell)
 
-add_executable(replay history/main.cpp)
-target_include_directories(replay PRIVATE ../tests)  # for support/scratch.hpp
-target_link_libraries(replay PRIVATE order_history knell::sqlite)
+if(SQLite3_FOUND)
+  add_executable(replay history/main.cpp)
+  target_include_directories(replay PRIVATE ../tests)  # for support/scratch.hpp
+  target_link_libraries(replay PRIVATE order_history knell::sqlite)
+else()
+  message(STATUS "The replay is not built: it needs SQLite (Debian, Ubuntu: libsqlite3-dev)")
+endif()
 
 if(KNELL_BENCHMARKS)
   find_package(benchmark CONFIG REQUIRED)

@@ -1,7 +1,7 @@
 # Tests, examples and benchmarks. A project that embeds knell sees none of this.
 
-option(KNELL_TESTS "Build the tests (needs Asio and Catch2)" ON)
-option(KNELL_EXAMPLES "Build the examples (needs Asio)" ON)
+option(KNELL_TESTS "Build the tests (needs Asio, SQLite and Catch2)" ON)
+option(KNELL_EXAMPLES "Build the examples (needs Asio and SQLite)" ON)
 option(KNELL_BENCHMARKS "Build the comparison with peers (needs Asio, Google Benchmark and libev)" OFF)
 option(KNELL_SANITIZED "The flags name a sanitizer: shorten the longest tests" OFF)
 
@@ -21,7 +21,7 @@ if((KNELL_TESTS OR KNELL_EXAMPLES OR KNELL_BENCHMARKS) AND NOT KNELL_ASIO_INCLUD
                       "or set KNELL_ASIO_INCLUDE_DIR to the folder that holds asio.hpp.")
 endif()
 
-if(NOT SQLite3_FOUND)
+if((KNELL_TESTS OR KNELL_EXAMPLES) AND NOT SQLite3_FOUND)
   message(FATAL_ERROR "SQLite was not found. Install it (Debian, Ubuntu: libsqlite3-dev).")
 endif()
 
