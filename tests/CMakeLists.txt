@@ -1,4 +1,8 @@
+# For code that runs too briefly to repay the optimiser's time.
+set(unoptimised $<$<CXX_COMPILER_ID:GNU,Clang>:-O0>)
+
 add_library(catch_main STATIC support/catch_main.cpp)
+target_compile_options(catch_main PRIVATE ${unoptimised})
 if(Catch2_VERSION VERSION_LESS 3)
   target_link_libraries(catch_main PUBLIC Catch2::Catch2)
 else()
@@ -23,6 +27,7 @@ knell_tests(core
   rule/table_test.cpp
   wheel/model_test.cpp wheel/ownership_test.cpp wheel/timing_test.cpp
   handles/lifetime_test.cpp handles/race_test.cpp handles/scheduler_test.cpp
+  records/bytes_test.cpp
   testing/run_for_test.cpp)
 knell_tests(drivers
   drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp drivers/records_test.cpp
@@ -48,6 +53,10 @@ target_link_libraries(crash_instance PRIVATE knell::sqlite)
 add_dependencies(sqlite_tests crash_instance)
 target_compile_definitions(sqlite_tests PRIVATE
   KNELL_CRASH_INSTANCE="$<TARGET_FILE:crash_instance>" KNELL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/stores/fixtures")
+
+# The headers are most of what a file costs to compile and to lint, so these go in one unit each.
+set_target_properties(core_tests drivers_tests on_every_store sqlite_tests PROPERTIES
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_test(NAME "an empty history is refused" COMMAND replay /dev/null)
 set_tests_properties("an empty history is refused" PROPERTIES LABELS replay PASS_REGULAR_EXPRESSION "holds no orders")

@@ -34,10 +34,10 @@ static_assert(knell::pollable<knell::ledger> && knell::pollable<knell::offers>);
 namespace {
 
 struct on_a_pool {
-  asio::thread_pool pool{1};
+  asio::thread_pool pool;
   knell::asio_driver driver;
 
-  explicit on_a_pool(knell::pollable auto& source) : driver(pool.get_executor(), source) {}
+  explicit on_a_pool(knell::pollable auto& source) : pool(1), driver(pool.get_executor(), source) {}
 };
 
 // Once this has returned, the driver has looked at the store and is asleep, or about to be.

@@ -55,11 +55,11 @@ TEST_CASE_METHOD(on_a_file, "key and state and due time can be read with plain S
 TEST_CASE_METHOD(on_a_file, "each commit is synced unless the options say otherwise") {
   // No test can cut the power, so this reads the setting from the connection that the store opens.
   static sqlite3* opened = nullptr;
-  int (*const spy)(sqlite3*, char**, const void*) = [](sqlite3* db, char** /*error*/, const void* /*api*/) {
+  const auto spy = [](sqlite3* db, char** /*error*/, const sqlite3_api_routines* /*api*/) {
     opened = db;
     return SQLITE_OK;
   };
-  sqlite3_auto_extension(reinterpret_cast<void (*)()>(reinterpret_cast<void*>(spy)));
+  sqlite3_auto_extension(reinterpret_cast<void (*)()>(+spy));
   const knell::detail::scope_exit forget([] { sqlite3_reset_auto_extension(); });
   const auto setting = [] {
     knell::detail::sqlite::connection db(opened, knell::detail::sqlite::connection::ownership::borrowed, "",

@@ -19,7 +19,7 @@ struct on_a_file : scratch, site {
   }
 };
 
-knell::store_error error_of(std::invocable auto call) {
+knell::store_error error_of(const std::invocable auto& call) {
   try {
     static_cast<void>(call());
   } catch (const knell::store_error& error) {

@@ -62,17 +62,15 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
   void turn() {
     const std::scoped_lock lock(mutex_);
     const std::optional<duration> sleep = drive_ ? drive_->turn() : std::nullopt;
-    if (!sleep) {
+    if (!sleep || *sleep == duration::zero()) {
       timer_.cancel();
-    } else if (*sleep == duration::zero()) {
-      timer_.cancel();
-      wake();
-    } else {
-      timer_.expires_after(*sleep);
-      timer_.async_wait([self = shared_from_this()](const asio::error_code& error) {
-        if (error != asio::error::operation_aborted) self->turn();
-      });
+      if (sleep) wake();
+      return;
     }
+    timer_.expires_after(*sleep);
+    timer_.async_wait([self = shared_from_this()](const asio::error_code& error) {
+      if (error != asio::error::operation_aborted) self->turn();
+    });
   }
 
   const asio::any_io_executor executor_;

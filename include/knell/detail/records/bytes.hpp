@@ -165,4 +165,17 @@ class byte_reader {
   bool sound_ = true;
 };
 
+std::string to_bytes(const auto&... values) {
+  byte_writer writer;
+  writer.operator()(values...);
+  return std::move(writer.bytes);
+}
+
+// False unless `bytes` is exactly one such value.
+[[nodiscard]] bool from_bytes(std::string_view bytes, auto& value) {
+  byte_reader reader(bytes);
+  reader.operator()(value);
+  return reader.complete();
+}
+
 }  // namespace knell::inline v1::detail

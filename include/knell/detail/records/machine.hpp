@@ -38,9 +38,9 @@ concept machine = std::regular<M> && requires(M record, const M& fixed, const si
 inline constexpr std::size_t checksum_size = 8;
 
 inline std::string checksum(const row& stored, std::string_view fields) {
-  byte_writer columns;
-  columns(stored.key, stored.state, stored.due, std::uint64_t{stored.payload.size()});
-  std::uint64_t sum = fnv1a(fields, fnv1a(stored.payload, fnv1a(columns.bytes)));
+  const std::string columns =
+      to_bytes(stored.key, stored.state, stored.due, std::uint64_t{stored.payload.size()});
+  std::uint64_t sum = fnv1a(fields, fnv1a(stored.payload, fnv1a(columns)));
   std::string little_endian;
   for (; little_endian.size() < checksum_size; sum >>= 8U) little_endian += static_cast<char>(sum);
   return little_endian;
@@ -51,9 +51,8 @@ void encode(const M& record, row& stored) {
   stored.state = to_string(record.state);
   stored.due = record.due;
   stored.parked = record.owed.parked() > 0;
-  byte_writer body;
-  body(record);
-  stored.body = body.bytes + checksum(stored, body.bytes);
+  stored.body = to_bytes(record);
+  stored.body += checksum(stored, stored.body);
 }
 
 // Empty if the row is corrupt.
@@ -65,12 +64,11 @@ std::optional<M> decode(const row& stored) {
   if (!body.ends_with(checksum(stored, fields))) return std::nullopt;
 
   M record;
-  byte_reader read(fields);
-  read(record);
+  if (!from_bytes(fields, record)) return std::nullopt;
   record.due = stored.due;
   for (const auto state : M::states) {
     record.state = state;
-    if (read.complete() && to_string(state) == stored.state) return record;
+    if (to_string(state) == stored.state) return record;
   }
   return std::nullopt;
 }

@@ -29,8 +29,10 @@ struct blob {
 class query {
  public:
   query(connection& db, const char* sql, const auto&... values) : db_(db), statement_(db.prepare(sql)) {
-    [[maybe_unused]] int index = 0;
-    (db_.check(bind(++index, values)), ...);
+    if constexpr (sizeof...(values) > 0) {
+      int index = 0;
+      (db_.check(bind(++index, values)), ...);
+    }
   }
   query(const query&) = delete;
   query& operator=(const query&) = delete;

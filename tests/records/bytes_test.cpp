@@ -1,0 +1,48 @@
+// The encoding of a record's fields, below the checksum that usually shields it.
+#include <chrono>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <knell/detail/records/bytes.hpp>
+#include <knell/detail/records/order.hpp>
+
+#include "support/catch.hpp"
+#include "support/fixtures.hpp"
+
+using namespace std::chrono_literals;
+using namespace std::string_literals;
+using knell::detail::from_bytes;
+using knell::detail::to_bytes;
+
+TEST_CASE("fields are stored as the format says") {
+  CHECK(to_bytes(std::uint32_t{300}, -2, true, 3us) == "\xAC\x02\x03\x01\x06");
+  CHECK(to_bytes(std::vector{"a\0"s}, std::optional<int>(), std::optional(1)) == "\x01\x02\x61\0\0\x01\x02"s);
+}
+
+TEST_CASE("the ends of a number's range are read back") {
+  const std::int64_t written =
+      GENERATE(std::numeric_limits<std::int64_t>::min(), std::numeric_limits<std::int64_t>::max());
+  std::int64_t read = 0;
+  CHECK(from_bytes(to_bytes(written), read));
+  CHECK(read == written);
+}
+
+TEST_CASE("bytes that are not exactly one record are refused") {
+  const std::vector<knell::detail::duty> duties{{knell::detail::trigger::reminder, "nudge", 5min}};
+  const std::string whole =
+      to_bytes(knell::detail::order::open({1, 2}, support::t0 + 1h, 1s, true, {support::t0, duties}));
+  const auto reads = [](const std::string& bytes, auto value) { return from_bytes(bytes, value); };
+  CHECK(reads(whole, knell::detail::order()));
+  CHECK_FALSE(reads(whole + '\0', knell::detail::order()));
+  for (std::size_t size = 0; size < whole.size(); ++size)
+    CHECK_FALSE(reads(whole.substr(0, size), knell::detail::order()));
+
+  CHECK_FALSE(reads("\x02", false));
+  CHECK_FALSE(reads("\x03", knell::detail::phase::waiting));
+  CHECK_FALSE(reads(to_bytes(std::int64_t{1} << 31U), 0));
+  CHECK_FALSE(reads(std::string(11, '\x80') + '\0', std::uint64_t{0}));
+  CHECK_FALSE(reads(to_bytes(~std::uint64_t{0}), std::vector<std::string>()));
+}
