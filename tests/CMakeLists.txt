@@ -41,11 +41,11 @@ add_library(on_every_store OBJECT
   records/effects_test.cpp records/instances_test.cpp records/ledger_test.cpp records/offers_test.cpp
   records/operations_test.cpp)
 target_link_libraries(on_every_store PRIVATE test_support)
-knell_tests(memory stores/memory_backend.cpp PREFIX "memory: " LINK on_every_store)
+knell_tests(memory stores/memory_backend.cpp PREFIX memory: LINK on_every_store)
 knell_tests(sqlite
   stores/sqlite_backend.cpp stores/sqlite_borrowed_test.cpp stores/sqlite_file_test.cpp
   stores/crash_test.cpp stores/format_test.cpp
-  PREFIX "sqlite: " LINK on_every_store knell::sqlite)
+  PREFIX sqlite: LINK on_every_store knell::sqlite)
 
 add_executable(crash_instance stores/crash_instance.cpp)
 target_include_directories(crash_instance PRIVATE .)
@@ -57,6 +57,14 @@ target_compile_definitions(sqlite_tests PRIVATE
 # The headers are most of what a file costs to compile and to lint, so these go in one unit each.
 set_target_properties(core_tests drivers_tests on_every_store sqlite_tests PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Its table has short names at file scope, which the other files use for locals.
+set_source_files_properties(rule/table_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+if(KNELL_SANITIZED)
+  foreach(target drivers_tests on_every_store sqlite_tests crash_instance order_history)
+    target_compile_options(${target} PRIVATE ${unoptimised})
+  endforeach()
+endif()
 
 add_test(NAME "an empty history is refused" COMMAND replay /dev/null)
 set_tests_properties("an empty history is refused" PROPERTIES LABELS replay PASS_REGULAR_EXPRESSION "holds no orders")

@@ -82,7 +82,8 @@ TEST_CASE_METHOD(shop, "after a reschedule the old time expires nothing") {
 }
 
 TEST_CASE("overflow: extreme times never fire or fire at once") {
-  const time_point from = GENERATE(t0, time_point(-24h), time_point::min(), time_point::max() - 1h);
+  const time_point from =
+      GENERATE(as<time_point>(), t0, time_point(-24h), time_point::min(), time_point::max() - 1h);
   CAPTURE(from);
   const knell::testing::manual_clock clock(from);
   knell::scheduler scheduler(clock);

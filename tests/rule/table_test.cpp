@@ -17,7 +17,7 @@ namespace {
 
 constexpr knell::time_point due = support::t0 + 30min;
 constexpr knell::time_point other = due + 1h;
-using support::tick;
+constexpr knell::duration tick{1};
 
 struct cell {
   state before;

@@ -20,11 +20,11 @@ TEST_CASE("copies of a manual clock share one time") {
   const knell::any_clock copy = clock;
   CHECK(clock.now() == time_point(1'735'689'600s));
   clock.set(t0);
-  const auto tick = [clock] {
+  const auto wind = [clock] {
     for (int i = 0; i < 100'000; ++i) clock.advance(1ms);
   };
-  std::thread other(tick);
-  tick();
+  std::thread other(wind);
+  wind();
   other.join();
   CHECK(copy.now() == t0 + 200s);
   clock.advance(std::chrono::hours::max());

@@ -18,7 +18,7 @@ using values = std::vector<int>;
 
 namespace {
 
-using support::tick;
+constexpr duration tick{1};
 
 // One unit before, on and after the next boundary of every power of two, and at that distance too.
 std::vector<time_point> edges_after(time_point from) {
