@@ -40,29 +40,23 @@ struct on_a_pool {
   explicit on_a_pool(knell::pollable auto& source) : pool(1), driver(pool.get_executor(), source) {}
 };
 
-// Once this has returned, the driver has looked at the store and is asleep, or about to be.
-void let_it_settle(knell::ledger& orders, std::promise<void>& released) {
-  REQUIRE(orders.open("first", 0s) == won);
-  await(released.get_future());
-}
-
 }  // namespace
 
 TEMPLATE_TEST_CASE("a driver is woken by its own ledger and finds another instance's work within max_idle",
                    "", knell::thread_driver, on_a_pool) {
   const bool own = GENERATE(false, true);
-  knell::memory_store store;
+  const auto shared = std::make_shared<knell::memory_store>();
+  support::watched_store store{shared};
   knell::ledger orders{store, "orders", {.worker = {.max_idle = own ? 3'600'000ms : 5ms}}};
-  knell::ledger other{store, "orders"};
-  std::promise<void> first;
+  knell::ledger other{*shared, "orders"};
+  std::promise<void> found_nothing;
+  store.after_next_wake = [&] { found_nothing.set_value(); };
   std::promise<knell::duration> lateness;
-  orders.on(state::expired, "release", [&](const knell::effect& ran) {
-    if (ran.key == "first") first.set_value();
-    if (ran.key == "second") lateness.set_value(orders.now() - ran.due);
-  });
+  orders.on(state::expired, "release",
+            [&](const knell::effect& ran) { lateness.set_value(orders.now() - ran.due); });
   const TestType driver{orders};
-  let_it_settle(orders, first);
-  REQUIRE((own ? orders : other).open("second", 20ms) == won);
+  await(found_nothing.get_future());
+  REQUIRE((own ? orders : other).open("A", 20ms) == won);
   CHECK(await(lateness.get_future()) >= 0s);
 }
 
@@ -107,7 +101,8 @@ TEMPLATE_TEST_CASE("slow effect: under a driver one that outlasts the lease keep
   });
   const TestType driver{orders};
   const auto end = support::on_destruction([&] { may_end.set_value(); });
-  let_it_settle(orders, started);
+  REQUIRE(orders.open("A", 0s) == won);
+  await(started.get_future());
 
   const auto bound = std::chrono::steady_clock::now() + support::patience;
   for (int part = 0; part < 5; ++part) {

@@ -23,9 +23,10 @@ class watched_store final : public knell::store {
 
   explicit watched_store(std::shared_ptr<knell::store> real) : real_(std::move(real)) {}
 
-  // Each runs once, at the next write.
+  // Each runs once, at the next such call.
   std::function<void()> before_write;
   std::function<void()> after_write;
+  std::function<void()> after_next_wake;
 
   std::optional<knell::any_clock> clock;  // in place of the store's own
   bool dead = false;                      // as a killed process: nothing more reaches the store
@@ -65,7 +66,9 @@ class watched_store final : public knell::store {
   }
 
   std::optional<knell::time_point> next_wake(const shelf& of, knell::time_point time) override {
-    return real().next_wake(of, time);
+    const auto wake = real().next_wake(of, time);
+    if (after_next_wake) std::exchange(after_next_wake, nullptr)();
+    return wake;
   }
 
   std::vector<row> scan(const shelf& from, const knell::detail::selection& which, std::string_view after,

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <string_view>
 #include <utility>
 
 #include <knell/detail/platform.hpp>
@@ -48,7 +49,8 @@ class error_sink {
     try {
       std::rethrow_exception(error);
     } catch (const std::exception& known) {
-      std::fprintf(stderr, "knell: uncaught exception: %s\n", known.what());
+      const bool ours = std::string_view(known.what()).starts_with("knell: ");
+      std::fprintf(stderr, "%s%s\n", ours ? "" : "knell: uncaught exception: ", known.what());
     } catch (...) {
       std::fputs("knell: uncaught exception of a type not derived from std::exception\n", stderr);
     }
