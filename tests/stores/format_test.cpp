@@ -110,7 +110,7 @@ TEST_CASE_METHOD(on_a_fixture, "the orders of every released format open whole a
   const knell::parked_effect parked = orders.parked().items.at(0);
   CHECK(parked.attempts == 2);
   CHECK(parked.error == "the warehouse is down");
-  CHECK(parked.idempotency_key == "@KEY@");
+  CHECK(parked.idempotency_key == "3da314b024fd01abfc24d8585417722bddda7405");
   CHECK(orders.retry("parked", parked.idempotency_key));
 
   run(3h, orders);
