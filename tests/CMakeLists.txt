@@ -80,6 +80,7 @@ if(NOT KNELL_SANITIZED)
     COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test "${CMAKE_CURRENT_SOURCE_DIR}/consumer" consumer
       --build-generator "${CMAKE_GENERATOR}"
       --build-options "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}" "-DKNELL_ASIO_INCLUDE_DIR=${KNELL_ASIO_INCLUDE_DIR}"
+        "-DSQLite3_INCLUDE_DIR=${SQLite3_INCLUDE_DIR}" "-DSQLite3_LIBRARY=${SQLite3_LIBRARY}"
       --test-command consumer)
   set_tests_properties("a project can embed knell with add_subdirectory" PROPERTIES LABELS build)
   include(manual.cmake)
