@@ -98,11 +98,7 @@ class ledger : public detail::worker<detail::order> {
                          });
   }
 
-  [[nodiscard]] std::optional<record> find(std::string_view key) {
-    auto [stored, found] = std::move(read_entries(desk(), {&key, 1}).front());
-    if (!found) return std::nullopt;
-    return show(std::move(stored.key), std::move(stored.payload), std::move(*found));
-  }
+  [[nodiscard]] std::optional<record> find(std::string_view key) { return find_by_key(desk(), key, show); }
 
   // A record that has run out is listed as expired once a poll, a request or the pending list has seen it.
   [[nodiscard]] page<record> list(knell::state state, std::string_view after = {}, std::size_t limit = 100) {

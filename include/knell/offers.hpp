@@ -82,11 +82,7 @@ class offers : public detail::worker<detail::chain> {
                          [](chain& found, const situation& here) { return found.withdraw(here); });
   }
 
-  [[nodiscard]] std::optional<job> find(std::string_view key) {
-    auto [stored, found] = std::move(read_entries(desk(), {&key, 1}).front());
-    if (!found) return std::nullopt;
-    return show(std::move(stored.key), std::move(stored.payload), std::move(*found));
-  }
+  [[nodiscard]] std::optional<job> find(std::string_view key) { return find_by_key(desk(), key, show); }
 
   [[nodiscard]] page<job> list(job_state state, std::string_view after = {}, std::size_t limit = 100) {
     return list_by_state(desk(), state, after, limit, show);

@@ -3,12 +3,14 @@
 // Threads: thread-safe. One mutex guards every shelf.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include <knell/clock.hpp>

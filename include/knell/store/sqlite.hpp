@@ -30,8 +30,7 @@
 
 namespace knell::inline v1 {
 
-// SQLite's `synchronous`. Both outlast a crash of the process; `normal` can lose the last commits to a power
-// cut.
+// SQLite's `synchronous`. Both outlast a crash; with `normal`, a power cut can take the last commits.
 enum class sqlite_sync { full, normal };
 
 struct sqlite_options {

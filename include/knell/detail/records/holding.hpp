@@ -1,8 +1,8 @@
 // One record under a worker's lease: what the store last had, and what the worker has to add to it.
 //
 // A write is drawn up afresh from those two each time. So when a request has come between, merging is
-// reloading and drawing it up again; and a result that is in the store already is not applied twice. Threads:
-// one owner; the shift locks.
+// reloading and drawing it up again; and a result that is in the store already is not applied twice.
+// Threads: one owner; the shift locks.
 #pragma once
 
 #include <concepts>

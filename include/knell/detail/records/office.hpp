@@ -67,8 +67,7 @@ class office {
   // How many records requests have made due at once, ever.
   [[nodiscard]] std::size_t made_due() const noexcept { return made_due_.load(std::memory_order_relaxed); }
 
-  // A write that was announced before this lock is in the store. One announced after finds the port
-  // listening.
+  // A write announced before this lock is in the store. One announced after finds the port listening.
   std::optional<time_point> stored_wake(time_point now) {
     {
       const std::scoped_lock lock(wake_mutex_);

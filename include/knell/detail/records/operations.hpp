@@ -1,4 +1,5 @@
-// What an operator asks for: lists in pages, retrying and dropping what is parked, and the figures.
+// What a reader or an operator asks for: records, lists in pages, retrying and dropping what is parked, and
+// the figures.
 //
 // Threads: thread-safe; there is no state here.
 #pragma once
@@ -10,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -25,6 +27,17 @@
 #include <knell/worker.hpp>
 
 namespace knell::inline v1::detail {
+
+// `Show` makes what users see of a key, its payload and its record.
+template <class Show, class M>
+using shown_by = std::invoke_result_t<Show, std::string, std::string, M>;
+
+template <machine M, std::invocable<std::string, std::string, M> Show>
+std::optional<shown_by<Show, M>> find_by_key(office<M>& at, std::string_view key, Show show) {
+  entry<M> found = std::move(read_entries(at, {&key, 1}).front());
+  if (!found.record) return std::nullopt;
+  return show(std::move(found.stored.key), std::move(found.stored.payload), std::move(*found.record));
+}
 
 template <machine M>
 page<row> scan_page(office<M>& at, const selection& which, std::string_view after, std::size_t limit) {
@@ -55,7 +68,7 @@ auto list_by_state(office<M>& at, decltype(M::state) wanted, std::string_view af
   }
   std::vector<entry<M>> fresh = read_entries(at, overdue);
 
-  page<std::invoke_result_t<Show, std::string, std::string, M>> listed{{}, std::move(found.next)};
+  page<shown_by<Show, M>> listed{{}, std::move(found.next)};
   auto next_fresh = fresh.begin();
   for (entry<M>& each : entries) {
     if (next_fresh != fresh.end() && next_fresh->stored.key == each.stored.key)

@@ -1,5 +1,4 @@
-// Applies requests: load, make a pure transition, compare-and-set, and start again if another write came
-// first.
+// Applies requests: load, make a pure transition, compare-and-set, and start again after a lost race.
 //
 // A request leaves a lease and its wake-up as they are. The holder finds the version changed, and merges.
 // Threads: thread-safe; there is no state here.

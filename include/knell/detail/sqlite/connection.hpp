@@ -2,8 +2,8 @@
 // result codes into store_error.
 //
 // It waits in a loop of its own. A busy handler would replace the user's, is not called for every lock, and
-// by default sleeps up to 100 ms at a time, which a busy writer always beats. Threads: one owner; the caller
-// locks.
+// by default sleeps up to 100 ms at a time, which a busy writer always beats.
+// Threads: one owner; the caller locks.
 #pragma once
 
 #if !__has_include(<sqlite3.h>)

@@ -62,7 +62,8 @@ inline row_version first_version(connection& db) {
 
 inline bool insert_row(connection& db, const shelf& to, const row& next, row_version version) {
   static constexpr const char* sql = R"(
-      INSERT INTO knell_records (kind, topic, key, version, lease, wake_at, state, due, parked, wants, body, payload)
+      INSERT INTO knell_records
+             (kind, topic, key, version, lease, wake_at, state, due, parked, wants, body, payload)
       VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
       ON CONFLICT (kind, topic, key) DO NOTHING)";
   return execute(db, sql, to.kind, to.topic, next.key, version, next.lease, next.wake_at, next.state,
@@ -72,7 +73,8 @@ inline bool insert_row(connection& db, const shelf& to, const row& next, row_ver
 inline bool update_row(connection& db, const shelf& to, const row& next) {
   static constexpr const char* sql = R"(
       UPDATE knell_records
-      SET version = version + 1, lease = ?5, wake_at = ?6, state = ?7, due = ?8, parked = ?9, wants = ?10, body = ?11
+      SET version = version + 1, lease = ?5, wake_at = ?6,
+          state = ?7, due = ?8, parked = ?9, wants = ?10, body = ?11
       WHERE kind = ?1 AND topic = ?2 AND key = ?3 AND version = ?4)";
   return execute(db, sql, to.kind, to.topic, next.key, next.version, next.lease, next.wake_at, next.state,
                  next.due, next.parked, to_column(next.wants), blob{next.body});

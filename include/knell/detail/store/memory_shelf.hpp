@@ -1,10 +1,12 @@
 // One shelf of a memory_store: rows by key, a wheel of their wake-ups, and the sets that scan() lists.
 //
 // Invariant: a row has a timer exactly if its `wake_at` is not `never`, and is in the sets that its fields
-// name. Threads: one owner; the caller locks.
+// name.
+// Threads: one owner; the caller locks.
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <map>
