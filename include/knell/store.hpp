@@ -5,6 +5,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -56,6 +58,9 @@ class store {
   // The clock that all users of this store share. It is read often, so it must be cheap.
   virtual time_point now() = 0;
 
+  // The clock of the server that keeps this shelf, for a store that spans several.
+  virtual time_point now_at(const detail::shelf& /*shelf*/) { return now(); }
+
   virtual detail::snapshot load(const detail::shelf& shelf, std::span<const std::string_view> keys,
                                 detail::intent intent) = 0;
 
@@ -80,6 +85,14 @@ class store {
 
   virtual std::size_t count(const detail::shelf& shelf, const detail::selection& which) = 0;
 
+  // Calls `hear`, from a thread of the store's, when another instance may have given the shelf an earlier
+  // wake-up. Any call may be missed. Null from a store that cannot tell.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): those that override it keep the function
+  virtual detail::subscription subscribe(const detail::shelf& /*shelf*/,
+                                         std::function<void(time_point)> /*hear*/) {
+    return nullptr;
+  }
+
   // Whether the connection is the user's, and whether the user has a transaction open on it.
   [[nodiscard]] virtual bool borrowed() const { return false; }
   [[nodiscard]] virtual bool in_transaction() const { return false; }
@@ -88,4 +101,12 @@ class store {
   store() = default;
 };
 
+namespace detail {
+
+inline std::string newer_format_cause(std::int64_t stored, std::int64_t ours) {
+  return "its format version is " + std::to_string(stored) + ", newer than the " + std::to_string(ours) +
+         " that this version of knell reads; upgrade knell";
+}
+
+}  // namespace detail
 }  // namespace knell::inline v1

@@ -10,6 +10,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/access.hpp>
+#include <knell/detail/back_off.hpp>
 #include <knell/detail/driver_port.hpp>
 #include <knell/detail/platform.hpp>
 #include <knell/detail/saturate.hpp>
@@ -47,18 +48,14 @@ class drive {
       if (port_ != nullptr) sleep = plan();
     });
     if (!error || port_ == nullptr) {
-      back_off_ = duration::zero();
+      pauses_.reset();
       return sleep;
     }
-    back_off_ = std::clamp(2 * back_off_, least_back_off, most_back_off);
     port_->errors.report(error);
-    return back_off_;
+    return pauses_.next();
   }
 
  private:
-  static constexpr duration least_back_off = std::chrono::milliseconds(10);
-  static constexpr duration most_back_off = std::chrono::seconds(1);
-
   // Timers add the sleep to their own clock, and would overflow on `never`.
   static constexpr duration longest_sleep = std::chrono::hours(365 * 24);
 
@@ -74,7 +71,7 @@ class drive {
   std::function<std::optional<time_point>()> next_wake_;
   std::function<time_point()> now_;
   driver_port* port_;
-  duration back_off_{};
+  back_off pauses_;
 };
 
 }  // namespace knell::inline v1::detail

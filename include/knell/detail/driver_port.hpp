@@ -5,12 +5,14 @@
 // listening: that lock orders the two, and `asleep_until_` needs no ordering of its own. Its one other race,
 // a late write from wake(), is followed by the wake-up that makes the driver start again.
 //
-// Threads: thread-safe. `mutex_` guards `driver_`, so no call reaches a driver after detach().
+// Threads: thread-safe. `mutex_` guards `driver_` and `kept_`, so no call reaches a driver after detach().
 #pragma once
 
 #include <atomic>
 #include <concepts>
 #include <cstddef>
+#include <functional>
+#include <memory>
 #include <mutex>
 #include <stdexcept>
 
@@ -36,16 +38,22 @@ class driver_base {
 class driver_port {
  public:
   error_sink errors;
-  std::size_t slice = 128;  // the limit for each of the driver's polls; set before there is a driver
+  // Both are set before there is a driver.
+  std::size_t slice = 128;                              // the limit for each of the driver's polls
+  std::function<std::shared_ptr<void>()> while_driven;  // makes what is kept for as long as there is a driver
 
   void attach(driver_base& driver) {
+    std::shared_ptr<void> kept = while_driven ? while_driven() : nullptr;
     const std::scoped_lock lock(mutex_);
     if (driver_ != nullptr) fail<std::logic_error>("knell: a pollable can have only one driver at a time");
     driver_ = &driver;
+    kept_.swap(kept);
   }
 
   void detach() noexcept {
+    std::shared_ptr<void> kept;  // released outside the lock: it may wait for a thread that is in wake()
     const std::scoped_lock lock(mutex_);
+    kept_.swap(kept);
     driver_ = nullptr;
     sleep_until(awake);
   }
@@ -76,6 +84,7 @@ class driver_port {
 
   std::mutex mutex_;
   driver_base* driver_ = nullptr;
+  std::shared_ptr<void> kept_;
   std::atomic<time_point> asleep_until_{awake};
 };
 

@@ -15,11 +15,13 @@ inline void append_hex(std::string& text, std::uint64_t value, unsigned digits) 
   while (digits-- > 0) text += alphabet[(value >> (4 * digits)) & 0xFU];
 }
 
-// Percent-encodes all but plain ASCII, so that different inputs stay different.
-inline std::string printable(std::string_view bytes) {
+// Percent-encodes all but plain ASCII, and any of `also`, so that different inputs stay different. Redis's
+// keys are named with it, so what it encodes is part of a stored format.
+inline std::string printable(std::string_view bytes, std::string_view also = {}) {
   std::string text;
   for (const char byte : bytes) {
-    if (is_printable(byte) && byte != '%' && byte != '"' && byte != '\\') {
+    if (is_printable(byte) && byte != '%' && byte != '"' && byte != '\\' &&
+        also.find(byte) == std::string_view::npos) {
       text += byte;
     } else {
       text += '%';

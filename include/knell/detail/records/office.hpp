@@ -38,6 +38,9 @@ class office {
     check_options(options);
     port.errors.set(options.on_error);
     port.slice = options.batch_size;
+    port.while_driven = [this] {
+      return storage.subscribe(place, [this](time_point wake) { prompt(wake); });
+    };
   }
 
   store& storage;
@@ -47,7 +50,7 @@ class office {
   meter counters;
   driver_port port;
 
-  [[nodiscard]] time_point now() const { return clock_ ? clock_->now() : storage.now(); }
+  [[nodiscard]] time_point now() const { return clock_ ? clock_->now() : storage.now_at(place); }
   [[nodiscard]] time_point now(const snapshot& loaded) const { return clock_ ? clock_->now() : loaded.now; }
 
   [[nodiscard]] bool driven() {
@@ -60,8 +63,7 @@ class office {
   void announce(time_point wake, time_point now) {
     if (wake == never) return;
     if (is_due(wake, now)) made_due_.fetch_add(1, std::memory_order_relaxed);
-    const std::scoped_lock lock(wake_mutex_);
-    port.due_at(wake);
+    prompt(wake);
   }
 
   // How many records requests have made due at once, ever.
@@ -85,6 +87,11 @@ class office {
   }
 
  private:
+  void prompt(time_point wake) {
+    const std::scoped_lock lock(wake_mutex_);
+    port.due_at(wake);
+  }
+
   std::optional<any_clock> clock_;
   std::mutex wake_mutex_;
   std::atomic<std::size_t> made_due_{0};

@@ -1,7 +1,7 @@
 // Finds the records that need this instance, a batch at a time, and runs a shift on each batch.
 //
-// Threads: thread-safe; a handler may poll too. `mutex_` guards `shifts_` and `cursors_`, and is taken before
-// a shift's own.
+// Threads: thread-safe; a handler may poll too. `mutex_` guards the members after it, and is taken before a
+// shift's own.
 #pragma once
 
 #include <algorithm>
@@ -42,8 +42,13 @@ class poller {
     }
     at_.declared.seal();
     std::size_t done = work_due(limit);
+    const std::size_t claimed = done;
     if (!at_.declared.empty()) done += work_wanting(selection::mark::wants_handler, limit - done);
     if (at_.declared.remind()) done += work_wanting(selection::mark::wants_reminders, limit - done);
+
+    const std::scoped_lock lock(mutex_);
+    more_wanting_ = done == limit && done > claimed;
+    passed_over_ = done == 0 ? overdue_ : std::nullopt;
     return done;
   }
 
@@ -51,8 +56,16 @@ class poller {
   std::optional<time_point> next_wake() {
     const time_point now = at_.now();
     const std::optional<time_point> wake = at_.stored_wake(now);
-    if (!at_.driven()) return wake;
-    return (std::min)(wake.value_or(never), saturating_add(now, at_.options.max_idle.get()));
+    const bool driven = at_.driven();
+    const std::scoped_lock lock(mutex_);
+    if (more_wanting_) return (std::min)(wake.value_or(never), now);
+    if (!driven) return wake;
+
+    // A claim skips a row that somebody's transaction has locked, and the driver must not spin on it.
+    overdue_ = wake && is_due(*wake, now) ? wake : std::nullopt;
+    const bool is_locked = overdue_ && overdue_ == passed_over_;
+    return (std::min)(is_locked ? saturating_add(now, locked_row_pause) : wake.value_or(never),
+                      saturating_add(now, at_.options.max_idle.get()));
   }
 
   void keep_alive() {
@@ -61,6 +74,8 @@ class poller {
   }
 
  private:
+  static constexpr duration locked_row_pause = std::chrono::milliseconds(20);
+
   // It ends although handlers and other threads go on making records due: it takes only what was due when it
   // began, and stops unless that queue gets shorter.
   std::size_t work_due(std::size_t limit) {
@@ -149,6 +164,9 @@ class poller {
   std::mutex mutex_;
   std::vector<shift<M>*> shifts_;
   std::map<selection::mark, std::string> cursors_;
+  bool more_wanting_ = false;              // the last poll reached its limit among rows with no wake-up
+  std::optional<time_point> overdue_;      // the last wake-up that a driver was given, if it had come
+  std::optional<time_point> passed_over_;  // that one, if the poll after it found nothing
 };
 
 }  // namespace knell::inline v1::detail

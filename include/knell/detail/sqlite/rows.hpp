@@ -20,16 +20,6 @@
 
 namespace knell::inline v1::detail::sqlite {
 
-inline std::optional<std::string_view> to_column(want wants) {
-  if (wants == want::nothing) return std::nullopt;
-  return wants == want::handler ? "handler" : "reminders";
-}
-
-inline want want_from(const std::string& column) {
-  if (column == to_column(want::handler)) return want::handler;
-  return column == to_column(want::reminders) ? want::reminders : want::nothing;
-}
-
 inline std::int64_t to_limit(std::size_t limit) {
   return static_cast<std::int64_t>(
       std::min<std::uint64_t>(limit, (std::numeric_limits<std::int64_t>::max)()));
@@ -42,7 +32,7 @@ std::vector<row> select_rows(connection& db, const char* sql, const shelf& from,
   for (query found(db, sql, from.kind, from.topic, values...); found.next();) {
     rows.push_back({found.bytes(key), row_version{found.integer(version)}, lease_id{found.integer(lease)},
                     found.time(wake_at), found.bytes(state), found.time(due), found.integer(parked) != 0,
-                    want_from(found.bytes(wants)), found.bytes(payload), found.bytes(body)});
+                    want_named(found.bytes(wants)), found.bytes(payload), found.bytes(body)});
   }
   return rows;
 }
@@ -67,7 +57,7 @@ inline bool insert_row(connection& db, const shelf& to, const row& next, row_ver
       VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
       ON CONFLICT (kind, topic, key) DO NOTHING)";
   return execute(db, sql, to.kind, to.topic, next.key, version, next.lease, next.wake_at, next.state,
-                 next.due, next.parked, to_column(next.wants), blob{next.body}, blob{next.payload});
+                 next.due, next.parked, name_of(next.wants), blob{next.body}, blob{next.payload});
 }
 
 inline bool update_row(connection& db, const shelf& to, const row& next) {
@@ -77,7 +67,7 @@ inline bool update_row(connection& db, const shelf& to, const row& next) {
           state = ?7, due = ?8, parked = ?9, wants = ?10, body = ?11
       WHERE kind = ?1 AND topic = ?2 AND key = ?3 AND version = ?4)";
   return execute(db, sql, to.kind, to.topic, next.key, next.version, next.lease, next.wake_at, next.state,
-                 next.due, next.parked, to_column(next.wants), blob{next.body});
+                 next.due, next.parked, name_of(next.wants), blob{next.body});
 }
 
 inline bool erase_row(connection& db, const shelf& from, const row& gone) {
@@ -141,12 +131,11 @@ inline selection_sql sql_for(const selection& which) {
                WHERE kind = ?1 AND topic = ?2 AND parked AND ?3 = '')",
             ""};
   }
-  const want wants = which.by == selection::mark::wants_handler ? want::handler : want::reminders;
   return {R"(SELECT * FROM knell_records INDEXED BY knell_by_wants
              WHERE kind = ?1 AND topic = ?2 AND wants = ?3 AND key > ?4 ORDER BY key LIMIT ?5)",
           R"(SELECT count(*) FROM knell_records INDEXED BY knell_by_wants
              WHERE kind = ?1 AND topic = ?2 AND wants = ?3)",
-          to_column(wants).value_or("")};
+          name_of(which.wanted()).value_or("")};
 }
 
 inline std::vector<row> scan_rows(connection& db, const shelf& from, const selection& which,

@@ -6,7 +6,6 @@
 
 #include <array>
 #include <cstdint>
-#include <string>
 
 #include <knell/detail/sqlite/connection.hpp>
 #include <knell/detail/sqlite/query.hpp>
@@ -26,9 +25,7 @@ inline void check_format(connection& db) {
     db.refuse(store_fault::corrupt, "knell_meta holds no format version");
   }
   if (stored.integer(0) > format) {
-    db.refuse(store_fault::newer_format, "its format version is " + std::to_string(stored.integer(0)) +
-                                             ", newer than the " + std::to_string(format) +
-                                             " that this version of knell reads; upgrade knell");
+    db.refuse(store_fault::newer_format, newer_format_cause(stored.integer(0), format));
   }
 }
 

@@ -5,8 +5,10 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <knell/clock.hpp>
@@ -30,6 +32,17 @@ constexpr row_version successor(row_version version) noexcept {
 
 // What a record is waiting for, that the instance which last wrote it could not give.
 enum class want { nothing, handler, reminders };
+
+// As every store spells it. `nothing` has no name.
+constexpr std::optional<std::string_view> name_of(want wants) noexcept {
+  if (wants == want::nothing) return std::nullopt;
+  return wants == want::handler ? "handler" : "reminders";
+}
+
+constexpr want want_named(std::string_view name) noexcept {
+  if (name == name_of(want::handler)) return want::handler;
+  return name == name_of(want::reminders) ? want::reminders : want::nothing;
+}
 
 // Times are whole microseconds, or `never`.
 struct row {
@@ -69,7 +82,15 @@ struct selection {
   mark by;
   std::string state{};
 
+  // Of the last two marks.
+  [[nodiscard]] want wanted() const noexcept {
+    return by == mark::wants_handler ? want::handler : want::reminders;
+  }
+
   friend auto operator<=>(const selection&, const selection&) = default;
 };
+
+// Lasts until the last copy is destroyed.
+using subscription = std::shared_ptr<void>;
 
 }  // namespace knell::inline v1::detail

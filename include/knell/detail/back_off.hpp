@@ -1,0 +1,23 @@
+// Pauses between tries of something that keeps failing: from 10 ms, doubling up to a second.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+
+#include <knell/clock.hpp>
+
+namespace knell::inline v1::detail {
+
+class back_off {
+ public:
+  duration next() noexcept { return last_ = std::clamp(2 * last_, least, most); }
+  void reset() noexcept { last_ = duration::zero(); }
+
+ private:
+  static constexpr duration least = std::chrono::milliseconds(10);
+  static constexpr duration most = std::chrono::seconds(1);
+
+  duration last_{};
+};
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,161 @@
+// A store in Redis or a Redis Cluster, which instances on many machines may share. Link knell::redis.
+//
+// Threads: thread-safe: each call takes a connection from a pool.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/platform.hpp>
+#include <knell/detail/redis/errors.hpp>
+#include <knell/detail/redis/layout.hpp>
+#include <knell/detail/redis/listener.hpp>
+#include <knell/detail/redis/router.hpp>
+#include <knell/detail/redis/rows.hpp>
+#include <knell/detail/redis/settings.hpp>
+#include <knell/detail/redis/tls.hpp>
+#include <knell/detail/redis/url.hpp>
+#include <knell/detail/server/hint.hpp>
+#include <knell/detail/server/hint_board.hpp>
+#include <knell/detail/server/limits.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline v1 {
+
+// PEM files, for a rediss:// URL. The server's certificate and name are always verified.
+struct redis_tls {
+  std::filesystem::path ca_file{};           // default: the system's authorities
+  std::filesystem::path certificate_file{};  // ours, for a server that asks for one
+  std::filesystem::path key_file{};          // default: in certificate_file
+};
+
+struct redis_options {
+  // For each round trip, with the wait for a connection and any redirects. Keep it well under the lease.
+  detail::saturating_duration timeout = std::chrono::seconds(10);
+  // To each node, opened as calls need them. While there is a driver, one more listens for hints.
+  std::size_t max_connections = 8;
+  // Whether to publish a new earliest deadline to other instances, and subscribe to theirs.
+  bool hints = true;
+  // What the name of every key, and of the hints' channel, starts with.
+  std::string prefix = "knell";
+  // Turn it off only for a server that is known to evict nothing, and does not allow INFO.
+  bool check_eviction = true;
+  redis_tls tls{};
+};
+
+// Its own clock is the server's.
+class redis_store final : public store {
+ public:
+  // Connects to redis://user:password@host:port/database, where all but the host may be left out.
+  // Throws std::invalid_argument for a malformed URL, and store_error if the server cannot be used.
+  explicit redis_store(std::string_view url, const redis_options& options = {})
+      : prefix_(options.prefix),
+        channel_(options.prefix + ":hints"),
+        hints_(options.hints),
+        router_(settings_from(url, options), options.max_connections) {}
+
+  time_point now() override { return now_at({}); }
+
+  time_point now_at(const detail::shelf& shelf) override {
+    const std::optional<time_point> known = router_.route_to(name_of(shelf)).clock.recent();
+    return known ? *known : read_time(on(shelf));
+  }
+
+  detail::snapshot load(const detail::shelf& shelf, std::span<const std::string_view> keys,
+                        detail::intent /*intent*/) override {
+    return load_rows(on(shelf), keys);
+  }
+
+  std::vector<detail::row_version> write(const detail::shelf& shelf,
+                                         std::span<const detail::row* const> rows) override {
+    check_commit_size(rows);
+    return write_rows(on(shelf), rows, channel_, detail::hint::about(shelf, hints_ ? rows : rows.first(0)));
+  }
+
+  std::vector<bool> erase(const detail::shelf& shelf, std::span<const detail::row* const> rows) override {
+    return erase_rows(on(shelf), rows);
+  }
+
+  std::vector<detail::row> claim(const detail::shelf& shelf, const detail::claim_terms& terms) override {
+    return claim_rows(on(shelf), terms);
+  }
+
+  std::optional<time_point> next_wake(const detail::shelf& shelf, time_point /*now*/) override {
+    return earliest_wake(on(shelf));
+  }
+
+  std::vector<detail::row> scan(const detail::shelf& shelf, const detail::selection& which,
+                                std::string_view after, std::size_t limit) override {
+    return scan_rows(on(shelf), which, after, limit);
+  }
+
+  std::size_t count(const detail::shelf& shelf, const detail::selection& which) override {
+    return count_rows(on(shelf), which);
+  }
+
+  detail::subscription subscribe(const detail::shelf& shelf, std::function<void(time_point)> hear) override {
+    return hints_ ? board_.subscribe(shelf, std::move(hear)) : nullptr;
+  }
+
+ private:
+  static detail::redis::settings settings_from(std::string_view url, const redis_options& options) {
+    detail::check_server_options(options.timeout.get(), options.max_connections);
+    if (options.prefix.empty() || options.prefix.find_first_of("{}") != std::string::npos) {
+      detail::fail<std::invalid_argument>("knell: the Redis prefix is empty, or has a { or } in it");
+    }
+    detail::redis::settings how{detail::redis::read_url(url), options.timeout.get(), options.check_eviction,
+                                nullptr};
+    const auto& [ca_file, certificate_file, key_file] = options.tls;
+    if (!how.to.tls) {
+      if (ca_file.empty() && certificate_file.empty() && key_file.empty()) return how;
+      detail::fail<std::invalid_argument>("knell: redis_options::tls is set, but the URL is not rediss://");
+    }
+#ifdef KNELL_REDIS_TLS
+    how.tls = std::make_shared<const detail::redis::tls_context>(ca_file, certificate_file, key_file);
+    return how;
+#else
+    detail::fail<std::invalid_argument>(
+        "knell: rediss:// needs a build with KNELL_REDIS_TLS defined, and OpenSSL");
+#endif
+  }
+
+  detail::redis::runner on(const detail::shelf& shelf) {
+    return [this, &shelf](const detail::redis::script& what, const detail::redis::command& values) {
+      const auto keys = detail::redis::keys_of(prefix_, shelf);
+      const std::string count = std::to_string(keys.size());
+      detail::redis::command words{"", "", count};
+      words.insert(words.end(), keys.begin(), keys.end());
+      words.insert(words.end(), values.begin(), values.end());
+
+      detail::redis::router::route& way = router_.route_to(name_of(shelf));
+      detail::redis::routed got = router_.run(way, what, words);
+      if (got.answer.is_error()) refuse_answer(got, what.does);
+      way.clock.learn(time_of(got.answer), got.asked);
+      return std::move(got.answer);
+    };
+  }
+
+  const std::string prefix_;
+  const std::string channel_;
+  const bool hints_;
+  detail::redis::router router_;
+  // Each try goes to another of a cluster's nodes.
+  detail::hint_board<detail::redis::listener> board_{[this, next = router_.how().to.server]() mutable {
+    return detail::redis::listener(router_.how(), std::exchange(next, router_.after(next)), channel_);
+  }};
+};
+
+}  // namespace knell::inline v1
