@@ -110,7 +110,7 @@ void run(std::vector<char*> arguments) {
   auto count = static_cast<int>(arguments.size());
   benchmark::Initialize(&count, arguments.data());
   std::size_t orders = 1'000'000;
-  for (std::size_t i = 1; i < static_cast<std::size_t>(count); ++i) orders = read_orders(arguments[i]);
+  for (std::size_t i = 1; std::cmp_less(i, count); ++i) orders = read_orders(arguments[i]);
 
   // Until a process has started a thread, glibc's locks skip their atomic instructions.
   std::thread([] {}).join();

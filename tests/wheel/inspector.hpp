@@ -24,7 +24,7 @@ struct knell::detail::inspector {
     expect(found.records <= queue.most_records_, "records stay within their room");
     std::size_t pending = 0;
     for (const auto& [index, tally] : found.by_timer) {
-      expect(tally.counting == (timers.pending(index) ? 1 : 0), "one record counts for each pending timer");
+      expect(tally.counting == (timers.pending(index) ? 1U : 0U), "one record counts for each pending timer");
       expect(tally.records == (timers.shared(index) ? timers.shares_[index].holders : 1),
              "holders are counted");
       pending += tally.counting;

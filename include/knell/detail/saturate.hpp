@@ -29,7 +29,7 @@ constexpr To saturating_ceil(std::chrono::duration<Rep, Period> from) noexcept {
 
   if (size / den > most / num) return limit;
   const magnitude whole = size / den * num;
-  const magnitude part = (size % den * num + (negative ? 0 : den - 1)) / den;
+  const magnitude part = ((size % den * num) + (negative ? 0 : den - 1)) / den;
   if (part > most - whole) return limit;
   const To result{static_cast<typename To::rep>(whole + part)};
   return negative ? -result : result;

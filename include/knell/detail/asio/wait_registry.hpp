@@ -27,6 +27,7 @@ class abandonable {
 class wait_registry final : public asio::execution_context::service {
  public:
   using key_type = wait_registry;
+  // NOLINTNEXTLINE(bugprone-throwing-static-initialization): Asio asks for it, and its constructor is empty
   static inline asio::execution_context::id id;
 
   explicit wait_registry(asio::execution_context& context) : service(context) {}
