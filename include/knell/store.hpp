@@ -87,9 +87,8 @@ class store {
 
   // Calls `hear`, from a thread of the store's, when another instance may have given the shelf an earlier
   // wake-up. Any call may be missed. Null from a store that cannot tell.
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): those that override it keep the function
   virtual detail::subscription subscribe(const detail::shelf& /*shelf*/,
-                                         std::function<void(time_point)> /*hear*/) {
+                                         const std::function<void(time_point)>& /*hear*/) {
     return nullptr;
   }
 

@@ -119,8 +119,9 @@ class postgres_store final : public store {
     return count_rows(run_, shelf, which);
   }
 
-  detail::subscription subscribe(const detail::shelf& shelf, std::function<void(time_point)> hear) override {
-    return board_ ? board_->subscribe(shelf, std::move(hear)) : nullptr;
+  detail::subscription subscribe(const detail::shelf& shelf,
+                                 const std::function<void(time_point)>& hear) override {
+    return board_ ? board_->subscribe(shelf, hear) : nullptr;
   }
 
   [[nodiscard]] bool borrowed() const override { return !pool_; }

@@ -106,8 +106,9 @@ class redis_store final : public store {
     return count_rows(on(shelf), which);
   }
 
-  detail::subscription subscribe(const detail::shelf& shelf, std::function<void(time_point)> hear) override {
-    return hints_ ? board_.subscribe(shelf, std::move(hear)) : nullptr;
+  detail::subscription subscribe(const detail::shelf& shelf,
+                                 const std::function<void(time_point)>& hear) override {
+    return hints_ ? board_.subscribe(shelf, hear) : nullptr;
   }
 
  private:

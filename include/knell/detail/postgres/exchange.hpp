@@ -14,6 +14,7 @@
 #include <thread>
 #include <utility>
 
+#include <knell/clock.hpp>
 #include <knell/detail/platform.hpp>
 #include <knell/detail/postgres/wire.hpp>
 #include <knell/detail/scope_exit.hpp>
@@ -27,12 +28,22 @@ struct answer {
   bool timed_out = false;
 };
 
+// libpq may leave part of a large TLS record decrypted but unread, where the socket does not show it. So
+// under TLS it is asked again now and then.
+inline bool wait_for_server(PGconn* db, bool to_write, const time_limit& limit) {
+  constexpr duration look_again = std::chrono::milliseconds(20);
+  const short events = to_write ? POLLIN | POLLOUT : POLLIN;
+  if (PQsslInUse(db) == 0 || limit.left() <= look_again) return wait_for(PQsocket(db), events, limit);
+  wait_for(PQsocket(db), events, time_limit(look_again));
+  return true;
+}
+
 // False if the limit came first. The commit follows a statement's rows, so an error may too.
 inline bool read_answer(PGconn* db, std::optional<result>& last, const time_limit& limit) {
   for (;;) {
     const int unsent = PQflush(db);
     if (unsent >= 0 && PQstatus(db) == CONNECTION_OK && (unsent == 1 || PQisBusy(db) == 1)) {
-      if (!wait_for(PQsocket(db), unsent == 1 ? POLLIN | POLLOUT : POLLIN, limit)) return false;
+      if (!wait_for_server(db, unsent == 1, limit)) return false;
       if (PQconsumeInput(db) == 1) continue;
     }
     PGresult* const next = PQgetResult(db);

@@ -16,7 +16,7 @@
 
 namespace knell::inline v1::detail::postgres {
 
-inline constexpr std::int64_t format = 1;
+inline constexpr std::int64_t format = 1;  // also in the view below, and in each statement that writes
 
 // Each index but the key's is partial, so the planner cannot choose it to look up a key. An identity needs no
 // grant of its own, and its values never repeat.

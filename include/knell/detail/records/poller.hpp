@@ -101,8 +101,7 @@ class poller {
     bool began_at_first = cursor.empty();
     std::size_t done = 0;
     while (done < limit) {
-      std::vector<row> rows = take_page(mark, cursor, limit - done);
-      const std::size_t taken = rows.empty() ? 0 : work(new_lease(), std::move(rows));
+      const std::size_t taken = work(new_lease(), take_page(mark, cursor, limit - done));
       done += taken;
       if (cursor.empty() ? std::exchange(began_at_first, true) : taken == 0) break;
     }

@@ -9,7 +9,7 @@
 #include <knell/detail/redis/layout.hpp>
 #include <knell/detail/redis/router.hpp>
 #include <knell/detail/redis/settings.hpp>
-#include <knell/detail/redis/url.hpp>
+#include <knell/detail/to_number.hpp>
 #include <knell/store.hpp>
 
 namespace knell::inline v1::detail::redis {

@@ -16,14 +16,14 @@
 #include <string_view>
 
 #include <knell/clock.hpp>
-#include <knell/detail/redis/url.hpp>
 #include <knell/detail/server/hint.hpp>
 #include <knell/detail/store/microseconds.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/to_number.hpp>
 
 namespace knell::inline v1::detail::redis {
 
-inline constexpr std::int64_t format = 1;
+inline constexpr std::int64_t format = 1;  // also in the Lua below
 
 inline std::array<std::string, 5> keys_of(const std::string& prefix, const shelf& place) {
   const std::string stem = prefix + ":{" + name_of(place) + "}:";

@@ -28,6 +28,7 @@
 #include <knell/detail/server/pool.hpp>
 #include <knell/detail/server/server_clock.hpp>
 #include <knell/detail/server/time_limit.hpp>
+#include <knell/detail/to_number.hpp>
 #include <knell/store.hpp>
 
 namespace knell::inline v1::detail::redis {

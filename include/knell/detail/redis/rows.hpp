@@ -21,6 +21,7 @@
 #include <knell/detail/server/hint.hpp>
 #include <knell/detail/store/microseconds.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/to_number.hpp>
 
 namespace knell::inline v1::detail::redis {
 

@@ -1,7 +1,6 @@
 // Reads redis://user:password@host:port/database. No error shows any part of it.
 #pragma once
 
-#include <charconv>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -9,10 +8,10 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <system_error>
 
 #include <knell/detail/platform.hpp>
 #include <knell/detail/printable.hpp>
+#include <knell/detail/to_number.hpp>
 
 namespace knell::inline v1::detail::redis {
 
@@ -35,15 +34,6 @@ struct url {
   address server{};
   std::uint32_t database = 0;
 };
-
-// Empty unless all of `text` is a number that fits.
-template <class Number>
-std::optional<Number> to_number(std::string_view text, int base = 10) {
-  Number value{};
-  const char* const end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, value, base);
-  return error == std::errc() && rest == end ? std::optional(value) : std::nullopt;
-}
 
 [[noreturn]] inline void refuse_url(const char* cause) {
   fail<std::invalid_argument>(std::string("knell: the Redis URL ") + cause +

@@ -5,18 +5,18 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
+#include <cstddef>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 
 #include <knell/clock.hpp>
 #include <knell/detail/printable.hpp>
 #include <knell/detail/store/microseconds.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/to_number.hpp>
 
 namespace knell::inline v1::detail {
 
@@ -37,11 +37,11 @@ struct hint {
   }
 
   static std::optional<hint> read(std::string_view text) {
-    std::chrono::microseconds::rep count = 0;
-    const char* const end = text.data() + text.size();
-    const auto [space, error] = std::from_chars(text.data(), end, count);
-    if (error != std::errc() || space == end || *space != ' ') return std::nullopt;
-    return hint{time_point(from_stored(std::chrono::microseconds(count))), {space + 1, end}};
+    const std::size_t space = text.find(' ');
+    const auto count = to_number<std::chrono::microseconds::rep>(text.substr(0, space));
+    if (!count || space == std::string_view::npos) return std::nullopt;
+    return hint{time_point(from_stored(std::chrono::microseconds(*count))),
+                std::string(text.substr(space + 1))};
   }
 
   [[nodiscard]] std::string text() const {

@@ -40,8 +40,8 @@ class hint_board {
  public:
   explicit hint_board(std::function<Line()> connect) : connect_(std::move(connect)) {}
 
-  subscription subscribe(const shelf& place, std::function<void(time_point)> hear) {
-    return std::make_shared<member>(*this, hearer{name_of(place), std::move(hear)});
+  subscription subscribe(const shelf& place, const std::function<void(time_point)>& hear) {
+    return std::make_shared<member>(*this, hearer{name_of(place), hear});
   }
 
  private:

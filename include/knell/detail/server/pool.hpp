@@ -56,14 +56,19 @@ class pool {
         idle_.pop_back();
         if (last->quiet()) return lend(std::move(last));
       }
-      if (failure_ && (failures_ != failures || limit.reached())) std::rethrow_exception(failure_);
+      // A server that has no room for another connection may still be serving those that are lent.
+      const bool hopeless = failures_ != failures && lent_ == 0;
+      if (failure_ && (hopeless || limit.reached())) std::rethrow_exception(failure_);
       if (limit.reached()) {
         fail<store_error>(store_fault::busy,
                           "knell: " + server_ + ": no connection was free within the timeout");
       }
-      const bool may_connect = lent_ + connecting_ < most_ && !(failure_ && connecting_ > 0);
-      if (may_connect && std::chrono::steady_clock::now() >= next_try_) return connect(lock, limit);
-      changed_.wait_until(lock, may_connect ? (std::min)(next_try_, limit.end()) : limit.end());
+      const bool may_connect = lent_ + connecting_ < most_ && (!failure_ || connecting_ == 0);
+      if (!may_connect || std::chrono::steady_clock::now() < next_try_) {
+        changed_.wait_until(lock, may_connect ? (std::min)(next_try_, limit.end()) : limit.end());
+      } else if (std::unique_ptr<Connection> opened = connect(lock, limit)) {
+        return lend(std::move(opened));
+      }
     }
   }
 
@@ -73,7 +78,8 @@ class pool {
     return loan(connection.release(), give_back{this});
   }
 
-  loan connect(std::unique_lock<std::mutex>& lock, const time_limit& limit) {
+  // Null if it failed.
+  std::unique_ptr<Connection> connect(std::unique_lock<std::mutex>& lock, const time_limit& limit) {
     std::unique_ptr<Connection> opened;
     ++connecting_;
     lock.unlock();
@@ -85,11 +91,11 @@ class pool {
     if (error) {
       ++failures_;
       next_try_ = time_limit(pauses_.next()).end();
-      std::rethrow_exception(error);
+      return nullptr;
     }
     pauses_.reset();
     next_try_ = {};
-    return lend(std::move(opened));
+    return opened;
   }
 
   // What broke one connection has most likely broken the idle ones, perhaps silently.

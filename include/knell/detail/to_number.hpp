@@ -1,0 +1,20 @@
+// Reads a whole number, whatever the locale.
+#pragma once
+
+#include <charconv>
+#include <concepts>
+#include <optional>
+#include <string_view>
+#include <system_error>
+
+namespace knell::inline v1::detail {
+
+// Empty unless all of `text` is a number that fits.
+template <std::integral Number>
+std::optional<Number> to_number(std::string_view text, int base = 10) {
+  Number value{};
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  return error == std::errc() && rest == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace knell::inline v1::detail
