@@ -1,0 +1,25 @@
+# Debian's cpp-httplib is a shared library, whose layout depends on the macros that pkg-config gives.
+find_package(httplib CONFIG QUIET)
+if(NOT TARGET httplib::httplib)
+  find_package(PkgConfig QUIET)
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(httplib QUIET IMPORTED_TARGET cpp-httplib)
+  endif()
+  if(TARGET PkgConfig::httplib)
+    add_library(httplib::httplib ALIAS PkgConfig::httplib)
+  endif()
+endif()
+find_package(nlohmann_json CONFIG QUIET)
+
+if(TARGET httplib::httplib AND nlohmann_json_FOUND AND has_server_clients)
+  add_executable(order_service main.cpp)
+  target_link_libraries(order_service PRIVATE
+    knell::sqlite knell::postgres knell::redis httplib::httplib nlohmann_json::nlohmann_json)
+else()
+  string(CONCAT needs "The order service needs cpp-httplib, nlohmann/json, libpq and hiredis "
+    "(Debian, Ubuntu: libcpp-httplib-dev pkgconf nlohmann-json3-dev libpq-dev libhiredis-dev)")
+  if(KNELL_TESTS)
+    message(FATAL_ERROR "${needs}. Install them, or pass -DKNELL_EXAMPLES=OFF.")
+  endif()
+  message(STATUS "${needs}, and is not built.")
+endif()

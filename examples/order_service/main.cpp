@@ -1,0 +1,108 @@
+// An HTTP service whose orders close unless they are paid in time. Run as many as you like on one store.
+// docs/order_service.md has the requests.
+#include <chrono>
+#include <csignal>
+#include <exception>
+#include <future>
+#include <iostream>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <httplib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <knell/ledger.hpp>
+#include <knell/thread_driver.hpp>
+
+#include "options.hpp"
+#include "orders.hpp"
+#include "routes.hpp"
+
+using namespace std::chrono_literals;
+
+namespace {
+
+// A real shop calls its warehouse or payment provider here, and passes the idempotency key on.
+void log_effect(const knell::effect& owed) {
+  const shop::json line{{"effect", owed.name},
+                        {"id", owed.key},
+                        {"payment_id", owed.event_id},
+                        {"idempotency_key", owed.idempotency_key}};
+  std::cout << line.dump(-1, ' ', false, shop::json::error_handler_t::replace) + '\n' << std::flush;
+}
+
+// Called before any thread starts, so that each inherits the mask, and only sigwait() hears these.
+sigset_t block_stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+int bind_to(httplib::Server& server, const shop::options& given) {
+  // The library's default, SO_REUSEPORT, would let a second instance share the port unnoticed.
+  server.set_socket_options([](int socket) {
+    const int yes = 1;
+    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  });
+  server.set_keep_alive_max_count(1);  // an idle connection would hold a thread
+  if (given.port != 0 && server.bind_to_port(given.host, given.port)) return given.port;
+  const int any_port = given.port == 0 ? server.bind_to_any_port(given.host) : -1;
+  if (any_port > 0) return any_port;
+  throw std::runtime_error("cannot listen on " + given.host + " port " + std::to_string(given.port) +
+                           ": the port is taken, or the address is not this machine's");
+}
+
+void serve(const shop::options& given) {
+  const std::unique_ptr<knell::store> store = shop::open_store(given.store);
+  knell::ledger ledger{*store, "orders"};
+  ledger.on(knell::state::settled, "ship", log_effect);
+  ledger.on(knell::state::expired, "release", log_effect);
+  ledger.on(knell::state::cancelled, "release", log_effect);
+  ledger.on_refused("refund", log_effect);
+
+  shop::orders orders{ledger};
+  httplib::Server server;
+  add_routes(server, orders);
+  const sigset_t stop_signals = block_stop_signals();
+  const int port = bind_to(server, given);
+  std::cout << "listening on http://" << given.host << ':' << port << '\n' << std::flush;
+
+  const knell::thread_driver driver{ledger};
+  std::future<bool> serving = std::async(std::launch::async, [&] {
+    const bool was_stopped = server.listen_after_bind();
+    kill(getpid(), SIGTERM);  // in case it ended by itself
+    return was_stopped;
+  });
+  int heard = 0;
+  sigwait(&stop_signals, &heard);
+
+  // The requests in flight are answered, and the driver ends its batch. stop() does nothing before the start.
+  while (!server.is_running() && serving.wait_for(1ms) != std::future_status::ready) {
+  }
+  server.stop();
+  if (!serving.get()) throw std::runtime_error("the listening socket failed");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string_view> arguments(argv + 1, argv + argc);
+  const shop::options given = shop::read_options(arguments);
+  if (given.to_do == shop::options::task::serve) {
+    serve(given);
+  } else {
+    std::cout << (given.to_do == shop::options::task::help ? shop::usage
+                                                           : knell::postgres_store::schema_sql());
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "order_service: " << error.what() << '\n';
+  return 1;
+}
