@@ -1,6 +1,6 @@
 # Tests, examples and benchmarks. A project that embeds knell sees none of this.
 
-option(KNELL_TESTS "Build the tests (needs Asio, SQLite and Catch2)" ON)
+option(KNELL_TESTS "Build the tests (needs Catch2, Asio and every store's client library)" ON)
 option(KNELL_EXAMPLES "Build the examples (needs Asio and SQLite)" ON)
 option(KNELL_BENCHMARKS "Build the comparison with peers (needs Asio, Google Benchmark and libev)" OFF)
 option(KNELL_SANITIZED "The flags name a sanitizer: shorten the longest tests" OFF)
@@ -23,6 +23,14 @@ endif()
 
 if((KNELL_TESTS OR KNELL_EXAMPLES) AND NOT SQLite3_FOUND)
   message(FATAL_ERROR "SQLite was not found. Install it (Debian, Ubuntu: libsqlite3-dev).")
+endif()
+
+if(PostgreSQL_FOUND AND KNELL_HIREDIS_INCLUDE_DIR AND KNELL_HIREDIS_LIBRARY)
+  set(has_server_clients ON)
+endif()
+if(KNELL_TESTS AND NOT (has_server_clients AND OpenSSL_FOUND))
+  message(FATAL_ERROR "The tests need libpq, hiredis and OpenSSL, with KNELL_REDIS_TLS on. Install them "
+                      "(Debian, Ubuntu: libpq-dev libhiredis-dev libssl-dev), or pass -DKNELL_TESTS=OFF.")
 endif()
 
 if(KNELL_TESTS)

@@ -27,7 +27,7 @@ knell_tests(core
   rule/table_test.cpp
   wheel/model_test.cpp wheel/ownership_test.cpp wheel/timing_test.cpp
   handles/lifetime_test.cpp handles/race_test.cpp handles/scheduler_test.cpp
-  records/bytes_test.cpp
+  stores/server_clock_test.cpp records/bytes_test.cpp
   testing/run_for_test.cpp)
 knell_tests(drivers
   drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp drivers/records_test.cpp
@@ -47,23 +47,29 @@ knell_tests(sqlite
   stores/crash_test.cpp stores/format_test.cpp
   PREFIX sqlite: LINK on_every_store knell::sqlite)
 
+include(servers/servers.cmake)
+
 add_executable(crash_instance stores/crash_instance.cpp)
 target_include_directories(crash_instance PRIVATE .)
-target_link_libraries(crash_instance PRIVATE knell::sqlite)
-add_dependencies(sqlite_tests crash_instance)
-target_compile_definitions(sqlite_tests PRIVATE
-  KNELL_CRASH_INSTANCE="$<TARGET_FILE:crash_instance>" KNELL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/stores/fixtures")
+target_link_libraries(crash_instance PRIVATE knell::sqlite knell::postgres knell::redis)
+foreach(target sqlite_tests server_tests)
+  add_dependencies(${target} crash_instance)
+  target_compile_definitions(${target} PRIVATE
+    KNELL_CRASH_INSTANCE="$<TARGET_FILE:crash_instance>" KNELL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/stores/fixtures")
+endforeach()
 
 # The headers are most of what a file costs to compile and to lint, so these go in one unit each.
-set_target_properties(core_tests drivers_tests on_every_store sqlite_tests PROPERTIES
+set_target_properties(core_tests drivers_tests on_every_store sqlite_tests server_tests PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Its table has short names at file scope, which the other files use for locals.
 set_source_files_properties(rule/table_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+# The examples and the replay are what compiles ledgers and stores with the optimiser and its warnings.
+foreach(target drivers_tests on_every_store sqlite_tests server_tests crash_instance)
+  target_compile_options(${target} PRIVATE ${unoptimised})
+endforeach()
 if(KNELL_SANITIZED)
-  foreach(target drivers_tests on_every_store sqlite_tests crash_instance order_history)
-    target_compile_options(${target} PRIVATE ${unoptimised})
-  endforeach()
+  target_compile_options(order_history PRIVATE ${unoptimised})
 endif()
 
 add_test(NAME "an empty history is refused" COMMAND replay /dev/null)
@@ -81,6 +87,7 @@ if(NOT KNELL_SANITIZED)
       --build-generator "${CMAKE_GENERATOR}"
       --build-options "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}" "-DKNELL_ASIO_INCLUDE_DIR=${KNELL_ASIO_INCLUDE_DIR}"
         "-DSQLite3_INCLUDE_DIR=${SQLite3_INCLUDE_DIR}" "-DSQLite3_LIBRARY=${SQLite3_LIBRARY}"
+        "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
       --test-command consumer)
   set_tests_properties("a project can embed knell with add_subdirectory" PROPERTIES LABELS build)
   include(manual.cmake)

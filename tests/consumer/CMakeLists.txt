@@ -9,4 +9,4 @@ if(extras)
 endif()
 
 add_executable(consumer main.cpp)
-target_link_libraries(consumer PRIVATE knell::asio knell::sqlite)
+target_link_libraries(consumer PRIVATE knell::asio knell::sqlite knell::postgres knell::redis)

@@ -127,6 +127,21 @@ TEST_CASE("a driver closes a backlog a whole batch to a commit") {
   CHECK(await(claimed.get_future()) == 500);
 }
 
+TEST_CASE("a driver takes over batch after batch that another instance could not finish") {
+  knell::memory_store store;
+  knell::ledger front{store, "orders"};
+  for (const int i : support::up_to(7)) REQUIRE(front.open(std::to_string(i), 0s) == won);
+  REQUIRE(front.poll() == 7);
+
+  knell::ledger orders{store, "orders", {.worker = {.max_idle = 1h, .batch_size = 2}}};
+  std::promise<void> all_released;
+  orders.on(state::expired, "release", [&, left = 7](const knell::effect&) mutable {
+    if (--left == 0) all_released.set_value();
+  });
+  const knell::thread_driver driver{orders};
+  await(all_released.get_future());
+}
+
 TEST_CASE("an awaited call blocks no I/O thread and resumes on it") {
   asio::io_context io;
   asio::thread_pool blocking{1};

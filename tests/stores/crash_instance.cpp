@@ -1,83 +1,158 @@
-// crash_instance FILE SERIAL SEED: one instance of a busy shop, which runs until it is killed. It writes a
-// line to stdout for each answer that it got and each effect that it ran.
+// crash_instance STORE SERIAL SEED LEASE_MS: one instance of a busy shop. It writes a line to stdout for each
+// answer that it gets and each effect that it runs.
+//
+// SIGTERM ends it cleanly. After SIGUSR1 it stops itself in its next effect, as if paused by a debugger.
+// CLOCK_SKEW is how many seconds its wall clock is off.
+#include <atomic>
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
+#include <ctime>
 #include <exception>
+#include <functional>
+#include <memory>
 #include <random>
+#include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <knell/ledger.hpp>
+#include <knell/store/postgres.hpp>
+#include <knell/store/redis.hpp>
 #include <knell/store/sqlite.hpp>
 #include <knell/thread_driver.hpp>
 
+#include "support/pg_sql.hpp"
 #include "support/sql.hpp"
 
 using namespace std::chrono_literals;
 
 namespace {
 
+std::atomic<std::time_t> clock_skew{0};
+std::atomic<bool> told_to_end{false};
+std::atomic<bool> told_to_stall{false};
+
 // A short write to a pipe is never torn.
 void say(std::string line) {
+  for (char& each : line) each = each == '\n' ? ' ' : each;
   line += '\n';
   if (write(STDOUT_FILENO, line.data(), line.size()) < 0) std::_Exit(1);
 }
 
-void report(const std::exception_ptr& error) {
-  const std::string message = knell::detail::message_of(error);
-  // A loaded machine can stall a live process past its lease.
-  if (message.find("lease ran out") == std::string::npos) say("error " + message);
+void report(const std::exception_ptr& error) { say("error " + knell::detail::message_of(error)); }
+
+// As a caller does whose answer was lost.
+auto until_answered(const auto& request) {
+  for (knell::detail::back_off pauses;; std::this_thread::sleep_for(pauses.next())) {
+    try {
+      return request();
+    } catch (const std::runtime_error&) {
+      report(std::current_exception());
+    }
+  }
 }
 
-[[noreturn]] void serve(const std::string& file, int serial, unsigned long seed) {
-  knell::sqlite_store store{file};
+std::unique_ptr<knell::store> open_store(const std::string& where) {
+  if (where.starts_with("redis:")) return std::make_unique<knell::redis_store>(where);
+  if (where.starts_with("postgresql:")) return std::make_unique<knell::postgres_store>(where);
+  return std::make_unique<knell::sqlite_store>(where);
+}
+
+using checkout = std::function<knell::verdict(const std::string& key, knell::duration timeout)>;
+
+// Writes the shop's own row and the deadline in one transaction. After a failure it connects again.
+template <class Store, class Connection>
+checkout in_one_transaction(const std::string& where) {
+  return
+      [where, kept = std::shared_ptr<Connection>()](const std::string& key, knell::duration timeout) mutable {
+        const auto sql = kept ? std::move(kept) : std::make_shared<Connection>(where);
+        Store borrowed{sql->get()};
+        knell::ledger joined{borrowed, "orders"};
+        (*sql)("BEGIN");
+        const knell::verdict opened = joined.open(key, timeout);
+        if (opened == knell::verdict::won) (*sql)("INSERT INTO orders VALUES ('" + key + "')");
+        (*sql)("COMMIT");
+        kept = sql;
+        return opened;
+      };
+}
+
+checkout checkout_on(const std::string& where, knell::ledger& orders) {
+  if (where.starts_with("redis:")) {
+    return [&orders](const std::string& key, knell::duration timeout) { return orders.open(key, timeout); };
+  }
+  return where.starts_with("postgresql:")
+             ? in_one_transaction<knell::postgres_store, support::pg_connection>(where)
+             : in_one_transaction<knell::sqlite_store, support::sql_connection>(where);
+}
+
+void run_effect(const knell::effect& ran) {
+  say(ran.name + " " + ran.key + " " + ran.idempotency_key + " " + ran.event_id);
+  if (!told_to_stall.exchange(false)) return;
+  say("stalls " + ran.key + " " + ran.idempotency_key);
+  std::raise(SIGSTOP);
+}
+
+// One order in five has two minutes, which only a wrong clock would find to be over.
+bool has_time(int number) { return number % 5 == 0; }
+
+std::string key_of(int instance, int number) {
+  return std::to_string(instance) + "-" + std::to_string(number) + (has_time(number) ? "-unhurried" : "");
+}
+
+void serve(const std::string& where, int serial, unsigned long seed, std::chrono::milliseconds lease) {
+  const auto store = until_answered([&] { return open_store(where); });
   knell::ledger orders{
-      store,
+      *store,
       "orders",
-      {.worker = {.lease = 200ms, .max_idle = 10ms, .retry = {.max_attempts = 200}, .on_error = report}}};
-  const auto log = [](const knell::effect& ran) {
-    say(ran.name + " " + ran.key + " " + ran.idempotency_key + " " + ran.event_id);
-  };
-  orders.on(knell::state::settled, "ship", log);
-  orders.on(knell::state::expired, "release", log);
-  orders.on(knell::state::expired, "notify", log);
-  orders.on_refused("refund", log);
+      {.worker = {.lease = lease, .max_idle = 10ms, .retry = {.max_attempts = 200}, .on_error = report}}};
+  orders.on(knell::state::settled, "ship", run_effect);
+  orders.on(knell::state::expired, "release", run_effect);
+  orders.on(knell::state::expired, "notify", run_effect);
+  orders.on_refused("refund", run_effect);
   const knell::thread_driver driver{orders};
 
-  const support::sql_connection sql(file);
-  knell::sqlite_store borrowed{sql.get()};
-  knell::ledger checkout{borrowed, "orders"};
+  const checkout place = checkout_on(where, orders);
   std::mt19937 random(seed);
-  const auto key_of = [](int instance, int number) {
-    return std::to_string(instance) + "-" + std::to_string(number);
-  };
-  for (int number = 0;; ++number) {
+  for (int number = 0; !told_to_end; ++number) {
     const std::string key = key_of(serial, number);
-    sql("BEGIN");
-    const knell::verdict opened = checkout.open(key, std::chrono::microseconds(random() % 10'000));
-    sql("INSERT INTO orders VALUES (" + std::to_string(serial) + ", " + std::to_string(number) + "); COMMIT");
-    say("opened " + key + " " + to_string(opened));
+    const knell::duration timeout = has_time(number) ? 2min : std::chrono::microseconds(random() % 10'000);
+    say("opened " + key + " " + to_string(until_answered([&] { return place(key, timeout); })));
 
     // Mostly its own orders, and sometimes those of the instance before it.
     const std::string paid =
         key_of(serial - (random() % 4 == 0 ? 1 : 0), number - static_cast<int>(random() % 3));
-    say(std::string("paid ")
-            .append(paid)
-            .append(" ")
-            .append(to_string(orders.settle(paid, key)))
-            .append(" ")
-            .append(key));
+    const knell::verdict answer = until_answered([&] { return orders.settle(paid, key); });
+    say(std::string("paid ").append(paid).append(" ").append(to_string(answer)).append(" ").append(key));
   }
 }
 
 }  // namespace
 
+// Takes the place of the C library's, for every library in this process.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int clock_gettime(clockid_t clock, timespec* time) noexcept {
+  const long outcome = syscall(SYS_clock_gettime, clock, time);
+  if (clock == CLOCK_REALTIME) time->tv_sec += clock_skew;
+  return static_cast<int>(outcome);
+}
+
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv, argv + argc);
-  serve(arguments.at(1), std::stoi(arguments.at(2)), std::stoul(arguments.at(3)));
+  std::signal(SIGTERM, [](int /*signal*/) { told_to_end = true; });
+  std::signal(SIGUSR1, [](int /*signal*/) { told_to_stall = true; });
+  const char* const skew = std::getenv("CLOCK_SKEW");  // NOLINT(concurrency-mt-unsafe): nothing sets it
+  clock_skew = skew != nullptr ? std::stol(skew) : 0;
+  say("started " + std::to_string(std::chrono::system_clock::to_time_t(std::chrono::system_clock::now())));
+  serve(arguments.at(1), std::stoi(arguments.at(2)), std::stoul(arguments.at(3)),
+        std::chrono::milliseconds(std::stoi(arguments.at(4))));
+  return 0;
 } catch (...) {
-  report(std::current_exception());
+  say("failed " + knell::detail::message_of(std::current_exception()));
   return 1;
 }

@@ -1,12 +1,15 @@
-// Child processes that write lines to one pipe.
+// Child processes, and the pipe that they write lines to.
 #pragma once
 
 #include <array>
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstddef>
 #include <optional>
+#include <stdexcept>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -16,14 +19,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/catch.hpp"
-#include "support/fixtures.hpp"
+#include "support/patience.hpp"
 
 namespace support {
 
+using strings = std::vector<std::string>;
+
 class line_pipe {
  public:
-  line_pipe() { REQUIRE(pipe2(ends_.data(), O_CLOEXEC) == 0); }
+  line_pipe() {
+    if (pipe2(ends_.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
+  }
   line_pipe(const line_pipe&) = delete;
   line_pipe& operator=(const line_pipe&) = delete;
   ~line_pipe() {
@@ -40,11 +46,12 @@ class line_pipe {
   std::optional<std::string> next_line() {
     while (unread_.find('\n') == std::string::npos) {
       pollfd ready{ends_[0], POLLIN, 0};
-      if (poll(&ready, 1, static_cast<int>(std::chrono::milliseconds(patience).count())) != 1)
-        FAIL("no child speaks");
+      if (poll(&ready, 1, static_cast<int>(std::chrono::milliseconds(patience).count())) != 1) {
+        throw std::runtime_error("no child speaks");
+      }
       std::array<char, 4096> bytes{};
       const auto count = read(ends_[0], bytes.data(), bytes.size());
-      if (count <= 0) return std::nullopt;
+      if (count <= 0) return unread_.empty() ? std::nullopt : std::optional(std::exchange(unread_, {}));
       unread_.append(bytes.data(), static_cast<std::size_t>(count));
     }
     std::string line = unread_.substr(0, unread_.find('\n'));
@@ -57,34 +64,79 @@ class line_pipe {
   std::string unread_;
 };
 
-// Its destructor is `kill -9`.
+// It gets `last_signal`, SIGKILL or SIGQUIT, from its destructor, or from the kernel if this process dies
+// first.
 class child {
  public:
-  child(std::vector<std::string> command, std::string environment, const line_pipe& output) {
-    std::vector<char*> arguments(command.size() + 1, nullptr);
-    for (std::size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
-    const std::array<char*, 2> variables{environment.data(), nullptr};
+  // `output` is for both stdout and stderr. With a `user`, a root process runs it as that one.
+  child(const strings& command, int output, int last_signal = SIGKILL, const std::string& user = {})
+      : last_signal_(last_signal) {
+    strings words{"setpriv", "--pdeathsig", last_signal == SIGQUIT ? "QUIT" : "KILL"};
+    if (!user.empty() && geteuid() == 0)
+      words.insert(words.end(), {"--reuid", user, "--regid", user, "--clear-groups"});
+    words.insert(words.end(), command.begin(), command.end());
+    std::vector<char*> arguments(words.size() + 1, nullptr);
+    for (std::size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
+
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, output.write_end(), STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output.write_end(), STDERR_FILENO);
-    const int code = posix_spawn(&id_, arguments[0], &actions, nullptr, arguments.data(), variables.data());
+    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+    const int code = posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
     posix_spawn_file_actions_destroy(&actions);
-    REQUIRE(code == 0);
+    if (code != 0) throw std::system_error(code, std::generic_category(), words[0]);
   }
   child(const child&) = delete;
   child& operator=(const child&) = delete;
 
   ~child() {
-    kill(id_, SIGKILL);
+    if (!running()) return;
+    signal(last_signal_);
+    waitpid(id_, nullptr, 0);
+  }
+
+  void signal(int number) const {
+    if (!status_) kill(id_, number);
+  }
+
+  bool running() {
     int status = 0;
-    waitpid(id_, &status, 0);
-    const bool was_still_running = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-    CHECK(was_still_running);
+    if (!status_ && waitpid(id_, &status, WNOHANG) == id_) status_ = status;
+    return !status_;
+  }
+
+  // As a shell gives it: 128 and the signal, for one that was killed.
+  int exit_code() {
+    wait_until("a child ends", [this] { return !running(); });
+    const int status = status_.value_or(0);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
   }
 
  private:
   pid_t id_ = 0;
+  int last_signal_;
+  std::optional<int> status_;
 };
+
+struct finished {
+  int exit_code;
+  std::string output;
+};
+
+inline finished run_to_end(const strings& command, const std::string& user = {}) {
+  line_pipe pipe;
+  child running(command, pipe.write_end(), SIGKILL, user);
+  pipe.close_for_writing();
+  std::string output;
+  while (const auto line = pipe.next_line()) output += *line + '\n';
+  return {running.exit_code(), output};
+}
+
+// Throws unless it succeeds.
+inline std::string output_of(const strings& command, const std::string& user = {}) {
+  finished result = run_to_end(command, user);
+  if (result.exit_code != 0) throw std::runtime_error(command.at(0) + " failed: " + result.output);
+  return std::move(result.output);
+}
 
 }  // namespace support

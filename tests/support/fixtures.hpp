@@ -15,6 +15,7 @@
 #include <knell/wheel.hpp>
 
 #include "support/catch.hpp"
+#include "support/patience.hpp"
 
 namespace support {
 
@@ -51,9 +52,6 @@ inline std::vector<int> up_to(int count) {
 inline std::shared_ptr<void> on_destruction(std::function<void()> action) {
   return {nullptr, [last_words = std::move(action)](void* /*none*/) { last_words(); }};
 }
-
-// The bound on every wait in real time. Only a failing test reaches it.
-inline constexpr std::chrono::seconds patience{30};
 
 template <class T>
 T await(std::future<T> result) {

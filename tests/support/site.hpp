@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <concepts>
 #include <deque>
 #include <exception>
 #include <functional>
@@ -30,6 +31,15 @@ T must(std::optional<T> found) {
   return std::move(*found);
 }
 
+knell::store_error error_of(const std::invocable auto& call) {
+  try {
+    static_cast<void>(call());
+  } catch (const knell::store_error& error) {
+    return error;
+  }
+  throw std::logic_error("the test expected a store_error, and there was none");
+}
+
 inline strings sorted(strings items) {
   std::ranges::sort(items);
   return items;
@@ -42,8 +52,11 @@ inline std::vector<knell::opening> numbered_orders(int count, knell::duration ti
 }
 
 struct site {
+  site() : site(new_backend()) {}
+  explicit site(backend to) : connect(std::move(to)) {}
+
   knell::testing::manual_clock clock{t0};
-  backend connect = new_backend();
+  backend connect;
   std::deque<watched_store> stores;  // one for each instance, in the order of their making
   std::deque<knell::ledger> ledgers;
   strings errors;

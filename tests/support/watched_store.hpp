@@ -40,10 +40,13 @@ class watched_store final : public knell::store {
   }
 
   knell::time_point now() override { return clock ? clock->now() : real().now(); }
+  knell::time_point now_at(const shelf& of) override { return clock ? clock->now() : real().now_at(of); }
 
   knell::detail::snapshot load(const shelf& from, std::span<const std::string_view> keys,
                                knell::detail::intent intent) override {
-    return {real().load(from, keys, intent).rows, now()};
+    knell::detail::snapshot loaded = real().load(from, keys, intent);
+    if (clock) loaded.now = clock->now();
+    return loaded;
   }
 
   std::vector<knell::detail::row_version> write(const shelf& to, std::span<const row* const> rows) override {
@@ -78,6 +81,11 @@ class watched_store final : public knell::store {
 
   std::size_t count(const shelf& of, const knell::detail::selection& which) override {
     return real().count(of, which);
+  }
+
+  knell::detail::subscription subscribe(const shelf& to,
+                                        const std::function<void(knell::time_point)>& hear) override {
+    return real_->subscribe(to, hear);
   }
 
  private:

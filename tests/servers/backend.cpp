@@ -1,0 +1,95 @@
+#include "support/backend.hpp"
+
+#include <cstdint>
+#include <cstdlib>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include <knell/store/postgres.hpp>
+#include <knell/store/redis.hpp>
+
+#include "support/chosen_server.hpp"
+#include "support/postgres_server.hpp"
+#include "support/redis_server.hpp"
+
+namespace support {
+namespace {
+
+class chosen_postgres final : public chosen_server {
+ public:
+  explicit chosen_postgres(bool pooled) {
+    if (pooled) pooler_.emplace(server_);
+  }
+
+  [[nodiscard]] std::uint16_t port() const override { return pooler_ ? pooler_->port() : server_.port(); }
+  [[nodiscard]] std::string url(std::uint16_t through) const override { return postgres_url(through); }
+  server_process& process() override { return server_; }
+
+  [[nodiscard]] std::unique_ptr<knell::store> open(std::uint16_t through,
+                                                   const tuning& options) const override {
+    return std::make_unique<knell::postgres_store>(
+        url(through), knell::postgres_options{options.timeout, options.max_connections, options.hints,
+                                              pooler_ ? server_.url() : ""});
+  }
+
+ private:
+  void wipe() override { server_.wipe(); }
+
+  postgres_server server_;
+  std::optional<pgbouncer> pooler_;
+};
+
+class chosen_redis final : public chosen_server {
+ public:
+  explicit chosen_redis(bool clustered)
+      : cluster_(clustered ? std::make_unique<redis_cluster>() : nullptr),
+        nodes_(cluster_ ? cluster_->nodes : alone_) {
+    if (!clustered) alone_.emplace_back();
+  }
+
+  [[nodiscard]] std::uint16_t port() const override { return nodes_.front().port(); }
+  [[nodiscard]] std::string url(std::uint16_t through) const override { return redis_url(through); }
+  server_process& process() override { return nodes_.front(); }
+
+  [[nodiscard]] std::unique_ptr<knell::store> open(std::uint16_t through,
+                                                   const tuning& options) const override {
+    return std::make_unique<knell::redis_store>(
+        url(through), knell::redis_options{options.timeout, options.max_connections, options.hints});
+  }
+
+ private:
+  void wipe() override {
+    for (const redis_server& node : nodes_) node.wipe();
+  }
+
+  std::unique_ptr<redis_cluster> cluster_;
+  std::deque<redis_server> alone_;
+  std::deque<redis_server>& nodes_;
+};
+
+std::unique_ptr<chosen_server> start_chosen() {
+  const char* const variable = std::getenv("KNELL_SERVER");  // NOLINT(concurrency-mt-unsafe): nothing sets it
+  const std::string name = variable != nullptr ? variable : "";
+  if (name == "postgres" || name == "pgbouncer")
+    return std::make_unique<chosen_postgres>(name == "pgbouncer");
+  if (name == "redis" || name == "redis_cluster")
+    return std::make_unique<chosen_redis>(name == "redis_cluster");
+  throw std::runtime_error("set KNELL_SERVER to postgres, pgbouncer, redis or redis_cluster");
+}
+
+}  // namespace
+
+chosen_server& chosen_server::emptied() {
+  static const std::unique_ptr<chosen_server> only = start_chosen();
+  only->wipe();
+  return *only;
+}
+
+backend new_backend() {
+  return [&server = chosen_server::emptied()] { return server.open(server.port(), {}); };
+}
+
+}  // namespace support

@@ -1,0 +1,103 @@
+// Four real processes on one server, while things go wrong. On PostgreSQL each writes its own row of an order
+// and the deadline in one transaction.
+#include "support/fleet.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "support/chosen_server.hpp"
+#include "support/pg_sql.hpp"
+#include "support/relay.hpp"
+#include "support/site.hpp"
+
+using namespace std::chrono_literals;
+using namespace support;
+
+namespace {
+
+struct four_instances : site {
+  chosen_server& server = chosen_server::emptied();
+  const std::string url = server.url(server.port());
+  const bool has_sql = url.starts_with("postgresql:");
+  const std::vector<std::chrono::seconds> true_clocks{0s, 0s, 0s, 0s};
+
+  four_instances() : site([this] { return server.open(server.port(), {}); }) {
+    if (has_sql) pg_connection{url}("CREATE TABLE orders (id text PRIMARY KEY)");
+  }
+
+  void end_and_check(fleet& shop, int signal) {
+    shop.end(signal);
+    shop.heard.check_against(*this);
+    if (!has_sql) return;
+    const pg_connection sql(url);
+    CHECK(sql("SELECT id FROM orders ORDER BY 1") ==
+          sql("SELECT encode(key, 'escape') FROM knell_records ORDER BY 1"));
+  }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(four_instances,
+                 "two writes: four processes killed a hundred times lose nothing and decide nothing twice",
+                 "[fleet]") {
+  fleet shop(url, 200ms, true_clocks);
+  shop.kill_and_replace(100);
+  end_and_check(shop, SIGKILL);
+  CHECK(shop.heard.repeats >= 10);
+  // A loaded machine can stall a live process past its lease.
+  CHECK(shop.heard.errors.size() == shop.heard.reported("lease ran out"));
+}
+
+TEST_CASE_METHOD(four_instances,
+                 "skew: with no kills no effect runs twice even if clocks are five minutes off", "[fleet]") {
+  const std::chrono::seconds skew = GENERATE(0min, 5min);
+  fleet shop(url, 30s, {0s, skew, -skew, 0s});
+  const auto [slowest, fastest] = std::ranges::minmax(shop.heard.started);
+  REQUIRE(std::chrono::abs(fastest - slowest - (2 * skew)) < 1min);
+  shop.listen_until([&] { return shop.heard.orders() >= 500; });
+  end_and_check(shop, SIGTERM);
+  CHECK(shop.heard.repeats == 0);
+  CAPTURE(shop.heard.errors);
+  CHECK(shop.heard.errors.empty());
+}
+
+TEST_CASE_METHOD(four_instances, "a server that crashes and restarts in mid-run loses nothing", "[fleet]") {
+  fleet shop(url, 200ms, true_clocks);
+  for (int restarts = 0; restarts < 3; ++restarts) {
+    for (int part = 0; part < 5; ++part) shop.let_work();
+    server.restart();
+  }
+  shop.listen_until([&, enough = shop.heard.orders() + 300] { return shop.heard.orders() >= enough; });
+  end_and_check(shop, SIGTERM);
+  CHECK_FALSE(shop.heard.errors.empty());
+}
+
+TEST_CASE_METHOD(four_instances, "lost reply: connections cut during commits lose nothing", "[fleet]") {
+  relay network(server.port());
+  fleet shop(server.url(network.port()), 200ms, true_clocks);
+  for (std::size_t cuts = 0; cuts < 20 || shop.heard.reported("the outcome is unknown") < 5; ++cuts) {
+    REQUIRE(cuts < 1000);
+    shop.let_work();
+    network.next_cut = relay::cut::at_reply;
+  }
+  end_and_check(shop, SIGTERM);
+}
+
+TEST_CASE_METHOD(four_instances,
+                 "stalled worker: a process stopped past its lease is replaced and then writes nothing",
+                 "[fleet]") {
+  fleet shop(url, 200ms, true_clocks);
+  shop.let_work();
+  const std::string interrupted = shop.stall_in_an_effect(0);
+  journal& heard = shop.heard;
+  shop.listen_until([&] { return heard.runs[interrupted] >= 2; });
+  const std::size_t before = heard.reported("lease ran out");
+  shop.signal(0, SIGCONT);
+  shop.listen_until([&] { return heard.reported("lease ran out") > before; });
+  end_and_check(shop, SIGTERM);
+  CHECK(heard.errors.size() == heard.reported("lease ran out"));
+}

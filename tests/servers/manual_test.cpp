@@ -1,0 +1,17 @@
+// The manual's programs that take a server's URL.
+#include <string>
+
+#include <knell/ledger.hpp>
+
+#include "support/child.hpp"
+#include "support/chosen_server.hpp"
+#include "support/site.hpp"
+
+TEST_CASE("the manual's program opens an order on the server", "[manual]") {
+  const support::chosen_server& server = support::chosen_server::emptied();
+  const std::string url = server.url(server.port());
+  CHECK(support::output_of(
+            {url.starts_with("redis") ? KNELL_MANUAL "redis_1" : KNELL_MANUAL "postgres_1", url}) == "won\n");
+  const auto store = server.open(server.port(), {});
+  CHECK(knell::ledger(*store, "orders").find("order-1"));
+}

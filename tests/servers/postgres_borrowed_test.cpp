@@ -1,0 +1,254 @@
+// A postgres_store on the user's connection, inside the user's transactions and outside them.
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <future>
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+#include <knell/ledger.hpp>
+#include <knell/store/postgres.hpp>
+#include <knell/thread_driver.hpp>
+
+#include "support/on_postgres.hpp"
+#include "support/relay.hpp"
+
+using namespace std::chrono_literals;
+using knell::state;
+using knell::store_fault;
+using enum knell::verdict;
+using namespace support;
+
+namespace {
+
+struct lending : on_postgres {
+  relay network{server.port()};
+  pg_connection sql{server.url(network.port())};
+  knell::postgres_store store{sql.get()};
+  knell::ledger orders{store, "orders", {.clock = clock}};
+
+  lending() { sql("CREATE TABLE orders (id int PRIMARY KEY)"); }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(lending, "an order row and its deadline land in one commit", "[postgres]") {
+  knell::ledger& worker = full();
+  sql("BEGIN; INSERT INTO orders VALUES (77)");
+  open(orders, "77");
+  CHECK(state_of(orders, "77") == state::pending);
+  CHECK_FALSE(worker.find("77"));
+  sql("COMMIT");
+  run(30min, worker);
+  CHECK(log == strings{"release 77"});
+}
+
+TEST_CASE_METHOD(lending, "rollback: it leaves no trace of an open and none of the schema made for it",
+                 "[postgres]") {
+  sql("BEGIN");
+  open(orders, "A", 0s);
+  sql("ROLLBACK");
+  CHECK(sql("SELECT count(*) FROM pg_class WHERE relname LIKE 'knell%'") == "0");
+  CHECK_FALSE(orders.find("A"));
+  CHECK(full().poll() == 0);
+}
+
+TEST_CASE_METHOD(lending, "rollback: it leaves no trace of a settle and no effect", "[postgres]") {
+  open(orders, "A");
+  sql("BEGIN");
+  REQUIRE(orders.settle("A", "evt-1") == won);
+  REQUIRE(orders.settle("A", "evt-2") == conflict);
+  sql("ROLLBACK");
+  run(1h, full());
+  CHECK(log == strings{"release A"});
+}
+
+TEST_CASE_METHOD(lending, "no verdict and no bad argument aborts the user's transaction", "[postgres]") {
+  sql(GENERATE(as<std::string>(), "BEGIN", "BEGIN ISOLATION LEVEL SERIALIZABLE") +
+      "; INSERT INTO orders VALUES (1)");
+  open(orders, "A", 0s);
+  CHECK(orders.open("A", 1h) == duplicate);
+  CHECK(orders.open("A", 1h, "other") == conflict);
+  CHECK(orders.settle("A", "evt") == late);
+  CHECK(orders.cancel("B") == unknown);
+  CHECK_THROWS_AS(orders.cancel(""), std::invalid_argument);
+  sql("COMMIT");
+  CHECK(sql("SELECT id FROM orders") == "1");
+  CHECK(must(bare().find("A")).refused == strings{"evt"});
+}
+
+TEST_CASE_METHOD(lending, "of two transactions that open one key the second waits and is told",
+                 "[postgres]") {
+  bare();
+  const pg_connection first(url);
+  knell::postgres_store lent{first.get()};
+  knell::ledger rival{lent, "orders", {.clock = clock}};
+  first("BEGIN");
+  open(rival, "A");
+  sql("BEGIN");
+  auto second = std::async(std::launch::async, [&] { return orders.open("A", 1h); });
+  wait_for_a_lock_wait();
+  const bool commits = GENERATE(false, true);
+  first(commits ? "COMMIT" : "ROLLBACK");
+  CHECK(second.get() == (commits ? duplicate : won));
+  CHECK(PQtransactionStatus(sql.get()) == PQTRANS_INTRANS);
+}
+
+TEST_CASE_METHOD(lending,
+                 "stale time in SQL: a settle after the deadline is late in a transaction begun before it",
+                 "[postgres]") {
+  knell::ledger on_server_time{store, "orders"};
+  open(on_server_time, "A", 1h);
+  const bool waits_for_a_lock = GENERATE(false, true);
+  const pg_connection holder(url);
+  sql("BEGIN");
+  knell::ledger other{new_store(), "orders"};
+  REQUIRE(other.reschedule("A", other.now() + 300ms) == won);
+  REQUIRE(sql("SELECT now() < due FROM knell_records") == "t");
+
+  const auto settle = [&] { return on_server_time.settle("A", "evt"); };
+  if (waits_for_a_lock) holder("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  auto answer = std::async(waits_for_a_lock ? std::launch::async : std::launch::deferred, settle);
+  wait_until("it is due", [&] { return admin("SELECT clock_timestamp() >= due FROM knell_records") == "t"; });
+  holder("COMMIT");
+  CHECK(answer.get() == late);
+}
+
+TEST_CASE_METHOD(lending, "a payment that is on time but uncommitted at the deadline is not overtaken",
+                 "[postgres]") {
+  knell::ledger& worker = full();
+  open(worker, "A");
+  open(worker, "B");
+  sql("BEGIN");
+  REQUIRE(orders.settle("A", "evt") == won);
+  clock.advance(30min);
+  CHECK(worker.poll() == 1);
+  auto seen = std::async(std::launch::async, [&] { return state_of(worker, "A"); });
+  wait_for_a_lock_wait();
+  sql("COMMIT");
+  CHECK(seen.get() == state::settled);
+  worker.poll();
+  CHECK(log == strings{"release B", "ship A"});
+}
+
+TEST_CASE_METHOD(lending, "a serialization failure reaches the user unretried", "[postgres]") {
+  knell::ledger& other = bare();
+  open(other, "A");
+  sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM orders");
+  REQUIRE(other.reschedule("A", t0 + 1h) == won);
+  // By its old snapshot this is a duplicate, with nothing to write.
+  const knell::store_error error = error_of([&] { return orders.reschedule("A", t0 + 30min); });
+  CHECK(error.fault() == store_fault::busy);
+  CHECK_FALSE(error.may_have_written());
+  CHECK_THAT(error.what(), mentions("SQLSTATE 40001") && mentions("roll the transaction back"));
+  CHECK_THROWS_WITH(orders.find("A"), mentions("transaction is aborted"));
+  sql("ROLLBACK");
+  CHECK(orders.reschedule("A", t0 + 30min) == won);
+}
+
+TEST_CASE_METHOD(lending, "a poll inside a transaction is an error and outside one it works", "[postgres]") {
+  orders.on(state::expired, "release",
+            note([&](const knell::effect&) { sql("BEGIN; DELETE FROM orders; COMMIT"); }));
+  sql("BEGIN; INSERT INTO orders VALUES (1)");
+  open(orders, "A", 0s);
+  CHECK_THROWS_WITH(orders.poll(), mentions("inside an open transaction"));
+  sql("COMMIT");
+  CHECK(orders.poll() == 1);
+  CHECK(sql("SELECT count(*) FROM orders") == "0");
+}
+
+TEST_CASE_METHOD(lending,
+                 "making a borrowed store and a ledger costs no round trip and a call leaves no state",
+                 "[postgres]") {
+  bare();
+  sql("BEGIN");
+  const std::string session =
+      "SELECT name, setting FROM pg_settings UNION ALL SELECT name, '' FROM pg_prepared_statements";
+  const std::string settings = sql(session);
+  const int before = network.requests;
+  knell::postgres_store brief{sql.get()};
+  knell::ledger for_one_transaction{brief, "orders"};
+  CHECK(network.requests == before);
+  open(for_one_transaction, "A");
+  CHECK(network.requests == before + 3);
+  CHECK(sql(session) == settings);
+  CHECK(PQisnonblocking(sql.get()) == 0);
+  CHECK_THROWS_AS(knell::postgres_store(static_cast<PGconn*>(nullptr)), std::invalid_argument);
+}
+
+TEST_CASE_METHOD(lending, "a connection with results unread is refused and keeps them", "[postgres]") {
+  REQUIRE(PQsendQuery(sql.get(), "SELECT 1") == 1);
+  CHECK_THROWS_WITH(orders.find("A"), mentions("results unread"));
+  CHECK(knell::detail::postgres::result(PQgetResult(sql.get())).bytes(0, 0) == "1");
+}
+
+TEST_CASE_METHOD(lending, "a lock that is held too long is named and the connection lives on", "[postgres]") {
+  open(orders, "A");
+  admin("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  const knell::postgres_options brief{.timeout = 300ms};
+  const auto hasty = GENERATE(false, true) ? std::make_unique<knell::postgres_store>(sql.get(), brief)
+                                           : std::make_unique<knell::postgres_store>(url, brief);
+  knell::ledger blocked{*hasty, "orders", {.clock = clock}};
+  const knell::store_error error = error_of([&] { return blocked.cancel("A"); });
+  CHECK(error.fault() == store_fault::busy);
+  CHECK_FALSE(error.may_have_written());
+  CHECK_THAT(error.what(), mentions("longer than the timeout"));
+  CHECK(admin("SELECT count(*) FROM pg_locks WHERE NOT granted") == "0");
+  admin("COMMIT");
+  CHECK(blocked.cancel("A") == won);
+}
+
+TEST_CASE_METHOD(lending, "a borrowed connection that fails is left for the user to reset", "[postgres]") {
+  open(orders, "A");
+  watched_store hasty{
+      std::make_shared<knell::postgres_store>(sql.get(), knell::postgres_options{.timeout = 300ms})};
+  knell::ledger stranded{hasty, "orders", {.clock = clock}};
+  sql("BEGIN");
+  const bool silently = GENERATE(false, true);
+  hasty.before_write = [&] {
+    network.silent = silently;
+    if (!silently) network.next_cut = relay::cut::at_reply;
+  };
+  CHECK_FALSE(error_of([&] { return stranded.cancel("A"); }).may_have_written());
+  CHECK(PQstatus(sql.get()) == CONNECTION_BAD);
+  CHECK_THROWS_WITH(stranded.find("A"), mentions("the connection is closed"));
+  network.silent = false;
+  PQreset(sql.get());
+  CHECK(PQisnonblocking(sql.get()) == 0);
+  CHECK(orders.cancel("A") == won);
+}
+
+TEST_CASE_METHOD(lending, "a driver does not spin on a due row that a transaction has locked", "[postgres]") {
+  knell::ledger& worker = bare();
+  std::promise<void> released;
+  worker.on(state::expired, "release", [&](const knell::effect&) { released.set_value(); });
+  open(worker, "A", 0s);
+  sql("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  std::promise<void> fifth_turn;
+  int turns = 0;
+  const std::function<void()> count = [&, &watched = stores.back()] {
+    if (++turns < 5) watched.after_next_wake = count;
+    if (turns == 5) fifth_turn.set_value();
+  };
+  stores.back().after_next_wake = count;
+
+  const auto began = std::chrono::steady_clock::now();
+  const knell::thread_driver driver{worker};
+  await(fifth_turn.get_future());
+  CHECK(std::chrono::steady_clock::now() - began >= 2 * 20ms);
+  sql("COMMIT");
+  await(released.get_future());
+}
+
+TEST_CASE_METHOD(lending, "the user's commit wakes a driver", "[postgres]") {
+  std::atomic<knell::time_point> heard{knell::never};
+  const auto subscription =
+      new_store().subscribe({"ledger", "orders"}, [&](knell::time_point wake) { heard = wake; });
+  wait_until("it listens", [&] { return heard.load() != knell::never; });
+  sql("BEGIN");
+  open(orders, "A");
+  sql("COMMIT");
+  wait_until("it hears", [&] { return heard.load() >= t0; });
+  CHECK(heard.load() == t0 + 30min);
+}

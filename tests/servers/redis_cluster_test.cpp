@@ -1,0 +1,85 @@
+// A redis_store on a cluster whose slots move and whose nodes fail.
+#include <chrono>
+#include <future>
+#include <memory>
+#include <string>
+
+#include <knell/ledger.hpp>
+#include <knell/store/redis.hpp>
+
+#include "support/redis_server.hpp"
+#include "support/site.hpp"
+
+using namespace std::chrono_literals;
+using enum knell::verdict;
+using namespace support;
+
+namespace {
+
+struct on_a_cluster : site {
+  redis_cluster cluster;
+  const std::string slot = cluster.nodes[0]({"CLUSTER", "KEYSLOT", "{ledger:orders}"});
+  redis_server& home = cluster.nodes[std::stoi(slot) < 8192 ? 1 : 2];
+  std::string url = cluster.nodes[0].url();
+
+  on_a_cluster() : site([this] { return std::make_shared<knell::redis_store>(url); }) {}
+};
+
+std::string id_of(const redis_server& node) { return node({"CLUSTER", "MYID"}); }
+
+}  // namespace
+
+TEST_CASE_METHOD(on_a_cluster, "requests follow a topic while its slot moves and after", "[cluster]") {
+  knell::ledger& orders = full();
+  for (const char* key : {"A", "B"}) REQUIRE(orders.open(key, 30min, "payload") == won);
+  const redis_server& target = cluster.nodes[0];
+  const auto move = [&](const std::string& part) {
+    home({"MIGRATE", "127.0.0.1", std::to_string(target.port()), "knell:{ledger:orders}:" + part, "0",
+          "30000"});
+  };
+  target({"CLUSTER", "SETSLOT", slot, "IMPORTING", id_of(home)});
+  home({"CLUSTER", "SETSLOT", slot, "MIGRATING", id_of(target)});
+
+  // With some of its keys on each node, neither may answer. With all moved, the old one says ASK.
+  move("records");
+  auto answer = std::async(std::launch::async, [&] { return orders.settle("A", "evt"); });
+  wait_until("it is told to wait", [&] {
+    return (home({"INFO", "errorstats"}) + target({"INFO", "errorstats"})).find("TRYAGAIN") !=
+           std::string::npos;
+  });
+  for (const char* part : {"meta", "payloads", "wakeups", "index"}) move(part);
+  CHECK(answer.get() == won);
+  CHECK_THAT(home({"INFO", "errorstats"}), mentions("errorstat_ASK"));
+
+  for (const redis_server& node : cluster.nodes) node({"CLUSTER", "SETSLOT", slot, "NODE", id_of(target)});
+  run(30min, orders);
+  CHECK(log == strings{"ship A", "release B"});
+  // It remembers where it was sent.
+  CHECK_THAT(home({"INFO", "errorstats"}), mentions("errorstat_MOVED:count=1\r"));
+
+  url = cluster.nodes[0].url() + "/1";
+  CHECK_THROWS_WITH(connect(), mentions("cluster mode"));
+}
+
+TEST_CASE_METHOD(on_a_cluster, "a store outlasts a failover of the very node that its URL names",
+                 "[cluster]") {
+  const redis_server& replica = cluster.add_node();
+  cluster.introduce(3);
+  const auto says = [](const redis_server& node, const strings& question, const std::string& words) {
+    return [&node, question, words] { return node(question).find(words) != std::string::npos; };
+  };
+  wait_until("it knows who has each slot", says(replica, {"CLUSTER", "INFO"}, "cluster_state:ok"));
+  replica({"CLUSTER", "REPLICATE", id_of(home)});
+  wait_until("it replicates", says(replica, {"INFO", "replication"}, "master_link_status:up"));
+
+  url = home.url();
+  knell::ledger& orders = full();
+  open(orders, "A");
+  wait_until("it has the order", says(replica, {"DBSIZE"}, "4"));
+  home.crash();
+  replica({"CLUSTER", "FAILOVER", "TAKEOVER"});
+  wait_until("the order is paid",
+             [&] { return !knell::detail::attempt([&] { static_cast<void>(orders.settle("A", "evt")); }); });
+  CHECK(orders.poll() == 1);
+  CHECK(log == strings{"ship A"});
+}

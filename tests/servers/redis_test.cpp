@@ -1,0 +1,248 @@
+// A redis_store's keys, the settings that it refuses, its errors and its stored formats.
+#include <chrono>
+#include <filesystem>
+#include <iostream>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include <knell/ledger.hpp>
+#include <knell/store/redis.hpp>
+
+#include "support/format_scenario.hpp"
+#include "support/on_redis.hpp"
+
+using namespace std::chrono_literals;
+using namespace std::string_literals;
+using knell::state;
+using knell::store_fault;
+using enum knell::verdict;
+using namespace support;
+
+namespace {
+
+std::string redis_key(const std::string& part) { return "knell:{ledger:orders}:" + part; }
+
+strings lines_of(const std::string& text) {
+  strings lines;
+  std::istringstream in(text);
+  for (std::string line; std::getline(in, line);) lines.push_back(line);
+  return sorted(lines);
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(on_redis, "a topic's keys share a hash tag and none has an expiry", "[redis]") {
+  options.prefix = "shop";
+  knell::ledger& orders = full({.worker = {.retention = 1h}}, "a}b{\"%");
+  REQUIRE(orders.open("{other}", 30min, "payload") == won);
+  const std::string stem = "shop:{ledger:a%7db%7b%22%25}:";
+  CHECK(lines_of(redis({"KEYS", "*"})) ==
+        strings{stem + "index", stem + "meta", stem + "payloads", stem + "records", stem + "wakeups"});
+  CHECK_THAT(redis({"INFO", "keyspace"}), mentions("expires=0"));
+  CHECK(redis({"ZRANGE", stem + "wakeups", "0", "-1"}) == "00001700001800000000 {other}");
+  run(2h, orders);
+  CHECK(redis({"KEYS", "*"}) == stem + "meta");
+
+  options.prefix = GENERATE("", "{shop}");
+  CHECK_THROWS_WITH(connect(), mentions("prefix"));
+}
+
+TEST_CASE_METHOD(on_redis, "Redis loses keys: an eviction policy that can drop records is refused at connect",
+                 "[redis]") {
+  for (const std::string policy :
+       {"volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl", "noeviction"}) {
+    redis({"CONFIG", "SET", "maxmemory-policy", policy});
+    CHECK_NOTHROW(connect());
+  }
+  knell::ledger& running = bare();
+  for (const std::string policy : {"allkeys-lru", "allkeys-lfu", "allkeys-random"}) {
+    redis({"CONFIG", "SET", "maxmemory-policy", policy});
+    CHECK_THROWS_WITH(connect(), mentions("maxmemory-policy is " + policy));
+  }
+  redis({"CLIENT", "KILL", "TYPE", "normal"});
+  CHECK_THROWS_WITH(running.find("A"), mentions("can drop records"));
+}
+
+TEST_CASE_METHOD(on_redis, "Redis loses keys: a flushed script cache is filled again", "[redis]") {
+  knell::ledger& orders = full();
+  open(orders, "A");
+  stores.back().before_write = [&] { redis({"SCRIPT", "FLUSH"}); };
+  CHECK(orders.settle("A", "evt") == won);
+  CHECK(orders.poll() == 1);
+}
+
+TEST_CASE_METHOD(on_redis, "Redis loses keys: times that a double would merge stay apart and in order",
+                 "[redis]") {
+  const knell::time_point middle(GENERATE(9'007'199'254'740'993us, -9'007'199'254'740'993us, 0us));
+  clock.set(middle - 2us);
+  knell::ledger& orders = full();
+  for (const auto& [key, due] : {std::pair{"a", middle + 1us}, {"b", middle}, {"c", middle - 1us}}) {
+    REQUIRE(orders.open(key, due) == won);
+  }
+  for (const char* next : {"release c", "release b", "release a"}) {
+    clock.advance(1us);
+    orders.poll();
+    CHECK(std::exchange(log, {}) == strings{next});
+  }
+}
+
+TEST_CASE_METHOD(on_redis, "a write that was drawn up before Redis lost its data is refused", "[redis]") {
+  knell::ledger& orders = bare();
+  knell::ledger& other = bare();
+  open(orders, "A");
+  stores.front().before_write = [&] {
+    redis.wipe();
+    REQUIRE(other.open("A", 0s) == won);
+  };
+  CHECK(orders.settle("A", "evt") == late);
+}
+
+TEST_CASE_METHOD(on_redis, "a Redis that is full or read-only is named and nothing is half written",
+                 "[redis]") {
+  knell::ledger& orders = full();
+  open(orders, "A", 0s);
+  const private_port nobody;
+  const auto [fault, on, off] = GENERATE(table<store_fault, strings, strings>({
+      {store_fault::full, {"CONFIG", "SET", "maxmemory", "1"}, {"CONFIG", "SET", "maxmemory", "0"}},
+      {store_fault::read_only,
+       {"CONFIG", "SET", "min-replicas-to-write", "1"},
+       {"CONFIG", "SET", "min-replicas-to-write", "0"}},
+      {store_fault::read_only, {"REPLICAOF", "127.0.0.1", "PORT"}, {"REPLICAOF", "NO", "ONE"}},
+  }));
+  strings command = on;
+  if (command.back() == "PORT") command.back() = std::to_string(nobody.number);
+  redis(command);
+  for (const knell::store_error& error :
+       {error_of([&] { return orders.open("B", 1h); }), error_of([&] { return orders.poll(); })}) {
+    INFO(error.what());
+    CHECK(error.fault() == fault);
+    CHECK_FALSE(error.may_have_written());
+  }
+  redis(off);
+  CHECK(redis({"ZCARD", redis_key("wakeups")}) == "1");
+  CHECK(orders.poll() == 1);
+}
+
+TEST_CASE_METHOD(on_redis, "a script that fails halfway changes a record whole or not at all", "[redis]") {
+  knell::ledger& orders = full({.worker = {.retention = 1h}});
+  open(orders, "A");
+  const bool after_the_record = GENERATE(false, true);
+  stores.back().before_write = [&] {
+    redis(after_the_record ? strings{"ACL", "SETUSER", "default", "-zrem"}
+                           : strings{"SET", redis_key("payloads"), "no hash"});
+  };
+  const auto request = [&] {
+    return after_the_record ? orders.cancel("A") : orders.open("B", 1min, "payload");
+  };
+  CHECK(error_of(request).may_have_written());
+  redis({"ACL", "SETUSER", "default", "+zrem"});
+  redis({"DEL", redis_key("payloads")});
+
+  CHECK_FALSE(orders.find("B"));
+  CHECK(orders.list(state::pending).items.size() == (after_the_record ? 0 : 1));
+  run(2h, orders);
+  CHECK(log == strings{"release A"});
+  CHECK(redis({"EXISTS", redis_key("wakeups"), redis_key("records")}) == "0");
+}
+
+TEST_CASE_METHOD(on_redis, "poison record: text that is no record is set aside and the rest proceed",
+                 "[redis]") {
+  knell::ledger& orders = full();
+  for (const char* key : {"A", "B", "gone"}) open(orders, key);
+  redis({"HSET", redis_key("records"), "A",
+         GENERATE("", "junk", "0 0 never never pending 0 - x",
+                  "99999999999999999999 0 never never pending 0 - x", "5 x y z pending 0 - x")});
+  redis({"HDEL", redis_key("records"), "gone"});
+  CHECK(error_of([&] { return orders.find("A"); }).fault() == store_fault::corrupt);
+  run(1h, orders);
+  CHECK(log == strings{"release B"});
+  CHECK(reported("corrupt") == 1);
+  CHECK(orders.parked().items.at(0).key == "A");
+  CHECK(orders.drop("A", ""));
+  CHECK(orders.list(state::pending).items.empty());
+}
+
+TEST_CASE_METHOD(on_redis, "a topic of a newer format is refused and left as it was", "[redis]") {
+  knell::ledger& orders = full();
+  open(orders, "A", 0s);
+  CHECK(redis({"HGET", redis_key("meta"), "format"}) == "1");
+  const std::string before = redis({"HGETALL", redis_key("records")});
+  stores.back().before_write = [&] { redis({"HSET", redis_key("meta"), "format", "2"}); };
+  CHECK(error_of([&] { return orders.settle("A", "evt"); }).fault() == store_fault::newer_format);
+  CHECK_THROWS_WITH(full().poll(), mentions("format version is 2") && mentions("upgrade knell"));
+  CHECK(redis({"HGETALL", redis_key("records")}) == before);
+  redis({"HSET", redis_key("meta"), "format", "one"});
+  CHECK(error_of([&] { return orders.find("A"); }).fault() == store_fault::corrupt);
+}
+
+TEST_CASE_METHOD(on_redis, "the URL's user and password and database hold after a reconnect", "[redis]") {
+  // The rule that docs/redis.md gives, less the channel: hints are no reason to fail.
+  redis({"ACL", "SETUSER", "sh:op", "on", ">p@ss/w%rd", "resetchannels", "~knell:*", "+@read", "+@write",
+         "+@scripting", "+@connection", "+@pubsub", "+time", "+info", "+cluster|slots", "-flushall",
+         "-flushdb"});
+  set_url("sh%3Aop:p@ss/w%25rd", "/3");
+  knell::ledger& orders = full();
+  open(orders, "A");
+  CHECK(redis({"CLIENT", "KILL", "USER", "sh:op"}) == "1");
+  run(30min, orders);
+  CHECK(log == strings{"release A"});
+  CHECK_THAT(redis({"INFO", "keyspace"}), mentions("db3:") && !mentions("db0:"));
+
+  set_url("sh%3Aop:p@ss/w%25rd", "/99");
+  CHECK_THROWS_WITH(connect(), mentions("DB index is out of range"));
+  set_url("sh%3Aop:p@ss/w%25rd");
+  redis({"ACL", "SETUSER", "sh:op", "-info"});
+  CHECK_THROWS_WITH(connect(), mentions("check_eviction"));
+  options.check_eviction = false;
+  open(bare(), "A");
+}
+
+TEST_CASE("no error shows the Redis password", "[redis]") {
+  on_redis guarded({"--requirepass", "right"});
+  CHECK_THROWS_WITH(guarded.connect(), mentions("NOAUTH"));
+  guarded.set_url(GENERATE(":right", "right", "default:right"));
+  CHECK_NOTHROW(guarded.connect());
+  guarded.set_url(":hunter");
+  CHECK_THROWS_WITH(guarded.connect(), mentions("WRONGPASS") && !mentions("hunter"));
+
+  on_redis quoting({"--rename-command", "AUTH", ""});
+  quoting.set_url(":hunter");
+  CHECK_THROWS_WITH(quoting.connect(), mentions("AUTH failed") && !mentions("hunter"));
+}
+
+TEST_CASE("a Redis URL is read whole or refused without being shown", "[redis]") {
+  using knell::detail::redis::read_url;
+  CHECK(read_url("redis://cache").server.name() == "cache:6379");
+  CHECK(read_url("rediss://[::1]:7/").server.name() == "[::1]:7");
+  CHECK(read_url("redis://:%00%ff@cache").password == "\0\xFF"s);
+  const auto [url, cause] = GENERATE(table<std::string, std::string>({
+      {"", "another scheme"},
+      {"http://:hunter@cache", "another scheme"},
+      {"redis://:hunter@", "no host"},
+      {"redis://shop:hunter", "port"},
+      {"redis://:hunter@cache:65536", "port"},
+      {"redis://:hunter@cache:", "port"},
+      {"redis://:hunter@[::1", "no ]"},
+      {"redis://:hunter@cache\n", "odd character"},
+      {"redis://:hunter@cache/-1", "database"},
+      {"redis://:hunter%4@cache", "two hex digits"},
+      {"redis://cache?password=hunter", "query"},
+  }));
+  CHECK_THROWS_WITH(read_url(url), mentions(cause) && !mentions("hunter"));
+}
+
+TEST_CASE_METHOD(on_redis, "write a Redis fixture", "[.]") {
+  const std::string name = "format-" + std::to_string(knell::detail::redis::format) + ".redis.rdb";
+  std::cout << name << ' ' << format_scenario::write(*this) << '\n';
+  redis({"SAVE"});
+  std::filesystem::copy_file(redis.file("dump.rdb"), name);
+}
+
+TEST_CASE("the records of every released Redis format open whole and carry on", "[redis]") {
+  const auto [name, parked_key] = GENERATE(
+      table<std::string, std::string>({{"format-1.redis.rdb", "3b36abd1ccc59a13378896975417722bddda7405"}}));
+  on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / name);
+  format_scenario::check(restored, parked_key);
+}

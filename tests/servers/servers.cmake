@@ -1,0 +1,61 @@
+# The tests that need a server are one program, which starts its own. Each ctest test below runs a group of its
+# cases, picked by tag, so that they share one start.
+
+add_executable(server_tests
+  servers/backend.cpp servers/network_test.cpp servers/hints_test.cpp servers/fleet_test.cpp servers/history_test.cpp
+  servers/postgres_test.cpp servers/postgres_borrowed_test.cpp
+  servers/redis_test.cpp servers/redis_tls_test.cpp servers/redis_cluster_test.cpp)
+target_link_libraries(server_tests PRIVATE test_support on_every_store order_history knell::postgres knell::redis)
+
+# server_group(SERVER NAME TAGS): SERVER is the test's KNELL_SERVER, and its label beside `server`.
+function(server_group server name tags)
+  add_test(NAME "${server}: ${name}" COMMAND server_tests "${tags}" --durations yes)
+  set_tests_properties("${server}: ${name}" PROPERTIES
+    LABELS "server;${server}" ENVIRONMENT KNELL_SERVER=${server} COST 20
+    FAIL_REGULAR_EXPRESSION "No test(s ran| cases matched)")
+endfunction()
+
+set(untagged "~[.]")
+foreach(tag IN ITEMS server direct hints fleet history postgres direct_postgres pooled redis cluster manual
+                     service service_on_a_server service_on_postgres)
+  string(APPEND untagged "~[${tag}]")
+endforeach()
+
+set(common "the conformance suite and the ledger's and offers' tests")
+foreach(server IN ITEMS postgres redis)
+  server_group(${server} "${common}" "${untagged}")
+  server_group(${server} "hints and a replay and failures of the network" "[hints],[history],[server],[direct]")
+endforeach()
+server_group(postgres "its schema and the user's transactions" "[postgres],[direct_postgres]")
+server_group(redis "its keys and settings and TLS" "[redis]")
+server_group(redis_cluster "moving slots and failover" "[cluster]")
+
+# These run no code that the above do not, so they are left out under the sanitizers, which take long enough.
+if(NOT KNELL_SANITIZED)
+  server_group(pgbouncer "${common}" "${untagged}")
+  server_group(pgbouncer "hints and a replay and failures of the network" "[hints],[history],[server]")
+  server_group(pgbouncer "its schema and the user's transactions" "[postgres],[pooled]")
+  server_group(pgbouncer "four processes" "[fleet]")
+  server_group(redis_cluster "${common}" "${untagged}")
+  server_group(redis_cluster "hints and a replay" "[hints],[history]")
+
+  target_sources(server_tests PRIVATE servers/manual_test.cpp)
+  target_compile_definitions(server_tests PRIVATE KNELL_MANUAL="${CMAKE_CURRENT_BINARY_DIR}/manual_")
+  foreach(server IN ITEMS postgres redis)
+    server_group(${server} "four processes" "[fleet]")
+    server_group(${server} "the program of ${server}.md" "[manual]")
+    if(DEFINED ENV{KNELL_OLIST_ORDERS})
+      server_group(${server} "the Olist orders" "[olist]")
+    endif()
+  endforeach()
+endif()
+
+if(KNELL_EXAMPLES)
+  target_sources(server_tests PRIVATE servers/order_service_test.cpp)
+  target_compile_definitions(server_tests PRIVATE KNELL_ORDER_SERVICE="$<TARGET_FILE:order_service>")
+  server_group(postgres "the order service" "[service_on_a_server],[service_on_postgres]")
+  server_group(redis "the order service" "[service_on_a_server]")
+  add_test(NAME "the order service on SQLite" COMMAND server_tests "[service]" --durations yes)
+  set_tests_properties("the order service on SQLite" PROPERTIES
+    LABELS examples FAIL_REGULAR_EXPRESSION "No test(s ran| cases matched)")
+endif()

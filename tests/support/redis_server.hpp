@@ -1,0 +1,93 @@
+// A throwaway Redis, and a cluster of them.
+#pragma once
+
+#include <csignal>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+
+#include "support/child.hpp"
+#include "support/loopback.hpp"
+#include "support/patience.hpp"
+#include "support/server_process.hpp"
+
+namespace support {
+
+inline std::string redis_url(std::uint16_t port) { return "redis://127.0.0.1:" + std::to_string(port); }
+
+// It keeps an append-only file, unless it starts from a `snapshot`.
+class redis_server : public server_process {
+ public:
+  explicit redis_server(const strings& more = {}, const std::filesystem::path& snapshot = {})
+      : server_process("eady to accept connections", SIGKILL) {
+    if (!snapshot.empty()) std::filesystem::copy_file(snapshot, file("dump.rdb"));
+    strings command{"redis-server",
+                    "--bind",
+                    "127.0.0.1",
+                    "--port",
+                    std::to_string(port()),
+                    "--dir",
+                    folder(),
+                    "--save",
+                    "",
+                    "--appendonly",
+                    snapshot.empty() ? "yes" : "no",
+                    "--appendfsync",
+                    "no"};
+    command.insert(command.end(), more.begin(), more.end());
+    launch(command);
+  }
+
+  [[nodiscard]] std::string url() const { return redis_url(port()); }
+
+  // What redis-cli prints, without the last line's end.
+  std::string operator()(const strings& words) const {
+    strings command{"redis-cli", "-e", "-h", "127.0.0.1", "-p", std::to_string(port())};
+    command.insert(command.end(), words.begin(), words.end());
+    const std::string output = output_of(command);
+    return output.substr(0, output.find_last_not_of('\n') + 1);
+  }
+
+  void wipe() const { (*this)({"FLUSHALL"}); }
+};
+
+// Three primaries. The first has one slot, so that a store which starts there is redirected.
+class redis_cluster {
+ public:
+  redis_cluster() {
+    add_node()({"CLUSTER", "ADDSLOTS", "0"});
+    add_node()({"CLUSTER", "ADDSLOTSRANGE", "1", "8191"});
+    add_node()({"CLUSTER", "ADDSLOTSRANGE", "8192", "16383"});
+    for (std::size_t i = 1; i < nodes.size(); ++i) introduce(i);
+    for (const redis_server& node : nodes) {
+      wait_until("the cluster forms",
+                 [&] { return node({"CLUSTER", "INFO"}).starts_with("cluster_state:ok"); });
+    }
+  }
+
+  std::deque<redis_server> nodes;
+
+  redis_server& add_node() {
+    const std::string bus = std::to_string(buses_.emplace_back().number);
+    redis_server& added =
+        nodes.emplace_back(strings{"--cluster-enabled", "yes", "--cluster-port", bus,
+                                   "--cluster-node-timeout", "2000", "--repl-diskless-sync-delay", "0"});
+    added({"CLUSTER", "SET-CONFIG-EPOCH", std::to_string(nodes.size())});
+    return added;
+  }
+
+  void introduce(std::size_t node) const {
+    for (std::size_t other = 0; other < node; ++other) {
+      nodes[node]({"CLUSTER", "MEET", "127.0.0.1", std::to_string(nodes[other].port()),
+                   std::to_string(buses_[other].number)});
+    }
+  }
+
+ private:
+  std::deque<private_port> buses_;
+};
+
+}  // namespace support
