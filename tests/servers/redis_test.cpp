@@ -180,8 +180,8 @@ TEST_CASE_METHOD(on_redis, "a topic of a newer format is refused and left as it 
 TEST_CASE_METHOD(on_redis, "the URL's user and password and database hold after a reconnect", "[redis]") {
   // The rule that docs/redis.md gives, less the channel: hints are no reason to fail.
   redis({"ACL", "SETUSER", "sh:op", "on", ">p@ss/w%rd", "resetchannels", "~knell:*", "+@read", "+@write",
-         "+@scripting", "+@connection", "+@pubsub", "+time", "+info", "+cluster|slots", "-flushall",
-         "-flushdb"});
+         "+@scripting", "+@connection", "+@pubsub", "+select", "+time", "+info", "+cluster|slots",
+         "-flushall", "-flushdb"});
   set_url("sh%3Aop:p@ss/w%25rd", "/3");
   knell::ledger& orders = full();
   open(orders, "A");
