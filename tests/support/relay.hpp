@@ -81,7 +81,10 @@ class relay {
     const auto size = recv(from.get(), bytes_.data(), bytes_.size(), 0);
     if (size <= 0) return false;
     if (here == cut::at_request) ++requests;
-    if (next_cut.compare_exchange_strong(here, cut::none)) return false;
+    if (next_cut.compare_exchange_strong(here, cut::none)) {
+      shutdown(from.get(), SHUT_WR);  // a sender gets SIGPIPE only if the end comes before the reset
+      return false;
+    }
     const std::string_view received(bytes_.data(), static_cast<std::size_t>(size));
     return silent || knell::detail::send_all(to.get(), received, knell::detail::time_limit(patience)).empty();
   }

@@ -174,7 +174,7 @@ inline std::vector<bool> erase_rows(const runner& run, const shelf& from, std::s
   return erased;
 }
 
-// MATERIALIZED runs the limited scan once. As a plain subquery it could run again, and find more rows.
+// A WITH query is run once. As a plain subquery it could run again, and find more rows.
 inline std::vector<row> claim_rows(const runner& run, const shelf& from, const claim_terms& terms) {
   static constexpr statement claim{statement::access::writes, R"(
       WITH ready AS MATERIALIZED (
