@@ -33,9 +33,7 @@ void guarded(httplib::Response& response, const std::invocable auto& work) {
   } catch (const knell::store_error& error) {
     std::cerr << std::string(error.what()) + '\n';
     response.set_header("Retry-After", "1");
-    send(response, {503,
-                    {{"error", "the store failed; repeat the request"},
-                     {"may_have_written", error.may_have_written()}}});
+    send(response, {503, {{"error", "the store failed; repeat the request"}}});
   } catch (const std::length_error& error) {
     send(response, {413, {{"error", error.what()}}});
   } catch (const std::invalid_argument& error) {

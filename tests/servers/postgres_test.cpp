@@ -16,6 +16,7 @@
 
 #include "support/format_scenario.hpp"
 #include "support/on_postgres.hpp"
+#include "support/relay.hpp"
 
 using namespace std::chrono_literals;
 using namespace std::string_literals;
@@ -176,6 +177,16 @@ TEST_CASE_METHOD(on_postgres, "a read-only server is named and left for a new co
   read_only("off");
   CHECK(error_of([&] { return orders.open("A", 1h); }).fault() == store_fault::read_only);
   CHECK(orders.open("A", 1h) == won);
+}
+
+TEST_CASE_METHOD(on_postgres, "a host that is silent for the whole timeout is passed over for the next",
+                 "[direct_postgres]") {
+  relay dead(server.port());
+  dead.silent = true;
+  const std::string ports = std::to_string(dead.port()) + "," + std::to_string(server.port());
+  knell::postgres_store store{"host=127.0.0.1,127.0.0.1 user=postgres port=" + ports, {.timeout = 1s}};
+  CHECK(knell::ledger(store, "orders").open("A", 1h) == won);
+  CHECK(dead.connections == 1);
 }
 
 TEST_CASE_METHOD(on_postgres, "a store behind a pooler leaves nothing on the pooler's sessions", "[pooled]") {

@@ -64,8 +64,7 @@ class line_pipe {
   std::string unread_;
 };
 
-// It gets `last_signal`, SIGKILL or SIGQUIT, from its destructor, or from the kernel if this process dies
-// first.
+// It gets `last_signal`, SIGKILL or SIGQUIT, from its destructor, or when this process dies.
 class child {
  public:
   // `output` is for both stdout and stderr. With a `user`, a root process runs it as that one.

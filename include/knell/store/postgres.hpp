@@ -36,7 +36,7 @@
 namespace knell::inline v1 {
 
 struct postgres_options {
-  // For each round trip, with the wait for a connection. Keep it well under the workers' lease.
+  // For getting a connection, and again for each round trip. Keep it well under the workers' lease.
   detail::saturating_duration timeout = std::chrono::seconds(10);
   // They are opened as calls need them. While there is a driver, one more listens for hints.
   std::size_t max_connections = 8;
@@ -61,8 +61,8 @@ class postgres_store final : public store {
           return std::make_unique<connection>(to, limit);
         });
 
+    const auto db = pool_->take(detail::time_limit(timeout_));
     const detail::time_limit limit(timeout_);
-    const auto db = pool_->take(limit);
     ensure_schema(*db, limit);
     run_on(*db, detail::postgres::select_time, {}, limit);
     // A LISTEN through a pooler would stay on a session that goes on to serve others.
@@ -140,8 +140,9 @@ class postgres_store final : public store {
   }
 
   result run(const statement& what, const parameters& values) {
+    const auto own = pool_ ? pool_->take(detail::time_limit(timeout_)) : detail::pool<connection>::loan();
     const detail::time_limit limit(timeout_);
-    if (pool_) return run_on(*pool_->take(limit), what, values, limit);
+    if (own) return run_on(*own, what, values, limit);
     // A schema that was made in the user's transaction may yet be rolled back.
     if (!has_schema_) {
       made_schema_ = !ensure_schema(borrowed_, limit) || made_schema_;

@@ -43,7 +43,7 @@ struct redis_tls {
 };
 
 struct redis_options {
-  // For each round trip, with the wait for a connection and any redirects. Keep it well under the lease.
+  // For getting a connection to the right node, and again for each round trip. Keep it well under the lease.
   detail::saturating_duration timeout = std::chrono::seconds(10);
   // To each node, opened as calls need them. While there is a driver, one more listens for hints.
   std::size_t max_connections = 8;

@@ -64,7 +64,7 @@ class connection {
     if (PQstatus(handle()) != CONNECTION_OK) refuse(store_fault::unavailable, libpq_message());
     PQsetNoticeProcessor(handle(), [](void* /*none*/, const char* /*notice*/) {}, nullptr);
     PQsetnonblocking(handle(), 1);
-    direct_ = set_up_if_direct(limit);
+    direct_ = set_up_if_direct(time_limit(seconds));  // hosts that were silent may have used up `limit`
   }
 
   [[nodiscard]] PGconn* handle() const noexcept { return handle_.get(); }

@@ -104,8 +104,7 @@ inline snapshot load_rows(const runner& run, const shelf& from, std::span<const 
   return loaded;
 }
 
-// The hint goes out with the commit, if nothing was to wake earlier. The statement does not see its own
-// writes.
+// The hint goes out with the commit, if nothing was to wake earlier. A statement sees none of its writes.
 inline std::vector<row_version> write_rows(const runner& run, const shelf& to,
                                            std::span<const row* const> rows, const hint& news) {
   static constexpr statement write{statement::access::writes, R"(

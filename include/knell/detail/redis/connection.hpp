@@ -1,7 +1,8 @@
 // A connection to one Redis node, logged in and on the right database.
 //
 // hiredis connects, writes commands and parses replies. Its own sending and receiving is not used: that
-// raises SIGPIPE, and times each read rather than the call. Threads: one owner.
+// raises SIGPIPE, and times each read rather than the call.
+// Threads: one owner.
 #pragma once
 
 #include <algorithm>

@@ -33,8 +33,7 @@
 
 namespace knell::inline v1::detail::redis {
 
-// Only the volatile-* policies and noeviction spare keys that have no expiry. Hosted servers often lack
-// CONFIG.
+// Only noeviction and volatile-* spare keys that have no expiry. Hosted servers often lack CONFIG.
 inline void check_eviction(connection& to, const address& node, const time_limit& limit) {
   const reply info = to.call({"INFO", "memory"}, limit);
   if (info.is_error() && info.code() != "NOPERM" && !info.text().starts_with("ERR unknown")) {
@@ -139,7 +138,7 @@ class router {
     const address first = asking ? *asking : node_of(way);
     for (address node = first;;) {
       scope_exit move_on([&] { reroute(way, after(node)); });
-      pool<connection>::loan to(nullptr, {});
+      pool<connection>::loan to;
       if (const std::exception_ptr error = attempt([&] { to = pool_of(node).take(limit); })) {
         if (asking || after(node) == first || limit.reached()) std::rethrow_exception(error);
         move_on.dismiss();
@@ -147,7 +146,8 @@ class router {
         continue;
       }
       const steady_time asked = std::chrono::steady_clock::now();
-      reply answer = to->run(what, words, asking.has_value(), limit);
+      // With only the rest of `limit`, a write could be sent with no time to learn its outcome.
+      reply answer = to->run(what, words, asking.has_value(), time_limit(how_.timeout));
       move_on.dismiss();
       if (node != first) reroute(way, node);
       return {std::move(answer), node, asked};

@@ -1,8 +1,8 @@
 // Connections to one server, opened as calls need them. While it cannot be reached, one call at a time tries,
 // with back-off, and those that waited for that try share its error.
 //
-// Invariant: a call that starts once the server is back does not fail for a connection that was closed
-// before. Threads: thread-safe. `mutex_` guards the state, and is not held while connecting.
+// Invariant: a connection that the server closed while it was idle fails no call.
+// Threads: thread-safe. `mutex_` guards the state, and is not held while connecting.
 #pragma once
 
 #include <algorithm>

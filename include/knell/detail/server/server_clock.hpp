@@ -1,7 +1,8 @@
 // A server's clock between two answers: the time in the last one, moved on by steady_clock.
 //
 // Invariant: it is behind the server's, if anything, so nothing expires early by it. This machine's wall
-// clock has no part in it. Threads: thread-safe.
+// clock has no part in it.
+// Threads: thread-safe.
 #pragma once
 
 #include <algorithm>
