@@ -202,6 +202,7 @@ TEST_CASE_METHOD(on_postgres, "a store behind a pooler leaves nothing on the poo
 }
 
 TEST_CASE_METHOD(on_postgres, "no error shows the password", "[direct_postgres]") {
+  admin("SET password_encryption = 'scram-sha-256'");
   admin("DROP ROLE IF EXISTS guarded; CREATE ROLE guarded SUPERUSER LOGIN PASSWORD 'p@ss/w\\ord'");
   const std::string port = std::to_string(server.port());
   const std::string at = "@127.0.0.1:" + port + "/postgres";

@@ -55,16 +55,17 @@ page<row> scan_page(office<M>& at, const selection& which, std::string_view afte
 template <machine M, std::invocable<std::string, std::string, M> Show>
 auto list_by_state(office<M>& at, decltype(M::state) wanted, std::string_view after, std::size_t limit,
                    Show show) {
-  at.declared.seal();
   page<row> found = scan_page(at, {selection::mark::state, to_string(wanted)}, after, limit);
   const time_point now = at.now();
   std::vector<entry<M>> entries;
   std::vector<std::string_view> overdue;
-  for (const row& stored : found.items) {
-    entries.push_back({stored, decode<M>(stored)});
-    const std::optional<M>& record = entries.back().record;
+  entries.reserve(found.items.size());  // `overdue` points into it
+  for (row& stored : found.items) {
+    std::optional<M> record = decode<M>(stored);
     if (!record) at.port.errors.report(std::make_exception_ptr(at.corruption(stored.key)));
-    if (record && is_due(record->next_lapse(), now)) overdue.push_back(stored.key);
+    const bool has_run_out = record && is_due(record->next_lapse(), now);
+    entries.push_back({std::move(stored), std::move(record)});
+    if (has_run_out) overdue.push_back(entries.back().stored.key);
   }
   std::vector<entry<M>> fresh = read_entries(at, overdue);
 
