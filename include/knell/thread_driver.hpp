@@ -1,7 +1,6 @@
 // Polls a pollable from one thread of its own, which sleeps until the next wake-up.
 //
-// Threads: `mutex_` guards the two flags and is never held while polling. The loop's state is shared with the
-// thread, so that a handler may destroy the driver.
+// Threads: `mutex_` guards the two flags and is never held while polling.
 #pragma once
 
 #include <condition_variable>
@@ -13,6 +12,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/drive.hpp>
 #include <knell/detail/driver_port.hpp>
+#include <knell/detail/loop_thread.hpp>
 #include <knell/pollable.hpp>
 
 namespace knell::inline v1 {
@@ -60,28 +60,15 @@ class thread_loop final : public driver_base {
 
 }  // namespace detail
 
+// The destructor waits for the slice of handlers that is running, unless called from one. What is pending stays
+// pending.
 class thread_driver {
  public:
   // Throws std::logic_error if `source` has a driver already.
-  explicit thread_driver(pollable auto& source)
-      : loop_(std::make_shared<detail::thread_loop>(source)), thread_([loop = loop_] { loop->run(); }) {}
-  thread_driver(const thread_driver&) = delete;
-  thread_driver& operator=(const thread_driver&) = delete;
-
-  // Waits for the slice of handlers that is running, unless called from one. What is pending stays pending.
-  ~thread_driver() {
-    loop_->stop();
-    if (thread_.get_id() == std::this_thread::get_id()) {
-      thread_.detach();
-    } else {
-      thread_.join();
-    }
-    loop_->release();
-  }
+  explicit thread_driver(pollable auto& source) : thread_(std::make_shared<detail::thread_loop>(source)) {}
 
  private:
-  std::shared_ptr<detail::thread_loop> loop_;
-  std::thread thread_;
+  detail::loop_thread<detail::thread_loop> thread_;
 };
 
 }  // namespace knell::inline v1

@@ -68,16 +68,16 @@ TEST_CASE("a server's certificate must be for the host in the URL", "[redis]") {
 }
 
 TEST_CASE_METHOD(over_tls, "TLS that cannot be trusted or set up is refused with its cause", "[redis]") {
-  const knell::redis_tls right = options.tls;
+  const knell::tls_files right = options.tls;
   options.tls.ca_file.clear();
   CHECK_THROWS_WITH(connect(), mentions("certificate is refused"));
   options.tls = {right.ca_file};
   CHECK_THROWS_AS(connect(), knell::store_error);
 
   std::ofstream(file("junk.pem")) << "junk";
-  for (const knell::redis_tls& wrong :
-       {knell::redis_tls{file("absent.pem")}, knell::redis_tls{file("junk.pem")},
-        knell::redis_tls{right.ca_file, right.certificate_file, file("server.key")}}) {
+  for (const knell::tls_files& wrong :
+       {knell::tls_files{file("absent.pem")}, knell::tls_files{file("junk.pem")},
+        knell::tls_files{right.ca_file, right.certificate_file, file("server.key")}}) {
     options.tls = wrong;
     CHECK_THROWS_WITH(connect(), mentions("the PEM file") && mentions(folder()));
   }

@@ -52,7 +52,7 @@ class relay {
   };
 
   void run() {
-    while (stop_.wait(-1, knell::detail::time_limit({})) != knell::detail::stop_signal::woken_by::stop) {
+    while (stop_.wait(-1, knell::detail::time_limit({})) != knell::detail::interrupter::woken_by::raised) {
       std::vector<pollfd> sockets{{door_.holder.get(), POLLIN, 0}};
       for (const link& each : links_) {
         sockets.insert(sockets.end(), {{each.client.get(), POLLIN, 0}, {each.server.get(), POLLIN, 0}});
@@ -91,7 +91,7 @@ class relay {
 
   const std::uint16_t server_;
   private_port door_;
-  knell::detail::stop_signal stop_;
+  knell::detail::interrupter stop_;
   std::list<link> links_;
   std::array<char, 65536> bytes_{};
   std::thread thread_;

@@ -10,13 +10,13 @@ namespace knell::inline v1::detail {
 
 class back_off {
  public:
+  static constexpr duration least = std::chrono::milliseconds(10);
+  static constexpr duration most = std::chrono::seconds(1);
+
   duration next() noexcept { return last_ = std::clamp(2 * last_, least, most); }
   void reset() noexcept { last_ = duration::zero(); }
 
  private:
-  static constexpr duration least = std::chrono::milliseconds(10);
-  static constexpr duration most = std::chrono::seconds(1);
-
   duration last_{};
 };
 

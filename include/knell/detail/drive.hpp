@@ -18,6 +18,9 @@
 
 namespace knell::inline v1::detail {
 
+// Timers add the sleep to their own clock, and would overflow on `never`.
+inline constexpr duration longest_sleep = std::chrono::hours(365 * 24);
+
 class drive {
  public:
   // Attaches `driver`, which may be woken from then on.
@@ -56,9 +59,6 @@ class drive {
   }
 
  private:
-  // Timers add the sleep to their own clock, and would overflow on `never`.
-  static constexpr duration longest_sleep = std::chrono::hours(365 * 24);
-
   std::optional<duration> plan() {
     port_->listen();
     const std::optional<time_point> wake = next_wake_();

@@ -6,7 +6,6 @@
 #include <array>
 #include <chrono>
 #include <cstddef>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -32,15 +31,9 @@
 #include <knell/detail/server/limits.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/store.hpp>
+#include <knell/tls_files.hpp>
 
 namespace knell::inline v1 {
-
-// PEM files, for a rediss:// URL. The server's certificate and name are always verified.
-struct redis_tls {
-  std::filesystem::path ca_file{};           // default: the system's authorities
-  std::filesystem::path certificate_file{};  // ours, for a server that asks for one
-  std::filesystem::path key_file{};          // default: in certificate_file
-};
 
 struct redis_options {
   // For getting a connection to the right node, and again for each round trip. Keep it well under the lease.
@@ -53,7 +46,7 @@ struct redis_options {
   std::string prefix = "knell";
   // Turn it off only for a server that is known to evict nothing, and does not allow INFO.
   bool check_eviction = true;
-  redis_tls tls{};
+  tls_files tls{};
 };
 
 // Its own clock is the server's.
@@ -119,13 +112,12 @@ class redis_store final : public store {
     }
     detail::redis::settings how{detail::redis::read_url(url), options.timeout.get(), options.check_eviction,
                                 nullptr};
-    const auto& [ca_file, certificate_file, key_file] = options.tls;
     if (!how.to.tls) {
-      if (ca_file.empty() && certificate_file.empty() && key_file.empty()) return how;
+      if (options.tls == tls_files{}) return how;
       detail::fail<std::invalid_argument>("knell: redis_options::tls is set, but the URL is not rediss://");
     }
 #ifdef KNELL_REDIS_TLS
-    how.tls = std::make_shared<const detail::redis::tls_context>(ca_file, certificate_file, key_file);
+    how.tls = std::make_shared<const detail::redis::tls_context>(options.tls);
     return how;
 #else
     detail::fail<std::invalid_argument>(

@@ -116,11 +116,7 @@ class connection {
 
  private:
   static redisContext* dial(const address& node, const time_limit& limit) {
-    using std::chrono::microseconds;
-    const microseconds left = (std::max)(std::chrono::ceil<microseconds>(limit.left()), microseconds(1000));
-    timeval patience{};
-    patience.tv_sec = std::chrono::floor<std::chrono::seconds>(left).count();
-    patience.tv_usec = static_cast<suseconds_t>((left % std::chrono::seconds(1)).count());
+    const timeval patience = to_timeval((std::max)(limit.left(), duration(std::chrono::milliseconds(1))));
     return redisConnectWithTimeout(node.host.c_str(), node.port, patience);
   }
 

@@ -21,6 +21,7 @@
 #include <openssl/x509v3.h>
 
 #include <knell/detail/platform.hpp>
+#include <knell/tls_files.hpp>
 
 namespace knell::inline v1::detail::redis {
 
@@ -35,9 +36,10 @@ class tls_context {
  public:
   using path = std::filesystem::path;
 
-  tls_context(const path& ca_file, const path& certificate_file, const path& key_file)
+  explicit tls_context(const tls_files& files)
       : handle_(SSL_CTX_new(TLS_client_method()), SSL_CTX_free) {
     if (!handle_) fail<std::bad_alloc>();
+    const auto& [ca_file, certificate_file, key_file] = files;
     SSL_CTX* const context = handle_.get();
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);

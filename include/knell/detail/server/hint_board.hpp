@@ -45,7 +45,7 @@ class hint_board {
   }
 
  private:
-  using woken_by = stop_signal::woken_by;
+  using woken_by = interrupter::woken_by;
 
   // A connection that was lost without a word is noticed only when something is sent.
   static constexpr std::chrono::seconds ping_interval{15};
@@ -84,12 +84,12 @@ class hint_board {
   };
 
   void start() {
-    stop_ = std::make_unique<stop_signal>();
+    stop_ = std::make_unique<interrupter>();
     thread_ = std::thread([this] {
       back_off pauses;
       for (;;) {
         if (!attempt([&] { listen(pauses); })) return;
-        if (stop_->wait(-1, time_limit(pauses.next())) == woken_by::stop) return;
+        if (stop_->wait(-1, time_limit(pauses.next())) == woken_by::raised) return;
       }
     });
   }
@@ -104,7 +104,7 @@ class hint_board {
         if (const std::optional<hint> heard = hint::read(text)) tell(*heard);
       }
       const woken_by cause = stop_->wait(line.socket(), time_limit(ping_interval));
-      if (cause == woken_by::stop) return;
+      if (cause == woken_by::raised) return;
       if (cause == woken_by::limit) line.ping();
     }
   }
@@ -119,7 +119,7 @@ class hint_board {
 
   const std::function<Line()> connect_;
   std::mutex life_mutex_;
-  std::unique_ptr<stop_signal> stop_;
+  std::unique_ptr<interrupter> stop_;
   std::thread thread_;
   std::mutex mutex_;
   std::list<hearer> hearers_;

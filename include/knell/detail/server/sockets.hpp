@@ -1,4 +1,4 @@
-// The POSIX calls that the server stores make. None blocks past its limit, and none raises SIGPIPE.
+// The POSIX calls that the clients of servers make. None blocks past its limit, and none raises SIGPIPE.
 #pragma once
 
 #include <algorithm>
@@ -15,6 +15,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include <knell/detail/platform.hpp>
@@ -23,6 +24,16 @@
 namespace knell::inline v1::detail {
 
 inline std::string last_system_error() { return std::generic_category().message(errno); }
+
+// At least a microsecond, since libraries give zero meanings of their own.
+inline timeval to_timeval(duration span) noexcept {
+  using std::chrono::microseconds;
+  const microseconds whole = (std::max)(std::chrono::ceil<microseconds>(span), microseconds(1));
+  timeval made{};
+  made.tv_sec = std::chrono::floor<std::chrono::seconds>(whole).count();
+  made.tv_usec = static_cast<suseconds_t>((whole % std::chrono::seconds(1)).count());
+  return made;
+}
 
 // False if the limit came first. It looks at least once, so a process that was stopped finds its answer.
 inline bool wait_for_any(std::span<pollfd> sockets, const time_limit& limit) {
@@ -66,28 +77,34 @@ inline std::string send_all(int socket, std::string_view bytes, const time_limit
   return {};
 }
 
-// Ends one thread's waits from another, for good.
-class stop_signal {
+// Ends one thread's waits from another, from when it is raised until it is lowered.
+class interrupter {
  public:
-  stop_signal() {
+  interrupter() {
     if (::pipe(ends_.data()) != 0) fail<std::system_error>(errno, std::generic_category(), "knell: pipe");
     for (const int end : ends_) make_non_blocking(end);
   }
-  stop_signal(const stop_signal&) = delete;
-  stop_signal& operator=(const stop_signal&) = delete;
-  ~stop_signal() {
+  interrupter(const interrupter&) = delete;
+  interrupter& operator=(const interrupter&) = delete;
+  ~interrupter() {
     for (const int end : ends_) ::close(end);
   }
 
   void raise() const noexcept { [[maybe_unused]] const auto written = ::write(ends_[1], "!", 1); }
 
-  enum class woken_by { stop, socket, limit };
+  void lower() const noexcept {
+    std::array<char, 256> raises;
+    while (::read(ends_[0], raises.data(), raises.size()) > 0) {
+    }
+  }
+
+  enum class woken_by { raised, socket, limit };
 
   // A negative `socket` is none.
   [[nodiscard]] woken_by wait(int socket, const time_limit& limit) const {
     std::array both{pollfd{ends_[0], POLLIN, 0}, pollfd{socket, POLLIN, 0}};
     if (!wait_for_any(both, limit)) return woken_by::limit;
-    return both[0].revents != 0 ? woken_by::stop : woken_by::socket;
+    return both[0].revents != 0 ? woken_by::raised : woken_by::socket;
   }
 
  private:
