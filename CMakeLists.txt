@@ -64,6 +64,17 @@ if(KNELL_REDIS_TLS)
   endif()
 endif()
 
+# Likewise rabbitmq-c, for knell/rabbitmq.hpp. Its CMake package differs from one version to the next.
+add_library(knell_rabbitmq INTERFACE)
+add_library(knell::rabbitmq ALIAS knell_rabbitmq)
+target_link_libraries(knell_rabbitmq INTERFACE knell::knell)
+find_path(KNELL_RABBITMQ_INCLUDE_DIR NAMES rabbitmq-c/amqp.h amqp.h DOC "The folder that holds rabbitmq-c's headers")
+find_library(KNELL_RABBITMQ_LIBRARY rabbitmq DOC "The rabbitmq-c library")
+if(KNELL_RABBITMQ_INCLUDE_DIR AND KNELL_RABBITMQ_LIBRARY)
+  target_include_directories(knell_rabbitmq SYSTEM INTERFACE "${KNELL_RABBITMQ_INCLUDE_DIR}")
+  target_link_libraries(knell_rabbitmq INTERFACE "${KNELL_RABBITMQ_LIBRARY}")
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/development.cmake)
 endif()

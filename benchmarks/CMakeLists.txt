@@ -18,4 +18,10 @@ if(KNELL_BENCHMARKS)
   target_include_directories(life_cycle PRIVATE .)
   target_include_directories(life_cycle SYSTEM PRIVATE "${LIBEV_INCLUDE_DIR}")
   target_link_libraries(life_cycle PRIVATE knell::asio benchmark::benchmark "${LIBEV_LIBRARY}")
+
+  if(has_rabbitmq AND SQLite3_FOUND)
+    add_executable(lateness lateness/main.cpp)
+    target_include_directories(lateness PRIVATE ../tests)  # for its throwaway broker
+    target_link_libraries(lateness PRIVATE knell::rabbitmq knell::sqlite)
+  endif()
 endif()

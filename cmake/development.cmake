@@ -1,6 +1,6 @@
 # Tests, examples and benchmarks. A project that embeds knell sees none of this.
 
-option(KNELL_TESTS "Build the tests (needs Catch2, Asio and every store's client library)" ON)
+option(KNELL_TESTS "Build the tests (needs Catch2, Asio and every server's client library)" ON)
 option(KNELL_EXAMPLES "Build the examples (needs Asio and SQLite)" ON)
 option(KNELL_BENCHMARKS "Build the comparison with peers (needs Asio, Google Benchmark and libev)" OFF)
 option(KNELL_SANITIZED "The flags name a sanitizer: shorten the longest tests" OFF)
@@ -28,9 +28,12 @@ endif()
 if(PostgreSQL_FOUND AND KNELL_HIREDIS_INCLUDE_DIR AND KNELL_HIREDIS_LIBRARY)
   set(has_server_clients ON)
 endif()
-if(KNELL_TESTS AND NOT (has_server_clients AND OpenSSL_FOUND))
-  message(FATAL_ERROR "The tests need libpq, hiredis and OpenSSL, with KNELL_REDIS_TLS on. Install them "
-                      "(Debian, Ubuntu: libpq-dev libhiredis-dev libssl-dev), or pass -DKNELL_TESTS=OFF.")
+if(KNELL_RABBITMQ_INCLUDE_DIR AND KNELL_RABBITMQ_LIBRARY)
+  set(has_rabbitmq ON)
+endif()
+if(KNELL_TESTS AND NOT (has_server_clients AND has_rabbitmq AND OpenSSL_FOUND))
+  message(FATAL_ERROR "The tests need libpq, hiredis, rabbitmq-c and OpenSSL, with KNELL_REDIS_TLS on. Install them "
+                      "(Debian, Ubuntu: libpq-dev libhiredis-dev librabbitmq-dev libssl-dev), or pass -DKNELL_TESTS=OFF.")
 endif()
 
 if(KNELL_TESTS)

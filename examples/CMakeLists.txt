@@ -3,6 +3,7 @@ foreach(example IN LISTS self_contained ITEMS restart)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE knell::asio knell::sqlite)
 endforeach()
+add_subdirectory(order_queue)
 add_subdirectory(order_service)
 
 if(KNELL_TESTS)

@@ -48,6 +48,7 @@ knell_tests(sqlite
   PREFIX sqlite: LINK on_every_store knell::sqlite)
 
 include(servers/servers.cmake)
+include(rabbitmq/rabbitmq.cmake)
 
 add_executable(crash_instance stores/crash_instance.cpp)
 target_include_directories(crash_instance PRIVATE .)
@@ -59,13 +60,13 @@ foreach(target sqlite_tests server_tests)
 endforeach()
 
 # The headers are most of what a file costs to compile and to lint, so these go in one unit each.
-set_target_properties(core_tests drivers_tests on_every_store sqlite_tests server_tests PROPERTIES
+set_target_properties(core_tests drivers_tests on_every_store sqlite_tests server_tests rabbitmq_tests PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Its table has short names at file scope, which the other files use for locals.
 set_source_files_properties(rule/table_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The examples and the replay are what compiles ledgers and stores with the optimiser and its warnings.
-foreach(target drivers_tests on_every_store sqlite_tests server_tests crash_instance)
+foreach(target drivers_tests on_every_store sqlite_tests server_tests rabbitmq_tests crash_instance)
   target_compile_options(${target} PRIVATE ${unoptimised})
 endforeach()
 if(KNELL_SANITIZED)

@@ -60,8 +60,8 @@ class thread_loop final : public driver_base {
 
 }  // namespace detail
 
-// The destructor waits for the slice of handlers that is running, unless called from one. What is pending stays
-// pending.
+// The destructor waits for the slice of handlers that is running, unless called from one. What is pending
+// stays pending.
 class thread_driver {
  public:
   // Throws std::logic_error if `source` has a driver already.

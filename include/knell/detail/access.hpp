@@ -10,6 +10,17 @@ struct access {
     return source.port();
   }
 
+  // These two are a ledger's and offers' only.
+  template <class Worker>
+  static auto next_work(Worker& source) -> decltype(source.next_work()) {
+    return source.next_work();
+  }
+
+  template <class Worker>
+  static const auto& desk(Worker& source) noexcept {
+    return source.desk();
+  }
+
   template <class Wheel, class TimePoint>
   static void prepare(Wheel& wheel, TimePoint due) {
     wheel.prepare(due);

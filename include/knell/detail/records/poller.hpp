@@ -54,6 +54,12 @@ class poller {
 
   // Without a driver there is no `max_idle` in it, or virtual time would have to stop every second.
   std::optional<time_point> next_wake() {
+    const std::optional<time_point> work = next_work();
+    if (!at_.driven()) return work;
+    return (std::min)(work.value_or(never), saturating_add(at_.now(), at_.options.max_idle.get()));
+  }
+
+  std::optional<time_point> next_work() {
     const time_point now = at_.now();
     const std::optional<time_point> wake = at_.stored_wake(now);
     const bool driven = at_.driven();
@@ -64,8 +70,7 @@ class poller {
     // A claim skips a row that somebody's transaction has locked, and the driver must not spin on it.
     overdue_ = wake && is_due(*wake, now) ? wake : std::nullopt;
     const bool is_locked = overdue_ && overdue_ == passed_over_;
-    return (std::min)(is_locked ? saturating_add(now, locked_row_pause) : wake.value_or(never),
-                      saturating_add(now, at_.options.max_idle.get()));
+    return is_locked ? saturating_add(now, locked_row_pause) : wake;
   }
 
   void keep_alive() {

@@ -74,6 +74,7 @@ class worker {
   friend access;
 
   driver_port& port() noexcept { return office_.port; }
+  std::optional<time_point> next_work() { return poller_.next_work(); }
 
   office<M> office_;
   mutable poller<M> poller_{office_};

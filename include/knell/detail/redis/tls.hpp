@@ -36,8 +36,7 @@ class tls_context {
  public:
   using path = std::filesystem::path;
 
-  explicit tls_context(const tls_files& files)
-      : handle_(SSL_CTX_new(TLS_client_method()), SSL_CTX_free) {
+  explicit tls_context(const tls_files& files) : handle_(SSL_CTX_new(TLS_client_method()), SSL_CTX_free) {
     if (!handle_) fail<std::bad_alloc>();
     const auto& [ca_file, certificate_file, key_file] = files;
     SSL_CTX* const context = handle_.get();

@@ -1,0 +1,87 @@
+// The names and routing keys by which the broker delays a message. Everything here is pure.
+//
+// A delay is a binary number of ticks, and each bit has a level: an exchange, and a queue whose messages all
+// live equally long, so that none waits behind a longer one. A message enters at the top. It waits in each
+// level whose bit is set in its routing key, and ends in its shelf's wake-up queue.
+//
+// Brokers keep these queues, and refuse to declare one with other arguments. So a change needs new names.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <ratio>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/printable.hpp>
+#include <knell/detail/records/bytes.hpp>
+#include <knell/detail/records/checks.hpp>
+#include <knell/detail/store/row.hpp>
+
+namespace knell::inline v1::detail::rabbitmq {
+
+using ticks = std::chrono::duration<std::int64_t, std::centi>;
+
+class cascade {
+ public:
+  static constexpr int levels = 18;
+  static constexpr ticks longest{(1 << levels) - 1};  // 43 minutes, so that the usual 30 take one trip
+
+  cascade(std::string prefix, const shelf& place) : prefix_(std::move(prefix)), word_(word_for(place)) {
+    check_text("the RabbitMQ prefix", prefix_, 64);
+    require(prefix_ == printable(prefix_, " "), "the RabbitMQ prefix has a space or another odd character");
+  }
+
+  // Rounded up, and at least a tick. One that is cut to `longest` comes early, and another is sent then.
+  static constexpr ticks delay_for(std::chrono::nanoseconds wanted) noexcept {
+    return wanted >= longest ? longest : (std::max)(std::chrono::ceil<ticks>(wanted), ticks(1));
+  }
+
+  static constexpr std::chrono::milliseconds lifetime(int level) noexcept { return ticks(1 << level); }
+
+  // Of both the exchange and the queue.
+  [[nodiscard]] std::string level_name(int level) const {
+    return prefix_ + ".delay." + std::to_string(lifetime(level).count()) + "ms";
+  }
+
+  [[nodiscard]] std::string entrance() const { return level_name(levels - 1); }
+  [[nodiscard]] std::string below(int level) const { return level > 0 ? level_name(level - 1) : exit(); }
+  [[nodiscard]] std::string exit() const { return prefix_ + ".wake"; }
+  [[nodiscard]] std::string wake_queue() const { return exit() + '.' + word_; }
+  [[nodiscard]] std::string set_aside() const { return prefix_ + ".set_aside"; }
+
+  [[nodiscard]] std::string routing_key(ticks delay) const {
+    std::string key;
+    for (int level = levels - 1; level >= 0; --level) key += (delay.count() >> level) % 2 == 1 ? "1." : "0.";
+    return key + word_;
+  }
+
+  // Matches the routing keys that have `bit` at this level.
+  static std::string pattern(int level, bool bit) {
+    std::string words;
+    for (int above = level + 1; above < levels; ++above) words += "*.";
+    return words + (bit ? "1.#" : "0.#");
+  }
+
+  [[nodiscard]] std::string wake_pattern() const { return "#." + word_; }
+
+ private:
+  // One word of a routing key, with no wildcard. A long topic is cut, and told from others by a hash.
+  static std::string word_for(const shelf& place) {
+    constexpr std::size_t most = 64;
+    std::string word = place.kind + ':' + printable(place.topic, ".*# ~");
+    if (word.size() <= most) return word;
+    word.resize(most - 17);
+    append_hex(word += '~', fnv1a(place.topic), 16);
+    return word;
+  }
+
+  std::string prefix_;
+  std::string word_;
+};
+
+}  // namespace knell::inline v1::detail::rabbitmq

@@ -1,0 +1,140 @@
+// A connection to the broker, logged in, whose failures become rabbitmq_errors.
+//
+// rabbitmq-c puts no limit on sending. That blocks only once the socket's buffer is full, so whoever sends a
+// large message must see to cut().
+// Threads: one owner. Any thread may call cut().
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <new>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include <knell/clock.hpp>
+#include <knell/detail/platform.hpp>
+#include <knell/detail/rabbitmq/library.hpp>
+#include <knell/detail/rabbitmq/settings.hpp>
+#include <knell/detail/rabbitmq/tls.hpp>
+#include <knell/detail/server/sockets.hpp>
+#include <knell/detail/server/time_limit.hpp>
+#include <knell/rabbitmq/options.hpp>
+
+namespace knell::inline v1::detail::rabbitmq {
+
+// What the broker said as it closed a channel or the connection.
+inline std::string reason_in(const amqp_method_t& closing) {
+  return std::string(text_of(closing.id == AMQP_CHANNEL_CLOSE_METHOD
+                                 ? as<amqp_channel_close_t>(closing).reply_text
+                                 : as<amqp_connection_close_t>(closing).reply_text));
+}
+
+inline std::string meaning_of(int status) {
+  switch (status) {
+    case AMQP_STATUS_TIMEOUT: return "it did not answer within the timeout";
+    case AMQP_STATUS_SOCKET_ERROR: return "the connection was refused, or broke";
+    case AMQP_STATUS_SSL_PEER_VERIFY_FAILED:
+      return "its TLS certificate is refused: it is from no trusted authority, or is out of date";
+    case AMQP_STATUS_SSL_HOSTNAME_VERIFY_FAILED:
+      return "its TLS certificate is refused: none of its DNS names is the URL's host";
+    default: return amqp_error_string2(status);
+  }
+}
+
+class connection {
+ public:
+  // `name` is what the broker's tools show.
+  connection(const settings& how, std::string_view name) : how_(how) {
+    if (!state_) fail<std::bad_alloc>();
+    amqp_socket_t* const opened =
+        how.secure ? new_tls_socket(state(), how.tls) : amqp_tcp_socket_new(state());
+    if (opened == nullptr) fail<std::bad_alloc>();
+    const timeval patience = to_timeval(how.timeout);
+    amqp_set_handshake_timeout(state(), &patience);
+    amqp_set_rpc_timeout(state(), &patience);
+    check(amqp_socket_open_noblock(opened, how.server.host.c_str(), how.server.port, &patience), "connect");
+    log_in(name);
+    // The library closes its own descriptor when it sees fit, so cut() could hit another file with that one.
+    socket_ = ::fcntl(amqp_get_sockfd(state()), F_DUPFD_CLOEXEC, 0);
+    if (socket_ < 0) give_up("cannot connect: " + last_system_error());
+  }
+  connection(const connection&) = delete;
+  connection& operator=(const connection&) = delete;
+
+  // The answer to a goodbye shows that the broker has read all that was sent before it.
+  ~connection() {
+    if (!spent_) {
+      const timeval patience = to_timeval((std::min)(how_.timeout, duration(std::chrono::seconds(1))));
+      amqp_set_rpc_timeout(state(), &patience);
+      amqp_connection_close(state(), AMQP_REPLY_SUCCESS);
+    }
+    ::close(socket_);
+  }
+
+  [[nodiscard]] const settings& how() const noexcept { return how_; }
+  [[nodiscard]] amqp_connection_state_t state() const noexcept { return state_.get(); }
+  [[nodiscard]] int socket() const noexcept { return socket_; }
+  [[nodiscard]] bool spent() const noexcept { return spent_; }
+  [[nodiscard]] std::chrono::seconds heartbeat() const {
+    return std::chrono::seconds(amqp_get_heartbeat(state()));
+  }
+
+  // Fails the call that is under way, and all later ones.
+  void cut() const noexcept { ::shutdown(socket_, SHUT_RDWR); }
+
+  [[noreturn]] void give_up(const std::string& cause) {
+    spent_ = true;
+    fail<rabbitmq_error>(how_.about() + cause);
+  }
+
+  void check(int status, const std::string& task) {
+    if (status != AMQP_STATUS_OK) give_up("cannot " + task + ": " + meaning_of(status));
+  }
+
+  void check(const amqp_rpc_reply_t& answer, const std::string& task) {
+    if (answer.reply_type == AMQP_RESPONSE_NORMAL) return;
+    const bool refused = answer.reply_type == AMQP_RESPONSE_SERVER_EXCEPTION;
+    give_up("cannot " + task + ": " + (refused ? reason_in(answer.reply) : meaning_of(answer.library_error)));
+  }
+
+  // Empty if none came within the limit. It is valid until the next call, and sends any heartbeat that is
+  // due.
+  std::optional<amqp_frame_t> receive(const time_limit& limit) {
+    amqp_maybe_release_buffers(state());
+    const timeval patience = to_timeval(limit.left());
+    amqp_frame_t frame{};
+    const int status = amqp_simple_wait_frame_noblock(state(), &frame, &patience);
+    if (status == AMQP_STATUS_TIMEOUT) return std::nullopt;
+    if (status != AMQP_STATUS_OK) give_up(meaning_of(status));
+    return frame;
+  }
+
+ private:
+  // Without these two, a broker says nothing when it deletes our queue or stops reading.
+  void log_in(std::string_view name) {
+    table capabilities;
+    capabilities.flag("consumer_cancel_notify").flag("connection.blocked");
+    table ours;
+    const amqp_table_t properties =
+        ours.text("connection_name", name).nest("capabilities", capabilities).get();
+    check(amqp_login_with_properties(state(), how_.virtual_host.c_str(), 0, AMQP_DEFAULT_FRAME_SIZE,
+                                     static_cast<int>(how_.heartbeat.count()), &properties,
+                                     AMQP_SASL_METHOD_PLAIN, how_.user.c_str(), how_.password.c_str()),
+          "log in");
+  }
+
+  const settings& how_;
+  std::unique_ptr<amqp_connection_state_t_, int (*)(amqp_connection_state_t)> state_{amqp_new_connection(),
+                                                                                     amqp_destroy_connection};
+  int socket_ = -1;
+  bool spent_ = false;
+};
+
+}  // namespace knell::inline v1::detail::rabbitmq
