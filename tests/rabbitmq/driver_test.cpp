@@ -236,6 +236,25 @@ TEST_CASE_METHOD(driven, "missed wake-up: instances that get each other's wake-u
   CHECK(ran.count("early") == 0);
 }
 
+TEST_CASE_METHOD(driven, "missed wake-up: an instance whose wake-up went to another still sends the next") {
+  start();
+  admin().unbind(names.wake_queue(), names.exit(), names.wake_pattern());
+  REQUIRE(orders.open("A", 300ms) == won);
+  wait_until("its wake-up has gone elsewhere", [&] { return admin().count(names.set_aside()) == 1; });
+  admin()->bind_queue(names.wake_queue(), names.exit(), names.wake_pattern());
+  REQUIRE(orders.open("B", 50ms) == won);
+  ran.await("release B");
+}
+
+// The broker refuses a declaration that differs. Without any one of these, a crash loses messages.
+TEST_CASE_METHOD(driven, "the delay queues dead-letter at least once") {
+  start();
+  amqp::table released;
+  released.text("x-queue-type", "quorum").text("x-dead-letter-strategy", "at-least-once");
+  released.text("x-overflow", "reject-publish").text("x-dead-letter-exchange", "knell.delay.10ms");
+  CHECK_NOTHROW(admin()->declare_queue("knell.delay.20ms", released.number("x-message-ttl", 20)));
+}
+
 TEST_CASE_METHOD(on_rabbitmq, "offers and retries are woken by the broker too") {
   knell::offer_options given{.window = 100ms, .max_offers = 2, .worker = worker()};
   given.worker.retry.first_delay = 50ms;
