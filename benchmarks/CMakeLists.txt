@@ -12,16 +12,26 @@ endif()
 
 if(KNELL_BENCHMARKS)
   find_package(benchmark CONFIG REQUIRED)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(peers REQUIRED libevent_core libuv)
   find_path(LIBEV_INCLUDE_DIR ev.h REQUIRED)
   find_library(LIBEV_LIBRARY ev REQUIRED)
-  add_executable(life_cycle life_cycle/main.cpp life_cycle/asio.cpp life_cycle/knell.cpp life_cycle/libev.cpp)
-  target_include_directories(life_cycle PRIVATE .)
-  target_include_directories(life_cycle SYSTEM PRIVATE "${LIBEV_INCLUDE_DIR}")
-  target_link_libraries(life_cycle PRIVATE knell::asio benchmark::benchmark "${LIBEV_LIBRARY}")
 
-  if(has_rabbitmq AND SQLite3_FOUND)
-    add_executable(lateness lateness/main.cpp)
-    target_include_directories(lateness PRIVATE ../tests)  # for its throwaway broker
-    target_link_libraries(lateness PRIVATE knell::rabbitmq knell::sqlite)
-  endif()
+  add_executable(compare
+    suite/main.cpp suite/process.cpp suite/report.cpp suite/chart.cpp
+    timers/wheel.cpp timers/scheduler.cpp timers/asio.cpp timers/libev.cpp timers/libevent.cpp timers/libuv.cpp
+    timers/multimap.cpp
+    stores/workloads.cpp stores/sqlite.cpp stores/postgres.cpp stores/redis.cpp
+    history/read.cpp)
+  target_include_directories(compare SYSTEM PRIVATE ${peers_INCLUDE_DIRS} "${LIBEV_INCLUDE_DIR}")
+  # libev has functions with libevent's names, so libevent comes first.
+  target_link_libraries(compare PRIVATE knell::asio knell::sqlite knell::postgres knell::redis benchmark::benchmark
+    ${peers_LINK_LIBRARIES} "${LIBEV_LIBRARY}" ${CMAKE_DL_LIBS})
+
+  add_executable(lateness lateness/main.cpp)
+  target_link_libraries(lateness PRIVATE knell::rabbitmq knell::sqlite)
+
+  foreach(program IN ITEMS compare lateness)
+    target_include_directories(${program} PRIVATE . ../tests)  # the tests have the throwaway servers
+  endforeach()
 endif()

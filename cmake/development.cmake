@@ -2,7 +2,7 @@
 
 option(KNELL_TESTS "Build the tests (needs Catch2, Asio and every server's client library)" ON)
 option(KNELL_EXAMPLES "Build the examples (needs Asio and SQLite)" ON)
-option(KNELL_BENCHMARKS "Build the comparison with peers (needs Asio, Google Benchmark and libev)" OFF)
+option(KNELL_BENCHMARKS "Build the comparison with peers (needs Google Benchmark, libev, libevent and libuv too)" OFF)
 option(KNELL_SANITIZED "The flags name a sanitizer: shorten the longest tests" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -9,6 +9,9 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 # shellcheck disable=SC2034  # for the scripts that source this
 libraries=(libasio-dev libsqlite3-dev libpq-dev libhiredis-dev librabbitmq-dev libssl-dev
   libcpp-httplib-dev pkgconf nlohmann-json3-dev)
+# And the benchmarks.
+# shellcheck disable=SC2034
+peers=(libbenchmark-dev libev-dev libevent-dev libuv1-dev)
 
 installed() {
   dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null | grep -x installed >/dev/null
