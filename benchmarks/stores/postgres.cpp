@@ -25,9 +25,12 @@ class on_postgres final : public by_hand {
         INSERT INTO orders
         SELECT 'order-' || 1000000000 + $1::bigint + i, 'unpaid', to_timestamp(($3::bigint + i) / 1e6), $4
         FROM generate_series(0, $2::bigint - 1) i)");
-    prepare("create", "INSERT INTO orders VALUES ($1, 'unpaid', now() + '30 min', $2) ON CONFLICT DO NOTHING");
+    prepare("create",
+            "INSERT INTO orders VALUES ($1, 'unpaid', now() + '30 min', $2) ON CONFLICT DO NOTHING");
     prepare("pay", "UPDATE orders SET state = 'paid' WHERE key = $1 AND state = 'unpaid' AND due > now()");
-    prepare("first", "SELECT key FROM orders WHERE state = 'unpaid' AND due <= now() ORDER BY due LIMIT 1 FOR UPDATE SKIP LOCKED");
+    prepare("first",
+            "SELECT key FROM orders WHERE state = 'unpaid' AND due <= now() ORDER BY due LIMIT 1 FOR UPDATE "
+            "SKIP LOCKED");
     prepare("close", "UPDATE orders SET state = 'closed' WHERE key = $1");
   }
 
@@ -41,13 +44,16 @@ class on_postgres final : public by_hand {
     run("CHECKPOINT");
   }
 
-  bool create(const std::string& key) override { return changed(call("create", {key.c_str(), payload_.c_str()})); }
+  bool create(const std::string& key) override {
+    return changed(call("create", {key.c_str(), payload_.c_str()}));
+  }
   bool pay(const std::string& key) override { return changed(call("pay", {key.c_str()})); }
 
   bool close_one() override {
     run("BEGIN");
     const result first = call("first", {});
-    const bool closed = PQntuples(first.get()) == 1 && changed(call("close", {PQgetvalue(first.get(), 0, 0)}));
+    const bool closed =
+        PQntuples(first.get()) == 1 && changed(call("close", {PQgetvalue(first.get(), 0, 0)}));
     run("COMMIT");
     return closed;
   }
@@ -67,7 +73,8 @@ class on_postgres final : public by_hand {
   void prepare(const char* name, const char* sql) { checked(PQprepare(db_.get(), name, sql, 0, nullptr)); }
 
   result call(const char* name, const std::vector<const char*>& values) {
-    return checked(PQexecPrepared(db_.get(), name, static_cast<int>(values.size()), values.data(), nullptr, nullptr, 0));
+    return checked(
+        PQexecPrepared(db_.get(), name, static_cast<int>(values.size()), values.data(), nullptr, nullptr, 0));
   }
 
   std::unique_ptr<PGconn, void (*)(PGconn*)> db_;

@@ -1,5 +1,5 @@
-// Both sides on one server, with no persistence. By hand there is a hash for each order and a sorted set of the
-// unpaid. Changing both at once takes a script, so that is the one statement.
+// Both sides on one server, with no persistence. By hand there is a hash for each order and a sorted set of
+// the unpaid. Changing both at once takes a script, so that is the one statement.
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -55,7 +55,8 @@ class on_redis final : public by_hand {
 
   // Three round trips.
   bool close_one() override {
-    const std::string key(call({"ZRANGEBYSCORE", "unpaid", "-inf", text_of(now()), "LIMIT", "0", "1"})[0].text());
+    const std::string key(
+        call({"ZRANGEBYSCORE", "unpaid", "-inf", text_of(now()), "LIMIT", "0", "1"})[0].text());
     queue({"WATCH", key});
     if (call({"HGET", key, "state"}).text() != "unpaid") return false;
     queue({"MULTI"});

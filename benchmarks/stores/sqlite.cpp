@@ -34,13 +34,16 @@ class on_sqlite final : public by_hand {
   bool create(const std::string& key) override { return insert(key, now() + 30min); }
 
   bool pay(const std::string& key) override {
-    return execute(db_, "UPDATE orders SET state = 'paid' WHERE key = ?1 AND state = 'unpaid' AND due > ?2", key, now());
+    return execute(db_, "UPDATE orders SET state = 'paid' WHERE key = ?1 AND state = 'unpaid' AND due > ?2",
+                   key, now());
   }
 
   bool close_one() override {
     sql::transaction together(db_);
     std::string key;
-    if (sql::query first(db_, "SELECT key FROM orders WHERE state = 'unpaid' AND due <= ?1 ORDER BY due LIMIT 1", now()); first.next()) {
+    if (sql::query first(
+            db_, "SELECT key FROM orders WHERE state = 'unpaid' AND due <= ?1 ORDER BY due LIMIT 1", now());
+        first.next()) {
       key = first.bytes(0);
     }
     const bool closed = execute(db_, "UPDATE orders SET state = 'closed' WHERE key = ?1", key);
@@ -52,7 +55,8 @@ class on_sqlite final : public by_hand {
   static knell::time_point now() { return std::chrono::system_clock::now(); }
 
   bool insert(const std::string& key, knell::time_point due) {
-    return execute(db_, "INSERT INTO orders VALUES (?1, 'unpaid', ?2, ?3) ON CONFLICT DO NOTHING", key, due, payload);
+    return execute(db_, "INSERT INTO orders VALUES (?1, 'unpaid', ?2, ?3) ON CONFLICT DO NOTHING", key, due,
+                   payload);
   }
 
   sql::connection db_;

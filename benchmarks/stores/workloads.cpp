@@ -25,8 +25,10 @@ class rates {
     totals_[name].count += count;
   }
 
-  void time_each(const std::string& name, const std::vector<std::string>& keys, const std::predicate<std::string> auto& one) {
-    time(name, keys.size(), [&] { suite::expect(std::ranges::all_of(keys, one), name + " changes its order"); });
+  void time_each(const std::string& name, const std::vector<std::string>& keys,
+                 const std::predicate<std::string> auto& one) {
+    time(name, keys.size(),
+         [&] { suite::expect(std::ranges::all_of(keys, one), name + " changes its order"); });
   }
 
   [[nodiscard]] suite::figures a_second() const {
@@ -78,7 +80,8 @@ suite::figures compare(knell::store& store, by_hand& peer, std::size_t pending) 
   rates measured;
   for (std::size_t turn = 0; turn < turns; ++turn) {
     measured.time("backlog", batch, [&] { orders.poll(batch); });
-    measured.time_each("usual", std::vector<std::string>(2 * singles), [&](const std::string&) { return peer.close_one(); });
+    measured.time_each("usual", std::vector<std::string>(2 * singles),
+                       [&](const std::string&) { return peer.close_one(); });
   }
   suite::expect(closed == backlog, "the backlog is closed, once");
 
@@ -91,9 +94,11 @@ suite::figures compare(knell::store& store, by_hand& peer, std::size_t pending) 
       old.push_back(key_of(backlog + (i * pending / (singles * turns))));
     }
     const auto won = [](knell::verdict answer) { return answer == knell::verdict::won; };
-    measured.time_each("open", fresh, [&](const std::string& key) { return won(orders.open(key, 30min, payload)); });
+    measured.time_each("open", fresh,
+                       [&](const std::string& key) { return won(orders.open(key, 30min, payload)); });
     measured.time_each("create", fresh, [&](const std::string& key) { return peer.create(key); });
-    measured.time_each("settle", old, [&](const std::string& key) { return won(orders.settle(key, "payment")); });
+    measured.time_each("settle", old,
+                       [&](const std::string& key) { return won(orders.settle(key, "payment")); });
     measured.time_each("pay", old, [&](const std::string& key) { return peer.pay(key); });
   }
   orders.poll();

@@ -22,7 +22,9 @@ void write_text(std::ostream& out, int x, int y, const std::string& words, const
 
 void draw_panel(std::ostream& out, const figures& results, int left, const std::string& title,
                 const std::string& workload, const std::string& figure) {
-  const auto value_of = [&](const char* contender) { return find(results, workload + '/' + contender + '/' + figure); };
+  const auto value_of = [&](const char* contender) {
+    return find(results, workload + '/' + contender + '/' + figure);
+  };
   double most = 0;
   for (const char* const each : contenders) most = std::max(most, value_of(each).value_or(0));
   write_text(out, left + 8, 22, title, R"( font-weight="bold")");

@@ -23,19 +23,21 @@
 namespace suite {
 
 void add(const std::string& name, repeat how_often, std::function<figures()> measure) {
-  auto* const added = benchmark::RegisterBenchmark(name.c_str(), [name, run = std::move(measure)](benchmark::State& state) {
-    std::cerr << "measuring " + name + '\n';
-    for ([[maybe_unused]] const auto iteration : state) {
-      for (const auto& [figure, value] : run()) state.counters[figure] = value;
-    }
-  });
+  auto* const added =
+      benchmark::RegisterBenchmark(name.c_str(), [name, run = std::move(measure)](benchmark::State& state) {
+        std::cerr << "measuring " + name + '\n';
+        for ([[maybe_unused]] const auto iteration : state) {
+          for (const auto& [figure, value] : run()) state.counters[figure] = value;
+        }
+      });
   added->Iterations(1);
   if (how_often == repeat::once) added->Repetitions(1);
 }
 
 namespace {
 
-constexpr std::string_view usage = R"(usage: benchmarks/run [--quick] [--orders=N] [--history=FILE] [--chart=FILE.svg] [--benchmark_...]
+constexpr std::string_view usage =
+    R"(usage: benchmarks/run [--quick] [--orders=N] [--history=FILE] [--chart=FILE.svg] [--benchmark_...]
 
   --quick     100,000 pending, and one repetition; the targets are for a million
   --orders    how many are pending, up to 100000000
@@ -86,7 +88,8 @@ request read_request(const std::vector<std::string>& arguments) {
       read.passed_on.emplace_back("--benchmark_repetitions=1");
     } else if (argument.starts_with("--orders=")) {
       read.size.pending = knell::detail::to_number<std::size_t>(value).value_or(0);
-      if (read.size.pending < 1 || read.size.pending > 100'000'000) throw std::invalid_argument(std::string(usage));
+      if (read.size.pending < 1 || read.size.pending > 100'000'000)
+        throw std::invalid_argument(std::string(usage));
     } else if (argument.starts_with("--history=")) {
       std::ifstream file(value);
       if (!file) throw std::invalid_argument(value + " cannot be read");
@@ -107,10 +110,11 @@ void run(request asked) {
   std::ranges::transform(asked.passed_on, words.begin(), [](std::string& word) { return word.data(); });
   int count = static_cast<int>(words.size());
   benchmark::Initialize(&count, words.data());
-  if (benchmark::ReportUnrecognizedArguments(count, words.data())) throw std::invalid_argument(std::string(usage));
+  if (benchmark::ReportUnrecognizedArguments(count, words.data()))
+    throw std::invalid_argument(std::string(usage));
 
-  for (const auto add_some : {add_wheel, add_scheduler, add_libev, add_libevent, add_libuv, add_asio, add_multimap,
-                              add_sqlite, add_postgres, add_redis}) {
+  for (const auto add_some : {add_wheel, add_scheduler, add_libev, add_libevent, add_libuv, add_asio,
+                              add_multimap, add_sqlite, add_postgres, add_redis}) {
     add_some(asked.size);
   }
   std::thread([] {}).join();  // until a process has had a thread, glibc's locks skip their atomics

@@ -22,7 +22,8 @@ struct row {
   const char* figure;
 };
 
-void print_table(std::ostream& out, const figures& results, const strings& contenders, const std::vector<row>& rows) {
+void print_table(std::ostream& out, const figures& results, const strings& contenders,
+                 const std::vector<row>& rows) {
   std::string body;
   for (const auto& [label, workload, figure] : rows) {
     std::string line = std::string("| ") + label + " |";
@@ -54,7 +55,8 @@ struct target {
 
 std::vector<target> targets() {
   using enum bound;
-  std::vector<target> all{{"wheel: an order's life, against libev", "life/libev/ns", "life/wheel/ns", at_least, 5}};
+  std::vector<target> all{
+      {"wheel: an order's life, against libev", "life/libev/ns", "life/wheel/ns", at_least, 5}};
   for (const auto& [workload, suffix] : {std::pair{"operations", ""}, {"few", ", 10,000 pending"}}) {
     for (const std::string operation : {"schedule", "cancel", "reschedule", "fire"}) {
       all.push_back({"wheel: " + operation + suffix + ", against libev", workload + ("/libev/" + operation),
@@ -67,27 +69,35 @@ std::vector<target> targets() {
        {"wheel: worst schedule or cancel, µs", "stalls/wheel/call", "", at_most, 100},
        {"wheel: bytes a timer", "churn/wheel/bytes", "", at_most, 56},
        {"wheel: time an order, ten times as many pending", "tenfold/wheel/ns", "life/wheel/ns", at_most, 2},
-       {"wheel: bytes an order, ten times as many pending", "tenfold/wheel/bytes", "life/wheel/bytes", at_most, 1.05},
+       {"wheel: bytes an order, ten times as many pending", "tenfold/wheel/bytes", "life/wheel/bytes",
+        at_most, 1.05},
        {"scheduler: an order's life, against Asio", "life/Asio/ns", "life/scheduler/ns", at_least, 4},
        {"scheduler: two threads, against Asio", "threads/Asio/mixed", "threads/scheduler/mixed", at_least, 4},
-       {"scheduler: two threads settling, against one", "threads/scheduler/one", "threads/scheduler/two", at_least, 1.5},
+       {"scheduler: two threads settling, against one", "threads/scheduler/one", "threads/scheduler/two",
+        at_least, 1.5},
        {"scheduler: bytes a deadline", "churn/scheduler/bytes", "", at_most, 128},
-       {"scheduler: time an order, ten times as many pending", "tenfold/scheduler/ns", "life/scheduler/ns", at_most, 2},
-       {"scheduler: bytes an order, ten times as many pending", "tenfold/scheduler/bytes", "life/scheduler/bytes", at_most, 1.05},
-       {"asio_driver: lateness over a steady_timer's, 99th percentile", "lateness/scheduler/99th", "lateness/Asio/99th", at_most, 1.2},
+       {"scheduler: time an order, ten times as many pending", "tenfold/scheduler/ns", "life/scheduler/ns",
+        at_most, 2},
+       {"scheduler: bytes an order, ten times as many pending", "tenfold/scheduler/bytes",
+        "life/scheduler/bytes", at_most, 1.05},
+       {"asio_driver: lateness over a steady_timer's, 99th percentile", "lateness/scheduler/99th",
+        "lateness/Asio/99th", at_most, 1.2},
        {"asio_driver: wake-ups in an idle second", "lateness/scheduler/idle", "", at_most, 2}});
   struct store_target {
     std::string name;
     double backlog;
     double single;
   };
-  for (const auto& [name, backlog, single] : {store_target{"SQLite", 10, 0.6}, {"PostgreSQL", 8, 0.6}, {"Redis", 4, 0.5}}) {
+  for (const auto& [name, backlog, single] :
+       {store_target{"SQLite", 10, 0.6}, {"PostgreSQL", 8, 0.6}, {"Redis", 4, 0.5}}) {
     const std::string of = "store/" + name + '/';
-    all.insert(all.end(),
-               {{name + ": a backlog, against one order a transaction", of + "backlog", of + "usual", at_least, backlog},
-                {name + ": open, against one statement", of + "open", of + "create", at_least, single},
-                {name + ": settle, against one statement", of + "settle", of + "pay", at_least, single},
-                {name + ": time a record, ten times the backlog", of + "backlog", of + "whole", at_most, 1.5}});
+    all.insert(
+        all.end(),
+        {{name + ": a backlog, against one order a transaction", of + "backlog", of + "usual", at_least,
+          backlog},
+         {name + ": open, against one statement", of + "open", of + "create", at_least, single},
+         {name + ": settle, against one statement", of + "settle", of + "pay", at_least, single},
+         {name + ": time a record, ten times the backlog", of + "backlog", of + "whole", at_most, 1.5}});
   }
   return all;
 }
@@ -101,8 +111,8 @@ void print_targets(std::ostream& out, const figures& results) {
     const double value = *above / *below;
     const char* const unit = divisor.empty() ? "" : "×";
     const bool met = is == bound::at_least ? value >= limit : value <= limit;
-    out << "| " << label << " | " << shown(value) << unit << " | " << (is == bound::at_least ? "≥ " : "≤ ") << limit
-        << unit << " | " << (met ? "met" : "**missed**") << " |\n";
+    out << "| " << label << " | " << shown(value) << unit << " | " << (is == bound::at_least ? "≥ " : "≤ ")
+        << limit << unit << " | " << (met ? "met" : "**missed**") << " |\n";
   }
 }
 

@@ -46,8 +46,8 @@ inline double time_each(std::size_t count, const std::invocable auto& work) {
 // What malloc has handed out and not got back.
 double heap_bytes();
 
-// While one exists, the process's clocks stand still unless it is advanced. The peers take no clock, so this is
-// how time passes for them. Reading a clock costs what it always does.
+// While one exists, the process's clocks stand still unless it is advanced. The peers take no clock, so this
+// is how time passes for them. Reading a clock costs what it always does.
 class virtual_time {
  public:
   virtual_time();

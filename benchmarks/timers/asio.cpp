@@ -1,5 +1,5 @@
-// A timer for each order, and an atomic to decide the race that cancel() alone cannot. The timers are constructed
-// once, outside the time.
+// A timer for each order, and an atomic to decide the race that cancel() alone cannot. The timers are
+// constructed once, outside the time.
 #include <atomic>
 #include <chrono>
 #include <cstddef>

@@ -44,7 +44,8 @@ class on_libev {
 
   tally& expired_;
   std::vector<ev_timer> timers_;
-  std::unique_ptr<struct ev_loop, decltype(&ev_loop_destroy)> loop_{ev_loop_new(EVFLAG_AUTO), &ev_loop_destroy};
+  std::unique_ptr<struct ev_loop, decltype(&ev_loop_destroy)> loop_{ev_loop_new(EVFLAG_AUTO),
+                                                                    &ev_loop_destroy};
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
-// libevent: a binary heap, with no locks. Its manual advises a "common timeout" for many timers of one length,
-// and those go in a plain queue.
+// libevent: a binary heap, with no locks. Its manual advises a "common timeout" for many timers of one
+// length, and those go in a plain queue.
 #include <cstddef>
 #include <memory>
 #include <vector>

@@ -1,5 +1,5 @@
-// The plain baseline: a std::multimap by due time, and an iterator for each order. The hint makes a fixed timeout
-// cheap.
+// The plain baseline: a std::multimap by due time, and an iterator for each order. The hint makes a fixed
+// timeout cheap.
 #include <chrono>
 #include <cstddef>
 #include <map>
@@ -15,7 +15,9 @@ class on_multimap {
  public:
   on_multimap(std::size_t orders, tally& expired) : expired_(expired), places_(orders) {}
 
-  void schedule(order which, delay after) { places_[which] = by_time_.emplace_hint(by_time_.end(), now_ + after, which); }
+  void schedule(order which, delay after) {
+    places_[which] = by_time_.emplace_hint(by_time_.end(), now_ + after, which);
+  }
   void cancel(order which) { by_time_.erase(places_[which]); }
 
   void reschedule(order which, delay after) {
@@ -26,7 +28,8 @@ class on_multimap {
 
   void run() {
     now_ = clock::now();
-    for (auto first = by_time_.begin(); first != by_time_.end() && first->first <= now_; first = by_time_.erase(first)) {
+    for (auto first = by_time_.begin(); first != by_time_.end() && first->first <= now_;
+         first = by_time_.erase(first)) {
       expired_.add(first->second);
     }
   }

@@ -46,7 +46,9 @@ struct crowd {
   }
 
   [[nodiscard]] std::size_t size() const { return delays.size(); }
-  [[nodiscard]] std::span<const order> paid() const { return std::span(shuffled).first(size() * percent_paid / 100); }
+  [[nodiscard]] std::span<const order> paid() const {
+    return std::span(shuffled).first(size() * percent_paid / 100);
+  }
 
   std::vector<delay> delays;
   std::vector<order> shuffled;
@@ -54,7 +56,8 @@ struct crowd {
   tally unpaid;
 };
 
-// Orders with the fixed timeout, placed and paid as time passes. A late payment does nothing, and is left out.
+// Orders with the fixed timeout, placed and paid as time passes. A late payment does nothing, and is left
+// out.
 struct script {
   struct event {
     delay at;

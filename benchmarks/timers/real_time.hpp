@@ -1,4 +1,5 @@
-// What the two thread-safe contenders are put through in real time: two threads, and lateness on an io_context.
+// What the two thread-safe contenders are put through in real time: two threads, and lateness on an
+// io_context.
 #pragma once
 
 #include <algorithm>
@@ -20,15 +21,17 @@ namespace timers {
 
 // Any thread may schedule and settle, each its own orders. `settle` says whether it won.
 template <class T>
-concept shared_contender = std::constructible_from<T, std::size_t, tally&> && requires(T& timers, order which, delay after) {
-  timers.schedule_shared(which, after);
-  { timers.settle(which) } -> std::same_as<bool>;
-  timers.tidy();  // now and then, from any thread
-};
+concept shared_contender =
+    std::constructible_from<T, std::size_t, tally&> && requires(T& timers, order which, delay after) {
+      timers.schedule_shared(which, after);
+      { timers.settle(which) } -> std::same_as<bool>;
+      timers.tidy();  // now and then, from any thread
+    };
 
 // Nanoseconds an order, with the orders dealt out to that many threads.
 template <shared_contender Timers>
-double on_threads(Timers& timers, const crowd& orders, std::size_t threads, const std::predicate<order> auto& work) {
+double on_threads(Timers& timers, const crowd& orders, std::size_t threads,
+                  const std::predicate<order> auto& work) {
   std::atomic<std::size_t> wins{0};
   const auto share = [&](std::size_t thread) {
     std::size_t won = 0;
@@ -100,8 +103,10 @@ suite::figures lateness(std::size_t pending) {
 
 template <shared_contender Shared, class OnContext>
 void add_real_time(const std::string& name, const suite::scale& size) {
-  suite::add("threads/" + name, suite::repeat::as_asked, [&size] { return threads<Shared>(crowd(size.pending)); });
-  suite::add("lateness/" + name, suite::repeat::as_asked, [&size] { return lateness<OnContext>(size.pending); });
+  suite::add("threads/" + name, suite::repeat::as_asked,
+             [&size] { return threads<Shared>(crowd(size.pending)); });
+  suite::add("lateness/" + name, suite::repeat::as_asked,
+             [&size] { return lateness<OnContext>(size.pending); });
 }
 
 }  // namespace timers

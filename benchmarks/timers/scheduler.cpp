@@ -27,7 +27,9 @@ class on_scheduler {
     scheduler_.poll();
   }
 
-  void schedule_shared(order which, delay after) { handles_[which] = scheduler_.after(after, handler(which)); }
+  void schedule_shared(order which, delay after) {
+    handles_[which] = scheduler_.after(after, handler(which));
+  }
   bool settle(order which) { return handles_[which].settle() == knell::verdict::won; }
   void tidy() { scheduler_.poll(); }
 

@@ -1,5 +1,5 @@
-// What every timer library is put through, on one thread and in virtual time. Each workload checks the count and
-// the sum of the orders that expired.
+// What every timer library is put through, on one thread and in virtual time. Each workload checks the count
+// and the sum of the orders that expired.
 #pragma once
 
 #include <algorithm>
@@ -18,12 +18,13 @@ namespace timers {
 
 // It is made with room for that many orders. A delay counts from the last run(), which fires what is due.
 template <class T>
-concept contender = std::constructible_from<T, std::size_t, tally&> && requires(T& timers, order which, delay after) {
-  timers.schedule(which, after);
-  timers.cancel(which);
-  timers.reschedule(which, after);
-  timers.run();
-};
+concept contender =
+    std::constructible_from<T, std::size_t, tally&> && requires(T& timers, order which, delay after) {
+      timers.schedule(which, after);
+      timers.cancel(which);
+      timers.reschedule(which, after);
+      timers.run();
+    };
 
 template <contender Timers>
 class trial {
@@ -67,10 +68,12 @@ suite::figures life(const crowd& orders) {
   };
   live();
   live();
-  return {{"ns", suite::time_each(orders.size(), live)}, {"bytes", run.heap_taken() / static_cast<double>(orders.size())}};
+  return {{"ns", suite::time_each(orders.size(), live)},
+          {"bytes", run.heap_taken() / static_cast<double>(orders.size())}};
 }
 
-// Each alone, on all the orders. What a cancel leaves for later is not counted here, but it is in life and churn.
+// Each alone, on all the orders. What a cancel leaves for later is not counted here, but it is in life and
+// churn.
 template <contender Timers>
 suite::figures operations(const crowd& orders, std::size_t rounds) {
   trial<Timers> run(orders.size());
@@ -89,14 +92,16 @@ suite::figures operations(const crowd& orders, std::size_t rounds) {
     run.finish({});
     run.schedule(orders);
     time("reschedule", [&] {
-      for (std::size_t i = 0; i < orders.size(); ++i) run.timers.reschedule(orders.shuffled[i], orders.delays[i]);
+      for (std::size_t i = 0; i < orders.size(); ++i)
+        run.timers.reschedule(orders.shuffled[i], orders.delays[i]);
     });
     run.finish(orders.all);
   }
   return total;
 }
 
-// Five cancel-and-schedules for each order. Asio frees a cancelled wait only when it runs, so all run now and then.
+// Five cancel-and-schedules for each order. Asio frees a cancelled wait only when it runs, so all run now and
+// then.
 template <contender Timers>
 suite::figures churn(const crowd& orders) {
   constexpr std::size_t laps = 5;
@@ -134,8 +139,8 @@ class worst_case {
   std::size_t next_ = 0;
 };
 
-// Schedule all, cancel and schedule each once more, then step through the 30 minutes. With fewer than a million
-// orders the steps are longer, and as full.
+// Schedule all, cancel and schedule each once more, then step through the 30 minutes. With fewer than a
+// million orders the steps are longer, and as full.
 template <contender Timers>
 suite::figures stalls(std::size_t count) {
   const crowd orders(count, 0s);
@@ -195,7 +200,8 @@ void add_workloads(const std::string& name, const suite::scale& size) {
 
 template <contender Timers>
 void add_tenfold(const std::string& name, const suite::scale& size) {
-  suite::add("tenfold/" + name, suite::repeat::as_asked, [&size] { return life<Timers>(crowd(10 * size.pending)); });
+  suite::add("tenfold/" + name, suite::repeat::as_asked,
+             [&size] { return life<Timers>(crowd(10 * size.pending)); });
 }
 
 }  // namespace timers

@@ -83,14 +83,14 @@ class wheel {
 
   // True: the value is destroyed, and will never be delivered. False: the id names no pending timer.
   bool cancel(timer_id id) noexcept {
-    if (!timers().pending(id.index_, id.generation_)) return false;
+    if (!timers().pending({id.index_, id.generation_})) return false;
     discard(id);
     return true;
   }
 
   // Keeps the id. Among equal times, the timer counts as newly scheduled. False as for cancel().
   bool reschedule(timer_id id, TimePoint due) {
-    if (!timers().pending(id.index_, id.generation_)) return false;
+    if (!timers().pending({id.index_, id.generation_})) return false;
     prepare(due);
     move(id, due);
     return true;
@@ -119,6 +119,7 @@ class wheel {
       values_.erase(first.record->index, [&] { records_.pop(first, timers()); });
       static_cast<void>(on_due(std::move(value)));
     }
+    records_.end_round(until, timers());
     return delivered;
   }
 
@@ -164,7 +165,7 @@ class wheel {
   // The two halves of reschedule(), for a caller with its own commit between them. Only the first can fail.
   void prepare(TimePoint due) { records_.prepare(detail::to_key(due), timers()); }
   void move(timer_id id, TimePoint due) noexcept {
-    if (timers().stamps_spent(id.index_)) records_.purge(timers());
+    if (timers().stamps_spent()) records_.restart_stamps(timers());
     records_.push({detail::to_key(due), id.index_, timers().renew(id.index_)});
   }
 

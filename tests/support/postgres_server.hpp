@@ -32,7 +32,8 @@ class postgres_server : public server_process {
  public:
   enum class syncs { no, yes };
 
-  explicit postgres_server(syncs to_disk = syncs::no) : server_process("ready to accept connections", SIGQUIT, "postgres") {
+  explicit postgres_server(syncs to_disk = syncs::no)
+      : server_process("ready to accept connections", SIGQUIT, "postgres") {
     const std::string data = file("data");
     output_of({"env", "-C", folder(), postgres_program("initdb"), "--no-sync", "--auth=trust", "--locale=C",
                "--encoding=UTF8", "--username=postgres", data},
@@ -40,8 +41,9 @@ class postgres_server : public server_process {
     std::ofstream(data + "/pg_hba.conf") << "host all guarded 127.0.0.1/32 scram-sha-256\n"
                                             "host all all 127.0.0.1/32 trust\n";
     launch({"env", "-C", folder(), postgres_program("postgres"), "-D", data, "-h", "127.0.0.1", "-p",
-            std::to_string(port()), "--unix_socket_directories=", to_disk == syncs::yes ? "--fsync=on" : "--fsync=off", "--timezone=Pacific/Chatham",
-            "--datestyle=German", "--lc_messages=C"});
+            std::to_string(port()),
+            "--unix_socket_directories=", to_disk == syncs::yes ? "--fsync=on" : "--fsync=off",
+            "--timezone=Pacific/Chatham", "--datestyle=German", "--lc_messages=C"});
   }
 
   [[nodiscard]] std::string url(const std::string& user = "postgres") const {

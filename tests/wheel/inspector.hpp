@@ -2,11 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include <knell/wheel.hpp>
 
@@ -30,27 +33,35 @@ struct knell::detail::inspector {
       pending += tally.counting;
     }
     expect(pending == wheel.size(), "every pending timer has a record");
-    expect(timers.free_.available() + found.by_timer.size() == timers.capacity(), "no index leaks");
+    std::size_t free = 0;
+    for (const std::uint64_t word : timers.free_.free_) free += static_cast<std::size_t>(std::popcount(word));
+    expect(free + found.by_timer.size() == timers.capacity(), "no index leaks");
+  }
+
+  template <class Wheel>
+  static bool has_split(const Wheel& wheel) {
+    return wheel.records_.levels_.has_split_.any();
+  }
+
+  // How many chunks the next cascade has to move, at most.
+  template <class Wheel>
+  static std::uint32_t next_cascade(const Wheel& wheel) {
+    const slot_levels& levels = wheel.records_.levels_;
+    if (levels.occupied_.empty()) return 0;
+    const slot& first = levels.slots_[levels.occupied_.first()];
+    return first.sorted ? 0 : first.chunks;
   }
 
   // As though every index had been used all but `uses` of the times that a generation can count.
   template <class Wheel>
   static void age_generations(Wheel& wheel, std::uint32_t uses) {
-    const timer_table& timers = wheel.timers();
-    for (std::size_t i = 0; i < timers.capacity(); ++i)
-      timers.generations_[i] = timer_table::last_number - uses;
+    wheel.timers().free_.lap_ = timer_table::last_number - uses;
   }
 
-  // As though the only timer, which is in the future, had been rescheduled as often as a stamp can count.
+  // As though there had been as many reschedules as a stamp can count.
   template <class Wheel>
   static void spend_stamps(Wheel& wheel) {
-    for (const slot_levels::slot& slot : wheel.records_.levels_.slots_) {
-      if (slot.head == nullptr) continue;
-      for (timer_record& record : slot.head->records()) {
-        if (wheel.timers().counts(record)) record.stamp = timer_table::last_number;
-      }
-    }
-    wheel.timers().shares_[0].stamp = timer_table::last_number;
+    wheel.timers().last_stamp_ = timer_table::last_number;
   }
 
  private:
@@ -76,29 +87,43 @@ struct knell::detail::inspector {
     if (!holds) throw std::logic_error(std::string("broken invariant: ") + invariant);
   }
 
+  // Where a record belongs that was found in the slot or part `number`.
+  static std::size_t slot_for(const slot_levels& levels, time_key due, std::size_t number) {
+    const std::size_t whole = slots::of(due, levels.origin_);
+    if (number < slots::in_levels) return whole;
+    expect(levels.slots_[whole].split && due >= levels.slots_[whole].earliest,
+           "a split slot stands for its parts");
+    return slots::part_for(due, whole);
+  }
+
   static void check_levels(const record_queue& queue, census& found) {
     const slot_levels& levels = queue.levels_;
     std::size_t partly_used = 0;
+    std::array<bool, slots::levels> has_split{};
     for (std::size_t number = 0; number < levels.slots_.size(); ++number) {
-      const slot_levels::slot& slot = levels.slots_[number];
-      expect((levels.occupied_.first_from(number) == number) == (slot.head != nullptr),
+      const slot& held = levels.slots_[number];
+      expect((levels.occupied_.first_from(number) == number) == (held.head != nullptr || held.split),
              "the set marks used slots");
       std::uint32_t chunks = 0;
-      time_key floor = slot.earliest;
-      for (chunk* each = slot.head; each != nullptr; each = each->next, ++chunks) {
+      time_key floor = held.earliest;
+      for (chunk* each = held.head; each != nullptr; each = each->next, ++chunks) {
         expect(!each->empty(), "no chunk in a slot is empty");
-        expect((each->next == nullptr) == (each == slot.tail), "the tail is the last chunk");
-        if (each != slot.tail && each->records().size() < chunk::capacity) ++partly_used;
+        expect((each->next == nullptr) == (each == held.tail), "the tail is the last chunk");
+        if (each != held.tail && each->records().size() < chunk::capacity) ++partly_used;
         for (const timer_record record : each->records()) {
-          expect(record.due >= levels.origin_ && levels.slot_of(record.due) == number,
+          expect(record.due >= levels.origin_ && slot_for(levels, record.due, number) == number,
                  "a record is in its slot");
           expect(record.due >= floor, "earliest bounds a slot, and a sorted one is in order");
-          expect(!slot.sorted || record.due <= slot.last, "last bounds a sorted slot");
-          if (slot.sorted) floor = record.due;
+          expect(!held.sorted || record.due <= held.last, "last bounds a sorted slot");
+          if (held.sorted) floor = record.due;
           found.add(record);
         }
       }
-      expect(chunks == slot.chunks, "a slot counts its chunks");
+      expect(chunks == held.chunks, "a slot counts its chunks");
+      expect(held.filled == (held.tail != nullptr ? held.tail->end : chunk::capacity),
+             "a slot knows its room");
+      expect(!held.split || (!held.sorted && !std::exchange(has_split.at(slots::level_of(number)), true)),
+             "a level has one split slot");
     }
     expect(partly_used <= 2, "but for tails, at most two chunks are partly used");
   }

@@ -1,5 +1,6 @@
 // Random operations on a wheel and on an ordered map, which must agree at every step.
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -28,6 +29,16 @@ class experiment {
         orderly_(dice_.one_in(4)),
         wheel_(now_) {}
 
+  // Thousands in a few slots, and time that moves through each in many calls.
+  experiment& crowded() {
+    reach_ = (8 * (1 + dice_.below(6))) + 1 + dice_.below(3);
+    crowd_ = 8192;
+    calm_ = std::size_t{64} << dice_.below(3);
+    return *this;
+  }
+
+  int steps_with_a_split = 0;
+
   void run(int steps) {
     for (int step = 0; step < steps; ++step) {
       if (dice_.one_in(calm_)) {
@@ -36,7 +47,8 @@ class experiment {
         change();
       }
       compare();
-      if (step % 128 == 0) knell::detail::inspector::check(wheel_);
+      steps_with_a_split += knell::detail::inspector::has_split(wheel_) ? 1 : 0;
+      if (step % (crowd_ > 4096 ? 1024 : 128) == 0) knell::detail::inspector::check(wheel_);
     }
     while (!model_.empty()) advance(time_point::max(), knell::no_limit);
     compare();
@@ -144,4 +156,35 @@ TEST_CASE("the wheel agrees with an ordered map and keeps its invariants") {
   const auto variant = GENERATE(range<std::uint64_t>(0, 120));
   CAPTURE(variant);
   CHECK_NOTHROW(experiment(variant).run(12'000));
+}
+
+TEST_CASE("the wheel agrees with an ordered map while it splits crowded slots") {
+  int steps_with_a_split = 0;
+  for (std::uint64_t variant = 200; variant < 216; ++variant) {
+    CAPTURE(variant);
+    experiment busy(variant);
+    CHECK_NOTHROW(busy.crowded().run(40'000));
+    steps_with_a_split += busy.steps_with_a_split;
+  }
+  CHECK(steps_with_a_split > 40'000);
+}
+
+TEST_CASE("with time moving in small steps no call is left a large cascade") {
+  using namespace std::chrono_literals;
+  support::dice dice(0);
+  const bool is_fixed = GENERATE(false, true);
+  constexpr std::size_t count = 100'000;
+  knell::wheel<int> wheel(time_point{});
+  for (std::size_t i = 0; i < count; ++i) {
+    wheel.schedule(time_point(1100s + (11ms * (is_fixed ? i : dice.below(count)))), 0);
+  }
+  std::uint32_t most_chunks = 0;
+  for (time_point now; wheel.size() > 0; now += 100ms) {
+    if (dice.one_in(100)) wheel.schedule(now + 150ms, 0);  // a short timeout among the long ones
+    if (wheel.next_wake() <= now)
+      most_chunks = std::max(most_chunks, knell::detail::inspector::next_cascade(wheel));
+    wheel.advance(now, [](int) {});
+  }
+  CHECK(most_chunks > 0);
+  CHECK(most_chunks < 32);  // of over 3,000
 }

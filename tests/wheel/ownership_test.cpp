@@ -51,10 +51,11 @@ TEST_CASE("reused handle: an old id never touches a later timer") {
   }
 }
 
-TEST_CASE("a timer rescheduled four billion times does not fire at a former time") {
+TEST_CASE("after four billion reschedules no timer fires at a former time") {
+  const knell::time_point former = GENERATE(t0 + 2s, t0 - 2s);
   knell::wheel<int> wheel(t0);
   const auto id = wheel.schedule(t0 + 1s, 1);
-  wheel.reschedule(id, t0 + 2s);
+  wheel.reschedule(id, former);
   inspector::spend_stamps(wheel);
   wheel.reschedule(id, t0 + 1h);
   inspector::check(wheel);

@@ -1,10 +1,20 @@
-// What differs between compilers and build modes: exceptions and prefetching.
+// What differs between compilers and build modes: exceptions, inlining and prefetching.
 #pragma once
 
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
 #include <utility>
+
+// To keep a hot path in one piece, and its rare branches out of it, where the benchmarks show that GCC does
+// not.
+#ifdef __GNUC__
+#define KNELL_ALWAYS_INLINE [[gnu::always_inline]]
+#define KNELL_NEVER_INLINE [[gnu::noinline]]
+#else
+#define KNELL_ALWAYS_INLINE
+#define KNELL_NEVER_INLINE
+#endif
 
 namespace knell::inline v1::detail {
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 
@@ -15,6 +16,11 @@ constexpr std::size_t words_for(std::size_t bits) noexcept { return (bits + word
 
 constexpr std::uint32_t lowest_bit(std::uint64_t word) noexcept {
   return static_cast<std::uint32_t>(std::countr_zero(word));
+}
+
+// From the lowest up.
+constexpr void for_each_bit(std::uint64_t word, std::invocable<std::uint32_t> auto visit) {
+  for (; word != 0; word &= word - 1) visit(lowest_bit(word));
 }
 
 }  // namespace knell::inline v1::detail

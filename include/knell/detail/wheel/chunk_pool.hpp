@@ -12,19 +12,28 @@
 #include <vector>
 
 #include <knell/detail/platform.hpp>
+#include <knell/detail/wheel/bits.hpp>
 #include <knell/detail/wheel/record.hpp>
 
 namespace knell::inline v1::detail {
 
-struct chunk {
+// Aligned, so that it is eight whole cache lines of one page.
+struct alignas(512) chunk {
   static constexpr std::uint32_t capacity = 31;  // with the header, 512 bytes
 
   [[nodiscard]] bool empty() const noexcept { return begin == end; }
-  [[nodiscard]] bool full() const noexcept { return end == capacity; }
   [[nodiscard]] std::span<timer_record> records() noexcept {
     return {storage.data() + begin, storage.data() + end};
   }
-  void push(timer_record record) noexcept { storage[end++] = record; }
+
+  // Takes those of `from` that have a bit in `chosen`, as far as there is room. Returns the bits of the rest.
+  std::uint64_t append(std::span<const timer_record> from, std::uint64_t chosen) noexcept {
+    std::uint32_t place = end;
+    for (; chosen != 0 && place != capacity; chosen &= chosen - 1)
+      storage[place++] = from[lowest_bit(chosen)];
+    end = place;
+    return chosen;
+  }
 
   chunk* next;
   std::uint32_t begin;

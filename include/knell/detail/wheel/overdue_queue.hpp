@@ -15,6 +15,7 @@
 
 #include <knell/detail/access.hpp>
 #include <knell/detail/make_room.hpp>
+#include <knell/detail/platform.hpp>
 #include <knell/detail/wheel/record.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 
@@ -27,10 +28,10 @@ class overdue_queue {
     return admitted_ == 0 ? earliest_new_ : (std::min)(earliest_new_, items_.front().record.due);
   }
 
-  void reserve_more(std::size_t count) { make_room(items_, items_.size() + count); }
+  KNELL_NEVER_INLINE void reserve_more(std::size_t count) { make_room(items_, items_.size() + count); }
 
   // Requires reserved room.
-  void push(timer_record record) noexcept {
+  KNELL_NEVER_INLINE void push(timer_record record) noexcept {
     items_.push_back({record, arrivals_++});
     earliest_new_ = (std::min)(earliest_new_, record.due);
   }
@@ -68,6 +69,10 @@ class overdue_queue {
     items_.erase(gap, heap_end());
     admitted_ = kept;
     std::make_heap(items_.begin(), heap_end(), comes_later);
+  }
+
+  void clear_stamps() noexcept {
+    for (item& each : items_) each.record.stamp = 0;
   }
 
  private:

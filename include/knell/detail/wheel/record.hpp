@@ -36,7 +36,7 @@ constexpr TimePoint from_key(time_key key) noexcept {
 struct timer_record {
   time_key due;
   std::uint32_t index;  // of the timer, in the table and the slab
-  std::uint32_t stamp;  // tells apart the records of a timer that was rescheduled
+  std::uint32_t stamp;  // tells apart the records of a timer that was rescheduled; its first has 0
 };
 
 }  // namespace knell::inline v1::detail

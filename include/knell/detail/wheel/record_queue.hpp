@@ -14,6 +14,8 @@
 #include <cstdint>
 
 #include <knell/detail/access.hpp>
+#include <knell/detail/platform.hpp>
+#include <knell/detail/wheel/chunk_pool.hpp>
 #include <knell/detail/wheel/overdue_queue.hpp>
 #include <knell/detail/wheel/record.hpp>
 #include <knell/detail/wheel/slot_levels.hpp>
@@ -31,7 +33,10 @@ class record_queue {
   // How many live records there is room for.
   [[nodiscard]] std::size_t most_live() const noexcept { return most_live_; }
 
-  static constexpr std::size_t records_for(std::size_t live) noexcept { return live + (live / 3) + 1; }
+  // A lap of the sweep may find nothing stale until its end, and one record comes for each chunk swept.
+  static constexpr std::size_t records_for(std::size_t live) noexcept {
+    return sweep_from(live) + (sweep_from(live) / (chunk::capacity - 3)) + 1;
+  }
 
   [[nodiscard]] time_key earliest() const noexcept {
     return (std::min)(levels_.earliest(), overdue_.earliest());
@@ -43,17 +48,17 @@ class record_queue {
     overdue_.reserve_more(overdue_headroom);
     most_live_ = live;
     most_records_ = records_for(live);
-    sweep_from_ = live + (live / 4);
+    sweep_from_ = sweep_from(live);
   }
 
   // Makes room for one more record, due then.
-  void prepare(time_key due, timer_table& timers) {
+  KNELL_ALWAYS_INLINE void prepare(time_key due, timer_table& timers) {
     if (due <= horizon_) overdue_.reserve_more(1);
     if (timers.records() >= sweep_from_) sweep(timers);
   }
 
   // Requires prepare().
-  void push(timer_record record) noexcept {
+  KNELL_ALWAYS_INLINE void push(timer_record record) noexcept {
     if (record.due <= horizon_) {
       overdue_.push(record);
     } else {
@@ -61,9 +66,13 @@ class record_queue {
     }
   }
 
-  // Drops every stale record at once: the rest of this lap, and then a whole one.
-  void purge(timer_table& timers) noexcept {
+  // Once in four billion reschedules. It first drops every stale record: the rest of this lap, and a whole
+  // one.
+  KNELL_NEVER_INLINE void restart_stamps(timer_table& timers) noexcept {
     for (int laps = 0; laps < 2;) laps += sweep_step(timers) ? 0 : 1;
+    levels_.clear_stamps();
+    overdue_.clear_stamps();
+    timers.restart_stamps();
   }
 
   // Until the next round, front(now) shows only records that were pushed before this call.
@@ -76,13 +85,16 @@ class record_queue {
     overdue_.admit();
   }
 
+  void end_round(time_key now, timer_table& timers) noexcept { levels_.look_ahead(now, timers); }
+
   struct place {
     const timer_record* record;  // null if nothing is due
     bool overdue;
   };
 
   // The first live record that is due by `now`. It stays in place until the queue is next changed.
-  place front(time_key now, timer_table& timers, std::invocable<timer_record> auto soon) noexcept {
+  KNELL_ALWAYS_INLINE place front(time_key now, timer_table& timers,
+                                  std::invocable<timer_record> auto soon) noexcept {
     const timer_record* const timely = levels_.front(now, timers, soon);
     const timer_record* const overdue = overdue_.front(now, timers);
     if (overdue != nullptr && (timely == nullptr || overdue->due < timely->due)) return {overdue, true};
@@ -103,6 +115,11 @@ class record_queue {
 
   static constexpr std::size_t overdue_headroom = 64;
 
+  // More stale records make sweeping cheaper, and cost memory, which a small wheel has to spare.
+  static constexpr std::size_t sweep_from(std::size_t live) noexcept {
+    return live + (std::max)(live / 6, std::min<std::size_t>(live, 16384));
+  }
+
   // False at the end of a lap.
   bool sweep_step(timer_table& timers) noexcept {
     if (levels_.sweep(timers)) return true;
@@ -110,7 +127,7 @@ class record_queue {
     return false;
   }
 
-  void sweep(timer_table& timers) noexcept {
+  KNELL_NEVER_INLINE void sweep(timer_table& timers) noexcept {
     sweep_step(timers);
     while (timers.records() == most_records_) sweep_step(timers);
   }

@@ -15,6 +15,8 @@
 #include <knell/detail/paged_array.hpp>
 #include <knell/detail/platform.hpp>
 #include <knell/detail/scope_exit.hpp>
+#include <knell/detail/wheel/bits.hpp>
+#include <knell/detail/wheel/index_pool.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 
 namespace knell::inline v1::detail {
@@ -41,23 +43,20 @@ class slab {
   [[nodiscard]] timer_table& table() noexcept { return table_; }
 
   void reserve(std::size_t count) {
-    cells_.grow_to(words_for(count) * word_bits);
+    cells_.grow_to((words_for(count) + 1) * word_bits);  // one more, for insert() to prefetch
     table_.reserve(count);
   }
 
-  struct name {
-    std::uint32_t index;
-    std::uint32_t generation;
-  };
-
-  // If it throws, no timer has changed.
-  name insert(T&& value) {
-    if (!table_.has_free()) reserve(table_.capacity() + 1);
-    const std::uint32_t index = table_.take();
-    scope_exit undo([&] { table_.give_back(index); });
-    std::construct_at(std::addressof(cells_[index].value), std::move(value));
+  // If it throws, no timer has changed. The pool runs out only when indexes are retired or held.
+  KNELL_ALWAYS_INLINE ticket insert(T&& value) {
+    while (!table_.has_free()) reserve(table_.capacity() + 1 + (table_.records() / 4));
+    const ticket name = table_.take();
+    prefetch(name.index + word_bits);  // the processor would not, at the start of a page
+    scope_exit undo([&] { table_.give_back(name.index); });
+    std::construct_at(std::addressof(cells_[name.index].value), std::move(value));
     undo.dismiss();
-    return {index, table_.open(index)};
+    table_.open(name);
+    return name;
   }
 
   // Requires that the timer still has a record, or is held.

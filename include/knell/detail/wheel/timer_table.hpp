@@ -2,11 +2,12 @@
 //
 // Cancelling clears one bit and leaves the record where it lies. Whoever passes that record next drops it on
 // the word of the bitmap, which stays in cache when little else does. Rescheduling leaves a record behind
-// too, so a timer that has had several is `shared`, and only then are its stamp and count looked at.
+// too, so a timer that has several is `shared`, and only then are its stamp and count looked at.
 //
 // Invariants:
-//  - An index is reused only when its last record has been dropped, and then under a higher generation. One
-//    whose generation would wrap is retired, so no id ever names a later timer.
+//  - An index is reused only when its last record has been dropped, and then under another generation. So no
+//  id
+//    ever names a later timer.
 //  - Of a pending timer's records, exactly one counts.
 // Threads: one owner.
 #pragma once
@@ -14,6 +15,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include <knell/detail/access.hpp>
@@ -42,44 +44,40 @@ class timer_table {
     shared_.resize(words);
   }
 
-  // Whether take() has an index to give.
-  [[nodiscard]] bool has_free() noexcept {
-    while (free_.available() != 0) {
-      if (generations_[free_.next()] != last_number) return true;
-      free_.take();
-    }
-    return false;
-  }
+  [[nodiscard]] bool has_free() noexcept { return free_.has_free(); }
 
-  // Requires has_free(). The index goes on to open(), or else to give_back().
-  std::uint32_t take() noexcept { return free_.take(); }
+  // Requires has_free(). The ticket goes on to open(), or else its index to give_back().
+  ticket take() noexcept { return free_.take(); }
   void give_back(std::uint32_t index) noexcept { free_.give_back(index); }
 
-  // Makes the timer pending, with one record, of stamp 0. Returns its generation.
-  std::uint32_t open(std::uint32_t index) noexcept {
-    pending_[index / word_bits] |= bit_of(index);
+  // Makes the timer pending, with one record, of stamp 0.
+  void open(ticket name) noexcept {
+    generations_[name.index] = name.generation;
+    pending_[name.index / word_bits] |= bit_of(name.index);
     ++records_;
-    return ++generations_[index];
   }
 
   void close(std::uint32_t index) noexcept { pending_[index / word_bits] &= ~bit_of(index); }
 
   [[nodiscard]] bool pending(std::uint32_t index) const noexcept { return test(pending_, index); }
 
-  [[nodiscard]] bool pending(std::uint32_t index, std::uint32_t generation) const noexcept {
-    return index < capacity() && pending(index) && generations_[index] == generation;
+  // Most timers are cancelled while they are young, and then there is no need for the generation's cache
+  // miss.
+  [[nodiscard]] bool pending(ticket name) const noexcept {
+    return name.index < capacity() && pending(name.index) &&
+           (free_.is_recent(name) || generations_[name.index] == name.generation);
   }
 
-  // Whether renew() would start the stamps again, which is safe only once all stale records are dropped.
-  [[nodiscard]] bool stamps_spent(std::uint32_t index) const noexcept {
-    return shared(index) && shares_[index].stamp == last_number;
-  }
+  // Then renew() requires restart_stamps(), and that requires that every record counts and has the stamp 0.
+  [[nodiscard]] bool stamps_spent() const noexcept { return last_stamp_ == last_number; }
+  void restart_stamps() noexcept { last_stamp_ = 0; }
 
-  // Gives the timer another record, which alone counts from now on. Returns that record's stamp.
+  // Gives the timer another record, which alone counts from now on. Returns that record's stamp. For a timer
+  // with one record it only writes, and so does not wait for a cache miss.
   std::uint32_t renew(std::uint32_t index) noexcept {
-    hold(index);
+    add_holder(index).stamp = ++last_stamp_;
     ++records_;
-    return ++shares_[index].stamp;
+    return last_stamp_;
   }
 
   [[nodiscard]] bool counts(timer_record record) const noexcept {
@@ -100,21 +98,36 @@ class timer_table {
     return true;
   }
 
-  // Keeps an index that has a record from being reused, until release().
-  void hold(std::uint32_t index) noexcept {
-    if (!shared(index)) {
-      shared_[index / word_bits] |= bit_of(index);
-      shares_[index] = {0, 1};
-      ++shared_count_;
-    }
-    ++shares_[index].holders;
+  // As drop_if_stale() for each of under 64 records. Returns a bit for each that counts.
+  //
+  // Whether one does is a coin toss, and looking is a cache miss. So it looks at all before it branches or
+  // writes, and the misses overlap.
+  std::uint64_t drop_stale(std::span<const timer_record> records) noexcept {
+    std::uint64_t live = marked_in(pending_, records);
+    const std::uint64_t shared = shared_count_ != 0 ? marked_in(shared_, records) : 0;
+    for_each_bit(shared, [&](std::uint32_t place) {
+      const bool is_former = shares_[records[place].index].stamp != records[place].stamp;
+      live &= ~(static_cast<std::uint64_t>(is_former) << place);
+    });
+    const std::uint64_t stale = ~live & (bit_of(records.size()) - 1);
+    for_each_bit(stale & shared, [&](std::uint32_t place) { drop(records[place].index); });
+    for_each_bit(stale & ~shared, [&](std::uint32_t place) {
+      --records_;
+      free_.give_back(records[place].index);
+    });
+    return live;
   }
+
+  // Keeps an index that has a record from being reused, until release().
+  void hold(std::uint32_t index) noexcept { add_holder(index); }
 
   void release(std::uint32_t index) noexcept {
     if (shared(index)) {
-      if (--shares_[index].holders != 0) return;
+      const std::uint32_t left = --shares_[index].holders;
+      if (left > (pending(index) ? 1U : 0U)) return;
       shared_[index / word_bits] &= ~bit_of(index);
       --shared_count_;
+      if (left == 1) return;
     }
     free_.give_back(index);
   }
@@ -130,7 +143,28 @@ class timer_table {
   static constexpr std::uint32_t last_number = (std::numeric_limits<std::uint32_t>::max)();
 
   static bool test(const std::vector<std::uint64_t>& bits, std::uint32_t index) noexcept {
-    return (bits[index / word_bits] & bit_of(index)) != 0;
+    return ((bits[index / word_bits] >> (index % word_bits)) & 1U) != 0;
+  }
+
+  static std::uint64_t marked_in(const std::vector<std::uint64_t>& bits,
+                                 std::span<const timer_record> records) noexcept {
+    std::uint64_t marks = 0;
+    for (std::size_t place = records.size(); place > 0; --place) {
+      marks = (2 * marks) + static_cast<std::uint64_t>(test(bits, records[place - 1].index));
+    }
+    return marks;
+  }
+
+  share& add_holder(std::uint32_t index) noexcept {
+    share& its = shares_[index];
+    if (test(shared_, index)) {
+      ++its.holders;
+    } else {
+      its.holders = 2;
+      shared_[index / word_bits] |= bit_of(index);
+      ++shared_count_;
+    }
+    return its;
   }
 
   // The count keeps the second bitmap out of the cache while nothing is rescheduled.
@@ -145,6 +179,7 @@ class timer_table {
   paged_array<share> shares_;
   std::size_t shared_count_ = 0;
   std::size_t records_ = 0;
+  std::uint32_t last_stamp_ = 0;
 };
 
 }  // namespace knell::inline v1::detail

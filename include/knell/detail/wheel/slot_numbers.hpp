@@ -1,0 +1,54 @@
+// The arithmetic of the wheel's slots. Everything here is pure.
+//
+// A record's level is the highest digit in which its time differs from the origin; its slot is its own value
+// of that digit. So slots, numbered level by level, are in order of time, and equal times share a slot. After
+// them come the parts: for each level but the lowest, room to sort one of its slots by the next digit.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include <knell/detail/wheel/record.hpp>
+
+namespace knell::inline v1::detail::slots {
+
+inline constexpr unsigned digit_bits = 8;
+inline constexpr std::size_t per_level = std::size_t{1} << digit_bits;
+inline constexpr std::size_t levels = 64 / digit_bits;
+inline constexpr std::size_t in_levels = levels * per_level;
+inline constexpr std::size_t count = in_levels + ((levels - 1) * per_level);
+
+constexpr std::size_t level_of(std::size_t slot) noexcept { return slot / per_level; }
+
+constexpr std::size_t digit(time_key time, std::size_t level) noexcept {
+  return static_cast<std::size_t>((static_cast<std::uint64_t>(time) >> (level * digit_bits)) % per_level);
+}
+
+constexpr std::size_t of(time_key due, time_key origin) noexcept {
+  const std::uint64_t differing = static_cast<std::uint64_t>(due) ^ static_cast<std::uint64_t>(origin);
+  const std::size_t level = static_cast<unsigned>(63 - std::countl_zero(differing | 1U)) / digit_bits;
+  return (level * per_level) + digit(due, level);
+}
+
+constexpr std::uint64_t width(std::size_t slot) noexcept {
+  return std::uint64_t{1} << (level_of(slot) * digit_bits);
+}
+
+constexpr time_key start(std::size_t slot, time_key origin) noexcept {
+  const std::uint64_t above = static_cast<std::uint64_t>(origin) & ~((width(slot) * per_level) - 1);
+  return time_key{above + (width(slot) * (slot % per_level))};
+}
+
+// These two require a slot above the lowest level.
+constexpr std::size_t first_part(std::size_t slot) noexcept {
+  return in_levels + ((level_of(slot) - 1) * per_level);
+}
+constexpr std::size_t part_for(time_key due, std::size_t slot) noexcept {
+  return first_part(slot) + digit(due, level_of(slot) - 1);
+}
+
+// The slot that a part becomes when the origin enters the slot that it is part of.
+constexpr std::size_t promoted(std::size_t part) noexcept { return part - in_levels; }
+
+}  // namespace knell::inline v1::detail::slots
