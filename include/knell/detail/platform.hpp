@@ -1,4 +1,4 @@
-// What differs between compilers and build modes: exceptions, inlining and prefetching.
+// What differs between compilers and build modes: exceptions, and hints for speed.
 #pragma once
 
 #include <cstdio>
@@ -48,6 +48,13 @@ std::exception_ptr attempt(Work&& work) noexcept {
 inline void prefetch([[maybe_unused]] const void* address) noexcept {
 #ifdef __GNUC__
   __builtin_prefetch(address, 1);
+#endif
+}
+
+// Tells the processor that this thread is spinning.
+inline void relax() noexcept {
+#if defined(__GNUC__) && (defined(__x86_64__) || defined(__i386__))
+  __builtin_ia32_pause();
 #endif
 }
 

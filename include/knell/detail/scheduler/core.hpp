@@ -22,6 +22,7 @@
 #include <knell/detail/access.hpp>
 #include <knell/detail/driver_port.hpp>
 #include <knell/detail/platform.hpp>
+#include <knell/detail/scheduler/brief_mutex.hpp>
 #include <knell/detail/scheduler/handler.hpp>
 #include <knell/detail/scheduler/node.hpp>
 #include <knell/detail/scheduler/outcome_word.hpp>
@@ -60,13 +61,20 @@ class scheduler_core {
   // Returns the new node with one reference for the caller.
   template <expiry_handler F>
   node& open(time_point due, F&& on_expiry) {
-    node& fresh = take_node();
+    std::unique_lock lock(mutex_);
+    node& fresh = nodes_.take();
+    fresh.references.store(1, std::memory_order_relaxed);
     scope_exit undo([&] {
+      if (lock) lock.unlock();
       fresh.on_expiry.reset();
       release(fresh);
     });
+    if constexpr (!handler::is_plain<F>) lock.unlock();
     fresh.on_expiry.emplace(std::forward<F>(on_expiry));
-    if (!arm(fresh, outcome_word::representable(due))) fresh.on_expiry.reset();
+    if constexpr (!handler::is_plain<F>) lock.lock();
+    const bool armed = arm(fresh, outcome_word::representable(due));
+    lock.unlock();
+    if (!armed) fresh.on_expiry.reset();
     undo.dismiss();
     return fresh;
   }
@@ -154,16 +162,8 @@ class scheduler_core {
     watchers waiting;
   };
 
-  node& take_node() {
-    const std::scoped_lock lock(mutex_);
-    node& fresh = nodes_.take();
-    fresh.references.store(1, std::memory_order_relaxed);
-    return fresh;
-  }
-
   // The driver is woken first, since that can fail; it then waits for the lock. False once closed.
   bool arm(node& fresh, time_point due) {
-    const std::scoped_lock lock(mutex_);
     fresh.outcome.open(due);
     fresh.due = due;
     if (!closed()) {
@@ -178,7 +178,7 @@ class scheduler_core {
 
   // The bookkeeping of the request that decided a deadline. The core may be gone afterwards, since the
   // handler's captures may own the very handle that was asked.
-  void conclude(node& deadline, std::unique_lock<std::mutex> lock) noexcept {
+  void conclude(node& deadline, std::unique_lock<brief_mutex> lock) noexcept {
     --pending_;
     if (!deadline.armed) return;
     watchers waiting;
@@ -265,7 +265,7 @@ class scheduler_core {
     return ran;
   }
 
-  void leave(std::unique_lock<std::mutex> lock) noexcept {
+  void leave(std::unique_lock<brief_mutex> lock) noexcept {
     const bool last = holds_ == 0 && nodes_.in_use() == 0;
     lock.unlock();
     if (last) delete this;
@@ -278,7 +278,7 @@ class scheduler_core {
   driver_port port_;
   std::atomic<bool> closed_{false};
 
-  mutable std::mutex mutex_;
+  alignas(64) mutable brief_mutex mutex_;  // away from what is read without it
   std::size_t holds_ = 1;  // the scheduler, and each poll that is running handlers
   std::size_t pending_ = 0;
   node_pool nodes_;

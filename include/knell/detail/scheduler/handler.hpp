@@ -31,11 +31,20 @@ bool is_empty_handler(const std::function<Signature>& candidate) noexcept {
 
 // The owner must reset() it: there is no destructor.
 class handler {
+  static constexpr std::size_t inline_bytes = 16;
+
+  template <class F>
+  static constexpr bool fits = sizeof(F) <= inline_bytes && alignof(F) <= alignof(void*);
+
  public:
+  // Then emplace() only copies bytes.
+  template <class F>
+  static constexpr bool is_plain = fits<std::decay_t<F>> && std::is_trivially_constructible_v<std::decay_t<F>, F>;
+
   template <expiry_handler F>
   void emplace(F&& function) {
     using plain = std::decay_t<F>;
-    if constexpr (sizeof(plain) <= inline_bytes && alignof(plain) <= alignof(void*)) {
+    if constexpr (fits<plain>) {
       ::new (storage_.data()) plain(std::forward<F>(function));
       operations_ = &operations_of<plain>;
     } else {
@@ -51,8 +60,6 @@ class handler {
   }
 
  private:
-  static constexpr std::size_t inline_bytes = 16;
-
   struct operations {
     void (*run)(void*);
     void (*destroy)(void*) noexcept;

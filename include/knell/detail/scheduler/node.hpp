@@ -28,7 +28,8 @@ struct alignas(64) node {
   void retain() noexcept { references.fetch_add(1, std::memory_order_relaxed); }
 
   // True for the last reference, whose holder recycles the node and sees all that the others wrote.
-  [[nodiscard]] bool release() noexcept { return references.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+  // Nobody can add to a lone reference but its holder, so that one needs no atomic change.
+  [[nodiscard]] bool release() noexcept { return references.load(std::memory_order_acquire) == 1 || references.fetch_sub(1, std::memory_order_acq_rel) == 1; }
 
   outcome_word outcome;
   std::atomic<std::uint32_t> references{0};
