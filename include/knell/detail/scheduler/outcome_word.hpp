@@ -13,6 +13,7 @@
 #include <chrono>
 
 #include <knell/clock.hpp>
+#include <knell/detail/platform.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline v1::detail {
@@ -38,7 +39,7 @@ class outcome_word {
   };
 
   // Applies the rule. A reschedule's time must be representable().
-  result apply(request asked, time_point now) noexcept {
+  KNELL_ALWAYS_INLINE result apply(request asked, time_point now) noexcept {
     time_point seen = word_.load(std::memory_order_acquire);
     for (;;) {
       const standing before = decode(seen);
