@@ -44,7 +44,7 @@ need() {
   echo "Installing: ${missing[*]}" >&2
   "${as_root[@]}" apt-get update -qq >&2 || echo "Going on with the package lists as they are." >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+    apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
 # configure PRESET: silent unless it fails. CI treats warnings as errors.

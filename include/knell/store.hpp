@@ -92,6 +92,9 @@ class store {
     return nullptr;
   }
 
+  // Whether a load costs a round trip, and now() as a rule does not.
+  [[nodiscard]] virtual bool remote() const { return false; }
+
   // Whether the connection is the user's, and whether the user has a transaction open on it.
   [[nodiscard]] virtual bool borrowed() const { return false; }
   [[nodiscard]] virtual bool in_transaction() const { return false; }

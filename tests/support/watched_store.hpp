@@ -88,6 +88,8 @@ class watched_store final : public knell::store {
     return real_->subscribe(to, hear);
   }
 
+  [[nodiscard]] bool remote() const override { return real_->remote(); }
+
  private:
   [[nodiscard]] knell::store& real() const {
     if (dead) throw knell::store_error(knell::store_fault::unavailable, "the process is dead");

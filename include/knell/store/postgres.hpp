@@ -124,6 +124,7 @@ class postgres_store final : public store {
     return board_ ? board_->subscribe(shelf, hear) : nullptr;
   }
 
+  [[nodiscard]] bool remote() const override { return !borrowed(); }
   [[nodiscard]] bool borrowed() const override { return !pool_; }
   [[nodiscard]] bool in_transaction() const override { return borrowed() && borrowed_.in_transaction(); }
 

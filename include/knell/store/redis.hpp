@@ -104,6 +104,8 @@ class redis_store final : public store {
     return hints_ ? board_.subscribe(shelf, hear) : nullptr;
   }
 
+  [[nodiscard]] bool remote() const override { return true; }
+
  private:
   static detail::redis::settings settings_from(std::string_view url, const redis_options& options) {
     detail::check_server_options(options.timeout.get(), options.max_connections);

@@ -71,17 +71,7 @@ class sqlite_store final : public store {
 
   std::vector<detail::row_version> write(const detail::shelf& shelf,
                                          std::span<const detail::row* const> rows) override {
-    return in_one_commit([&] {
-      const detail::row_version first = first_version(db_);
-      std::vector<detail::row_version> versions;
-      for (const detail::row* const row : rows) {
-        const bool is_new = row->version == detail::row_version::none;
-        const detail::row_version version = is_new ? first : successor(row->version);
-        const bool written = is_new ? insert_row(db_, shelf, *row, first) : update_row(db_, shelf, *row);
-        versions.push_back(written ? version : detail::row_version::none);
-      }
-      return versions;
-    });
+    return in_one_commit([&] { return write_rows(db_, shelf, rows); });
   }
 
   std::vector<bool> erase(const detail::shelf& shelf, std::span<const detail::row* const> rows) override {

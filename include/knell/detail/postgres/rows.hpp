@@ -93,8 +93,15 @@ inline snapshot load_rows(const runner& run, const shelf& from, std::span<const 
       LEFT JOIN LATERAL (
         SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body
         FROM knell_records WHERE kind = $1 AND topic = $2 AND key = asked.key FOR UPDATE) r ON true)"};
+  static constexpr statement single{statement::access::reads, R"(
+      SELECT f.version, clock_timestamp(), key, r.version, lease, wake_at, state, due, parked, wants, payload, body
+      FROM knell_format f LEFT JOIN knell_records r ON kind = $1 AND topic = $2 AND key = $3)"};
   constexpr int position = first_column + 10;
 
+  if (keys.size() == 1 && !lock) {
+    const result one = run(single, on(from).add(bytea{keys.front()}));
+    return {{read_row(one, 0)}, one.time(0, time_column)};
+  }
   const result found =
       run(lock ? locking : plain, on(from).add_each(keys, [](std::string_view key) { return bytea{key}; }));
   snapshot loaded{std::vector<std::optional<row>>(keys.size()), found.time(found.rows() - 1, time_column)};
@@ -102,6 +109,42 @@ inline snapshot load_rows(const runner& run, const shelf& from, std::span<const 
     loaded.rows.at(static_cast<std::size_t>(found.integer(at, position)) - 1) = read_row(found, at);
   }
   return loaded;
+}
+
+// As write_rows(), with a plan that takes the server a fraction of the time to set up.
+inline row_version write_row(const runner& run, const shelf& to, const row& next, const hint& news) {
+  static constexpr statement insert{statement::access::writes, R"(
+      WITH written AS (
+        INSERT INTO knell_records (kind, topic, key, lease, wake_at, state, due, parked, wants, body, payload)
+        SELECT $1, $2, $3, $4, $5, $6, $7, $8, nullif($9, ''), $10, $13 FROM knell_format WHERE version = 1
+        ON CONFLICT (kind, topic, key) DO NOTHING
+        RETURNING version, CASE WHEN $11 < coalesce((
+          SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
+          ORDER BY wake_at LIMIT 1), 'infinity') THEN pg_notify('knell', $12) END
+      )
+      SELECT f.version, clock_timestamp(), w.version FROM knell_format f LEFT JOIN written w ON true)"};
+  static constexpr statement update{statement::access::writes, R"(
+      WITH written AS (
+        UPDATE knell_records
+        SET version = DEFAULT, lease = $4, wake_at = $5, state = $6, due = $7, parked = $8,
+            wants = nullif($9, ''), body = $10
+        WHERE kind = $1 AND topic = $2 AND key = $3 AND version = $13 AND (SELECT version FROM knell_format) = 1
+        RETURNING version, CASE WHEN $11 < coalesce((
+          SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
+          ORDER BY wake_at LIMIT 1), 'infinity') THEN pg_notify('knell', $12) END
+      )
+      SELECT f.version, clock_timestamp(), w.version FROM knell_format f LEFT JOIN written w ON true)"};
+  parameters values = on(to);
+  values.add(bytea{next.key})
+      .add(next.lease)
+      .add(next.wake_at)
+      .add(next.state)
+      .add(next.due)
+      .add(next.parked);
+  values.add(name_of(next.wants).value_or("")).add(bytea{next.body}).add(news.wake).add(news.text());
+  const result written = next.version == row_version::none ? run(insert, values.add(bytea{next.payload}))
+                                                           : run(update, values.add(next.version));
+  return row_version{written.integer(0, first_column)};
 }
 
 // The hint goes out with the commit, if nothing was to wake earlier. A statement sees none of its writes.
@@ -142,6 +185,7 @@ inline std::vector<row_version> write_rows(const runner& run, const shelf& to,
       )
       SELECT f.version, clock_timestamp(), w.key, w.version, (SELECT count(*) FROM hinted)
       FROM knell_format f LEFT JOIN written w ON true)"};
+  if (rows.size() == 1) return {write_row(run, to, *rows.front(), news)};
   parameters values = on(to);
   values.add_each(rows, key_of).add_each(rows, &row::version).add_each(rows, &row::lease);
   values.add_each(rows, &row::wake_at).add_each(rows, &row::state).add_each(rows, &row::due);

@@ -61,11 +61,14 @@ time_point refile(const office<M>& at, M& record, row& stored, time_point now) {
   return next.at;
 }
 
+// A try that takes the keys for new needs no load: the write is refused where that was wrong.
+enum class assume { nothing, keys_are_new };
+
 // One try for each of `which`, in one commit. Returns those to try again: the ones that lost a race, and the
 // repeats of a key that this commit writes.
 template <machine M>
 std::vector<std::size_t> try_changes(office<M>& at, std::span<const std::string_view> keys,
-                                     const std::vector<std::size_t>& which, intent purpose,
+                                     const std::vector<std::size_t>& which, intent purpose, assume guess,
                                      changes<M> auto& change) {
   struct draft {
     std::size_t index;
@@ -77,7 +80,9 @@ std::vector<std::size_t> try_changes(office<M>& at, std::span<const std::string_
   std::vector<std::string_view> asked;
   asked.reserve(which.size());
   for (const std::size_t index : which) asked.push_back(keys[index]);
-  snapshot loaded = at.storage.load(at.place, asked, purpose);
+  snapshot loaded = guess == assume::nothing
+                        ? at.storage.load(at.place, asked, purpose)
+                        : snapshot{std::vector<std::optional<row>>(asked.size()), at.now()};
   const situation here{at.now(loaded), at.declared.duties()};
 
   std::vector<draft> drafts;
@@ -120,12 +125,13 @@ std::vector<std::size_t> try_changes(office<M>& at, std::span<const std::string_
 // Calls `change` for each key, perhaps more than once. What its last call for a key did is stored.
 template <machine M>
 void apply_changes(office<M>& at, std::span<const std::string_view> keys, intent purpose,
-                   changes<M> auto change) {
+                   changes<M> auto change, assume guess = assume::nothing) {
   for (const std::string_view key : keys) check_text("the key", key);
   at.declared.seal();
   std::vector<std::size_t> which(keys.size());
   std::iota(which.begin(), which.end(), std::size_t{0});
-  while (!which.empty()) which = try_changes(at, keys, which, purpose, change);
+  while (!which.empty())
+    which = try_changes(at, keys, which, purpose, std::exchange(guess, assume::nothing), change);
 }
 
 // A request on a record that should exist.
@@ -147,7 +153,7 @@ std::vector<verdict> apply_opens(office<M>& at, std::span<const std::string_view
                                  std::invocable<std::size_t, incarnation, const situation&> auto make) {
   for (const std::string_view payload : payloads) check_payload(payload);
   std::vector<verdict> answers(keys.size(), verdict::unknown);
-  apply_changes(at, keys, intent::write, [&](std::size_t index, entry<M>& found, const situation& here) {
+  const auto open = [&](std::size_t index, entry<M>& found, const situation& here) {
     if (found.record) {
       answers[index] = found.stored.payload == payloads[index] ? verdict::duplicate : verdict::conflict;
       return;
@@ -155,7 +161,8 @@ std::vector<verdict> apply_opens(office<M>& at, std::span<const std::string_view
     found.stored.payload = payloads[index];
     found.record = make(index, incarnation{first.high, first.low + index}, here);
     answers[index] = verdict::won;
-  });
+  };
+  apply_changes(at, keys, intent::write, open, at.storage.remote() ? assume::keys_are_new : assume::nothing);
   for (verdict& answer : answers) answer = at.counters.count(answer);
   return answers;
 }

@@ -27,7 +27,8 @@ class brief_mutex {
   static constexpr std::chrono::microseconds nap{50};
 
   KNELL_NEVER_INLINE void wait_and_lock() noexcept {
-    for (unsigned tries = 0; held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire); ++tries) {
+    for (unsigned tries = 0;
+         held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire); ++tries) {
       if (tries < spins) {
         relax();
       } else if (tries < spins + yields) {

@@ -39,7 +39,8 @@ class handler {
  public:
   // Then emplace() only copies bytes.
   template <class F>
-  static constexpr bool is_plain = fits<std::decay_t<F>> && std::is_trivially_constructible_v<std::decay_t<F>, F>;
+  static constexpr bool is_plain =
+      fits<std::decay_t<F>> && std::is_trivially_constructible_v<std::decay_t<F>, F>;
 
   template <expiry_handler F>
   void emplace(F&& function) {

@@ -29,7 +29,10 @@ struct alignas(64) node {
 
   // True for the last reference, whose holder recycles the node and sees all that the others wrote.
   // Nobody can add to a lone reference but its holder, so that one needs no atomic change.
-  [[nodiscard]] bool release() noexcept { return references.load(std::memory_order_acquire) == 1 || references.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+  [[nodiscard]] bool release() noexcept {
+    return references.load(std::memory_order_acquire) == 1 ||
+           references.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  }
 
   outcome_word outcome;
   std::atomic<std::uint32_t> references{0};

@@ -8,8 +8,10 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <knell/clock.hpp>
@@ -60,14 +62,44 @@ inline bool insert_row(connection& db, const shelf& to, const row& next, row_ver
                  next.due, next.parked, name_of(next.wants), blob{next.body}, blob{next.payload});
 }
 
-inline bool update_row(connection& db, const shelf& to, const row& next) {
-  static constexpr const char* sql = R"(
+// SQLite rewrites an index entry for every column that is set, changed or not. So where the marks have stayed
+// the same, they are only compared.
+enum class marks { same, any };
+
+inline bool update_row(connection& db, const shelf& to, const row& next, marks expected) {
+  static constexpr const char* with_same_marks = R"(
+      UPDATE knell_records SET version = version + 1, lease = ?5, wake_at = ?6, due = ?8, body = ?11
+      WHERE kind = ?1 AND topic = ?2 AND key = ?3 AND version = ?4
+        AND +state = ?7 AND +parked = ?9 AND +wants IS ?10)";
+  static constexpr const char* with_any = R"(
       UPDATE knell_records
       SET version = version + 1, lease = ?5, wake_at = ?6,
           state = ?7, due = ?8, parked = ?9, wants = ?10, body = ?11
       WHERE kind = ?1 AND topic = ?2 AND key = ?3 AND version = ?4)";
-  return execute(db, sql, to.kind, to.topic, next.key, next.version, next.lease, next.wake_at, next.state,
-                 next.due, next.parked, name_of(next.wants), blob{next.body});
+  return execute(db, expected == marks::same ? with_same_marks : with_any, to.kind, to.topic, next.key,
+                 next.version, next.lease, next.wake_at, next.state, next.due, next.parked,
+                 name_of(next.wants), blob{next.body});
+}
+
+// A batch's rows tend to be alike, so once one has had other marks, the rest are not asked.
+inline std::vector<row_version> write_rows(connection& db, const shelf& to,
+                                           std::span<const row* const> rows) {
+  std::optional<row_version> first;
+  marks expected = marks::same;
+  std::vector<row_version> versions;
+  versions.reserve(rows.size());
+  for (const row* const each : rows) {
+    if (each->version == row_version::none) {
+      if (!first) first = first_version(db);
+      versions.push_back(insert_row(db, to, *each, *first) ? *first : row_version::none);
+      continue;
+    }
+    const bool written =
+        update_row(db, to, *each, expected) ||
+        (std::exchange(expected, marks::any) == marks::same && update_row(db, to, *each, expected));
+    versions.push_back(written ? successor(each->version) : row_version::none);
+  }
+  return versions;
 }
 
 inline bool erase_row(connection& db, const shelf& from, const row& gone) {
