@@ -8,6 +8,7 @@
 #include <numeric>
 #include <random>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "history/read.hpp"
@@ -75,7 +76,10 @@ struct script {
     ++orders;
   }
 
-  void sort() { std::ranges::stable_sort(events, {}, &event::at); }
+  void sort() {
+    std::ranges::sort(events, {},
+                      [](const event& each) { return std::tuple(each.at, each.which, each.pays); });
+  }
 
   std::vector<event> events;
   order orders = 0;

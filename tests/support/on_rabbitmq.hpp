@@ -42,8 +42,8 @@ class shared_log {
   }
 
   [[nodiscard]] long count(const std::string& words) const {
-    return std::ranges::count_if(lines(),
-                                 [&](const std::string& each) { return each.find(words) != each.npos; });
+    return std::ranges::count_if(
+        lines(), [&](const std::string& each) { return each.find(words) != std::string::npos; });
   }
 
   void await(const std::string& words, long times = 1) const {

@@ -73,10 +73,11 @@ class rabbitmq_server : public server_process {
   }
 
   // Debian's programs on the PATH switch to the system's user and data. The variable about systemd makes the
-  // script become the broker, so that a signal reaches it. Without the +sbwt flags, its idle threads spin.
+  // script become the broker, so that a signal reaches it.
   [[nodiscard]] strings command(const std::string& program) const {
     const std::string found = run_to_end({"sh", "-c", "command -v $0", program}).output;
     const bool is_debians = found.empty() || found.starts_with("/usr/sbin/") || found.starts_with("/sbin/");
+    const std::string no_spinning = "+sbwt none +sbwtdcpu none +sbwtdio none";
     const std::string here = folder().string();
     return {"env",
             "-C",
@@ -86,8 +87,7 @@ class rabbitmq_server : public server_process {
             "RUNNING_UNDER_SYSTEMD=true",
             "ERL_EPMD_ADDRESS=127.0.0.1",
             "ERL_EPMD_PORT=" + std::to_string(mapper_port_.number),
-            "ERL_AFLAGS=-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu "
-            "none +sbwtdio none",
+            "ERL_AFLAGS=-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} " + no_spinning,
             "RABBITMQ_NODENAME=knell@localhost",
             "RABBITMQ_DIST_PORT=" + std::to_string(cluster_port_.number),
             "RABBITMQ_MNESIA_BASE=" + here + "/data",

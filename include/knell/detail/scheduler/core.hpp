@@ -278,7 +278,7 @@ class scheduler_core {
   driver_port port_;
   std::atomic<bool> closed_{false};
 
-  alignas(64) mutable brief_mutex mutex_;  // away from what is read without it
+  mutable brief_mutex mutex_;
   std::size_t holds_ = 1;                  // the scheduler, and each poll that is running handlers
   std::size_t pending_ = 0;
   node_pool nodes_;
