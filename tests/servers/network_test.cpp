@@ -33,7 +33,8 @@ struct behind_a_relay : site {
   // Its statements are prepared, so its next request is a request.
   knell::ledger& warmed_up() {
     knell::ledger& orders = full();
-    open(orders, "A");
+    open(orders, "A", 1min);
+    REQUIRE(orders.reschedule("A", t0 + 30min) == won);
     return orders;
   }
 };
@@ -140,12 +141,25 @@ TEST_CASE_METHOD(behind_a_relay, "threads share no more connections than are all
   CHECK((network.connections <= 2 || network.refusing));
 }
 
-TEST_CASE_METHOD(behind_a_relay, "a request is two round trips and a batch of any size no more", "[server]") {
+TEST_CASE_METHOD(behind_a_relay, "a request is two round trips and opening any number of new keys is one",
+                 "[server]") {
   knell::ledger& orders = warmed_up();
+  const std::vector<knell::opening> two{{"B", 1h}, {"C", 1h}};
+  REQUIRE(orders.open_many(two).size() == 2);
   const int before = network.requests;
   CHECK(orders.settle("A", "evt") == won);
+  CHECK(network.requests - before == 2);
+  CHECK(orders.open("D", 1h) == won);
   CHECK(orders.open_many(numbered_orders(20, 1h)).size() == 20);
   CHECK(network.requests - before == 4);
+}
+
+TEST_CASE_METHOD(behind_a_relay, "lost reply: an open that was cut off is a duplicate when it is repeated",
+                 "[server]") {
+  knell::ledger& orders = warmed_up();
+  network.next_cut = relay::cut::at_reply;
+  CHECK(error_of([&] { return orders.open("B", 1h, "basket"); }).may_have_written());
+  CHECK(orders.open("B", 1h, "basket") == duplicate);
 }
 
 TEST_CASE_METHOD(behind_a_relay, "the largest batch and the largest payload pass whole", "[server]") {

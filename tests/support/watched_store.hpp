@@ -30,8 +30,8 @@ class watched_store final : public knell::store {
 
   std::optional<knell::any_clock> clock;  // in place of the store's own
   bool dead = false;                      // as a killed process: nothing more reaches the store
-  std::size_t commits = 0;
-  std::size_t most_rows = 0;  // that one operation has returned
+  std::size_t commits = 0;                // a write of which every row is refused is none
+  std::size_t most_rows = 0;              // that one operation has returned
 
   void lose_next_reply() {
     after_write = [] {
@@ -52,7 +52,7 @@ class watched_store final : public knell::store {
   std::vector<knell::detail::row_version> write(const shelf& to, std::span<const row* const> rows) override {
     if (before_write) std::exchange(before_write, nullptr)();
     auto versions = real().write(to, rows);
-    ++commits;
+    if (std::ranges::count(versions, knell::detail::row_version::none) < std::ssize(versions)) ++commits;
     if (after_write) std::exchange(after_write, nullptr)();
     return versions;
   }
