@@ -254,3 +254,14 @@ TEST_CASE_METHOD(site, "backlog: it closes oldest first and hundreds to a commit
   CHECK(stores.back().most_rows == 500);
   CHECK(stores.back().commits == 3 * count / 500);
 }
+
+TEST_CASE_METHOD(site, "a poll ends and leaves what is no longer due when the clock goes back during it") {
+  knell::ledger& orders = bare({.worker = {.batch_size = 1}});
+  orders.on(state::expired, "release", note([&](const effect& /*ran*/) { clock.set(t0 + 15min); }));
+  open(orders, "A", 10min);
+  open(orders, "B", 20min);
+  clock.advance(30min);
+  CHECK(orders.poll(100) == 1);
+  CHECK(log == strings{"release A"});
+  CHECK(orders.next_wake() > t0 + 15min);
+}

@@ -82,15 +82,17 @@ class poller {
   static constexpr duration locked_row_pause = std::chrono::milliseconds(20);
 
   // It ends although handlers and other threads go on making records due: it takes only what was due when it
-  // began, and stops unless that queue gets shorter.
+  // began, and stops unless that queue gets shorter. If the clock goes back, what is no longer due is left,
+  // or it would be claimed and given back without end.
   std::size_t work_due(std::size_t limit) {
     const time_point began = at_.now();
     std::size_t done = 0;
     while (done < limit) {
       keep_alive();  // or this instance could take over from itself
       const std::size_t made_due = at_.made_due();
-      const claim_terms terms{began, (std::min)(limit - done, at_.options.batch_size), new_lease(),
-                              stored_after((std::max)(began, at_.now()), at_.options.lease.get())};
+      const time_point now = at_.now();
+      const claim_terms terms{(std::min)(began, now), (std::min)(limit - done, at_.options.batch_size),
+                              new_lease(), stored_after(now, at_.options.lease.get())};
       const std::size_t claimed = work(terms.lease, at_.storage.claim(at_.place, terms));
       done += claimed;
       if (claimed < terms.limit || at_.made_due() - made_due >= claimed) break;
