@@ -1,24 +1,17 @@
-// knell on standalone Asio: a driver that runs on an executor, waiting for an outcome, and awaiting a call
-// that blocks.
+// knell on Asio: a driver that runs on an executor, waiting for an outcome, and awaiting a call that blocks.
+// `detail::net` is standalone Asio, or Boost's if the whole program defines KNELL_BOOST_ASIO.
 //
 // Threads: all work on an io_context that several threads run.
 #pragma once
-
-#if !__has_include(<asio/any_io_executor.hpp>)
-#error "knell/asio.hpp needs standalone Asio 1.18 or later on the include path (Debian, Ubuntu: libasio-dev)"
-#endif
 
 #include <concepts>
 #include <memory>
 #include <utility>
 
-#include <asio/any_io_executor.hpp>
-#include <asio/async_result.hpp>
-#include <asio/error_code.hpp>
-
 #include <knell/deadline.hpp>
 #include <knell/detail/access.hpp>
 #include <knell/detail/asio/call.hpp>
+#include <knell/detail/asio/library.hpp>
 #include <knell/detail/asio/loop.hpp>
 #include <knell/detail/asio/wait.hpp>
 #include <knell/pollable.hpp>
@@ -32,7 +25,7 @@ namespace knell::inline v1 {
 class asio_driver {
  public:
   // Throws std::logic_error if `source` has a driver already.
-  asio_driver(asio::any_io_executor executor, pollable auto& source)
+  asio_driver(detail::net::any_io_executor executor, pollable auto& source)
       : loop_(std::make_shared<detail::asio_loop>(std::move(executor))) {
     loop_->start(source);
   }
@@ -53,16 +46,16 @@ class asio_driver {
 // It completes on the token's executor. A token that has none takes the scheduler's asio_driver's.
 template <class Token>
 auto async_wait(const deadline& handle, Token&& token) {
-  return asio::async_initiate<Token, void(asio::error_code, state)>(detail::start_wait{}, token,
-                                                                    detail::access::reference(handle));
+  return detail::net::async_initiate<Token, void(detail::net_error, state)>(
+      detail::start_wait{}, token, detail::access::reference(handle));
 }
 
 // Runs `call`, such as a ledger's, on the `blocking` executor, and completes on the token's executor with
 // `void(exception_ptr, result)`. A token that has none completes on `blocking`. With an exception, the result
 // is a default one, or `verdict::unknown`. The call cannot be cancelled, so its answer is never lost.
 template <std::invocable Call, class Token>
-auto async_call(asio::any_io_executor blocking, Call call, Token&& token) {
-  return asio::async_initiate<Token, typename detail::traits_of_call<Call>::signature>(
+auto async_call(detail::net::any_io_executor blocking, Call call, Token&& token) {
+  return detail::net::async_initiate<Token, typename detail::traits_of_call<Call>::signature>(
       detail::start_call{}, token, std::move(blocking), std::move(call));
 }
 

@@ -14,5 +14,6 @@
 #include <knell/store.hpp>
 #include <knell/store/memory.hpp>
 #include <knell/thread_driver.hpp>
+#include <knell/tls_files.hpp>
 #include <knell/wheel.hpp>
 #include <knell/worker.hpp>

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <ostream>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -27,6 +28,20 @@ enum class store_fault {
   corrupt,       // it is no database, or it or the record asked for is damaged
   newer_format,  // a later version of knell wrote it
 };
+
+[[nodiscard]] inline std::string to_string(store_fault value) {
+  switch (value) {
+    case store_fault::unavailable: return "unavailable";
+    case store_fault::busy: return "busy";
+    case store_fault::full: return "full";
+    case store_fault::read_only: return "read_only";
+    case store_fault::corrupt: return "corrupt";
+    case store_fault::newer_format: return "newer_format";
+  }
+  return "invalid";
+}
+
+inline std::ostream& operator<<(std::ostream& out, store_fault value) { return out << to_string(value); }
 
 class store_error : public std::runtime_error {
  public:

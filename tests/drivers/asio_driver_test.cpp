@@ -3,12 +3,9 @@
 #include <cstddef>
 #include <optional>
 
-#include <asio/io_context.hpp>
-#include <asio/post.hpp>
-#include <asio/strand.hpp>
-
 #include <knell/asio.hpp>
 
+#include "support/asio.hpp"
 #include "support/fixtures.hpp"
 
 using namespace std::chrono_literals;

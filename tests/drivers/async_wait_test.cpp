@@ -6,22 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include <asio/bind_executor.hpp>
-#include <asio/co_spawn.hpp>
-#include <asio/detached.hpp>
-#include <asio/io_context.hpp>
-#include <asio/post.hpp>
-#include <asio/strand.hpp>
-#include <asio/use_awaitable.hpp>
-#include <asio/use_future.hpp>
-#include <asio/version.hpp>
-#if ASIO_VERSION >= 101900
-#include <asio/bind_cancellation_slot.hpp>
-#include <asio/cancellation_signal.hpp>
-#endif
-
 #include <knell/asio.hpp>
 
+#include "support/asio.hpp"
 #include "support/fixtures.hpp"
 
 using namespace std::chrono_literals;
@@ -161,7 +148,7 @@ TEST_CASE_METHOD(waiting, "run_for ends with an error when an Asio handler posts
   CHECK_THROWS_WITH(run_for(clock, 1h, io), mentions("re-arms forever"));
 }
 
-#if ASIO_VERSION >= 101900  // which brought cancellation slots
+#ifdef KNELL_DETAIL_CANCELLATION_SLOTS
 
 namespace {
 

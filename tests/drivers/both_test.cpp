@@ -7,12 +7,10 @@
 #include <stdexcept>
 #include <thread>
 
-#include <asio/executor_work_guard.hpp>
-#include <asio/io_context.hpp>
-
 #include <knell/asio.hpp>
 #include <knell/thread_driver.hpp>
 
+#include "support/asio.hpp"
 #include "support/fixtures.hpp"
 
 using namespace std::chrono_literals;

@@ -9,17 +9,10 @@
 #include <string>
 #include <thread>
 
-#include <asio/bind_executor.hpp>
-#include <asio/co_spawn.hpp>
-#include <asio/io_context.hpp>
-#include <asio/post.hpp>
-#include <asio/thread_pool.hpp>
-#include <asio/use_awaitable.hpp>
-#include <asio/use_future.hpp>
-
 #include <knell/asio.hpp>
 #include <knell/knell.hpp>
 
+#include "support/asio.hpp"
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
 #include "support/watched_store.hpp"

@@ -5,6 +5,7 @@
 
 #include <knell/scheduler.hpp>
 #include <knell/state.hpp>
+#include <knell/store.hpp>
 
 #include "support/fixtures.hpp"
 
@@ -121,4 +122,11 @@ TEST_CASE("states and verdicts print their names") {
     out << each << ' ';
   CHECK(out.str() + to_string(verdict::unknown) ==
         "pending settled cancelled expired won duplicate conflict late unknown");
+}
+
+TEST_CASE("a store's faults print their names") {
+  using enum knell::store_fault;
+  std::ostringstream out;
+  for (const knell::store_fault each : {unavailable, busy, full, read_only, corrupt}) out << each << ' ';
+  CHECK(out.str() + to_string(newer_format) == "unavailable busy full read_only corrupt newer_format");
 }

@@ -1,6 +1,10 @@
 // What differs between compilers and build modes: exceptions, and hints for speed.
 #pragma once
 
+#if __cplusplus < 202002L && !(defined(_MSVC_LANG) && _MSVC_LANG >= 202002L)
+#error "knell needs C++20: compile with -std=c++20 or later"
+#endif
+
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
@@ -9,11 +13,11 @@
 // To keep a hot path in one piece, and its rare branches out of it, where the benchmarks show that GCC does
 // not.
 #ifdef __GNUC__
-#define KNELL_ALWAYS_INLINE [[gnu::always_inline]]
-#define KNELL_NEVER_INLINE [[gnu::noinline]]
+#define KNELL_DETAIL_ALWAYS_INLINE [[gnu::always_inline]]
+#define KNELL_DETAIL_NEVER_INLINE [[gnu::noinline]]
 #else
-#define KNELL_ALWAYS_INLINE
-#define KNELL_NEVER_INLINE
+#define KNELL_DETAIL_ALWAYS_INLINE
+#define KNELL_DETAIL_NEVER_INLINE
 #endif
 
 namespace knell::inline v1::detail {

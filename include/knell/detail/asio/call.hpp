@@ -6,10 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <asio/any_io_executor.hpp>
-#include <asio/associated_executor.hpp>
-#include <asio/post.hpp>
-
+#include <knell/detail/asio/library.hpp>
 #include <knell/detail/asio/wait.hpp>
 #include <knell/detail/platform.hpp>
 #include <knell/state.hpp>
@@ -41,11 +38,11 @@ using traits_of_call = call_traits<std::remove_cvref_t<std::invoke_result_t<Call
 
 struct start_call {
   template <class Handler, class Call>
-  void operator()(Handler completion, const asio::any_io_executor& blocking, Call work) const {
-    const auto home = asio::get_associated_executor(completion, blocking);
-    asio::post(blocking, [handler = std::move(completion), call = std::move(work), home,
-                          busy = track_work(home)]() mutable {
-      asio::post(home, [done = std::move(handler), outcome = traits_of_call<Call>::run(call)]() mutable {
+  void operator()(Handler completion, const net::any_io_executor& blocking, Call work) const {
+    const auto home = net::get_associated_executor(completion, blocking);
+    net::post(blocking, [handler = std::move(completion), call = std::move(work), home,
+                         busy = track_work(home)]() mutable {
+      net::post(home, [done = std::move(handler), outcome = traits_of_call<Call>::run(call)]() mutable {
         std::apply(std::move(done), std::move(outcome));
       });
     });

@@ -11,13 +11,8 @@
 #include <optional>
 #include <utility>
 
-#include <asio/any_io_executor.hpp>
-#include <asio/error.hpp>
-#include <asio/post.hpp>
-#include <asio/steady_timer.hpp>
-#include <asio/strand.hpp>
-
 #include <knell/clock.hpp>
+#include <knell/detail/asio/library.hpp>
 #include <knell/detail/drive.hpp>
 #include <knell/detail/driver_port.hpp>
 #include <knell/detail/scope_exit.hpp>
@@ -27,7 +22,7 @@ namespace knell::inline v1::detail {
 
 class asio_loop final : public driver_base, public std::enable_shared_from_this<asio_loop> {
  public:
-  explicit asio_loop(asio::any_io_executor executor)
+  explicit asio_loop(net::any_io_executor executor)
       : executor_(std::move(executor)), strand_(executor_), timer_(strand_) {}
 
   void start(pollable auto& source) {
@@ -49,7 +44,7 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
   void wake() override {
     if (queued_.exchange(true)) return;
     scope_exit undo([this] { queued_ = false; });
-    asio::post(strand_, [self = shared_from_this()] {
+    net::post(strand_, [self = shared_from_this()] {
       self->queued_ = false;
       self->turn();
     });
@@ -68,16 +63,16 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
       return;
     }
     timer_.expires_after(*sleep);
-    timer_.async_wait([self = shared_from_this()](const asio::error_code& error) {
-      if (error != asio::error::operation_aborted) self->turn();
+    timer_.async_wait([self = shared_from_this()](const net_error& error) {
+      if (error != net::error::operation_aborted) self->turn();
     });
   }
 
-  const asio::any_io_executor executor_;
-  const asio::strand<asio::any_io_executor> strand_;
+  const net::any_io_executor executor_;
+  const net::strand<net::any_io_executor> strand_;
   std::atomic<bool> queued_{false};
   std::recursive_mutex mutex_;
-  asio::steady_timer timer_;
+  net::steady_timer timer_;
   std::optional<drive> drive_;
 };
 

@@ -10,17 +10,8 @@
 #include <optional>
 #include <utility>
 
-#include <asio/any_io_executor.hpp>
-#include <asio/associated_executor.hpp>
-#include <asio/error.hpp>
-#include <asio/execution.hpp>
-#include <asio/executor_work_guard.hpp>
-#include <asio/post.hpp>
-#include <asio/prefer.hpp>
-#include <asio/query.hpp>
-#include <asio/system_executor.hpp>
-
 #include <knell/detail/asio/cancellation.hpp>
+#include <knell/detail/asio/library.hpp>
 #include <knell/detail/asio/wait_registry.hpp>
 #include <knell/detail/scheduler/node_ref.hpp>
 #include <knell/detail/scheduler/watchers.hpp>
@@ -31,16 +22,16 @@ namespace knell::inline v1::detail {
 
 template <class Executor>
 concept has_context = requires(const Executor& executor) {
-  { asio::query(executor, asio::execution::context) } -> std::convertible_to<asio::execution_context&>;
+  { net::query(executor, net::execution::context) } -> std::convertible_to<net::execution_context&>;
 };
 
 // A copy of the executor that keeps its context running. Executors of the older model are counted by a guard.
 template <class Executor>
 auto track_work(const Executor& executor) {
-  if constexpr (asio::execution::is_executor<Executor>::value) {
-    return asio::prefer(executor, asio::execution::outstanding_work_t::tracked);
+  if constexpr (net::execution::is_executor<Executor>::value) {
+    return net::prefer(executor, net::execution::outstanding_work_t::tracked);
   } else {
-    return asio::executor_work_guard<Executor>(executor);
+    return net::executor_work_guard<Executor>(executor);
   }
 }
 
@@ -60,8 +51,8 @@ class asio_wait final : public watcher,
 
     scope_exit undo([this] { take(std::unique_lock(mutex_)); });
     if constexpr (has_context<Executor> && !runs_anywhere) {
-      asio::execution_context& context = asio::query(completion_->executor, asio::execution::context);
-      registry_ = &asio::use_service<wait_registry>(context);
+      net::execution_context& context = net::query(completion_->executor, net::execution::context);
+      registry_ = &net::use_service<wait_registry>(context);
       registry_->add(self);
     }
     on_cancellation(completion_->handler, [weak = this->weak_from_this()] {
@@ -86,7 +77,7 @@ class asio_wait final : public watcher,
 
  private:
   // Such a handler is called where the outcome is found, rather than start Asio's pool of threads for it.
-  static constexpr bool runs_anywhere = std::same_as<Executor, asio::system_executor>;
+  static constexpr bool runs_anywhere = std::same_as<Executor, net::system_executor>;
 
   struct completion {
     Handler handler;
@@ -96,8 +87,7 @@ class asio_wait final : public watcher,
 
   static void complete(Handler handler, state outcome) {
     clear_cancellation(handler);
-    const asio::error_code error =
-        outcome == state::pending ? asio::error::operation_aborted : asio::error_code();
+    const net_error error = outcome == state::pending ? net::error::operation_aborted : net_error();
     std::move(handler)(error, outcome);
   }
 
@@ -113,7 +103,7 @@ class asio_wait final : public watcher,
       completion_.reset();  // its work guard touches the context, so it goes while the registry still has us
       take(std::move(lock));
     });
-    asio::post(completion_->executor, [handler = std::move(completion_->handler), outcome]() mutable {
+    net::post(completion_->executor, [handler = std::move(completion_->handler), outcome]() mutable {
       complete(std::move(handler), outcome);
     });
   }
@@ -138,18 +128,18 @@ struct start_wait {
     const auto start = [&]<class Executor>(const Executor& executor) {
       std::make_shared<asio_wait<Handler, Executor>>(deadline, std::move(handler), executor)->start();
     };
-    if constexpr (std::same_as<asio::associated_executor_t<Handler>, asio::system_executor>) {
+    if constexpr (std::same_as<net::associated_executor_t<Handler>, net::system_executor>) {
       if (const auto driven_on = driver_executor(deadline)) return start(*driven_on);
     }
-    start(asio::associated_executor_t<Handler>(asio::get_associated_executor(handler)));
+    start(net::associated_executor_t<Handler>(net::get_associated_executor(handler)));
   }
 
-  static std::optional<asio::any_io_executor> driver_executor(const node_ref& deadline) {
-    std::optional<asio::any_io_executor> found;
+  static std::optional<net::any_io_executor> driver_executor(const node_ref& deadline) {
+    std::optional<net::any_io_executor> found;
     if (!deadline) return found;
     deadline.core().port().with_driver([&](const driver_base& driver) {
       if (const void* executor = driver.asio_executor())
-        found = *static_cast<const asio::any_io_executor*>(executor);
+        found = *static_cast<const net::any_io_executor*>(executor);
     });
     return found;
   }

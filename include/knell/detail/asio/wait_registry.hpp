@@ -11,7 +11,7 @@
 #include <set>
 #include <utility>
 
-#include <asio/execution_context.hpp>
+#include <knell/detail/asio/library.hpp>
 
 namespace knell::inline v1::detail {
 
@@ -24,13 +24,13 @@ class abandonable {
   ~abandonable() = default;
 };
 
-class wait_registry final : public asio::execution_context::service {
+class wait_registry final : public net::execution_context::service {
  public:
   using key_type = wait_registry;
   // NOLINTNEXTLINE(bugprone-throwing-static-initialization): Asio asks for it, and its constructor is empty
-  static inline asio::execution_context::id id;
+  static inline net::execution_context::id id;
 
-  explicit wait_registry(asio::execution_context& context) : service(context) {}
+  explicit wait_registry(net::execution_context& context) : service(context) {}
 
   void add(const std::shared_ptr<abandonable>& wait) {
     const std::scoped_lock lock(mutex_);

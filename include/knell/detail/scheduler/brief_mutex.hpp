@@ -10,6 +10,7 @@
 #include <thread>
 
 #include <knell/detail/platform.hpp>
+#include <knell/detail/scheduler/atomic.hpp>
 
 namespace knell::inline v1::detail {
 
@@ -26,7 +27,7 @@ class brief_mutex {
   static constexpr unsigned yields = 16;
   static constexpr std::chrono::microseconds nap{50};
 
-  KNELL_NEVER_INLINE void wait_and_lock() noexcept {
+  KNELL_DETAIL_NEVER_INLINE void wait_and_lock() noexcept {
     for (unsigned tries = 0;
          held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire); ++tries) {
       if (tries < spins) {
@@ -39,7 +40,7 @@ class brief_mutex {
     }
   }
 
-  std::atomic<bool> held_{false};
+  atomic<bool> held_{false};
 };
 
 }  // namespace knell::inline v1::detail

@@ -279,7 +279,7 @@ class scheduler_core {
   std::atomic<bool> closed_{false};
 
   mutable brief_mutex mutex_;
-  std::size_t holds_ = 1;                  // the scheduler, and each poll that is running handlers
+  std::size_t holds_ = 1;  // the scheduler, and each poll that is running handlers
   std::size_t pending_ = 0;
   node_pool nodes_;
   wheel<node*> wheel_;

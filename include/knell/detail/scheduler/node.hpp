@@ -16,6 +16,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/paged_array.hpp>
 #include <knell/detail/platform.hpp>
+#include <knell/detail/scheduler/atomic.hpp>
 #include <knell/detail/scheduler/handler.hpp>
 #include <knell/detail/scheduler/outcome_word.hpp>
 #include <knell/wheel.hpp>
@@ -35,7 +36,7 @@ struct alignas(64) node {
   }
 
   outcome_word outcome;
-  std::atomic<std::uint32_t> references{0};
+  atomic<std::uint32_t> references{0};
   bool armed = false;    // it is in the wheel
   bool watched = false;  // it has had a watcher
   time_point due;        // outlasts the outcome, which forgets it once decided

@@ -14,6 +14,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/platform.hpp>
+#include <knell/detail/scheduler/atomic.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline v1::detail {
@@ -39,7 +40,7 @@ class outcome_word {
   };
 
   // Applies the rule. A reschedule's time must be representable().
-  KNELL_ALWAYS_INLINE result apply(request asked, time_point now) noexcept {
+  KNELL_DETAIL_ALWAYS_INLINE result apply(request asked, time_point now) noexcept {
     time_point seen = word_.load(std::memory_order_acquire);
     for (;;) {
       const standing before = decode(seen);
@@ -69,7 +70,7 @@ class outcome_word {
     return {static_cast<knell::state>((word - marks_base).count()), never};
   }
 
-  std::atomic<time_point> word_{never};
+  atomic<time_point> word_{never};
 };
 
 }  // namespace knell::inline v1::detail

@@ -28,10 +28,10 @@ class overdue_queue {
     return admitted_ == 0 ? earliest_new_ : (std::min)(earliest_new_, items_.front().record.due);
   }
 
-  KNELL_NEVER_INLINE void reserve_more(std::size_t count) { make_room(items_, items_.size() + count); }
+  KNELL_DETAIL_NEVER_INLINE void reserve_more(std::size_t count) { make_room(items_, items_.size() + count); }
 
   // Requires reserved room.
-  KNELL_NEVER_INLINE void push(timer_record record) noexcept {
+  KNELL_DETAIL_NEVER_INLINE void push(timer_record record) noexcept {
     items_.push_back({record, arrivals_++});
     earliest_new_ = (std::min)(earliest_new_, record.due);
   }

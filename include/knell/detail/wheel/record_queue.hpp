@@ -52,13 +52,13 @@ class record_queue {
   }
 
   // Makes room for one more record, due then.
-  KNELL_ALWAYS_INLINE void prepare(time_key due, timer_table& timers) {
+  KNELL_DETAIL_ALWAYS_INLINE void prepare(time_key due, timer_table& timers) {
     if (due <= horizon_) overdue_.reserve_more(1);
     if (timers.records() >= sweep_from_) sweep(timers);
   }
 
   // Requires prepare().
-  KNELL_ALWAYS_INLINE void push(timer_record record) noexcept {
+  KNELL_DETAIL_ALWAYS_INLINE void push(timer_record record) noexcept {
     if (record.due <= horizon_) {
       overdue_.push(record);
     } else {
@@ -68,7 +68,7 @@ class record_queue {
 
   // Once in four billion reschedules. It first drops every stale record: the rest of this lap, and a whole
   // one.
-  KNELL_NEVER_INLINE void restart_stamps(timer_table& timers) noexcept {
+  KNELL_DETAIL_NEVER_INLINE void restart_stamps(timer_table& timers) noexcept {
     for (int laps = 0; laps < 2;) laps += sweep_step(timers) ? 0 : 1;
     levels_.clear_stamps();
     overdue_.clear_stamps();
@@ -93,8 +93,8 @@ class record_queue {
   };
 
   // The first live record that is due by `now`. It stays in place until the queue is next changed.
-  KNELL_ALWAYS_INLINE place front(time_key now, timer_table& timers,
-                                  std::invocable<timer_record> auto soon) noexcept {
+  KNELL_DETAIL_ALWAYS_INLINE place front(time_key now, timer_table& timers,
+                                         std::invocable<timer_record> auto soon) noexcept {
     const timer_record* const timely = levels_.front(now, timers, soon);
     const timer_record* const overdue = overdue_.front(now, timers);
     if (overdue != nullptr && (timely == nullptr || overdue->due < timely->due)) return {overdue, true};
@@ -127,7 +127,7 @@ class record_queue {
     return false;
   }
 
-  KNELL_NEVER_INLINE void sweep(timer_table& timers) noexcept {
+  KNELL_DETAIL_NEVER_INLINE void sweep(timer_table& timers) noexcept {
     sweep_step(timers);
     while (timers.records() == most_records_) sweep_step(timers);
   }

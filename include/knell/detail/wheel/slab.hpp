@@ -48,7 +48,7 @@ class slab {
   }
 
   // If it throws, no timer has changed. The pool runs out only when indexes are retired or held.
-  KNELL_ALWAYS_INLINE ticket insert(T&& value) {
+  KNELL_DETAIL_ALWAYS_INLINE ticket insert(T&& value) {
     while (!table_.has_free()) reserve(table_.capacity() + 1 + (table_.records() / 4));
     const ticket name = table_.take();
     prefetch(name.index + word_bits);  // the processor would not, at the start of a page

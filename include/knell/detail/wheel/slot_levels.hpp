@@ -54,12 +54,14 @@ class slot_levels {
   }
 
   // Requires a record that is not earlier than the origin or any `now` since, and reserved room for it.
-  KNELL_ALWAYS_INLINE void push(timer_record record) noexcept { add(slots::of(record.due, origin_), record); }
+  KNELL_DETAIL_ALWAYS_INLINE void push(timer_record record) noexcept {
+    add(slots::of(record.due, origin_), record);
+  }
 
   // The first live record if it is due by `now`; otherwise null, and earliest() is then later than `now`.
   // `soon` is shown records that will probably be asked for shortly.
-  KNELL_ALWAYS_INLINE const timer_record* front(time_key now, timer_table& timers,
-                                                std::invocable<timer_record> auto soon) noexcept {
+  KNELL_DETAIL_ALWAYS_INLINE const timer_record* front(time_key now, timer_table& timers,
+                                                       std::invocable<timer_record> auto soon) noexcept {
     while (!occupied_.empty()) {
       const std::size_t number = occupied_.first();
       slot& first = slots_[number];
@@ -150,13 +152,13 @@ class slot_levels {
     for_each_bit(timers.drop_stale(records), [&](std::uint32_t place) { keep(records[place]); });
   }
 
-  KNELL_ALWAYS_INLINE void add(std::size_t number, timer_record record) noexcept {
+  KNELL_DETAIL_ALWAYS_INLINE void add(std::size_t number, timer_record record) noexcept {
     slot& into = slots_[number];
     (into.has_room() ? into : room_in(number, record.due)).add(record);
   }
 
   // Once a split slot has nothing left to go first, new records go straight to its parts.
-  KNELL_NEVER_INLINE slot& room_in(std::size_t number, time_key due) noexcept {
+  KNELL_DETAIL_NEVER_INLINE slot& room_in(std::size_t number, time_key due) noexcept {
     if (slot& whole = slots_[number]; whole.split && whole.chunks == 0) {
       whole.earliest = (std::min)(whole.earliest, due);
       number = slots::part_for(due, number);
@@ -170,7 +172,7 @@ class slot_levels {
     return into;
   }
 
-  KNELL_NEVER_INLINE void put_in_order(std::size_t number, timer_table& timers, auto& soon) noexcept {
+  KNELL_DETAIL_NEVER_INLINE void put_in_order(std::size_t number, timer_table& timers, auto& soon) noexcept {
     if (slots_[number].split) {
       promote_parts(number, timers, soon);
     } else if (slots_[number].chunks == 1) {

@@ -1,0 +1,74 @@
+// The Asio that knell uses, as `net`: the standalone one or, with KNELL_BOOST_ASIO defined, Boost's.
+#pragma once
+
+#ifdef KNELL_BOOST_ASIO
+
+#if !__has_include(<boost/asio/any_io_executor.hpp>)
+#error "With KNELL_BOOST_ASIO, knell/asio.hpp needs Boost 1.74 or later (Debian, Ubuntu: libboost-dev)"
+#endif
+
+#include <utility>  // Boost 1.74 uses it without including it
+
+#include <boost/asio/any_io_executor.hpp>
+#include <boost/asio/associated_executor.hpp>
+#include <boost/asio/async_result.hpp>
+#include <boost/asio/error.hpp>
+#include <boost/asio/execution.hpp>
+#include <boost/asio/execution_context.hpp>
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/prefer.hpp>
+#include <boost/asio/query.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/strand.hpp>
+#include <boost/asio/system_executor.hpp>
+#include <boost/asio/version.hpp>
+#include <boost/system/error_code.hpp>
+
+#if BOOST_ASIO_VERSION >= 101900
+#include <boost/asio/associated_cancellation_slot.hpp>
+#include <boost/asio/cancellation_type.hpp>
+#define KNELL_DETAIL_CANCELLATION_SLOTS
+#endif
+
+namespace knell::inline v1::detail {
+namespace net = ::boost::asio;
+using net_error = ::boost::system::error_code;
+}  // namespace knell::inline v1::detail
+
+#else
+
+#if !__has_include(<asio/any_io_executor.hpp>)
+#error "knell/asio.hpp needs standalone Asio 1.18 or later on the include path (Debian, Ubuntu: libasio-dev)"
+#endif
+
+#include <utility>  // as above
+
+#include <asio/any_io_executor.hpp>
+#include <asio/associated_executor.hpp>
+#include <asio/async_result.hpp>
+#include <asio/error.hpp>
+#include <asio/error_code.hpp>
+#include <asio/execution.hpp>
+#include <asio/execution_context.hpp>
+#include <asio/executor_work_guard.hpp>
+#include <asio/post.hpp>
+#include <asio/prefer.hpp>
+#include <asio/query.hpp>
+#include <asio/steady_timer.hpp>
+#include <asio/strand.hpp>
+#include <asio/system_executor.hpp>
+#include <asio/version.hpp>
+
+#if ASIO_VERSION >= 101900
+#include <asio/associated_cancellation_slot.hpp>
+#include <asio/cancellation_type.hpp>
+#define KNELL_DETAIL_CANCELLATION_SLOTS
+#endif
+
+namespace knell::inline v1::detail {
+namespace net = ::asio;
+using net_error = ::asio::error_code;
+}  // namespace knell::inline v1::detail
+
+#endif
