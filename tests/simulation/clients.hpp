@@ -1,0 +1,150 @@
+// Customers, contractors and an operator. A request is a value, so it can be sent again, to any instance and
+// at any later time.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <knell/record.hpp>
+#include <knell/worker.hpp>
+
+#include "simulation/instance.hpp"
+
+namespace simulation {
+
+using request = std::function<void(instance&)>;
+
+class clients {
+ public:
+  explicit clients(setting& place) : place_(place), world_(place.world), luck_(place.world.luck) {}
+
+  request next() {
+    if (!sent_.empty() && luck_.one_in(4)) {
+      world_.count("a request is repeated");
+      return sent_[luck_.below(sent_.size())];
+    }
+    if (luck_.one_in(12)) return [this](instance& at) { operate(at); };
+    return sent_.emplace_back(luck_.one_in(2) ? of_an_order() : of_a_job());
+  }
+
+ private:
+  // More keys come into use as the run goes on.
+  std::string any_key(const std::string& kind) {
+    const std::size_t in_use = std::min(world_.script.keys, 1 + (sent_.size() / 10));
+    return kind + ' ' + std::to_string(luck_.one_in(3) ? luck_.below(in_use) : in_use - 1);
+  }
+
+  std::string any_payload() { return luck_.one_in(8) ? "other" : "usual"; }
+  duration any_timeout() { return luck_.any_of({0s, 10s, 20s, 20s, 40s}); }
+
+  verdict told(const char* what, const std::string& key, verdict answer) {
+    world_.say(what, ' ', key, ": ", answer);
+    return answer;
+  }
+
+  request of_an_order() {
+    order_judge& judge = place_.of_orders;
+    const std::string key = any_key("order");
+    const std::size_t kind = judge.exists(key) ? luck_.below(12) : luck_.below(4);
+    if (kind < 3 && (kind == 0 || !judge.exists(key))) return open_orders(key);
+    if (kind < 7) return pay(key);
+    if (kind == 7) {
+      return [this, &judge, key](instance& at) {
+        const bool existed = judge.exists(key);
+        judge.cancelled(key, told("cancel", key, at.orders.cancel(key)), existed);
+      };
+    }
+    if (kind < 10) {
+      return [this, &judge, key, due = world_.now() + any_timeout()](instance& at) {
+        const bool existed = judge.exists(key);
+        judge.rescheduled(key, told("reschedule", key, at.orders.reschedule(key, due)), existed);
+      };
+    }
+    return [&judge, key](instance& at) {
+      const bool existed = judge.exists(key);
+      judge.found(key, at.orders.find(key), existed);
+    };
+  }
+
+  request open_orders(const std::string& key) {
+    std::vector<knell::opening> all{{key, any_timeout(), any_payload()}};
+    while (luck_.one_in(4)) all.push_back({any_key("order"), any_timeout(), any_payload()});
+    return [this, all](instance& at) {
+      const auto& [first, due, payload] = all.front();
+      const auto answers =
+          all.size() == 1 ? std::vector{at.orders.open(first, due, payload)} : at.orders.open_many(all);
+      for (std::size_t i = 0; i < all.size(); ++i) {
+        place_.of_orders.opened(all[i].key, all[i].payload, told("open", all[i].key, answers[i]));
+      }
+    };
+  }
+
+  // The news may come long after the payment.
+  request pay(const std::string& key) {
+    order_judge& judge = place_.of_orders;
+    const payment made{"payment " + std::to_string(sent_.size()), world_.now() - luck_.any_of({0s, 0s, 5s}),
+                       !luck_.one_in(3)};
+    if (auto* const page = judge.open_book(key)) page->payments.push_back(made);
+    return [this, &judge, key, made](instance& at) {
+      const bool existed = judge.exists(key);
+      const verdict answer = made.webhook_has_time ? at.orders.settle(key, made.id, made.made_at)
+                                                   : at.orders.settle(key, made.id);
+      judge.settled(key, made.id, told(made.id.c_str(), key, answer), existed);
+    };
+  }
+
+  request of_a_job() {
+    job_judge& judge = place_.of_jobs;
+    const std::string key = any_key("job");
+    if (!luck_.one_in(8) != judge.exists(key)) {
+      return [this, &judge, key, payload = any_payload()](instance& at) {
+        judge.opened(key, payload, told("open", key, at.jobs.open(key, payload)));
+      };
+    }
+    if (luck_.one_in(12)) {
+      return [this, &judge, key](instance& at) {
+        const bool existed = judge.exists(key);
+        judge.withdrew(key, told("withdraw", key, at.jobs.withdraw(key)), existed);
+      };
+    }
+    const std::string who = contractor(luck_.below(plan::max_offers));
+    return [this, &judge, key, who, accepts = luck_.one_in(2)](instance& at) {
+      const bool existed = judge.exists(key);
+      const verdict answer = accepts ? at.jobs.accept(key, who) : at.jobs.decline(key, who);
+      const auto wanted = accepts ? knell::offer_event::accepted : knell::offer_event::declined;
+      judge.replied(key, who, wanted, told(accepts ? "accept" : "decline", key, answer), existed);
+    };
+  }
+
+  void operate(instance& at) {
+    remedy(place_.of_orders, at.orders);
+    remedy(place_.of_jobs, at.jobs);
+  }
+
+  void remedy(auto& judge, auto& worker) {
+    for (const knell::parked_effect& parked : worker.parked().items) {
+      auto* const page = judge.open_book(parked.key);
+      if (page == nullptr) continue;
+      if (!luck_.one_in(4)) {
+        page->owed.retried(parked);
+        if (worker.retry(parked.key, parked.idempotency_key)) world_.count("an operator retries an effect");
+        continue;
+      }
+      page->owed.excuse(parked);
+      if constexpr (requires { page->check_is_over; }) page->check_is_over |= parked.event == "last_check";
+      if (worker.drop(parked.key, parked.idempotency_key)) world_.count("an operator drops an effect");
+    }
+  }
+
+  setting& place_;
+  stage& world_;
+  dice& luck_;
+  std::vector<request> sent_;
+};
+
+}  // namespace simulation

@@ -1,0 +1,99 @@
+// The effects that one record owes, worked out from what happened to it rather than read from its outbox, and
+// the runs of handlers that pay them.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+
+#include <knell/worker.hpp>
+
+#include "simulation/plan.hpp"
+#include "simulation/stage.hpp"
+
+namespace simulation {
+
+// One run of a handler. `occasion` tells apart the times that an event happens: an event id, or a contractor.
+struct effect_run {
+  std::string key;
+  std::string event;
+  std::string occasion;
+  std::string name;
+  std::string idempotency_key;
+  int attempt;
+};
+
+class debts {
+ public:
+  // The opener's names are owed, and the decider's, and those of whoever polls.
+  void raise(const std::string& event, const std::string& occasion, const role& opener, const role& decider) {
+    happened_.emplace(event, occasion);
+    for (const names& some : {opener.effects, decider.effects, names{common_effect}}) {
+      for (const std::string& name : some) owed_[{event, name}].insert(occasion);
+    }
+  }
+
+  // For an event whose effects are dropped once it is stale.
+  void allow(const std::string& event, const std::string& occasion) { happened_.emplace(event, occasion); }
+
+  void begun(stage& world, const effect_run& run) {
+    world.expect(happened_.contains({run.event, run.occasion}), run.key, "an effect follows only its event");
+    const std::string identity = run.event + '/' + run.occasion + '/' + run.name;
+    // A deadline that is moved back to a former time reminds of it again.
+    const bool is_stable =
+        key_of_.try_emplace(identity, run.idempotency_key).first->second == run.idempotency_key;
+    world.expect(is_stable || run.event == "reminder", run.key, "an effect keeps its idempotency key");
+    history& past = runs_.try_emplace(run.idempotency_key, history{identity}).first->second;
+    world.expect(past.identity == identity, run.key, "no two effects share an idempotency key");
+
+    world.expect(run.attempt <= world.script.max_attempts, run.key, "an effect has at most max_attempts");
+    const bool is_new = past.attempts.insert(run.attempt).second;
+    world.expect(is_new || retried_.contains(run.idempotency_key), run.key, "each attempt is counted first");
+    world.expect(!past.done || !world.script.calm, run.key, "without faults no effect runs twice");
+    if (past.done) world.count("an effect that was done runs again");
+  }
+
+  void done(const effect_run& run) {
+    runs_.at(run.idempotency_key).done = true;
+    done_[{run.event, run.name}].insert(run.occasion);
+  }
+
+  void retried(const knell::parked_effect& parked) { retried_.insert(parked.idempotency_key); }
+
+  // It is parked at the end, or an operator has dropped it.
+  void excuse(const knell::parked_effect& parked) {
+    excused_[{parked.event, parked.name}].insert(parked.idempotency_key);
+  }
+
+  void close(stage& world, const std::string& key) {
+    for (const auto& [effect, occasions] : owed_) {
+      const names& paid = done_[effect];
+      const auto left =
+          std::ranges::count_if(occasions, [&](const auto& each) { return !paid.contains(each); });
+      world.expect(std::cmp_less_equal(left, excused_[effect].size()), key,
+                   "every owed effect is run or parked: " + effect.first + ' ' + effect.second);
+    }
+  }
+
+ private:
+  using pair = std::pair<std::string, std::string>;
+
+  struct history {
+    std::string identity;
+    std::set<int> attempts{};
+    bool done = false;
+  };
+
+  std::set<pair> happened_;
+  std::map<pair, names> owed_;  // these three are by event and name
+  std::map<pair, names> done_;
+  std::map<pair, names> excused_;
+  std::map<std::string, std::string> key_of_;
+  std::map<std::string, history> runs_;
+  names retried_;
+};
+
+}  // namespace simulation

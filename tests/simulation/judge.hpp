@@ -1,0 +1,122 @@
+// What the two judges share: a book for each key, of what has been committed and answered.
+//
+// The promises hold within retention, so a book closes for good when its record is erased.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include <knell/detail/records/machine.hpp>
+#include <knell/state.hpp>
+
+#include "simulation/debts.hpp"
+#include "simulation/faulty_store.hpp"
+#include "simulation/stage.hpp"
+
+namespace simulation {
+
+using knell::verdict;
+
+template <knell::detail::machine Record, class Notes>
+class judge : public witness {
+ public:
+  struct book : Notes {
+    std::optional<Record> stored;
+    std::string payload;
+    const role* opener = nullptr;
+    time_point decided_at;
+    debts owed;
+    names won;  // the requests that have been told so
+    bool has_parked = false;
+    bool closed = false;
+  };
+
+  explicit judge(stage& on) : world(on) {}
+  judge(const judge&) = delete;
+  judge& operator=(const judge&) = delete;
+
+  // Null once it is closed.
+  book* open_book(const std::string& key) {
+    book& found = books_[key];
+    return found.closed ? nullptr : &found;
+  }
+
+  [[nodiscard]] bool exists(const std::string& key) { return books_[key].stored.has_value(); }
+
+  void written(const row& stored, const caller& by) final {
+    book* const page = open_book(stored.key);
+    std::optional<Record> next = knell::detail::decode<Record>(stored);
+    world.expect(next.has_value(), stored.key, "what is written can be read");
+    if (page == nullptr || !next) return;
+    if (!page->stored) {
+      page->opener = by.is;
+      page->payload = stored.payload;
+    } else if (page->stored->is_final()) {
+      world.expect(next->state == page->stored->state, stored.key, "a key has one outcome");
+    } else if (next->is_final()) {
+      page->decided_at = by.earliest;
+      world.count("a key ends " + to_string(next->state));
+    }
+    changed(stored.key, *page, page->stored.value_or(*next), *next, by);
+    page->stored = std::move(next);
+  }
+
+  void erased(const row& stored, const caller& by) final {
+    book* const page = open_book(stored.key);
+    if (page == nullptr) return;
+    world.count("a record is erased");
+    world.expect(page->stored && page->stored->is_final(), stored.key, "only a decided record is erased");
+    const bool clock_is_steady = world.script.faults.clock_step == 0;
+    world.expect(!clock_is_steady || by.latest >= page->decided_at + world.script.retention, stored.key,
+                 "a record is kept for its retention");
+    page->owed.close(world, stored.key);
+    page->closed = true;
+  }
+
+  void opened(const std::string& key, const std::string& payload, verdict answer) {
+    const book* const page = answered(key, "open", answer, true);
+    if (page == nullptr) return;
+    world.expect(payload == page->payload ? succeeded(answer) : answer == verdict::conflict, key,
+                 "an open holds exactly if its payload is the stored one");
+  }
+
+  // After retention has passed with no fault.
+  void close_all() {
+    for (auto& [key, page] : books_) {
+      if (page.closed || !page.stored) continue;
+      page.owed.close(world, key);
+      world.expect(page.has_parked, key, "every record is finished, or has something parked");
+    }
+  }
+
+ protected:
+  ~judge() = default;
+
+  // At the open, `before` is `after`.
+  virtual void changed(const std::string& key, book& page, const Record& before, const Record& after,
+                       const caller& by) = 0;
+
+  // What holds for every verdict. Returns the book if there is more to check. An empty `request` may win
+  // often.
+  book* answered(const std::string& key, const std::string& request, verdict answer, bool existed) {
+    book* const page = open_book(key);
+    if (page == nullptr) return nullptr;
+    world.count("a request is answered " + to_string(answer));
+    world.expect(answer == verdict::unknown ? !existed : page->stored.has_value(), key,
+                 "a key is unknown exactly until it is stored");
+    if (answer == verdict::won && !request.empty()) {
+      world.expect(page->won.insert(request).second, key, "a request wins once");
+    }
+    return answer != verdict::unknown && page->stored ? page : nullptr;
+  }
+
+  stage& world;
+
+ private:
+  std::map<std::string, book> books_;
+};
+
+}  // namespace simulation

@@ -1,0 +1,131 @@
+// Holds a ledger to docs/ledger.md: each commit against the clock, and each answer against the commits.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <knell/detail/records/order.hpp>
+#include <knell/record.hpp>
+
+#include "simulation/judge.hpp"
+
+namespace simulation {
+
+struct payment {
+  std::string id;
+  time_point made_at;
+  bool webhook_has_time;
+};
+
+struct order_notes {
+  std::vector<payment> payments;           // all that the provider has taken
+  std::map<std::string, verdict> answers;  // by event id; `won` stands for `duplicate` too
+  time_point earliest_due = knell::never;
+  bool check_is_over = false;  // it has been answered, or dropped
+};
+
+class order_judge final : public judge<knell::detail::order, order_notes> {
+ public:
+  using judge::judge;
+
+  void settled(const std::string& key, const std::string& id, verdict answer, bool existed) {
+    book* const page = answered(key, "settle", answer, existed);
+    if (page == nullptr) return;
+    const verdict lasting = succeeded(answer) ? verdict::won : answer;
+    world.expect(page->answers.try_emplace(id, lasting).first->second == lasting, key,
+                 "an event id has one answer");
+    const order& stored = page->stored.value();
+    const bool is_refused = std::ranges::count(stored.refused, id, &knell::detail::refusal::event_id) == 1;
+    world.expect(succeeded(answer) == (stored.event_id == id) && succeeded(answer) != is_refused, key,
+                 "a payment is stored as it was answered");
+  }
+
+  void cancelled(const std::string& key, verdict answer, bool existed) {
+    if (const book* const page = answered(key, "cancel", answer, existed)) {
+      check_refusal(key, *page, answer);
+      world.expect(succeeded(answer) ? page->stored.value().state == state::cancelled : true, key,
+                   "a cancel that holds is stored");
+    }
+  }
+
+  void rescheduled(const std::string& key, verdict answer, bool existed) {
+    if (const book* const page = answered(key, "", answer, existed)) check_refusal(key, *page, answer);
+  }
+
+  void found(const std::string& key, const std::optional<knell::record>& shown, bool existed) {
+    const book* const page = open_book(key);
+    if (page == nullptr) return;
+    world.expect(shown || !existed, key, "a stored key is found");
+    if (!shown) return;
+    const bool is_overdue = world.current().earliest >= shown->due + shown->grace && !page->opener->checks;
+    world.expect(shown->state == state::pending ? !is_overdue : shown->state == page->stored.value().state,
+                 key, "a read shows the stored outcome, and nothing overdue as pending");
+  }
+
+  void asked(const std::string& key, time_point expiry) {
+    world.expect(world.high_water() >= expiry, key, "the last check is not early");
+  }
+
+  void reminded(const std::string& key, time_point due) {
+    world.expect(world.high_water() >= due - plan::reminder_lead, key, "a reminder is not early");
+  }
+
+ private:
+  using order = knell::detail::order;
+  using state = knell::state;
+
+  void check_refusal(const std::string& key, const book& page, verdict answer) {
+    const state stored = page.stored.value().state;
+    world.expect(answer != verdict::late || world.high_water() >= page.earliest_due, key,
+                 "nothing is late early");
+    world.expect(answer != verdict::conflict || stored == state::settled || stored == state::cancelled, key,
+                 "a conflict is with a request that won");
+  }
+
+  void changed(const std::string& key, book& page, const order& before, const order& after,
+               const caller& by) override {
+    page.earliest_due = std::min(page.earliest_due, after.due);
+    page.owed.allow("reminder", std::to_string(after.due.time_since_epoch().count()));
+    world.expect(after.due == before.due || (!before.is_final() && by.earliest < before.due), key,
+                 "a deadline moves only before it is due");
+    if (!before.is_final() && after.is_final()) {
+      check_outcome(key, page, after, by);
+      page.owed.raise(to_string(after.state), after.event_id, *page.opener, *by.is);
+    }
+    world.expect(!before.is_final() || after.event_id == before.event_id, key, "one payment settles a key");
+    world.expect(after.refused.size() >= before.refused.size(), key, "a refusal is never forgotten");
+    for (std::size_t i = before.refused.size(); i < after.refused.size(); ++i) {
+      const payment& lost = payment_of(page, after.refused[i].event_id);
+      const bool was_in_time = by.latest < after.due || (lost.webhook_has_time && lost.made_at < after.due);
+      world.expect(after.is_final() || !was_in_time, key, "a payment in time is not refused");
+      world.expect(lost.id != after.event_id, key, "the payment that won is not refunded");
+      page.owed.raise("refused", lost.id, *page.opener, *by.is);
+    }
+  }
+
+  void check_outcome(const std::string& key, const book& page, const order& after, const caller& by) {
+    const time_point expiry = after.due + page.opener->grace;
+    const bool checks = page.opener->checks;
+    if (after.state == state::expired) {
+      world.expect((checks ? world.high_water() : by.latest) >= expiry, key, "nothing expires early");
+      world.expect(!checks || page.check_is_over, key, "nothing expires before its last check has answered");
+    } else if (after.state == state::cancelled) {
+      world.expect(by.earliest < after.due, key, "a cancel wins only before the deadline");
+    } else {
+      const time_point paid_at = std::min(payment_of(page, after.event_id).made_at, by.earliest);
+      world.expect(paid_at < after.due && (checks || by.earliest < expiry), key,
+                   "only a payment in time wins");
+      if (by.earliest >= after.due) world.count("a payment wins by grace or the last check");
+    }
+  }
+
+  static const payment& payment_of(const book& page, const std::string& id) {
+    return *std::ranges::find(page.payments, id, &payment::id);
+  }
+};
+
+}  // namespace simulation

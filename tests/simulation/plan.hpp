@@ -1,0 +1,111 @@
+// What a seed decides before its run starts: the options, what each instance declares, and which faults there
+// are. Each kind of fault is off in many runs, so that the common ones do not drown the rare.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <random>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <knell/clock.hpp>
+
+namespace simulation {
+
+using namespace std::chrono_literals;
+using knell::duration;
+using knell::time_point;
+
+// It uses no std distribution, so a seed means the same with every standard library.
+class dice {
+ public:
+  explicit dice(std::uint64_t seed) : engine_(seed) {}
+
+  std::size_t below(std::size_t bound) { return static_cast<std::size_t>(engine_() % bound); }
+
+  // Odds of zero mean never.
+  bool one_in(std::size_t odds) { return odds != 0 && below(odds) == 0; }
+
+  template <class T>
+  T any_of(std::initializer_list<T> choices) {
+    return choices.begin()[below(choices.size())];
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+using names = std::set<std::string>;
+
+// Every instance that declares an effect declares this one, so it is owed whichever of them polls.
+inline constexpr const char* common_effect = "all";
+
+// An instance keeps it across restarts.
+struct role {
+  std::string name;
+  names effects{};  // each is declared for every event
+  bool reminds = false;
+  bool checks = false;
+  bool picks = false;
+  duration grace{};
+  std::size_t batch_size = 1;
+};
+
+// One in so many.
+struct odds {
+  std::size_t store_error = 0;
+  std::size_t crash = 0;
+  std::size_t stall = 0;
+  std::size_t clock_step = 0;
+  std::size_t handler_error = 0;
+};
+
+// All times are whole seconds and most are round, so that requests often land exactly on a deadline.
+struct plan {
+  static constexpr duration window = 20s;
+  static constexpr duration reminder_lead = 10s;
+  static constexpr int max_offers = 3;
+
+  std::vector<role> roles;
+  odds faults;
+  bool calm;  // no worker fails or loses a lease, so no effect may run twice
+  bool poison;
+  bool remote;
+  std::size_t keys;
+  int max_attempts;
+  duration lease;
+  duration retention;
+
+  explicit plan(dice& luck)
+      : calm(luck.one_in(8)),
+        poison(!calm && luck.one_in(4)),
+        remote(luck.one_in(2)),
+        keys(2 + luck.below(10)),
+        max_attempts(luck.any_of({1, 2, 4})),
+        lease(calm ? 24h : luck.any_of({5s, 30s})),
+        retention(luck.any_of<duration>({0s, 40s, 720h, 720h})) {
+    const auto often = [&] { return luck.any_of<std::size_t>({0, 200, 40, 12}); };
+    if (!calm) faults = {.store_error = often(), .crash = 2 * often(), .stall = often()};
+    faults.clock_step = 2 * often();
+    faults.handler_error = luck.any_of<std::size_t>({0, 10, 3});
+
+    const bool has_checks = luck.one_in(3);
+    for (std::size_t i = 0, count = 2 + luck.below(3); i < count; ++i) {
+      role& next = roles.emplace_back(role{"instance " + std::to_string(i)});
+      if (i == 0 || !luck.one_in(4)) {
+        next.effects = luck.any_of<names>({{}, {"a"}, {"b"}, {"a", "b"}});
+        next.effects.insert(common_effect);
+        next.reminds = luck.one_in(2);
+      }
+      next.checks = has_checks && !luck.one_in(3);
+      next.picks = i == 0 || luck.one_in(2);
+      next.grace = luck.any_of({0s, 0s, 5s});
+      next.batch_size = luck.any_of<std::size_t>({1, 2, 500});
+    }
+  }
+};
+
+}  // namespace simulation

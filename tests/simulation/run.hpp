@@ -1,0 +1,152 @@
+// One run. In the storm, requests, polls, faults and the clock take turns at random. Then the faults stop,
+// and the instances must finish all that is owed.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include <knell/detail/no_limit.hpp>
+#include <knell/detail/scope_exit.hpp>
+#include <knell/worker.hpp>
+
+#include "simulation/clients.hpp"
+#include "simulation/instance.hpp"
+#include "simulation/stage.hpp"
+
+namespace simulation {
+
+struct result {
+  std::string violation;  // empty if every promise held
+  std::size_t storm_steps;
+};
+
+class run {
+ public:
+  // With `crash_at`, whoever takes that step of the storm crashes.
+  run(std::uint64_t seed, std::optional<std::size_t> crash_at, tally& seen, std::ostream* trace)
+      : world_(seed, crash_at, seen, trace) {
+    for (const role& each : world_.script.roles) live_.push_back(&lives_.emplace_back(place_, each));
+  }
+
+  result play() {
+    for (int turn = 0; turn < storm_turns && is_sound(); ++turn) take_turn();
+    const std::size_t storm_steps = world_.steps();
+
+    world_.say("the faults stop");
+    world_.faults = {};
+    finish_calls();
+    while (place_.store.land_one()) {
+    }
+    poll_until_idle();
+    world_.move_clock(world_.script.retention);
+    poll_until_idle();
+    audit();
+
+    for (instance& each : lives_) each.life.dead = true;
+    while (world_.resume_one()) {
+    }
+    return {world_.violation(), storm_steps};
+  }
+
+ private:
+  static constexpr int storm_turns = 900;
+  static constexpr std::size_t most_calls = 5;
+  static constexpr std::size_t most_steps = 100'000;
+
+  bool is_sound() {
+    world_.expect(world_.steps() < most_steps, "the run", "work comes to an end");
+    return world_.violation().empty();
+  }
+
+  instance& revived(std::size_t which) {
+    if (live_[which]->life.dead) live_[which] = &lives_.emplace_back(place_, world_.script.roles[which]);
+    return *live_[which];
+  }
+
+  void take_turn() {
+    dice& luck = world_.luck;
+    if (luck.one_in(40)) world_.move_clock(luck.any_of({1s, 5s, 5s, 10s}));
+    if (luck.one_in(world_.faults.clock_step) && luck.one_in(4)) {
+      const duration step = luck.any_of({-20s, -5s, 60s});
+      world_.move_clock(step);
+      world_.count(step < 0s ? "the clock steps back" : "the clock steps forward");
+    }
+    if (luck.one_in(30)) place_.store.land_one();
+    if ((world_.calls() >= most_calls || !luck.one_in(8)) && world_.resume_one()) return;
+
+    instance& at = revived(luck.below(live_.size()));
+    if (at.polling || !luck.one_in(3)) {
+      world_.begin(at.life, [&at, send = clients_.next()] { send(at); });
+      return;
+    }
+    at.polling = true;
+    const auto limit = luck.any_of<std::size_t>({1, 2, knell::no_limit});
+    world_.begin(at.life, [&at, limit, of_jobs = luck.one_in(2)] {
+      const knell::detail::scope_exit done([&] { at.polling = false; });
+      of_jobs ? at.jobs.poll(limit) : at.orders.poll(limit);
+    });
+  }
+
+  void finish_calls() {
+    while (world_.calls() > 0 && is_sound()) {
+      if (!world_.resume_one()) world_.move_clock(world_.script.lease);
+    }
+  }
+
+  // Idle is when a round of polls did nothing, and nothing but retention is left to wait for.
+  void poll_until_idle() {
+    for (bool idle = false; !idle && is_sound();) {
+      std::size_t idle_instances = 0;
+      for (std::size_t i = 0; i < live_.size(); ++i) {
+        instance& at = revived(i);
+        world_.begin(at.life, [&] {
+          const bool orders_are_idle = is_idle(at.orders);
+          if (is_idle(at.jobs) && orders_are_idle) ++idle_instances;
+        });
+      }
+      finish_calls();
+      idle = idle_instances == live_.size();
+      world_.move_clock(std::max<duration>(world_.script.lease, 30s));
+    }
+  }
+
+  bool is_idle(auto& worker) {
+    return worker.poll() == 0 && worker.next_wake().value_or(knell::never) > world_.now() + 48h;
+  }
+
+  void audit() {
+    if (!is_sound()) return;
+    instance& at = revived(0);
+    world_.begin(at.life, [&] {
+      audit(place_.of_orders, at.orders);
+      audit(place_.of_jobs, at.jobs);
+    });
+    finish_calls();
+  }
+
+  void audit(auto& judge, auto& worker) {
+    for (const knell::parked_effect& parked : worker.parked().items) {
+      world_.count("an effect ends parked");
+      world_.expect(parked.attempts >= world_.script.max_attempts, parked.key, "only the last attempt parks");
+      if (auto* const page = judge.open_book(parked.key)) {
+        page->owed.excuse(parked);
+        page->has_parked = true;
+      }
+    }
+    judge.close_all();
+  }
+
+  stage world_;
+  setting place_{world_};
+  clients clients_{place_};
+  std::list<instance> lives_;  // those that crashed too, since their calls may still be unwinding
+  std::vector<instance*> live_;
+};
+
+}  // namespace simulation

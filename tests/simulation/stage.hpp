@@ -1,0 +1,157 @@
+// Where the instances' calls run: each on a fiber, one step at a time, in an order that the seed decides.
+// A step ends before and after every operation of the store, and inside every handler.
+//
+// A process that has crashed still runs to its end, to free its memory, but its every step throws.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iostream>
+#include <list>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/store.hpp>
+
+#include "simulation/plan.hpp"
+#include "support/fiber.hpp"
+
+namespace simulation {
+
+// How often each thing happened, so that a set of runs can show that it met them all.
+using tally = std::map<std::string, std::size_t, std::less<>>;
+
+struct process {
+  const role* is;
+  bool dead = false;
+};
+
+// Who made a call, and the span of what the clock has shown since it began.
+struct caller {
+  const role* is;
+  time_point earliest;
+  time_point latest;
+};
+
+class stage {
+ public:
+  static constexpr time_point start{1'700'000'000s};
+
+  stage(std::uint64_t seed, std::optional<std::size_t> crash_at, tally& seen, std::ostream* trace)
+      : luck(seed), script(luck), faults(script.faults), crash_at_(crash_at), seen_(seen), trace_(trace) {}
+
+  dice luck;
+  const plan script;
+  odds faults;
+
+  [[nodiscard]] time_point now() const { return now_; }
+  [[nodiscard]] time_point high_water() const { return high_water_; }
+  [[nodiscard]] std::size_t steps() const { return steps_; }
+  [[nodiscard]] std::size_t calls() const { return actors_.size(); }
+  [[nodiscard]] const std::string& violation() const { return violation_; }
+  [[nodiscard]] const caller& current() const { return running_->call; }
+
+  void say(const auto&... words) {
+    if (trace_ == nullptr) return;
+    *trace_ << (now_ - start) / 1s << " s  " << (running_ != nullptr ? current().is->name + ": " : "");
+    (*trace_ << ... << words) << '\n';
+  }
+
+  void count(std::string_view what) {
+    const auto found = seen_.find(what);
+    ++(found != seen_.end() ? found->second : seen_[std::string(what)]);
+    say('(', what, ')');
+  }
+
+  // It does not throw, since the library would take that for a handler's failure.
+  void expect(bool holds, std::string_view key, std::string_view promise) {
+    if (holds || !violation_.empty()) return;
+    violation_.append(key).append(": broken: ").append(promise);
+    say(violation_);
+  }
+
+  void move_clock(duration by) {
+    now_ += by;
+    high_water_ = std::max(high_water_, now_);
+    for (actor& each : actors_) {
+      each.call.earliest = std::min(each.call.earliest, now_);
+      each.call.latest = std::max(each.call.latest, now_);
+    }
+  }
+
+  // A store_error ends the call.
+  void begin(process& owner, std::function<void()> call) {
+    actors_.emplace_back(owner, now_, [this, body = std::move(call)] {
+      try {
+        body();
+      } catch (const knell::store_error& error) {
+        say("the call fails: ", error.what());
+        expect(error.fault() == knell::store_fault::unavailable, error.what(), "no record is corrupt");
+      }
+    });
+  }
+
+  // Gives one of the calls that are not stalled a step. False if there is none.
+  bool resume_one() {
+    std::vector<actor*> ready;
+    for (actor& each : actors_) {
+      if (each.stalled_until <= high_water_ || each.owner.dead) ready.push_back(&each);
+    }
+    if (ready.empty()) return false;
+    running_ = ready[luck.below(ready.size())];
+    running_->work.resume();
+    running_ = nullptr;
+    actors_.remove_if([](const actor& each) { return each.work.done(); });
+    return true;
+  }
+
+  // From inside a call: lets others run.
+  void step() {
+    actor& self = *running_;
+    if (!self.owner.dead) {
+      if (luck.one_in(faults.stall)) {
+        count("a call stalls past the lease");
+        self.stalled_until = high_water_ + script.lease + 1s;
+      }
+      self.work.yield();
+      if (steps_++ == crash_at_ || luck.one_in(faults.crash)) crash();
+    }
+    if (self.owner.dead) throw knell::store_error(knell::store_fault::unavailable, "it has crashed", true);
+  }
+
+  void crash() {
+    if (!std::exchange(running_->owner.dead, true)) count("an instance crashes");
+  }
+
+  [[nodiscard]] bool is_alive() const { return !running_->owner.dead; }
+
+ private:
+  struct actor {
+    actor(process& of, time_point now, std::function<void()> body)
+        : owner(of), call{of.is, now, now}, work(std::move(body)) {}
+
+    process& owner;
+    caller call;
+    time_point stalled_until;
+    support::fiber work;
+  };
+
+  std::optional<std::size_t> crash_at_;
+  tally& seen_;
+  std::ostream* trace_;
+  time_point now_ = start;
+  time_point high_water_ = start;
+  std::size_t steps_ = 0;
+  std::list<actor> actors_;
+  actor* running_ = nullptr;
+  std::string violation_;
+};
+
+}  // namespace simulation
