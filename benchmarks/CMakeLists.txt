@@ -2,7 +2,7 @@ add_library(order_history STATIC history/read.cpp history/replay.cpp)
 target_include_directories(order_history PUBLIC .)
 target_link_libraries(order_history PUBLIC knell::knell)
 
-if(SQLite3_FOUND)
+if(NOT lacks_sqlite)
   add_executable(replay history/main.cpp)
   target_include_directories(replay PRIVATE ../tests)  # for support/scratch.hpp
   target_link_libraries(replay PRIVATE order_history knell::sqlite)

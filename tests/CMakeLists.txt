@@ -22,26 +22,42 @@ function(knell_tests label)
   catch_discover_tests(${label}_tests TEST_PREFIX "${arg_PREFIX}" PROPERTIES LABELS ${label})
 endfunction()
 
-knell_tests(core
-  time/clock_test.cpp
-  rule/table_test.cpp
-  wheel/model_test.cpp wheel/ownership_test.cpp wheel/timing_test.cpp
-  handles/lifetime_test.cpp handles/race_test.cpp handles/scheduler_test.cpp
-  stores/server_clock_test.cpp records/bytes_test.cpp
-  testing/run_for_test.cpp)
-knell_tests(drivers
-  drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp drivers/records_test.cpp
-  LINK knell::asio)
-knell_tests(allocation allocation/heap.cpp allocation/failure_test.cpp allocation/steady_state_test.cpp)
-knell_tests(replay replay/replay_test.cpp LINK order_history knell::sqlite)
+# knell_test(LABEL NAME COMMAND...)
+function(knell_test label name)
+  add_test(NAME "${name}" COMMAND ${ARGN})
+  set_tests_properties("${name}" PROPERTIES LABELS ${label})
+endfunction()
 
-# Compiled once, and linked with each store's definition of support::backend.
-add_library(on_every_store OBJECT
-  stores/conformance_test.cpp
-  records/effects_test.cpp records/instances_test.cpp records/ledger_test.cpp records/offers_test.cpp
-  records/operations_test.cpp)
-target_link_libraries(on_every_store PRIVATE test_support)
-knell_tests(memory stores/memory_backend.cpp PREFIX memory: LINK on_every_store)
+# The headers are most of what a file costs to compile and to lint, so these targets' files go in one unit each.
+# The examples and the replay are what compiles ledgers and stores with the optimiser and its warnings.
+function(compile_quickly)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE ${unoptimised})
+  endforeach()
+endfunction()
+
+include(in_memory.cmake)
+include(verification.cmake)
+if(KNELL_STD_ONLY)
+  return()
+endif()
+
+set(of_drivers drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp drivers/records_test.cpp)
+knell_tests(drivers ${of_drivers} LINK knell::asio)
+if(NOT lacks_boost_asio)  # for scripts/check-portability
+  add_executable(boost_tests EXCLUDE_FROM_ALL ${of_drivers})
+  target_link_libraries(boost_tests PRIVATE test_support knell::boost_asio)
+  compile_quickly(boost_tests)
+endif()
+
+knell_tests(replay replay/replay_test.cpp LINK order_history knell::sqlite)
+knell_test(replay "an empty history is refused" replay /dev/null)
+set_tests_properties("an empty history is refused" PROPERTIES PASS_REGULAR_EXPRESSION "holds no orders")
+if(KNELL_SANITIZED)
+  target_compile_options(order_history PRIVATE ${unoptimised})
+endif()
+
 knell_tests(sqlite
   stores/sqlite_backend.cpp stores/sqlite_borrowed_test.cpp stores/sqlite_file_test.cpp
   stores/crash_test.cpp stores/format_test.cpp
@@ -49,9 +65,11 @@ knell_tests(sqlite
 
 include(servers/servers.cmake)
 include(rabbitmq/rabbitmq.cmake)
+compile_quickly(drivers_tests sqlite_tests server_tests rabbitmq_tests)
 
 add_executable(crash_instance stores/crash_instance.cpp)
 target_include_directories(crash_instance PRIVATE .)
+target_compile_options(crash_instance PRIVATE ${unoptimised})
 target_link_libraries(crash_instance PRIVATE knell::sqlite knell::postgres knell::redis)
 foreach(target sqlite_tests server_tests)
   add_dependencies(${target} crash_instance)
@@ -59,37 +77,13 @@ foreach(target sqlite_tests server_tests)
     KNELL_CRASH_INSTANCE="$<TARGET_FILE:crash_instance>" KNELL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/stores/fixtures")
 endforeach()
 
-# The headers are most of what a file costs to compile and to lint, so these go in one unit each.
-set_target_properties(core_tests drivers_tests on_every_store sqlite_tests server_tests rabbitmq_tests PROPERTIES
-  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-# Its table has short names at file scope, which the other files use for locals.
-set_source_files_properties(rule/table_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
-# The examples and the replay are what compiles ledgers and stores with the optimiser and its warnings.
-foreach(target drivers_tests on_every_store sqlite_tests server_tests rabbitmq_tests crash_instance)
-  target_compile_options(${target} PRIVATE ${unoptimised})
-endforeach()
-if(KNELL_SANITIZED)
-  target_compile_options(order_history PRIVATE ${unoptimised})
-endif()
-
-add_test(NAME "an empty history is refused" COMMAND replay /dev/null)
-set_tests_properties("an empty history is refused" PROPERTIES LABELS replay PASS_REGULAR_EXPRESSION "holds no orders")
-
-add_executable(default_report handles/default_report.cpp)
-target_link_libraries(default_report PRIVATE knell::knell)
-add_test(NAME "by default a handler's exception is one line on stderr" COMMAND default_report)
-set_tests_properties("by default a handler's exception is one line on stderr" PROPERTIES LABELS core
-  PASS_REGULAR_EXPRESSION "^knell: [^\n]*stock service is down\nknell: [^\n]*std::exception\n$")
-
 if(NOT KNELL_SANITIZED)
-  add_test(NAME "a project can embed knell with add_subdirectory"
-    COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test "${CMAKE_CURRENT_SOURCE_DIR}/consumer" consumer
-      --build-generator "${CMAKE_GENERATOR}"
-      --build-options "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}" "-DKNELL_ASIO_INCLUDE_DIR=${KNELL_ASIO_INCLUDE_DIR}"
-        "-DSQLite3_INCLUDE_DIR=${SQLite3_INCLUDE_DIR}" "-DSQLite3_LIBRARY=${SQLite3_LIBRARY}"
-        "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
-      --test-command consumer)
-  set_tests_properties("a project can embed knell with add_subdirectory" PROPERTIES LABELS build)
+  set(use ${CMAKE_COMMAND} -E env "CXX=${CMAKE_CXX_COMPILER}" "${CMAKE_CURRENT_SOURCE_DIR}/package/run")
+  knell_test(build "find_package finds an archive that was moved and every header links twice" ${use} archive)
+  knell_test(build "pkg-config finds the files of the deb" ${use} deb)
+  knell_test(build "FetchContent gets knell from a git URL" ${use} git)
+  knell_test(build "a project can embed knell with add_subdirectory" ${use} folder)
+  knell_test(build "a copy of the headers is enough" ${use} copy)
+  knell_test(build "a library is needed only by its own component and is named if it is missing" ${use} missing)
   include(manual.cmake)
 endif()

@@ -1,6 +1,6 @@
 find_package(nlohmann_json CONFIG QUIET)
 
-if(nlohmann_json_FOUND AND has_rabbitmq)
+if(nlohmann_json_FOUND AND NOT lacks_rabbitmq)
   add_executable(order_queue main.cpp)
   target_link_libraries(order_queue PRIVATE knell::sqlite knell::rabbitmq nlohmann_json::nlohmann_json)
 else()

@@ -11,7 +11,7 @@ if(NOT TARGET httplib::httplib)
 endif()
 find_package(nlohmann_json CONFIG QUIET)
 
-if(TARGET httplib::httplib AND nlohmann_json_FOUND AND has_server_clients)
+if(TARGET httplib::httplib AND nlohmann_json_FOUND AND NOT lacks_postgres AND NOT lacks_redis)
   add_executable(order_service main.cpp)
   target_link_libraries(order_service PRIVATE
     knell::sqlite knell::postgres knell::redis httplib::httplib nlohmann_json::nlohmann_json)

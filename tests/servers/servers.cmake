@@ -41,6 +41,7 @@ if(NOT KNELL_SANITIZED)
 
   target_sources(server_tests PRIVATE servers/manual_test.cpp)
   target_compile_definitions(server_tests PRIVATE KNELL_MANUAL="${CMAKE_CURRENT_BINARY_DIR}/manual_")
+  server_group(postgres "the tutorial's last program" "[tutorial]")
   foreach(server IN ITEMS postgres redis)
     server_group(${server} "four processes" "[fleet]")
     server_group(${server} "the program of ${server}.md" "[manual]")

@@ -1,0 +1,43 @@
+# What `cmake --install` and `cpack` put in place. Every path in it is relative, so the result may be moved.
+
+include(CMakePackageConfigHelpers)
+
+install(DIRECTORY include/knell DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(FILES LICENSE README.md DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/knell")
+install(DIRECTORY docs DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/knell")
+
+# A program that builds with one release builds with every later one.
+write_basic_package_version_file(knell-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
+set(config_folder "${CMAKE_INSTALL_DATADIR}/cmake/knell")
+install(TARGETS knell EXPORT knell-targets INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(EXPORT knell-targets NAMESPACE knell:: DESTINATION "${config_folder}")
+install(FILES cmake/knell-config.cmake cmake/knell-components.cmake "${PROJECT_BINARY_DIR}/knell-config-version.cmake"
+  DESTINATION "${config_folder}")
+
+function(_knell_install_pc pc_name pc_requires pc_cflags pc_libs)
+  file(RELATIVE_PATH pc_to_include "${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+  configure_file(cmake/knell.pc.in ${pc_name}.pc @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/${pc_name}.pc" DESTINATION "${CMAKE_INSTALL_DATADIR}/pkgconfig")
+endfunction()
+
+_knell_install_pc(knell "" "-I\${includedir} -pthread" -pthread)
+_knell_install_pc(knell-asio knell "" "")  # Asio is only headers, and not every package of it has a .pc
+_knell_install_pc(knell-boost-asio knell -DKNELL_BOOST_ASIO "")
+_knell_install_pc(knell-sqlite "knell sqlite3" "" "")
+_knell_install_pc(knell-postgres "knell libpq" "" "")
+_knell_install_pc(knell-redis "knell hiredis" "" "")
+_knell_install_pc(knell-redis-tls "knell-redis openssl" -DKNELL_REDIS_TLS "")
+_knell_install_pc(knell-rabbitmq "knell librabbitmq" "" "")
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ DEB)
+  set(CPACK_PACKAGE_FILE_NAME knell-${PROJECT_VERSION})
+  set(CPACK_PACKAGE_CONTACT "The knell authors")
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_NAME libknell-dev)
+  set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE all)
+  set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+  set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "A header-only C++20 library of deadlines that a payment either beats or misses.")
+  set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libasio-dev, libsqlite3-dev, libpq-dev, libhiredis-dev, libssl-dev, librabbitmq-dev")
+  include(CPack)
+endif()

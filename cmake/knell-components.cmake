@@ -1,0 +1,89 @@
+# The targets for the headers that need a library. It is read both by knell's own build and by find_package, so an
+# installed knell holds no path of the machine that packaged it.
+#
+# A target exists whether or not its library is found: a project that builds its own links that beside it, and
+# otherwise the header names what is missing.
+
+set(knell_components asio boost_asio sqlite postgres redis rabbitmq)
+
+# Each of these gives `target` its library, and sets `missing` to what it lacks.
+
+macro(_knell_find_asio)
+  find_path(KNELL_ASIO_INCLUDE_DIR asio.hpp DOC "The folder that holds standalone Asio's asio.hpp")
+  if(KNELL_ASIO_INCLUDE_DIR)
+    target_include_directories(${target} SYSTEM INTERFACE "${KNELL_ASIO_INCLUDE_DIR}")
+  else()
+    set(missing "standalone Asio (Debian, Ubuntu: libasio-dev; or set KNELL_ASIO_INCLUDE_DIR)")
+  endif()
+  # Asio 1.22 does not recognise Clang's standard coroutines by itself.
+  target_compile_definitions(${target} INTERFACE
+    "$<$<CXX_COMPILER_ID:Clang>:ASIO_HAS_CO_AWAIT=1;ASIO_HAS_STD_COROUTINE=1>")
+endmacro()
+
+macro(_knell_find_boost_asio)
+  target_compile_definitions(${target} INTERFACE KNELL_BOOST_ASIO)
+  if(NOT TARGET Boost::headers)
+    find_package(Boost 1.74 CONFIG QUIET)
+  endif()
+  if(TARGET Boost::headers)
+    target_link_libraries(${target} INTERFACE Boost::headers)
+  else()
+    set(missing "Boost 1.74 or later (Debian, Ubuntu: libboost-dev)")
+  endif()
+endmacro()
+
+macro(_knell_find_sqlite)
+  find_package(SQLite3 QUIET)
+  if(TARGET SQLite3::SQLite3)  # CMake 4.3 renamed it
+    target_link_libraries(${target} INTERFACE SQLite3::SQLite3)
+  elseif(TARGET SQLite::SQLite3)
+    target_link_libraries(${target} INTERFACE SQLite::SQLite3)
+  else()
+    set(missing "SQLite (Debian, Ubuntu: libsqlite3-dev)")
+  endif()
+endmacro()
+
+macro(_knell_find_postgres)
+  find_package(PostgreSQL QUIET)
+  if(TARGET PostgreSQL::PostgreSQL)
+    target_link_libraries(${target} INTERFACE PostgreSQL::PostgreSQL)
+  else()
+    set(missing "libpq (Debian, Ubuntu: libpq-dev)")
+  endif()
+endmacro()
+
+# For a library whose CMake package is absent, or differs from one version to the next.
+macro(_knell_find_files name library description)
+  find_path(KNELL_${name}_INCLUDE_DIR NAMES ${ARGN} DOC "The folder that holds ${ARGV3}")
+  find_library(KNELL_${name}_LIBRARY ${library} DOC "The ${library} library")
+  if(KNELL_${name}_INCLUDE_DIR AND KNELL_${name}_LIBRARY)
+    target_include_directories(${target} SYSTEM INTERFACE "${KNELL_${name}_INCLUDE_DIR}")
+    target_link_libraries(${target} INTERFACE "${KNELL_${name}_LIBRARY}")
+  else()
+    set(missing "${description}")
+  endif()
+endmacro()
+
+macro(_knell_find_redis)
+  _knell_find_files(HIREDIS hiredis "hiredis (Debian, Ubuntu: libhiredis-dev)" hiredis/hiredis.h)
+  option(KNELL_REDIS_TLS "Give knell::redis TLS, if OpenSSL is found" ON)
+  if(KNELL_REDIS_TLS)
+    find_package(OpenSSL 1.1.1 QUIET)
+    if(OpenSSL_FOUND)
+      target_compile_definitions(${target} INTERFACE KNELL_REDIS_TLS)
+      target_link_libraries(${target} INTERFACE OpenSSL::SSL)
+    endif()
+  endif()
+endmacro()
+
+macro(_knell_find_rabbitmq)
+  _knell_find_files(RABBITMQ rabbitmq "rabbitmq-c (Debian, Ubuntu: librabbitmq-dev)" rabbitmq-c/amqp.h amqp.h)
+endmacro()
+
+# Makes the interface library `target` that component. Its property KNELL_MISSING names what was not found.
+function(_knell_set_up_component component target)
+  set(missing "")
+  target_link_libraries(${target} INTERFACE knell::knell)
+  cmake_language(CALL _knell_find_${component})
+  set_target_properties(${target} PROPERTIES KNELL_MISSING "${missing}")
+endfunction()

@@ -1,0 +1,28 @@
+# A user's project. tests/package/run copies it out of the checkout, and says where knell is to come from.
+cmake_minimum_required(VERSION 3.21)
+project(shop LANGUAGES CXX)
+
+if(GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(knell GIT_REPOSITORY "${GIT_URL}" GIT_TAG main)
+  FetchContent_MakeAvailable(knell)
+elseif(FOLDER)
+  add_subdirectory("${FOLDER}" knell)
+else()
+  find_package(knell 0.1 REQUIRED COMPONENTS ${COMPONENTS})
+endif()
+
+if(knell_SOURCE_DIR)
+  get_directory_property(extras DIRECTORY "${knell_SOURCE_DIR}" SUBDIRECTORIES)
+  if(extras)
+    message(FATAL_ERROR "An embedded knell also builds: ${extras}")
+  endif()
+endif()
+
+add_executable(shop main.cpp)
+target_link_libraries(shop PRIVATE knell::sqlite)
+
+if(EVERYTHING)
+  add_executable(everything first.cpp second.cpp)
+  target_link_libraries(everything PRIVATE knell::asio knell::sqlite knell::postgres knell::redis knell::rabbitmq)
+endif()
