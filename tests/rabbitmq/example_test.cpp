@@ -164,4 +164,10 @@ TEST_CASE_METHOD(
   read_more();
   CHECK(announced == unpaid);
   CHECK(admin().count("order_refund_queue") + admin().count("order_rejected_queue") == 0);
+
+  // The broker may have lost this queue's files, being killed just after it was deleted and declared again.
+  // Deleting it once more is the manual's remedy.
+  admin().delete_queue("knell.wake.ledger:orders");
+  start("0.3");
+  stop();
 }
