@@ -30,6 +30,16 @@ TEST_CASE("the ends of a number's range are read back") {
   CHECK(read == written);
 }
 
+TEST_CASE("a stored time outside the clock's range is written back as it was read") {
+  const std::int64_t written =
+      GENERATE(std::numeric_limits<std::int64_t>::min(), std::numeric_limits<std::int64_t>::max());
+  knell::time_point first;
+  knell::time_point second;
+  CHECK(from_bytes(to_bytes(written), first));
+  CHECK(from_bytes(to_bytes(first), second));
+  CHECK(first == second);
+}
+
 TEST_CASE("bytes that are not exactly one record are refused") {
   const std::vector<knell::detail::duty> duties{{knell::detail::trigger::reminder, "nudge", 5min}};
   const std::string whole =

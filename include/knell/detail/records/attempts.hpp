@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <limits>
 #include <string_view>
 
 #include <knell/clock.hpp>
@@ -35,7 +36,7 @@ constexpr duration pause_after(int attempts, const retry_policy& policy) noexcep
 inline void begin_attempt(task& owed, const retry_policy& policy) noexcept {
   owed.alone = must_run_alone(owed, policy);
   owed.is = phase::running;
-  ++owed.attempts;
+  if (owed.attempts < (std::numeric_limits<int>::max)()) ++owed.attempts;
 }
 
 inline void fail_attempt(task& owed, std::string_view error, const retry_policy& policy, time_point now) {

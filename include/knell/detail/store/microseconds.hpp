@@ -14,8 +14,10 @@ constexpr std::chrono::microseconds to_stored(duration span) noexcept {
   return span > most ? (std::chrono::microseconds::max)() : saturating_ceil<std::chrono::microseconds>(span);
 }
 
+// What lies before the range is its first whole microsecond, so that it is stored again as it was read.
 constexpr duration from_stored(std::chrono::microseconds span) noexcept {
-  return saturating_ceil<duration>(span);
+  constexpr auto least = std::chrono::ceil<std::chrono::microseconds>((duration::min)());
+  return saturating_ceil<duration>(span < least ? least : span);
 }
 
 constexpr duration round_up(duration span) noexcept { return from_stored(to_stored(span)); }
@@ -23,10 +25,8 @@ constexpr time_point round_up(time_point time) noexcept {
   return time_point(round_up(time.time_since_epoch()));
 }
 
-// Within a microsecond of the start of the range, there is only up.
 constexpr time_point round_down(time_point time) noexcept {
-  const auto whole = std::chrono::floor<std::chrono::microseconds>(time.time_since_epoch());
-  return round_up(time_point(from_stored(whole)));
+  return time_point(from_stored(std::chrono::floor<std::chrono::microseconds>(time.time_since_epoch())));
 }
 
 // `span` after `start`, and never sooner. If the span is not positive, that time has come at `start`.
