@@ -272,6 +272,26 @@ TEST_CASE_METHOD(site, "a last check may ask again later at no cost in attempts"
   CHECK(errors.empty());
 }
 
+TEST_CASE_METHOD(site, "a reschedule that wins after the clock went back calls off the last check") {
+  const check_result first_answer = GENERATE(check_result::unpaid(), check_result::ask_later());
+  knell::ledger& orders = full();
+  knell::ledger& support_desk = bare();
+  std::vector<knell::time_point> asked;
+  orders.last_check([&](const knell::record&) {
+    asked.push_back(clock.now());
+    if (asked.size() > 1) return check_result::unpaid();
+    clock.advance(-1s);
+    CHECK(support_desk.reschedule("A", t0 + 1h) == won);
+    return check_result(first_answer);
+  });
+  open(orders, "A");
+  run(59min, orders);
+  CHECK(state_of(orders, "A") == state::pending);
+  run(1h, orders);
+  CHECK(asked == std::vector{t0 + 30min, t0 + 60min});
+  CHECK(log == strings{"release A"});
+}
+
 TEST_CASE_METHOD(site, "a record opened without a last check is not held for one") {
   open(bare(), "A");
   knell::ledger& orders = full();

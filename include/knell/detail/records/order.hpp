@@ -104,6 +104,7 @@ class order {
     if (answer != verdict::won) return answer;
     due = to;
     ++arming;
+    owed.drop(trigger::last_check);  // of the old time, if the clock has gone back since
     adopt_reminders(here);
     arm_reminders(here);
     return answer;
