@@ -105,9 +105,9 @@ class run {
       std::size_t idle_instances = 0;
       for (std::size_t i = 0; i < live_.size(); ++i) {
         instance& at = revived(i);
-        world_.begin(at.life, [&] {
-          const bool orders_are_idle = is_idle(at.orders);
-          if (is_idle(at.jobs) && orders_are_idle) ++idle_instances;
+        world_.begin(at.life, [&, i] {
+          const bool orders_are_idle = is_idle(at.orders, world_.script.roles[i]);
+          if (is_idle(at.jobs, world_.script.roles[i]) && orders_are_idle) ++idle_instances;
         });
       }
       finish_calls();
@@ -116,8 +116,12 @@ class run {
     }
   }
 
-  bool is_idle(auto& worker) {
-    return worker.poll() == 0 && worker.next_wake().value_or(knell::never) > world_.now() + 48h;
+  // A poll may stop at a batch of records that want a handler it lacks, so it takes several to pass them all.
+  bool is_idle(auto& worker, const role& is) {
+    for (std::size_t passed = 0; passed <= world_.script.keys; passed += is.batch_size) {
+      if (worker.poll() > 0) return false;
+    }
+    return worker.next_wake().value_or(knell::never) > world_.now() + 48h;
   }
 
   void audit() {
