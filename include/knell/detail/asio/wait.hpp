@@ -128,10 +128,12 @@ struct start_wait {
     const auto start = [&]<class Executor>(const Executor& executor) {
       std::make_shared<asio_wait<Handler, Executor>>(deadline, std::move(handler), executor)->start();
     };
-    if constexpr (std::same_as<net::associated_executor_t<Handler>, net::system_executor>) {
+    // The fallback is named, since Asio 1.38's own is an executor that takes no posts.
+    using home = net::associated_executor_t<Handler, net::system_executor>;
+    if constexpr (std::same_as<home, net::system_executor>) {
       if (const auto driven_on = driver_executor(deadline)) return start(*driven_on);
     }
-    start(net::associated_executor_t<Handler>(net::get_associated_executor(handler)));
+    start(home(net::get_associated_executor(handler, net::system_executor())));
   }
 
   static std::optional<net::any_io_executor> driver_executor(const node_ref& deadline) {

@@ -150,7 +150,7 @@ class result {
 
   [[nodiscard]] time_point time(int row, int column) const {
     const std::chrono::microseconds since_2000(
-        (std::min)(integer(row, column), infinity - year_2000.count()));
+        (std::min<std::int64_t>)(integer(row, column), infinity - year_2000.count()));
     return time_point(from_stored(since_2000 + year_2000));
   }
 
