@@ -12,6 +12,14 @@ support::heap_state& support::heap() {
 
 namespace {
 
+#ifdef _WIN32  // which has no aligned_alloc
+void* take(std::size_t alignment, std::size_t size) noexcept { return _aligned_malloc(size, alignment); }
+void give_back(void* block) noexcept { _aligned_free(block); }
+#else
+void* take(std::size_t alignment, std::size_t size) noexcept { return std::aligned_alloc(alignment, size); }
+void give_back(void* block) noexcept { std::free(block); }
+#endif
+
 void* allocate(std::size_t size, std::size_t alignment) noexcept {
   support::heap_state& state = support::heap();
   if (state.rationed) {
@@ -20,8 +28,7 @@ void* allocate(std::size_t size, std::size_t alignment) noexcept {
   }
   ++state.allocations;
   alignment = std::max(alignment, alignof(std::max_align_t));
-  return std::aligned_alloc(alignment,
-                            (std::max<std::size_t>(size, 1) + alignment - 1) / alignment * alignment);
+  return take(alignment, (std::max<std::size_t>(size, 1) + alignment - 1) / alignment * alignment);
 }
 
 void* or_throw(void* block) {
@@ -36,9 +43,9 @@ void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept { r
 void* operator new(std::size_t size, std::align_val_t alignment) {
   return or_throw(allocate(size, static_cast<std::size_t>(alignment)));
 }
-void operator delete(void* block) noexcept { std::free(block); }
-void operator delete(void* block, std::size_t /*size*/) noexcept { std::free(block); }
-void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { std::free(block); }
+void operator delete(void* block) noexcept { give_back(block); }
+void operator delete(void* block, std::size_t /*size*/) noexcept { give_back(block); }
+void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { give_back(block); }
 void operator delete(void* block, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
-  std::free(block);
+  give_back(block);
 }

@@ -29,10 +29,10 @@ TEST_CASE_METHOD(site, "a ledger follows the rule's table") {
     REQUIRE(orders.settle("settled" + column, "first") == won);
     REQUIRE(orders.cancel("cancelled" + column) == won);
   }
-  clock.advance(30min - 1ns);
+  clock.advance(30min - tick);
   CHECK(answers("early") == std::tuple{won, won, won});
   CHECK(orders.reschedule("early r", t0 + 2h) == duplicate);
-  clock.advance(1ns);
+  clock.advance(tick);
   CHECK(answers("due") == std::tuple{late, late, late});
   orders.poll();
   CHECK(answers("settled") == std::tuple{conflict, conflict, conflict});
@@ -93,15 +93,15 @@ TEST_CASE_METHOD(site, "a record keeps whole microseconds and never expires earl
   knell::ledger& orders = full();
   clock.advance(300ns);
   REQUIRE(orders.open("timeout", 1.5s) == won);
-  REQUIRE(orders.open("time", t0 + 1s + 1ns) == won);
+  REQUIRE(orders.open("time", t0 + 1s + tick) == won);
   REQUIRE(orders.open("zero", 0s) == won);
   CHECK(must(orders.find("timeout")).due == t0 + 1500001us);
   CHECK(must(orders.find("time")).due == t0 + 1000001us);
   CHECK(state_of(orders, "zero") == state::expired);
-  clock.set(t0 + 1000001us - 1ns);
+  clock.set(t0 + 1000001us - tick);
   orders.poll();
   CHECK(log == strings{"release zero"});
-  run(1ns, orders);
+  run(tick, orders);
   CHECK(log == strings{"release zero", "release time"});
 }
 
@@ -192,10 +192,10 @@ TEST_CASE_METHOD(site, "payment in flight: news of an on-time payment is taken u
   run(30min + 3s, orders);
   CHECK(orders.settle("in flight", "evt", t0 + 29min + 58s) == won);
   CHECK(orders.settle("at the deadline", "evt", t0 + 30min) == late);
-  run(57s - 1ns, orders);
+  run(57s - tick, orders);
   CHECK(sorted(log) == strings{"refund at the deadline", "ship in flight"});
   CHECK(orders.settle("last moment", "evt", t0) == won);
-  clock.advance(1ns);
+  clock.advance(tick);
   CHECK(orders.settle("too slow", "evt", t0) == late);
   CHECK(state_of(orders, "at the deadline") == state::expired);
 }

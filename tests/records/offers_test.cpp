@@ -94,7 +94,7 @@ TEST_CASE_METHOD(agency, "the first poll after a job is opened makes the first o
 TEST_CASE_METHOD(agency, "the holder of an offer may accept it until it is due") {
   knell::offers& jobs = desk();
   offer(jobs);
-  clock.advance(15min - 1ns);
+  clock.advance(15min - tick);
   CHECK(accept_and_decline(jobs, "bob") == std::tuple{conflict, conflict});
   CHECK(jobs.accept("J", "ann") == won);
   run(2h, jobs);

@@ -121,9 +121,10 @@ TEST_CASE_METHOD(on_a_store, "a store returns every field as it was written") {
 }
 
 TEST_CASE_METHOD(on_a_store, "a store keeps times exactly over the whole range") {
-  const knell::time_point time = GENERATE(
-      knell::detail::round_up(knell::time_point::min()), knell::time_point(-1us), knell::time_point(),
-      knell::time_point(9'007'199'254'740'993us), knell::detail::round_down(knell::time_point::max() - 1ns));
+  const knell::time_point time =
+      GENERATE(knell::detail::round_up(knell::time_point::min()), knell::time_point(-1us),
+               knell::time_point(), knell::time_point(9'007'199'254'740'993us),
+               knell::detail::round_down(knell::time_point::max() - support::tick));
   row next = waking("k", time);
   next.due = time;
   next = one.put(next);
@@ -206,7 +207,7 @@ TEST_CASE_METHOD(on_a_store, "a claim takes what is due oldest first and never m
   one.put(waking("never", knell::never));
   CHECK(keys_of(other.claim(t0, 2)) == strings{"4", "3"});
   CHECK(keys_of(one.claim(t0)) == strings{"2", "1", "0"});
-  CHECK(one.store->claim(one.shelf, {t0 + 999ns, 100, lease_id{7}, t0 + 30s}).empty());
+  CHECK(one.store->claim(one.shelf, {t0 + 1us - support::tick, 100, lease_id{7}, t0 + 30s}).empty());
 }
 
 TEST_CASE_METHOD(on_a_store, "a claimed row is hidden until its lease runs out") {

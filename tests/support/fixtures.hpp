@@ -20,6 +20,7 @@
 namespace support {
 
 inline constexpr knell::time_point t0{std::chrono::seconds(1'700'000'000)};
+inline constexpr knell::duration tick{1};  // a nanosecond; with libc++, a microsecond
 
 // A scheduler on a manual clock, and a handler that counts.
 struct shop {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <concepts>
+#include <cstddef>
 #include <deque>
 #include <exception>
 #include <functional>
@@ -104,7 +105,7 @@ struct site {
 
   void run(knell::duration span, auto&... sources) { knell::testing::run_for(clock, span, sources...); }
 
-  [[nodiscard]] long reported(const std::string& words) const {
+  [[nodiscard]] std::ptrdiff_t reported(const std::string& words) const {
     return std::ranges::count_if(
         errors, [&](const std::string& each) { return each.find(words) != std::string::npos; });
   }

@@ -14,11 +14,10 @@ using knell::duration;
 using knell::time_point;
 using support::deliver;
 using support::t0;
+using support::tick;
 using values = std::vector<int>;
 
 namespace {
-
-constexpr duration tick{1};
 
 // One unit before, on and after the next boundary of every power of two, and at that distance too.
 std::vector<time_point> edges_after(time_point from) {
