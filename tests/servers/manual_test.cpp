@@ -17,11 +17,11 @@ TEST_CASE("the manual's program opens an order on the server", "[manual]") {
 }
 
 TEST_CASE("the tutorial's last program pays in one copy an order that another opened", "[.tutorial]") {
+  const std::string program = KNELL_MANUAL "tutorial_4";
   const support::chosen_server& server = support::chosen_server::emptied();
   const std::string url = server.url(server.port());
   const auto answer_to = [&](const char* typed) {
-    return support::output_of(
-        {"sh", "-c", R"(echo "$1" | "$0" "$2")", KNELL_MANUAL "tutorial_4", typed, url});
+    return support::output_of({"sh", "-c", R"(echo "$1" | "$0" "$2")", program, typed, url});
   };
   CHECK(answer_to("open A") == "won\n");
   CHECK_THAT(answer_to("pay A"), mentions("won"));

@@ -119,7 +119,7 @@ class faulty_store final : public knell::store {
   }
 
   template <std::invocable<const caller&> Operation>
-  std::invoke_result_t<Operation, const caller&> commit(Operation operation) {
+  std::invoke_result_t<Operation, const caller&> commit(const Operation& operation) {
     world_.step();
     if (strikes()) {
       if (world_.luck.one_in(2)) fail("an error comes before a commit", false);

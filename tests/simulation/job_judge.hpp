@@ -36,7 +36,7 @@ class job_judge final : public judge<knell::detail::chain, job_notes> {
     const book* const page = answered(key, "withdraw", answer, existed);
     if (page == nullptr) return;
     const job_state refused_by = answer == verdict::late ? job_state::exhausted : job_state::accepted;
-    world.expect(page->stored.value().state == (succeeded(answer) ? job_state::withdrawn : refused_by), key,
+    world.expect(page->record().state == (succeeded(answer) ? job_state::withdrawn : refused_by), key,
                  "a withdrawal is answered by the stored outcome");
   }
 

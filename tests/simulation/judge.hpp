@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <utility>
 
@@ -32,6 +33,11 @@ class judge : public witness {
     names won;  // the requests that have been told so
     bool has_parked = false;
     bool closed = false;
+
+    [[nodiscard]] const Record& record() const {
+      if (!stored) throw std::logic_error("a key was answered for before it was stored");
+      return *stored;
+    }
   };
 
   explicit judge(stage& on) : world(on) {}
@@ -95,10 +101,6 @@ class judge : public witness {
  protected:
   ~judge() = default;
 
-  // At the open, `before` is `after`.
-  virtual void changed(const std::string& key, book& page, const Record& before, const Record& after,
-                       const caller& by) = 0;
-
   // What holds for every verdict. Returns the book if there is more to check. An empty `request` may win
   // often.
   book* answered(const std::string& key, const std::string& request, verdict answer, bool existed) {
@@ -116,6 +118,10 @@ class judge : public witness {
   stage& world;
 
  private:
+  // At the open, `before` is `after`.
+  virtual void changed(const std::string& key, book& page, const Record& before, const Record& after,
+                       const caller& by) = 0;
+
   std::map<std::string, book> books_;
 };
 

@@ -38,7 +38,7 @@ class order_judge final : public judge<knell::detail::order, order_notes> {
     const verdict lasting = succeeded(answer) ? verdict::won : answer;
     world.expect(page->answers.try_emplace(id, lasting).first->second == lasting, key,
                  "an event id has one answer");
-    const order& stored = page->stored.value();
+    const order& stored = page->record();
     const bool is_refused = std::ranges::count(stored.refused, id, &knell::detail::refusal::event_id) == 1;
     world.expect(succeeded(answer) == (stored.event_id == id) && succeeded(answer) != is_refused, key,
                  "a payment is stored as it was answered");
@@ -47,7 +47,7 @@ class order_judge final : public judge<knell::detail::order, order_notes> {
   void cancelled(const std::string& key, verdict answer, bool existed) {
     if (const book* const page = answered(key, "cancel", answer, existed)) {
       check_refusal(key, *page, answer);
-      world.expect(succeeded(answer) ? page->stored.value().state == state::cancelled : true, key,
+      world.expect(!succeeded(answer) || page->record().state == state::cancelled, key,
                    "a cancel that holds is stored");
     }
   }
@@ -62,8 +62,8 @@ class order_judge final : public judge<knell::detail::order, order_notes> {
     world.expect(shown || !existed, key, "a stored key is found");
     if (!shown) return;
     const bool is_overdue = world.current().earliest >= shown->due + shown->grace && !page->opener->checks;
-    world.expect(shown->state == state::pending ? !is_overdue : shown->state == page->stored.value().state,
-                 key, "a read shows the stored outcome, and nothing overdue as pending");
+    world.expect(shown->state == state::pending ? !is_overdue : shown->state == page->record().state, key,
+                 "a read shows the stored outcome, and nothing overdue as pending");
   }
 
   void asked(const std::string& key, time_point expiry) {
@@ -79,7 +79,7 @@ class order_judge final : public judge<knell::detail::order, order_notes> {
   using state = knell::state;
 
   void check_refusal(const std::string& key, const book& page, verdict answer) {
-    const state stored = page.stored.value().state;
+    const state stored = page.record().state;
     world.expect(answer != verdict::late || world.high_water() >= page.earliest_due, key,
                  "nothing is late early");
     world.expect(answer != verdict::conflict || stored == state::settled || stored == state::cancelled, key,
