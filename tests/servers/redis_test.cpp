@@ -225,6 +225,7 @@ TEST_CASE("a Redis URL is read whole or refused without being shown", "[redis]")
       {"redis://:hunter@cache:65536", "port"},
       {"redis://:hunter@cache:", "port"},
       {"redis://:hunter@[::1", "no ]"},
+      {"redis://:hunter@[[]", "odd character"},
       {"redis://:hunter@cache\n", "odd character"},
       {"redis://:hunter@cache/-1", "database"},
       {"redis://:hunter%4@cache", "two hex digits"},

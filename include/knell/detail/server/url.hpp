@@ -98,7 +98,7 @@ struct url_form {
     if (is_ipv6 && end == absent) refuse("has a [ and no ]");
     address server{std::string(is_ipv6 ? text.substr(1, end - 1) : text.substr(0, end)), usual_port};
     if (server.host.empty()) refuse("has no host");
-    if (server.host != printable(server.host, " "))
+    if (server.host != printable(server.host, " []"))
       refuse("has a space or another odd character in its host");
 
     const std::string_view rest = end == absent ? "" : text.substr(is_ipv6 ? end + 1 : end);
