@@ -50,8 +50,9 @@ class overhearer {
 struct hinting : site {
   chosen_server& server = chosen_server::emptied();
   tuning options;
+  const knell::time_point start = t0 + std::chrono::years(100);  // so that nothing is overdue to the server
 
-  hinting() : site([this] { return server.open(server.port(), options); }) {}
+  hinting() : site([this] { return server.open(server.port(), options); }) { clock.set(start); }
 };
 
 constexpr knell::time_point listening{};
@@ -68,9 +69,23 @@ TEST_CASE_METHOD(hinting, "only a new earliest deadline is hinted and only to it
   open(writer, "as early", 30min);
   REQUIRE(writer.open("never", knell::never) == won);
   open(bare({}, "or ders{\xFF"), "elsewhere", 5min);
-  REQUIRE(writer.reschedule("later", t0 + 10min) == won);
-  CHECK(orders.until_it_has(3) == std::vector{listening, t0 + 30min, t0 + 10min});
-  CHECK(odd.until_it_has(1) == std::vector{t0 + 5min});
+  REQUIRE(writer.reschedule("later", start + 10min) == won);
+  CHECK(orders.until_it_has(3) == std::vector{listening, start + 30min, start + 10min});
+  CHECK(odd.until_it_has(1) == std::vector{start + 5min});
+}
+
+TEST_CASE_METHOD(hinting, "PostgreSQL looks only a second into the past for an earlier wake-up",
+                 "[direct_postgres]") {
+  overhearer orders(new_store());
+  orders.until_it_has(1);
+  knell::ledger& writer = bare();
+  clock.set(t0);
+  open(writer, "long overdue", 0s);
+  open(writer, "a second on", 1s);
+  open(writer, "alone", 3s);
+  const std::vector<knell::opening> together{{"with another", t0 + 5s}, {"the other", t0 + 6s}};
+  writer.open_many(together);
+  CHECK(orders.until_it_has(4) == std::vector{listening, t0, t0 + 3s, t0 + 5s});
 }
 
 TEST_CASE_METHOD(hinting, "work that an instance cannot do is hinted to those that may", "[hints]") {
@@ -79,7 +94,7 @@ TEST_CASE_METHOD(hinting, "work that an instance cannot do is hinted to those th
   overhearer worker(new_store());
   worker.until_it_has(1);
   front.poll();
-  CHECK(worker.until_it_has(2).back() <= t0);
+  CHECK(worker.until_it_has(2).back() <= start);
 }
 
 TEST_CASE_METHOD(hinting, "missed wake-up: a driver asleep for an hour wakes for another instance's deadline",
@@ -118,7 +133,7 @@ TEST_CASE_METHOD(hinting, "a lost hint costs at most max_idle", "[hints]") {
   driver.reset();
   CHECK_FALSE(stores.back().subscribe({"ledger", "orders"}, [](knell::time_point) {}));
   open(orders, "B", -1s);
-  CHECK(witness.until_it_has(2) == std::vector{listening, t0 - 1s});
+  CHECK(witness.until_it_has(2) == std::vector{listening, start - 1s});
 }
 
 TEST_CASE_METHOD(hinting, "hints are heard again after a restart and the gap is made up for", "[server]") {
@@ -127,7 +142,7 @@ TEST_CASE_METHOD(hinting, "hints are heard again after a restart and the gap is 
   server.restart();
   orders.until_it_has(2);
   open(bare(), "A");
-  CHECK(orders.until_it_has(3) == std::vector{listening, listening, t0 + 30min});
+  CHECK(orders.until_it_has(3) == std::vector{listening, listening, start + 30min});
 }
 
 TEST_CASE("a store listens on one connection and only while it has a driver", "[direct]") {

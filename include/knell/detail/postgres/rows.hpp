@@ -118,9 +118,10 @@ inline row_version write_row(const runner& run, const shelf& to, const row& next
         INSERT INTO knell_records (kind, topic, key, lease, wake_at, state, due, parked, wants, body, payload)
         SELECT $1, $2, $3, $4, $5, $6, $7, $8, nullif($9, ''), $10, $13 FROM knell_format WHERE version = 1
         ON CONFLICT (kind, topic, key) DO NOTHING
-        RETURNING version, CASE WHEN $11 < coalesce((
+        RETURNING version, CASE WHEN $11 < 'infinity' AND (
           SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
-          ORDER BY wake_at LIMIT 1), 'infinity') THEN pg_notify('knell', $12) END
+            AND wake_at BETWEEN least($11, statement_timestamp()) - interval '1 s' AND $11
+          ORDER BY wake_at DESC LIMIT 1) IS NULL THEN pg_notify('knell', $12) END
       )
       SELECT f.version, clock_timestamp(), w.version FROM knell_format f LEFT JOIN written w ON true)"};
   static constexpr statement update{statement::access::writes, R"(
@@ -129,9 +130,10 @@ inline row_version write_row(const runner& run, const shelf& to, const row& next
         SET version = DEFAULT, lease = $4, wake_at = $5, state = $6, due = $7, parked = $8,
             wants = nullif($9, ''), body = $10
         WHERE kind = $1 AND topic = $2 AND key = $3 AND version = $13 AND (SELECT version FROM knell_format) = 1
-        RETURNING version, CASE WHEN $11 < coalesce((
+        RETURNING version, CASE WHEN $11 < 'infinity' AND (
           SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
-          ORDER BY wake_at LIMIT 1), 'infinity') THEN pg_notify('knell', $12) END
+            AND wake_at BETWEEN least($11, statement_timestamp()) - interval '1 s' AND $11
+          ORDER BY wake_at DESC LIMIT 1) IS NULL THEN pg_notify('knell', $12) END
       )
       SELECT f.version, clock_timestamp(), w.version FROM knell_format f LEFT JOIN written w ON true)"};
   parameters values = on(to);
@@ -147,7 +149,9 @@ inline row_version write_row(const runner& run, const shelf& to, const row& next
   return row_version{written.integer(0, first_column)};
 }
 
-// The hint goes out with the commit, if nothing was to wake earlier. A statement sees none of its writes.
+// The hint goes out with the commit, unless something was to wake as early. A statement sees none of its
+// writes. The search goes backwards and stops a second into the past, since until a vacuum the front of the
+// index holds a dead entry for each record that has been worked.
 inline std::vector<row_version> write_rows(const runner& run, const shelf& to,
                                            std::span<const row* const> rows, const hint& news) {
   static constexpr statement write{statement::access::writes, R"(
@@ -179,9 +183,10 @@ inline std::vector<row_version> write_rows(const runner& run, const shelf& to,
         SELECT * FROM inserted UNION ALL SELECT * FROM updated
       ), hinted AS MATERIALIZED (
         SELECT pg_notify('knell', $14)
-        WHERE $13 < 'infinity' AND EXISTS (SELECT FROM written) AND $13 < coalesce((
+        WHERE $13 < 'infinity' AND EXISTS (SELECT FROM written) AND (
           SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
-          ORDER BY wake_at LIMIT 1), 'infinity')
+            AND wake_at BETWEEN least($13, statement_timestamp()) - interval '1 s' AND $13
+          ORDER BY wake_at DESC LIMIT 1) IS NULL
       )
       SELECT f.version, clock_timestamp(), w.key, w.version, (SELECT count(*) FROM hinted)
       FROM knell_format f LEFT JOIN written w ON true)"};
