@@ -370,12 +370,16 @@ TEST_CASE_METHOD(driven, "an effect may destroy its RabbitMQ driver") {
     driver.reset();
     ran.add("stopped");
   });
-  std::promise<void> ended;
-  orders.on(knell::state::expired, "mark", [&](const knell::effect&) { ended.set_value_at_thread_exit(); });
+  // ThreadSanitizer cannot see inside set_value_at_thread_exit().
+  const auto ended = std::make_shared<std::promise<void>>();
+  std::future<void> thread_is_gone = ended->get_future();
+  orders.on(knell::state::expired, "mark", [&](const knell::effect&) {
+    thread_local const auto at_exit = on_destruction([ended] { ended->set_value(); });
+  });
   driver.emplace(url, orders, options);
   made.set_value();
   REQUIRE(orders.open("A", 20ms) == won);
-  await(ended.get_future());
+  await(std::move(thread_is_gone));
   CHECK(ran.count("stopped") == 1);
   await_no_driver();
 }
