@@ -5,38 +5,20 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
-#include <random>
 #include <set>
 #include <string>
 #include <vector>
 
 #include <knell/clock.hpp>
 
+#include "support/random.hpp"
+
 namespace simulation {
 
 using namespace std::chrono_literals;
 using knell::duration;
 using knell::time_point;
-
-// It uses no std distribution, so a seed means the same with every standard library.
-class dice {
- public:
-  explicit dice(std::uint64_t seed) : engine_(seed) {}
-
-  std::size_t below(std::size_t bound) { return static_cast<std::size_t>(engine_() % bound); }
-
-  // Odds of zero mean never.
-  bool one_in(std::size_t odds) { return odds != 0 && below(odds) == 0; }
-
-  template <class T>
-  T any_of(std::initializer_list<T> choices) {
-    return choices.begin()[below(choices.size())];
-  }
-
- private:
-  std::mt19937_64 engine_;
-};
+using dice = support::seeded_dice;
 
 using names = std::set<std::string>;
 
