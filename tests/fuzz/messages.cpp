@@ -17,14 +17,12 @@ void fuzz::try_input(std::string_view input) {
 
   if (const std::optional<detail::hint> told = detail::hint::read(input)) {
     const std::optional<detail::hint> again = detail::hint::read(told->text());
-    require(again && again->shelf_name == told->shelf_name && again->wake == detail::round_up(told->wake),
+    require(again && again->shelf_name == told->shelf_name && again->wake == told->wake,
             "a wake-up reads back");
   }
 
   detail::row stored = detail::redis::row_from("key", input, "payload");
   stored.version = detail::row_version{1};
-  stored.wake_at = detail::round_up(stored.wake_at);
-  stored.due = detail::round_up(stored.due);
   require(detail::redis::row_from("key", "1 " + detail::redis::record_text(stored), "payload") == stored,
           "a Redis record reads back");
 
