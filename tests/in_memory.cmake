@@ -41,3 +41,8 @@ if(NOT KNELL_SANITIZED)
     "^fired won late won won release late late won\n$" no_exceptions)
   prints("without exceptions a mistake prints its cause and aborts" "^knell: the topic is empty\n$" no_exceptions mistake)
 endif()
+
+add_executable(released compatibility/released.cpp)
+target_compile_options(released PRIVATE ${unoptimised})
+target_link_libraries(released PRIVATE knell::knell)
+knell_test(core "a program written against the last release keeps working" released)
