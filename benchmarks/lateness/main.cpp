@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include <knell/detail/to_number.hpp>
+#include <knell/detail/util/to_number.hpp>
 #include <knell/ledger.hpp>
 #include <knell/rabbitmq.hpp>
 #include <knell/store/sqlite.hpp>

@@ -9,11 +9,11 @@
 #include <utility>
 
 #include <knell/deadline.hpp>
-#include <knell/detail/access.hpp>
 #include <knell/detail/asio/call.hpp>
 #include <knell/detail/asio/library.hpp>
 #include <knell/detail/asio/loop.hpp>
 #include <knell/detail/asio/wait.hpp>
+#include <knell/detail/util/access.hpp>
 #include <knell/pollable.hpp>
 #include <knell/scheduler.hpp>
 #include <knell/state.hpp>

@@ -8,7 +8,7 @@
 #include <functional>
 #include <type_traits>
 
-#include <knell/detail/saturate.hpp>
+#include <knell/detail/util/saturate.hpp>
 
 namespace knell::inline v1 {
 

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include <knell/clock.hpp>
-#include <knell/detail/access.hpp>
-#include <knell/detail/platform.hpp>
 #include <knell/detail/scheduler/node_ref.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline v1 {

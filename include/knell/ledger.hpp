@@ -15,13 +15,13 @@
 #include <vector>
 
 #include <knell/clock.hpp>
-#include <knell/detail/records/checks.hpp>
-#include <knell/detail/records/entropy.hpp>
-#include <knell/detail/records/handlers.hpp>
-#include <knell/detail/records/operations.hpp>
-#include <knell/detail/records/order.hpp>
-#include <knell/detail/records/requests.hpp>
-#include <knell/detail/records/worker.hpp>
+#include <knell/detail/model/deadline_record.hpp>
+#include <knell/detail/util/checks.hpp>
+#include <knell/detail/worker/administration.hpp>
+#include <knell/detail/worker/entropy.hpp>
+#include <knell/detail/worker/handlers.hpp>
+#include <knell/detail/worker/requests.hpp>
+#include <knell/detail/worker/worker.hpp>
 #include <knell/record.hpp>
 #include <knell/state.hpp>
 #include <knell/store.hpp>
@@ -39,8 +39,8 @@ struct ledger_options {
 
 // A bad argument throws std::invalid_argument or std::length_error, and a failing store throws store_error.
 // poll(), parked(), stats() and the other members that it shares with offers are in
-// detail/records/worker.hpp.
-class ledger : public detail::worker<detail::order> {
+// detail/worker/worker.hpp.
+class ledger : public detail::worker<detail::deadline_record> {
  public:
   // Does not touch the store.
   ledger(store& where, std::string topic, ledger_options options = {})
@@ -77,7 +77,7 @@ class ledger : public detail::worker<detail::order> {
                  std::optional<detail::saturating_time> happened_at = {}) {
     detail::check_text("the event id", event_id);
     const time_point paid_at = happened_at.value_or(never).get();
-    return apply_request(desk(), key, [&](order& found, const situation& here) {
+    return apply_request(context(), key, [&](deadline_record& found, const transition_context& here) {
       const std::size_t known = found.refused.size();
       const verdict answer = found.settle(event_id, paid_at, here);
       detail::check_size("the record", found.refused.size(), (std::max)(known, most_refusals),
@@ -87,22 +87,25 @@ class ledger : public detail::worker<detail::order> {
   }
 
   verdict cancel(std::string_view key) {
-    return apply_request(desk(), key, [](order& found, const situation& here) { return found.cancel(here); });
+    return apply_request(context(), key, [](deadline_record& found, const transition_context& here) {
+      return found.cancel(here);
+    });
   }
 
   // Arms the reminders again.
   verdict reschedule(std::string_view key, detail::saturating_time due) {
-    return apply_request(desk(), key,
-                         [to = detail::round_up(due.get())](order& found, const situation& here) {
-                           return found.reschedule(to, here);
-                         });
+    return apply_request(
+        context(), key,
+        [to = detail::round_up(due.get())](deadline_record& found, const transition_context& here) {
+          return found.reschedule(to, here);
+        });
   }
 
-  [[nodiscard]] std::optional<record> find(std::string_view key) { return find_by_key(desk(), key, show); }
+  [[nodiscard]] std::optional<record> find(std::string_view key) { return find_by_key(context(), key, show); }
 
   // A record that has run out is listed as expired once a poll, a request or the pending list has seen it.
   [[nodiscard]] page<record> list(knell::state state, std::string_view after = {}, std::size_t limit = 100) {
-    return list_by_state(desk(), state, after, limit, show);
+    return list_by_state(context(), state, after, limit, show);
   }
 
   // Each handler runs at least once for each record that owes it, and is tried again if it throws. Declare
@@ -128,22 +131,22 @@ class ledger : public detail::worker<detail::order> {
   // Records that this ledger opens stay pending past their time, until `ask` has said that they are unpaid.
   void last_check(std::function<check_result(const record&)> ask) {
     detail::require(ask != nullptr, "the last check's function is empty");
-    desk().declared.declare({trigger::last_check, {}}, [this, check = std::move(ask)](assignment work) {
+    context().declared.declare({trigger::last_check, {}}, [this, check = std::move(ask)](assignment work) {
       return take_in(check(show(std::move(work.key), std::move(work.payload), std::move(work.record))));
     });
   }
 
  private:
-  using order = detail::order;
-  using situation = detail::situation;
+  using deadline_record = detail::deadline_record;
+  using transition_context = detail::transition_context;
   using trigger = detail::trigger;
-  using assignment = detail::assignment<order>;
-  using amendment = detail::amendment<order>;
+  using assignment = detail::assignment<deadline_record>;
+  using amendment = detail::amendment<deadline_record>;
 
   static constexpr std::size_t most_openings = 100'000;
   static constexpr std::size_t most_refusals = 1000;
 
-  static record show(std::string key, std::string payload, order found) {
+  static record show(std::string key, std::string payload, deadline_record found) {
     record shown{std::move(key), found.state,        found.opened_at,
                  found.due,      std::move(payload), std::move(found.event_id),
                  found.grace,    found.decided_at};
@@ -157,27 +160,29 @@ class ledger : public detail::worker<detail::order> {
   std::vector<verdict> open_keys(std::span<const std::string_view> keys,
                                  std::span<const std::string_view> payloads,
                                  std::span<const detail::timeout_or_time> dues) {
-    const bool needs_check = desk().declared.find(trigger::last_check, {}) != nullptr;
-    return apply_opens(desk(), keys, payloads, detail::new_incarnation(),
-                       [&](std::size_t index, detail::incarnation id, const situation& here) {
-                         return order::open(id, dues[index].from(here.now), grace_, needs_check, here);
+    const bool needs_check = context().declared.find(trigger::last_check, {}) != nullptr;
+    return apply_opens(context(), keys, payloads, detail::new_incarnation(),
+                       [&](std::size_t index, detail::incarnation id, const transition_context& here) {
+                         return deadline_record::open(id, dues[index].from(here.now), grace_, needs_check,
+                                                      here);
                        });
   }
 
-  void declare(detail::duty what, std::function<void(const effect&)> handler) {
+  void declare(detail::effect_spec what, std::function<void(const effect&)> handler) {
     detail::require(handler != nullptr, "an effect's handler is empty");
-    desk().declared.declare(std::move(what), [this, run = std::move(handler)](assignment work) {
-      const order& found = work.record;
+    context().declared.declare(std::move(what), [this, run = std::move(handler)](assignment work) {
+      const deadline_record& found = work.record;
       const bool is_refund = work.id.on == trigger::refused;
       run({std::move(work.key), std::move(work.payload),
            is_refund ? found.refused.at(work.id.number).event_id : found.event_id, work.attempt,
-           found.owed.idempotency_key(work.id), desk().place.topic, work.id.name, found.state, found.due});
+           found.owed.idempotency_key(work.id), context().place.topic, work.id.name, found.state, found.due});
       return amendment();
     });
   }
 
   amendment take_in(check_result given) {
-    return [result = std::move(given), retry = desk().options.retry](order& found, const situation& here) {
+    return [result = std::move(given), retry = context().options.retry](deadline_record& found,
+                                                                        const transition_context& here) {
       if (result.answer_ == check_result::answer::paid) {
         found.found_paid(result.event_id_, result.happened_at_, here);
       } else if (result.answer_ == check_result::answer::unpaid) {

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include <knell/clock.hpp>
-#include <knell/detail/access.hpp>
-#include <knell/detail/driver_port.hpp>
+#include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/util/access.hpp>
 
 namespace knell::inline v1 {
 

@@ -12,10 +12,10 @@
 #include <string_view>
 #include <utility>
 
-#include <knell/detail/loop_thread.hpp>
+#include <knell/detail/driver/loop_thread.hpp>
 #include <knell/detail/rabbitmq/library.hpp>
 #include <knell/detail/rabbitmq/loop.hpp>
-#include <knell/detail/rabbitmq/outlet.hpp>
+#include <knell/detail/rabbitmq/publisher.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
 #include <knell/job.hpp>
 #include <knell/rabbitmq/options.hpp>
@@ -33,8 +33,8 @@ class rabbitmq_publisher {
  public:
   // Declares the exchange if it does not exist. The queues are their consumers' to declare.
   rabbitmq_publisher(std::string_view url, rabbitmq_route route, const rabbitmq_options& options = {})
-      : outlet_(std::make_shared<detail::rabbitmq::outlet>(detail::rabbitmq::settings_from(url, options),
-                                                           std::move(route))) {}
+      : publisher_(std::make_shared<detail::rabbitmq::publisher>(
+            detail::rabbitmq::settings_from(url, options), std::move(route))) {}
 
   // There is no move, so that none is ever left empty.
   rabbitmq_publisher(const rabbitmq_publisher&) = default;
@@ -57,10 +57,10 @@ class rabbitmq_publisher {
         .text("outcome", outcome)
         .text("effect", owed.name);
     if (!value.empty()) headers.text(name, value);
-    outlet_->send(owed.idempotency_key, headers, owed.payload);
+    publisher_->send(owed.idempotency_key, headers, owed.payload);
   }
 
-  std::shared_ptr<detail::rabbitmq::outlet> outlet_;
+  std::shared_ptr<detail::rabbitmq::publisher> publisher_;
 };
 
 // Polls a ledger or offers, on a thread of its own, when a delayed message comes from the broker. A message

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include <knell/clock.hpp>
-#include <knell/detail/records/checks.hpp>
-#include <knell/detail/store/microseconds.hpp>
+#include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/util/checks.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline v1 {

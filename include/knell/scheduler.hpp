@@ -12,11 +12,11 @@
 
 #include <knell/clock.hpp>
 #include <knell/deadline.hpp>
-#include <knell/detail/access.hpp>
-#include <knell/detail/no_limit.hpp>
-#include <knell/detail/platform.hpp>
-#include <knell/detail/saturate.hpp>
 #include <knell/detail/scheduler/core.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/no_limit.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/saturate.hpp>
 #include <knell/pollable.hpp>
 
 namespace knell::inline v1 {

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include <knell/clock.hpp>
-#include <knell/detail/exposition.hpp>
+#include <knell/detail/worker/prometheus_writer.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline v1 {
@@ -54,7 +54,7 @@ struct statistics {
 
 // The text exposition format. Each family appears once, so pass all that one endpoint serves in one call.
 [[nodiscard]] inline std::string to_prometheus(std::span<const statistics> all) {
-  detail::exposition text;
+  detail::prometheus_writer text;
   const auto family = [&](const char* name, const char* type, const char* help, auto field) {
     text.family(name, type, help);
     for (const statistics& each : all) text.sample("", each.kind, each.topic, each.*field);
@@ -84,7 +84,7 @@ struct statistics {
   for (const statistics& each : all) {
     for (std::size_t i = 0; i < lateness_histogram::bounds.size(); ++i) {
       text.sample("_bucket", each.kind, each.topic, each.lateness.at_most[i], "le",
-                  detail::exposition::number(lateness_histogram::bounds[i]));
+                  detail::prometheus_writer::number(lateness_histogram::bounds[i]));
     }
     text.sample("_bucket", each.kind, each.topic, each.expiries, "le", "+Inf");
     text.sample("_sum", each.kind, each.topic, each.lateness.total);

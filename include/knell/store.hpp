@@ -73,36 +73,37 @@ class store {
   // The clock that all users of this store share. It is read often, so it must be cheap.
   virtual time_point now() = 0;
 
-  // The clock of the server that keeps this shelf, for a store that spans several.
-  virtual time_point now_at(const detail::shelf& /*shelf*/) { return now(); }
+  // The clock of the server that keeps this topic, for a store that spans several.
+  virtual time_point now_at(const detail::topic_id& /*topic*/) { return now(); }
 
-  virtual detail::snapshot load(const detail::shelf& shelf, std::span<const std::string_view> keys,
+  virtual detail::snapshot load(const detail::topic_id& topic, std::span<const std::string_view> keys,
                                 detail::intent intent) = 0;
 
   // In one commit, writes each row whose stored version is still its `version`; `none` asks for a new key.
   // The keys differ. Returns each row's new version, or `none` where it was refused.
-  virtual std::vector<detail::row_version> write(const detail::shelf& shelf,
+  virtual std::vector<detail::row_version> write(const detail::topic_id& topic,
                                                  std::span<const detail::row* const> rows) = 0;
 
   // In one commit, erases each row whose stored version is still its `version`. Returns which.
-  virtual std::vector<bool> erase(const detail::shelf& shelf, std::span<const detail::row* const> rows) = 0;
+  virtual std::vector<bool> erase(const detail::topic_id& topic,
+                                  std::span<const detail::row* const> rows) = 0;
 
   // In one commit, takes up to `limit` rows with `wake_at <= due_by`, earliest first. Each gets a new
   // version, the lease, and `until` as its `wake_at`, and is returned so.
-  virtual std::vector<detail::row> claim(const detail::shelf& shelf, const detail::claim_terms& terms) = 0;
+  virtual std::vector<detail::row> claim(const detail::topic_id& topic, const detail::claim_terms& terms) = 0;
 
   // The earliest `wake_at` other than `never`. If that is after `now`, any time between the two will do.
-  virtual std::optional<time_point> next_wake(const detail::shelf& shelf, time_point now) = 0;
+  virtual std::optional<time_point> next_wake(const detail::topic_id& topic, time_point now) = 0;
 
   // Up to `limit` of the selected rows whose keys follow `after` (empty: from the first), in a fixed order.
-  virtual std::vector<detail::row> scan(const detail::shelf& shelf, const detail::selection& which,
+  virtual std::vector<detail::row> scan(const detail::topic_id& topic, const detail::selection& which,
                                         std::string_view after, std::size_t limit) = 0;
 
-  virtual std::size_t count(const detail::shelf& shelf, const detail::selection& which) = 0;
+  virtual std::size_t count(const detail::topic_id& topic, const detail::selection& which) = 0;
 
-  // Calls `hear`, from a thread of the store's, when another instance may have given the shelf an earlier
+  // Calls `hear`, from a thread of the store's, when another instance may have given the topic an earlier
   // wake-up. Any call may be missed. Null from a store that cannot tell.
-  virtual detail::subscription subscribe(const detail::shelf& /*shelf*/,
+  virtual detail::subscription subscribe(const detail::topic_id& /*topic*/,
                                          const std::function<void(time_point)>& /*hear*/) {
     return nullptr;
   }

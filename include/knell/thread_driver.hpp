@@ -10,9 +10,9 @@
 #include <thread>
 
 #include <knell/clock.hpp>
-#include <knell/detail/drive.hpp>
-#include <knell/detail/driver_port.hpp>
-#include <knell/detail/loop_thread.hpp>
+#include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/driver/loop_thread.hpp>
+#include <knell/detail/driver/poll_step.hpp>
 #include <knell/pollable.hpp>
 
 namespace knell::inline v1 {
@@ -20,16 +20,16 @@ namespace detail {
 
 class thread_loop final : public driver_base {
  public:
-  explicit thread_loop(pollable auto& source) : drive_(source, *this) {}
+  explicit thread_loop(pollable auto& source) : step_(source, *this) {}
 
   void run() {
     bool going = true;
-    while (going) going = pause(drive_.turn());
+    while (going) going = pause(step_.turn());
   }
 
   void wake() override { raise(woken_); }
   void stop() { raise(stopped_); }
-  void release() noexcept { drive_.release(); }
+  void release() noexcept { step_.release(); }
 
  private:
   void raise(bool& flag) {
@@ -55,7 +55,7 @@ class thread_loop final : public driver_base {
   std::condition_variable changed_;
   bool woken_ = false;
   bool stopped_ = false;
-  drive drive_;  // last, since wake() may be called as soon as it exists
+  poll_step step_;  // last, since wake() may be called as soon as it exists
 };
 
 }  // namespace detail

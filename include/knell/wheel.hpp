@@ -14,10 +14,10 @@
 #include <utility>
 
 #include <knell/clock.hpp>
-#include <knell/detail/access.hpp>
-#include <knell/detail/no_limit.hpp>
-#include <knell/detail/platform.hpp>
-#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/no_limit.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/detail/wheel/record.hpp>
 #include <knell/detail/wheel/record_queue.hpp>
 #include <knell/detail/wheel/slab.hpp>

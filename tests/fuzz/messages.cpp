@@ -5,10 +5,10 @@
 #include <string>
 #include <string_view>
 
+#include <knell/detail/net/hint.hpp>
 #include <knell/detail/rabbitmq/cascade.hpp>
-#include <knell/detail/redis/layout.hpp>
-#include <knell/detail/redis/router.hpp>
-#include <knell/detail/server/hint.hpp>
+#include <knell/detail/store/redis/layout.hpp>
+#include <knell/detail/store/redis/router.hpp>
 
 #include "fuzz/target.hpp"
 
@@ -17,7 +17,7 @@ void fuzz::try_input(std::string_view input) {
 
   if (const std::optional<detail::hint> told = detail::hint::read(input)) {
     const std::optional<detail::hint> again = detail::hint::read(told->text());
-    require(again && again->shelf_name == told->shelf_name && again->wake == told->wake,
+    require(again && again->topic_name == told->topic_name && again->wake == told->wake,
             "a wake-up reads back");
   }
 

@@ -68,7 +68,7 @@ struct planted {
 };
 
 void try_order(unsigned choice, std::string_view fields) {
-  planted<detail::order> site(choice, fields);
+  planted<detail::deadline_record> site(choice, fields);
   knell::ledger orders{site.store, "topic", {.clock = site.clock, .worker = site.options}};
   const auto nothing = [](const knell::effect& /*owed*/) {};
   orders.on(knell::state::settled, "a", nothing);
@@ -82,7 +82,7 @@ void try_order(unsigned choice, std::string_view fields) {
 }
 
 void try_job(unsigned choice, std::string_view fields) {
-  planted<detail::chain> site(choice, fields);
+  planted<detail::offer_record> site(choice, fields);
   const auto pick = [](const knell::job& job) { return std::to_string(job.tried.size()); };
   knell::offers jobs{site.store, "topic", pick, {.clock = site.clock, .worker = site.options}};
   for (const auto event :

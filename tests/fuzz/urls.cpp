@@ -3,10 +3,10 @@
 #include <string>
 #include <string_view>
 
-#include <knell/detail/postgres/conninfo.hpp>
-#include <knell/detail/printable.hpp>
+#include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
-#include <knell/detail/redis/url.hpp>
+#include <knell/detail/store/postgres/conninfo.hpp>
+#include <knell/detail/store/redis/url.hpp>
 
 #include "fuzz/target.hpp"
 
@@ -50,7 +50,8 @@ void try_input(std::string_view input) {
 
   // The input as a password: encoded it is kept whole, and bare it never leaks into the host.
   const auto url = [](const std::string& password) { return "redis://user:" + password + "@host:7/3"; };
-  require(detail::redis::read_url(url(detail::printable(input))).password == input, "a password is kept");
+  require(detail::redis::read_url(url(detail::percent_encode(input))).password == input,
+          "a password is kept");
   unless_refused([&] {
     require(detail::redis::read_url(url(text + std::string(secret))).server.name() == "host:7",
             "no part of a password is taken for the host");

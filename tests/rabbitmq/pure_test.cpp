@@ -101,7 +101,7 @@ TEST_CASE("odd keys: every topic has a wake-up queue of its own with a short nam
 
 TEST_CASE("a wake-up stands for later ones only while it must still be on its way", "[pure]") {
   const knell::detail::steady_time start{};
-  amqp::under_way sent;
+  amqp::pending_wakeups sent;
   CHECK_FALSE(sent.covers(start + 1h, start));
   sent.add("first", 10s, start);
   CHECK(sent.covers(start + 1h, start + 9s));

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include <knell/detail/records/bytes.hpp>
-#include <knell/detail/records/order.hpp>
+#include <knell/detail/format/bytes.hpp>
+#include <knell/detail/model/deadline_record.hpp>
 
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
@@ -41,14 +41,14 @@ TEST_CASE("a stored time outside the clock's range is written back as it was rea
 }
 
 TEST_CASE("bytes that are not exactly one record are refused") {
-  const std::vector<knell::detail::duty> duties{{knell::detail::trigger::reminder, "nudge", 5min}};
-  const std::string whole =
-      to_bytes(knell::detail::order::open({1, 2}, support::t0 + 1h, 1s, true, {support::t0, duties}));
+  const std::vector<knell::detail::effect_spec> duties{{knell::detail::trigger::reminder, "nudge", 5min}};
+  const std::string whole = to_bytes(
+      knell::detail::deadline_record::open({1, 2}, support::t0 + 1h, 1s, true, {support::t0, duties}));
   const auto reads = [](const std::string& bytes, auto value) { return from_bytes(bytes, value); };
-  CHECK(reads(whole, knell::detail::order()));
-  CHECK_FALSE(reads(whole + '\0', knell::detail::order()));
+  CHECK(reads(whole, knell::detail::deadline_record()));
+  CHECK_FALSE(reads(whole + '\0', knell::detail::deadline_record()));
   for (std::size_t size = 0; size < whole.size(); ++size)
-    CHECK_FALSE(reads(whole.substr(0, size), knell::detail::order()));
+    CHECK_FALSE(reads(whole.substr(0, size), knell::detail::deadline_record()));
 
   CHECK_FALSE(reads("\x02", false));
   CHECK_FALSE(reads("\x03", knell::detail::phase::waiting));

@@ -20,11 +20,11 @@ using namespace support;
 namespace {
 
 void tamper(knell::store& with, std::string_view key, const std::function<void(row&)>& change) {
-  const knell::detail::shelf shelf{"ledger", "orders"};
-  row found = must(with.load(shelf, {&key, 1}, knell::detail::intent::write).rows.at(0));
+  const knell::detail::topic_id topic{"ledger", "orders"};
+  row found = must(with.load(topic, {&key, 1}, knell::detail::intent::write).rows.at(0));
   change(found);
   const row* const one = &found;
-  REQUIRE(with.write(shelf, {&one, 1}).at(0) != knell::detail::row_version::none);
+  REQUIRE(with.write(topic, {&one, 1}).at(0) != knell::detail::row_version::none);
 }
 
 void flip_a_bit(row& stored) { stored.body.at(3) ^= 1; }

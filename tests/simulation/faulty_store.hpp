@@ -20,7 +20,7 @@
 namespace simulation {
 
 using knell::detail::row;
-using knell::detail::shelf;
+using knell::detail::topic_id;
 
 class witness {
  public:
@@ -39,12 +39,12 @@ class faulty_store final : public knell::store {
   time_point now() override { return world_.now(); }
   [[nodiscard]] bool remote() const override { return world_.script.remote; }
 
-  knell::detail::snapshot load(const shelf& place, std::span<const std::string_view> keys,
+  knell::detail::snapshot load(const topic_id& place, std::span<const std::string_view> keys,
                                knell::detail::intent intent) override {
     return read([&] { return knell::detail::snapshot{truth_.load(place, keys, intent).rows, now()}; });
   }
 
-  std::vector<knell::detail::row_version> write(const shelf& place,
+  std::vector<knell::detail::row_version> write(const topic_id& place,
                                                 std::span<const row* const> rows) override {
     return commit([this, place, sent = copies(rows)](const caller& by) {
       auto versions = truth_.write(place, addresses(sent));
@@ -57,7 +57,7 @@ class faulty_store final : public knell::store {
     });
   }
 
-  std::vector<bool> erase(const shelf& place, std::span<const row* const> rows) override {
+  std::vector<bool> erase(const topic_id& place, std::span<const row* const> rows) override {
     return commit([this, place, sent = copies(rows)](const caller& by) {
       std::vector<bool> gone = truth_.erase(place, addresses(sent));
       for (std::size_t i = 0; i < sent.size(); ++i) {
@@ -68,7 +68,7 @@ class faulty_store final : public knell::store {
     });
   }
 
-  std::vector<row> claim(const shelf& place, const knell::detail::claim_terms& terms) override {
+  std::vector<row> claim(const topic_id& place, const knell::detail::claim_terms& terms) override {
     return commit([this, place, terms](const caller& /*by*/) {
       std::vector<row> claimed = truth_.claim(place, terms);
       for (const row& each : claimed) world_.say("claims ", each.key);
@@ -76,16 +76,16 @@ class faulty_store final : public knell::store {
     });
   }
 
-  std::optional<time_point> next_wake(const shelf& place, time_point now) override {
+  std::optional<time_point> next_wake(const topic_id& place, time_point now) override {
     return read([&] { return truth_.next_wake(place, now); });
   }
 
-  std::vector<row> scan(const shelf& place, const knell::detail::selection& which, std::string_view after,
+  std::vector<row> scan(const topic_id& place, const knell::detail::selection& which, std::string_view after,
                         std::size_t limit) override {
     return read([&] { return truth_.scan(place, which, after, limit); });
   }
 
-  std::size_t count(const shelf& place, const knell::detail::selection& which) override {
+  std::size_t count(const topic_id& place, const knell::detail::selection& which) override {
     return read([&] { return truth_.count(place, which); });
   }
 
@@ -100,7 +100,7 @@ class faulty_store final : public knell::store {
   }
 
  private:
-  witness& witness_of(const shelf& place) { return place.kind == "ledger" ? of_orders_ : of_jobs_; }
+  witness& witness_of(const topic_id& place) { return place.kind == "ledger" ? of_orders_ : of_jobs_; }
 
   bool strikes() { return world_.luck.one_in(world_.faults.store_error); }
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include <knell/detail/records/chain.hpp>
+#include <knell/detail/model/offer_record.hpp>
 #include <knell/job.hpp>
 
 #include "simulation/judge.hpp"
@@ -17,7 +17,7 @@ struct job_notes {
   std::map<std::string, knell::offer_event> fates;  // of each who was asked: the last thing that happened
 };
 
-class job_judge final : public judge<knell::detail::chain, job_notes> {
+class job_judge final : public judge<knell::detail::offer_record, job_notes> {
  public:
   using judge::judge;
   using event = knell::offer_event;
@@ -41,10 +41,10 @@ class job_judge final : public judge<knell::detail::chain, job_notes> {
   }
 
  private:
-  using chain = knell::detail::chain;
+  using offer_record = knell::detail::offer_record;
   using job_state = knell::job_state;
 
-  void changed(const std::string& key, book& page, const chain& before, const chain& after,
+  void changed(const std::string& key, book& page, const offer_record& before, const offer_record& after,
                const caller& by) override {
     const auto happens = [&](event what, const std::string& who) {
       page.fates[who] = what;

@@ -10,7 +10,7 @@
 #include <string>
 #include <utility>
 
-#include <knell/detail/records/machine.hpp>
+#include <knell/detail/format/encoding.hpp>
 #include <knell/state.hpp>
 
 #include "simulation/debts.hpp"

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include <knell/detail/to_number.hpp>
+#include <knell/detail/util/to_number.hpp>
 
 #include "simulation/run.hpp"
 

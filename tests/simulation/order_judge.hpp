@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include <knell/detail/records/order.hpp>
+#include <knell/detail/model/deadline_record.hpp>
 #include <knell/record.hpp>
 
 #include "simulation/judge.hpp"
@@ -28,7 +28,7 @@ struct order_notes {
   bool check_is_over = false;  // it has been answered, or dropped
 };
 
-class order_judge final : public judge<knell::detail::order, order_notes> {
+class order_judge final : public judge<knell::detail::deadline_record, order_notes> {
  public:
   using judge::judge;
 
@@ -38,7 +38,7 @@ class order_judge final : public judge<knell::detail::order, order_notes> {
     const verdict lasting = succeeded(answer) ? verdict::won : answer;
     world.expect(page->answers.try_emplace(id, lasting).first->second == lasting, key,
                  "an event id has one answer");
-    const order& stored = page->record();
+    const deadline_record& stored = page->record();
     const bool is_refused = std::ranges::count(stored.refused, id, &knell::detail::refusal::event_id) == 1;
     world.expect(succeeded(answer) == (stored.event_id == id) && succeeded(answer) != is_refused, key,
                  "a payment is stored as it was answered");
@@ -75,7 +75,7 @@ class order_judge final : public judge<knell::detail::order, order_notes> {
   }
 
  private:
-  using order = knell::detail::order;
+  using deadline_record = knell::detail::deadline_record;
   using state = knell::state;
 
   void check_refusal(const std::string& key, const book& page, verdict answer) {
@@ -86,8 +86,8 @@ class order_judge final : public judge<knell::detail::order, order_notes> {
                  "a conflict is with a request that won");
   }
 
-  void changed(const std::string& key, book& page, const order& before, const order& after,
-               const caller& by) override {
+  void changed(const std::string& key, book& page, const deadline_record& before,
+               const deadline_record& after, const caller& by) override {
     page.earliest_due = std::min(page.earliest_due, after.due);
     page.owed.allow("reminder", std::to_string(after.due.time_since_epoch().count()));
     world.expect(after.due == before.due || (!before.is_final() && by.earliest < before.due), key,
@@ -107,7 +107,8 @@ class order_judge final : public judge<knell::detail::order, order_notes> {
     }
   }
 
-  void check_outcome(const std::string& key, const book& page, const order& after, const caller& by) {
+  void check_outcome(const std::string& key, const book& page, const deadline_record& after,
+                     const caller& by) {
     const time_point expiry = after.due + page.opener->grace;
     const bool checks = page.opener->checks;
     if (after.state == state::expired) {

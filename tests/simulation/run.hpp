@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include <knell/detail/no_limit.hpp>
-#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/util/no_limit.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/worker.hpp>
 
 #include "simulation/clients.hpp"

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include <knell/detail/store/microseconds.hpp>
+#include <knell/detail/format/microseconds.hpp>
 #include <knell/store.hpp>
 
 #include "support/backend.hpp"
@@ -36,20 +36,20 @@ strings keys_of(const std::vector<row>& rows) {
 
 struct client {
   std::shared_ptr<knell::store> store;
-  knell::detail::shelf shelf{"ledger", "orders"};
+  knell::detail::topic_id topic{"ledger", "orders"};
 
   [[nodiscard]] std::optional<row> load(std::string_view key) const {
-    return store->load(shelf, {&key, 1}, knell::detail::intent::read).rows.at(0);
+    return store->load(topic, {&key, 1}, knell::detail::intent::read).rows.at(0);
   }
 
   [[nodiscard]] row_version write(const row& next) const {
     const row* const one = &next;
-    return store->write(shelf, {&one, 1}).at(0);
+    return store->write(topic, {&one, 1}).at(0);
   }
 
   [[nodiscard]] bool erase(const row& gone) const {
     const row* const one = &gone;
-    return store->erase(shelf, {&one, 1}).at(0);
+    return store->erase(topic, {&one, 1}).at(0);
   }
 
   // Returns the row as it is now stored.
@@ -60,13 +60,13 @@ struct client {
   }
 
   [[nodiscard]] std::vector<row> claim(knell::time_point due_by, std::size_t limit = 100) const {
-    return store->claim(shelf, {due_by, limit, lease_id{7}, due_by + 30s});
+    return store->claim(topic, {due_by, limit, lease_id{7}, due_by + 30s});
   }
 
   [[nodiscard]] strings scan_in_pages(const selection& which, std::size_t limit) const {
     strings keys;
     for (;;) {
-      const strings part = keys_of(store->scan(shelf, which, keys.empty() ? "" : keys.back(), limit));
+      const strings part = keys_of(store->scan(topic, which, keys.empty() ? "" : keys.back(), limit));
       REQUIRE(part.size() <= limit);
       if (part.empty()) return keys;
       keys.insert(keys.end(), part.begin(), part.end());
@@ -129,7 +129,7 @@ TEST_CASE_METHOD(on_a_store, "a store keeps times exactly over the whole range")
   next.due = time;
   next = one.put(next);
   CHECK(other.load("k") == next);
-  CHECK(other.store->next_wake(other.shelf, time) == time);
+  CHECK(other.store->next_wake(other.topic, time) == time);
 }
 
 TEST_CASE_METHOD(on_a_store, "a store keeps odd keys apart as bytes") {
@@ -144,17 +144,17 @@ TEST_CASE_METHOD(on_a_store, "a store keeps odd keys apart as bytes") {
   CHECK(std::ranges::is_permutation(keys_of(other.claim(t0)), odd_keys()));
 }
 
-TEST_CASE_METHOD(on_a_store, "a store keeps its shelves apart") {
-  one.shelf = {"ledger", "a:b"};
+TEST_CASE_METHOD(on_a_store, "a store keeps its topics apart") {
+  one.topic = {"ledger", "a:b"};
   const row mine = one.put(waking("c"));
-  other.shelf = GENERATE(knell::detail::shelf{"ledger", "a"}, knell::detail::shelf{"offers", "a:b"},
-                         knell::detail::shelf{"ledger", "a:b\0"s});
+  other.topic = GENERATE(knell::detail::topic_id{"ledger", "a"}, knell::detail::topic_id{"offers", "a:b"},
+                         knell::detail::topic_id{"ledger", "a:b\0"s});
   CHECK_FALSE(other.load("c"));
   CHECK_FALSE(other.load("b:c"));
   CHECK_FALSE(other.erase(mine));
   CHECK(other.claim(t0).empty());
-  CHECK_FALSE(other.store->next_wake(other.shelf, t0));
-  CHECK(other.store->count(other.shelf, {selection::mark::state, "pending"}) == 0);
+  CHECK_FALSE(other.store->next_wake(other.topic, t0));
+  CHECK(other.store->count(other.topic, {selection::mark::state, "pending"}) == 0);
   other.put(waking("c"));
   CHECK(one.load("c") == mine);
 }
@@ -169,7 +169,7 @@ TEST_CASE_METHOD(on_a_store, "a store writes or erases only over the version tha
   CHECK(one.erase(second));
   CHECK(other.write(second) == row_version::none);
   CHECK_FALSE(other.load("k"));
-  CHECK_FALSE(other.store->next_wake(other.shelf, t0));
+  CHECK_FALSE(other.store->next_wake(other.topic, t0));
 }
 
 TEST_CASE_METHOD(on_a_store, "a store refuses the stale rows of a batch and writes the rest") {
@@ -178,10 +178,10 @@ TEST_CASE_METHOD(on_a_store, "a store refuses the stale rows of a batch and writ
   other.put(stale);
   const row added = waking("added");
   const std::vector<const row*> rows{&fresh, &stale, &added};
-  const auto versions = one.store->write(one.shelf, rows);
+  const auto versions = one.store->write(one.topic, rows);
 
   const std::vector<std::string_view> keys{"fresh", "absent", "added"};
-  const auto loaded = other.store->load(other.shelf, keys, knell::detail::intent::write).rows;
+  const auto loaded = other.store->load(other.topic, keys, knell::detail::intent::write).rows;
   CHECK(versions == std::vector{loaded.at(0).value_or(fresh).version, row_version::none,
                                 loaded.at(2).value_or(fresh).version});
   CHECK(versions.at(0) != fresh.version);
@@ -207,7 +207,7 @@ TEST_CASE_METHOD(on_a_store, "a claim takes what is due oldest first and never m
   one.put(waking("never", knell::never));
   CHECK(keys_of(other.claim(t0, 2)) == strings{"4", "3"});
   CHECK(keys_of(one.claim(t0)) == strings{"2", "1", "0"});
-  CHECK(one.store->claim(one.shelf, {t0 + 1us - support::tick, 100, lease_id{7}, t0 + 30s}).empty());
+  CHECK(one.store->claim(one.topic, {t0 + 1us - support::tick, 100, lease_id{7}, t0 + 30s}).empty());
 }
 
 TEST_CASE_METHOD(on_a_store, "a claimed row is hidden until its lease runs out") {
@@ -224,7 +224,7 @@ TEST_CASE_METHOD(on_a_store, "a claimed row is hidden until its lease runs out")
 
 TEST_CASE_METHOD(on_a_store, "a store's next wake-up is exact when overdue and otherwise leads there") {
   one.put(waking("never", knell::never));
-  CHECK_FALSE(other.store->next_wake(other.shelf, t0));
+  CHECK_FALSE(other.store->next_wake(other.topic, t0));
   one.put(waking("later", t0 + 100h));
   row moved = one.put(waking("moved", t0 - 1h));
   moved.wake_at = t0 + 90min + 1us;
@@ -232,18 +232,18 @@ TEST_CASE_METHOD(on_a_store, "a store's next wake-up is exact when overdue and o
 
   knell::time_point now = t0;
   for (int steps = 0; now < moved.wake_at; ++steps) {
-    const knell::time_point wake = other.store->next_wake(other.shelf, now).value_or(knell::never);
+    const knell::time_point wake = other.store->next_wake(other.topic, now).value_or(knell::never);
     REQUIRE((wake > now && wake <= moved.wake_at && steps < 20));
     now = wake;
   }
-  CHECK(other.store->next_wake(other.shelf, t0 + 200h) == moved.wake_at);
+  CHECK(other.store->next_wake(other.topic, t0 + 200h) == moved.wake_at);
   CHECK(keys_of(other.claim(t0 + 200h)) == strings{"moved", "later"});
 }
 
 TEST_CASE_METHOD(on_a_store, "a store's lists and counts follow its rows") {
   const auto listed = [&](const selection& which) {
     strings keys = other.scan_in_pages(which, 1);
-    CHECK(other.store->count(other.shelf, which) == keys.size());
+    CHECK(other.store->count(other.topic, which) == keys.size());
     std::ranges::sort(keys);
     return keys;
   };
@@ -275,7 +275,7 @@ TEST_CASE_METHOD(on_a_store, "a store's clock is UTC") {
   const std::string_view key = "k";
   const auto now = std::chrono::system_clock::now();
   CHECK(std::chrono::abs(one.store->now() - now) < 1min);
-  CHECK(std::chrono::abs(one.store->load(one.shelf, {&key, 1}, knell::detail::intent::read).now - now) <
+  CHECK(std::chrono::abs(one.store->load(one.topic, {&key, 1}, knell::detail::intent::read).now - now) <
         1min);
 }
 

@@ -12,7 +12,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/ledger.hpp>
 #include <knell/store/sqlite.hpp>
 

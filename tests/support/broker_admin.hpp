@@ -11,7 +11,7 @@
 
 #include <knell/detail/rabbitmq/channel.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
-#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 
 #include "support/patience.hpp"
 

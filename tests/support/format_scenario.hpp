@@ -126,7 +126,7 @@ inline void check_jobs(site& at) {
   CHECK(offered.due == t0 + 30min);
   CHECK(jobs.accept("offered", "contractor 0") == conflict);
   CHECK(jobs.accept("offered", "contractor 1") == late);
-  for (const job_state each : knell::detail::chain::states)
+  for (const job_state each : knell::detail::offer_record::states)
     CHECK(must(jobs.find(to_string(each))).state == each);
 
   jobs.poll();

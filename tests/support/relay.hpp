@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include <knell/detail/server/sockets.hpp>
+#include <knell/detail/net/sockets.hpp>
 
 #include "support/loopback.hpp"
 #include "support/patience.hpp"

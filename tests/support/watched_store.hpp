@@ -19,7 +19,7 @@ namespace support {
 class watched_store final : public knell::store {
  public:
   using row = knell::detail::row;
-  using shelf = knell::detail::shelf;
+  using topic_id = knell::detail::topic_id;
 
   explicit watched_store(std::shared_ptr<knell::store> real) : real_(std::move(real)) {}
 
@@ -40,16 +40,17 @@ class watched_store final : public knell::store {
   }
 
   knell::time_point now() override { return clock ? clock->now() : real().now(); }
-  knell::time_point now_at(const shelf& of) override { return clock ? clock->now() : real().now_at(of); }
+  knell::time_point now_at(const topic_id& of) override { return clock ? clock->now() : real().now_at(of); }
 
-  knell::detail::snapshot load(const shelf& from, std::span<const std::string_view> keys,
+  knell::detail::snapshot load(const topic_id& from, std::span<const std::string_view> keys,
                                knell::detail::intent intent) override {
     knell::detail::snapshot loaded = real().load(from, keys, intent);
     if (clock) loaded.now = clock->now();
     return loaded;
   }
 
-  std::vector<knell::detail::row_version> write(const shelf& to, std::span<const row* const> rows) override {
+  std::vector<knell::detail::row_version> write(const topic_id& to,
+                                                std::span<const row* const> rows) override {
     if (before_write) std::exchange(before_write, nullptr)();
     auto versions = real().write(to, rows);
     if (std::ranges::count(versions, knell::detail::row_version::none) < std::ssize(versions)) ++commits;
@@ -57,33 +58,33 @@ class watched_store final : public knell::store {
     return versions;
   }
 
-  std::vector<bool> erase(const shelf& from, std::span<const row* const> rows) override {
+  std::vector<bool> erase(const topic_id& from, std::span<const row* const> rows) override {
     ++commits;
     return real().erase(from, rows);
   }
 
-  std::vector<row> claim(const shelf& from, const knell::detail::claim_terms& terms) override {
+  std::vector<row> claim(const topic_id& from, const knell::detail::claim_terms& terms) override {
     auto rows = measured(real().claim(from, terms));
     if (!rows.empty()) ++commits;
     return rows;
   }
 
-  std::optional<knell::time_point> next_wake(const shelf& of, knell::time_point time) override {
+  std::optional<knell::time_point> next_wake(const topic_id& of, knell::time_point time) override {
     const auto wake = real().next_wake(of, time);
     if (after_next_wake) std::exchange(after_next_wake, nullptr)();
     return wake;
   }
 
-  std::vector<row> scan(const shelf& from, const knell::detail::selection& which, std::string_view after,
+  std::vector<row> scan(const topic_id& from, const knell::detail::selection& which, std::string_view after,
                         std::size_t limit) override {
     return measured(real().scan(from, which, after, limit));
   }
 
-  std::size_t count(const shelf& of, const knell::detail::selection& which) override {
+  std::size_t count(const topic_id& of, const knell::detail::selection& which) override {
     return real().count(of, which);
   }
 
-  knell::detail::subscription subscribe(const shelf& to,
+  knell::detail::subscription subscribe(const topic_id& to,
                                         const std::function<void(knell::time_point)>& hear) override {
     return real_->subscribe(to, hear);
   }

@@ -17,20 +17,20 @@
 #include <vector>
 
 #include <knell/clock.hpp>
-#include <knell/detail/platform.hpp>
-#include <knell/detail/postgres/connection.hpp>
-#include <knell/detail/postgres/conninfo.hpp>
-#include <knell/detail/postgres/listener.hpp>
-#include <knell/detail/postgres/rows.hpp>
-#include <knell/detail/postgres/schema.hpp>
-#include <knell/detail/postgres/wire.hpp>
-#include <knell/detail/server/hint.hpp>
-#include <knell/detail/server/hint_board.hpp>
-#include <knell/detail/server/limits.hpp>
-#include <knell/detail/server/pool.hpp>
-#include <knell/detail/server/server_clock.hpp>
-#include <knell/detail/server/time_limit.hpp>
+#include <knell/detail/net/hint.hpp>
+#include <knell/detail/net/limits.hpp>
+#include <knell/detail/net/notification_listener.hpp>
+#include <knell/detail/net/pool.hpp>
+#include <knell/detail/net/server_clock.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/store/postgres/connection.hpp>
+#include <knell/detail/store/postgres/conninfo.hpp>
+#include <knell/detail/store/postgres/listener.hpp>
+#include <knell/detail/store/postgres/rows.hpp>
+#include <knell/detail/store/postgres/schema.hpp>
+#include <knell/detail/store/postgres/wire.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 
 namespace knell::inline v1 {
@@ -67,7 +67,7 @@ class postgres_store final : public store {
     run_on(*db, detail::postgres::select_time, {}, limit);
     // A LISTEN through a pooler would stay on a session that goes on to serve others.
     if (!options.hints || (!db->direct() && options.listen_on.empty())) return;
-    board_ = std::make_unique<detail::hint_board<listener>>(
+    listener_ = std::make_unique<detail::notification_listener<listener>>(
         [this, to = std::move(listen_on)] { return listener(to, timeout_); });
   }
 
@@ -87,41 +87,41 @@ class postgres_store final : public store {
     return run_(detail::postgres::select_time, {}).time(0, detail::postgres::time_column);
   }
 
-  detail::snapshot load(const detail::shelf& shelf, std::span<const std::string_view> keys,
+  detail::snapshot load(const detail::topic_id& topic, std::span<const std::string_view> keys,
                         detail::intent intent) override {
-    return load_rows(run_, shelf, keys, intent == detail::intent::write && in_transaction());
+    return load_rows(run_, topic, keys, intent == detail::intent::write && in_transaction());
   }
 
-  std::vector<detail::row_version> write(const detail::shelf& shelf,
+  std::vector<detail::row_version> write(const detail::topic_id& topic,
                                          std::span<const detail::row* const> rows) override {
     check_commit_size(rows);
-    return write_rows(run_, shelf, rows, detail::hint::about(shelf, sends_hints_ ? rows : rows.first(0)));
+    return write_rows(run_, topic, rows, detail::hint::about(topic, sends_hints_ ? rows : rows.first(0)));
   }
 
-  std::vector<bool> erase(const detail::shelf& shelf, std::span<const detail::row* const> rows) override {
-    return erase_rows(run_, shelf, rows);
+  std::vector<bool> erase(const detail::topic_id& topic, std::span<const detail::row* const> rows) override {
+    return erase_rows(run_, topic, rows);
   }
 
-  std::vector<detail::row> claim(const detail::shelf& shelf, const detail::claim_terms& terms) override {
-    return claim_rows(run_, shelf, terms);
+  std::vector<detail::row> claim(const detail::topic_id& topic, const detail::claim_terms& terms) override {
+    return claim_rows(run_, topic, terms);
   }
 
-  std::optional<time_point> next_wake(const detail::shelf& shelf, time_point /*now*/) override {
-    return earliest_wake(run_, shelf);
+  std::optional<time_point> next_wake(const detail::topic_id& topic, time_point /*now*/) override {
+    return earliest_wake(run_, topic);
   }
 
-  std::vector<detail::row> scan(const detail::shelf& shelf, const detail::selection& which,
+  std::vector<detail::row> scan(const detail::topic_id& topic, const detail::selection& which,
                                 std::string_view after, std::size_t limit) override {
-    return scan_rows(run_, shelf, which, after, limit);
+    return scan_rows(run_, topic, which, after, limit);
   }
 
-  std::size_t count(const detail::shelf& shelf, const detail::selection& which) override {
-    return count_rows(run_, shelf, which);
+  std::size_t count(const detail::topic_id& topic, const detail::selection& which) override {
+    return count_rows(run_, topic, which);
   }
 
-  detail::subscription subscribe(const detail::shelf& shelf,
+  detail::subscription subscribe(const detail::topic_id& topic,
                                  const std::function<void(time_point)>& hear) override {
-    return board_ ? board_->subscribe(shelf, hear) : nullptr;
+    return listener_ ? listener_->subscribe(topic, hear) : nullptr;
   }
 
   [[nodiscard]] bool remote() const override { return !borrowed(); }
@@ -166,7 +166,7 @@ class postgres_store final : public store {
   detail::server_clock clock_;
 
   std::unique_ptr<detail::pool<connection>> pool_;
-  std::unique_ptr<detail::hint_board<listener>> board_;
+  std::unique_ptr<detail::notification_listener<listener>> listener_;
 
   connection borrowed_{nullptr};
   bool has_schema_ = false;

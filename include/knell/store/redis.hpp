@@ -17,19 +17,19 @@
 #include <vector>
 
 #include <knell/clock.hpp>
-#include <knell/detail/platform.hpp>
-#include <knell/detail/redis/errors.hpp>
-#include <knell/detail/redis/layout.hpp>
-#include <knell/detail/redis/listener.hpp>
-#include <knell/detail/redis/router.hpp>
-#include <knell/detail/redis/rows.hpp>
-#include <knell/detail/redis/settings.hpp>
-#include <knell/detail/redis/tls.hpp>
-#include <knell/detail/redis/url.hpp>
-#include <knell/detail/server/hint.hpp>
-#include <knell/detail/server/hint_board.hpp>
-#include <knell/detail/server/limits.hpp>
+#include <knell/detail/net/hint.hpp>
+#include <knell/detail/net/limits.hpp>
+#include <knell/detail/net/notification_listener.hpp>
+#include <knell/detail/store/redis/errors.hpp>
+#include <knell/detail/store/redis/layout.hpp>
+#include <knell/detail/store/redis/listener.hpp>
+#include <knell/detail/store/redis/router.hpp>
+#include <knell/detail/store/redis/rows.hpp>
+#include <knell/detail/store/redis/settings.hpp>
+#include <knell/detail/store/redis/tls.hpp>
+#include <knell/detail/store/redis/url.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 #include <knell/tls_files.hpp>
 
@@ -62,46 +62,46 @@ class redis_store final : public store {
 
   time_point now() override { return now_at({}); }
 
-  time_point now_at(const detail::shelf& shelf) override {
-    const std::optional<time_point> known = router_.route_to(name_of(shelf)).clock.recent();
-    return known ? *known : read_time(on(shelf));
+  time_point now_at(const detail::topic_id& topic) override {
+    const std::optional<time_point> known = router_.route_to(name_of(topic)).clock.recent();
+    return known ? *known : read_time(on(topic));
   }
 
-  detail::snapshot load(const detail::shelf& shelf, std::span<const std::string_view> keys,
+  detail::snapshot load(const detail::topic_id& topic, std::span<const std::string_view> keys,
                         detail::intent /*intent*/) override {
-    return load_rows(on(shelf), keys);
+    return load_rows(on(topic), keys);
   }
 
-  std::vector<detail::row_version> write(const detail::shelf& shelf,
+  std::vector<detail::row_version> write(const detail::topic_id& topic,
                                          std::span<const detail::row* const> rows) override {
     check_commit_size(rows);
-    return write_rows(on(shelf), rows, channel_, detail::hint::about(shelf, hints_ ? rows : rows.first(0)));
+    return write_rows(on(topic), rows, channel_, detail::hint::about(topic, hints_ ? rows : rows.first(0)));
   }
 
-  std::vector<bool> erase(const detail::shelf& shelf, std::span<const detail::row* const> rows) override {
-    return erase_rows(on(shelf), rows);
+  std::vector<bool> erase(const detail::topic_id& topic, std::span<const detail::row* const> rows) override {
+    return erase_rows(on(topic), rows);
   }
 
-  std::vector<detail::row> claim(const detail::shelf& shelf, const detail::claim_terms& terms) override {
-    return claim_rows(on(shelf), terms);
+  std::vector<detail::row> claim(const detail::topic_id& topic, const detail::claim_terms& terms) override {
+    return claim_rows(on(topic), terms);
   }
 
-  std::optional<time_point> next_wake(const detail::shelf& shelf, time_point /*now*/) override {
-    return earliest_wake(on(shelf));
+  std::optional<time_point> next_wake(const detail::topic_id& topic, time_point /*now*/) override {
+    return earliest_wake(on(topic));
   }
 
-  std::vector<detail::row> scan(const detail::shelf& shelf, const detail::selection& which,
+  std::vector<detail::row> scan(const detail::topic_id& topic, const detail::selection& which,
                                 std::string_view after, std::size_t limit) override {
-    return scan_rows(on(shelf), which, after, limit);
+    return scan_rows(on(topic), which, after, limit);
   }
 
-  std::size_t count(const detail::shelf& shelf, const detail::selection& which) override {
-    return count_rows(on(shelf), which);
+  std::size_t count(const detail::topic_id& topic, const detail::selection& which) override {
+    return count_rows(on(topic), which);
   }
 
-  detail::subscription subscribe(const detail::shelf& shelf,
+  detail::subscription subscribe(const detail::topic_id& topic,
                                  const std::function<void(time_point)>& hear) override {
-    return hints_ ? board_.subscribe(shelf, hear) : nullptr;
+    return hints_ ? listener_.subscribe(topic, hear) : nullptr;
   }
 
   [[nodiscard]] bool remote() const override { return true; }
@@ -127,15 +127,15 @@ class redis_store final : public store {
 #endif
   }
 
-  detail::redis::runner on(const detail::shelf& shelf) {
-    return [this, &shelf](const detail::redis::script& what, const detail::redis::command& values) {
-      const auto keys = detail::redis::keys_of(prefix_, shelf);
+  detail::redis::runner on(const detail::topic_id& topic) {
+    return [this, &topic](const detail::redis::script& what, const detail::redis::command& values) {
+      const auto keys = detail::redis::keys_of(prefix_, topic);
       const std::string count = std::to_string(keys.size());
       detail::redis::command words{"", "", count};
       words.insert(words.end(), keys.begin(), keys.end());
       words.insert(words.end(), values.begin(), values.end());
 
-      detail::redis::router::route& way = router_.route_to(name_of(shelf));
+      detail::redis::router::route& way = router_.route_to(name_of(topic));
       detail::redis::routed got = router_.run(way, what, words);
       if (got.answer.is_error()) refuse_answer(got, what.does);
       way.clock.learn(time_of(got.answer), got.asked);
@@ -148,9 +148,10 @@ class redis_store final : public store {
   const bool hints_;
   detail::redis::router router_;
   // Each try goes to another of a cluster's nodes.
-  detail::hint_board<detail::redis::listener> board_{[this, next = router_.how().to.server]() mutable {
-    return detail::redis::listener(router_.how(), std::exchange(next, router_.after(next)), channel_);
-  }};
+  detail::notification_listener<detail::redis::listener> listener_{
+      [this, next = router_.how().to.server]() mutable {
+        return detail::redis::listener(router_.how(), std::exchange(next, router_.after(next)), channel_);
+      }};
 };
 
 }  // namespace knell::inline v1

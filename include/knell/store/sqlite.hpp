@@ -17,15 +17,15 @@
 #include <vector>
 
 #include <knell/clock.hpp>
-#include <knell/detail/platform.hpp>
-#include <knell/detail/scope_exit.hpp>
-#include <knell/detail/sqlite/connection.hpp>
-#include <knell/detail/sqlite/open.hpp>
-#include <knell/detail/sqlite/query.hpp>
-#include <knell/detail/sqlite/rows.hpp>
-#include <knell/detail/sqlite/schema.hpp>
-#include <knell/detail/sqlite/transaction.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/store/sqlite/connection.hpp>
+#include <knell/detail/store/sqlite/open.hpp>
+#include <knell/detail/store/sqlite/query.hpp>
+#include <knell/detail/store/sqlite/rows.hpp>
+#include <knell/detail/store/sqlite/schema.hpp>
+#include <knell/detail/store/sqlite/transaction.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/store.hpp>
 
 namespace knell::inline v1 {
@@ -59,47 +59,47 @@ class sqlite_store final : public store {
 
   time_point now() override { return std::chrono::system_clock::now(); }
 
-  detail::snapshot load(const detail::shelf& shelf, std::span<const std::string_view> keys,
+  detail::snapshot load(const detail::topic_id& topic, std::span<const std::string_view> keys,
                         detail::intent intent) override {
     return use(intent, [&] {
       detail::snapshot found;
-      for (const std::string_view key : keys) found.rows.push_back(load_row(db_, shelf, key));
+      for (const std::string_view key : keys) found.rows.push_back(load_row(db_, topic, key));
       found.now = now();
       return found;
     });
   }
 
-  std::vector<detail::row_version> write(const detail::shelf& shelf,
+  std::vector<detail::row_version> write(const detail::topic_id& topic,
                                          std::span<const detail::row* const> rows) override {
-    return in_one_commit([&] { return write_rows(db_, shelf, rows); });
+    return in_one_commit([&] { return write_rows(db_, topic, rows); });
   }
 
-  std::vector<bool> erase(const detail::shelf& shelf, std::span<const detail::row* const> rows) override {
+  std::vector<bool> erase(const detail::topic_id& topic, std::span<const detail::row* const> rows) override {
     return in_one_commit([&] {
       std::vector<bool> erased;
-      for (const detail::row* const row : rows) erased.push_back(erase_row(db_, shelf, *row));
+      for (const detail::row* const row : rows) erased.push_back(erase_row(db_, topic, *row));
       return erased;
     });
   }
 
   // It looks first, so that an idle poll takes no write lock.
-  std::vector<detail::row> claim(const detail::shelf& shelf, const detail::claim_terms& terms) override {
-    const auto earliest = next_wake(shelf, terms.due_by);
+  std::vector<detail::row> claim(const detail::topic_id& topic, const detail::claim_terms& terms) override {
+    const auto earliest = next_wake(topic, terms.due_by);
     if (!earliest || *earliest > terms.due_by) return {};
-    return in_one_commit([&] { return claim_rows(db_, shelf, terms); });
+    return in_one_commit([&] { return claim_rows(db_, topic, terms); });
   }
 
-  std::optional<time_point> next_wake(const detail::shelf& shelf, time_point /*now*/) override {
-    return use(detail::intent::read, [&] { return earliest_wake(db_, shelf); });
+  std::optional<time_point> next_wake(const detail::topic_id& topic, time_point /*now*/) override {
+    return use(detail::intent::read, [&] { return earliest_wake(db_, topic); });
   }
 
-  std::vector<detail::row> scan(const detail::shelf& shelf, const detail::selection& which,
+  std::vector<detail::row> scan(const detail::topic_id& topic, const detail::selection& which,
                                 std::string_view after, std::size_t limit) override {
-    return use(detail::intent::read, [&] { return scan_rows(db_, shelf, which, after, limit); });
+    return use(detail::intent::read, [&] { return scan_rows(db_, topic, which, after, limit); });
   }
 
-  std::size_t count(const detail::shelf& shelf, const detail::selection& which) override {
-    return use(detail::intent::read, [&] { return count_rows(db_, shelf, which); });
+  std::size_t count(const detail::topic_id& topic, const detail::selection& which) override {
+    return use(detail::intent::read, [&] { return count_rows(db_, topic, which); });
   }
 
   [[nodiscard]] bool borrowed() const override { return db_.borrowed(); }

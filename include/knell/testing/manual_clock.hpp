@@ -8,7 +8,7 @@
 #include <memory>
 
 #include <knell/clock.hpp>
-#include <knell/detail/saturate.hpp>
+#include <knell/detail/util/saturate.hpp>
 
 namespace knell::inline v1::testing {
 

@@ -9,9 +9,9 @@
 #include <stdexcept>
 
 #include <knell/clock.hpp>
-#include <knell/detail/no_limit.hpp>
-#include <knell/detail/platform.hpp>
-#include <knell/detail/saturate.hpp>
+#include <knell/detail/util/no_limit.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/saturate.hpp>
 #include <knell/pollable.hpp>
 #include <knell/state.hpp>
 #include <knell/testing/manual_clock.hpp>

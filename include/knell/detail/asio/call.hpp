@@ -8,7 +8,7 @@
 
 #include <knell/detail/asio/library.hpp>
 #include <knell/detail/asio/wait.hpp>
-#include <knell/detail/platform.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline v1::detail {

@@ -2,7 +2,7 @@
 //
 // Threads: turns run on a strand. `mutex_` is held through each, so that stop() can wait one out from any
 // thread; it is recursive because a handler may destroy the driver. wake() takes no lock, since it is called
-// under the pollable's. Queued handlers share this state, and find the drive released.
+// under the pollable's. Queued handlers share this state, and find the poll step released.
 #pragma once
 
 #include <atomic>
@@ -13,9 +13,9 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/asio/library.hpp>
-#include <knell/detail/drive.hpp>
-#include <knell/detail/driver_port.hpp>
-#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/driver/poll_step.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/pollable.hpp>
 
 namespace knell::inline v1::detail {
@@ -27,15 +27,15 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
 
   void start(pollable auto& source) {
     const std::scoped_lock lock(mutex_);
-    scope_exit undo([this] { drive_.reset(); });
-    drive_.emplace(source, *this);
+    scope_exit undo([this] { step_.reset(); });
+    step_.emplace(source, *this);
     wake();
     undo.dismiss();
   }
 
   void stop() {
     const std::scoped_lock lock(mutex_);
-    if (drive_) drive_->release();
+    if (step_) step_->release();
     timer_.cancel();
   }
 
@@ -56,7 +56,7 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
  private:
   void turn() {
     const std::scoped_lock lock(mutex_);
-    const std::optional<duration> sleep = drive_ ? drive_->turn() : std::nullopt;
+    const std::optional<duration> sleep = step_ ? step_->turn() : std::nullopt;
     if (!sleep || *sleep == duration::zero()) {
       timer_.cancel();
       if (sleep) wake();
@@ -73,7 +73,7 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
   std::atomic<bool> queued_{false};
   std::recursive_mutex mutex_;
   net::steady_timer timer_;
-  std::optional<drive> drive_;
+  std::optional<poll_step> step_;
 };
 
 }  // namespace knell::inline v1::detail

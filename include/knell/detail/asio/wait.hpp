@@ -15,7 +15,7 @@
 #include <knell/detail/asio/wait_registry.hpp>
 #include <knell/detail/scheduler/node_ref.hpp>
 #include <knell/detail/scheduler/watchers.hpp>
-#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline v1::detail {

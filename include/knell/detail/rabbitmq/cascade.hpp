@@ -2,7 +2,7 @@
 //
 // A delay is a binary number of ticks, and each bit has a level: an exchange, and a queue whose messages all
 // live equally long, so that none waits behind a longer one. A message enters at the top. It waits in each
-// level whose bit is set in its routing key, and ends in its shelf's wake-up queue.
+// level whose bit is set in its routing key, and ends in its topic's wake-up queue.
 //
 // Brokers keep these queues, and refuse to declare one with other arguments. So a change needs new names.
 #pragma once
@@ -17,10 +17,10 @@
 #include <utility>
 
 #include <knell/clock.hpp>
-#include <knell/detail/printable.hpp>
-#include <knell/detail/records/bytes.hpp>
-#include <knell/detail/records/checks.hpp>
+#include <knell/detail/format/bytes.hpp>
+#include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/util/checks.hpp>
 
 namespace knell::inline v1::detail::rabbitmq {
 
@@ -31,9 +31,10 @@ class cascade {
   static constexpr int levels = 18;
   static constexpr ticks longest{(1 << levels) - 1};  // 43 minutes, so that the usual 30 take one trip
 
-  cascade(std::string prefix, const shelf& place) : prefix_(std::move(prefix)), word_(word_for(place)) {
+  cascade(std::string prefix, const topic_id& place) : prefix_(std::move(prefix)), word_(word_for(place)) {
     check_text("the RabbitMQ prefix", prefix_, 64);
-    require(prefix_ == printable(prefix_, " "), "the RabbitMQ prefix has a space or another odd character");
+    require(prefix_ == percent_encode(prefix_, " "),
+            "the RabbitMQ prefix has a space or another odd character");
   }
 
   // Rounded up, and at least a tick. One that is cut to `longest` comes early, and another is sent then.
@@ -71,9 +72,9 @@ class cascade {
 
  private:
   // One word of a routing key, with no wildcard. A long topic is cut, and told from others by a hash.
-  static std::string word_for(const shelf& place) {
+  static std::string word_for(const topic_id& place) {
     constexpr std::size_t most = 64;
-    std::string word = place.kind + ':' + printable(place.topic, ".*# ~");
+    std::string word = place.kind + ':' + percent_encode(place.topic, ".*# ~");
     if (word.size() <= most) return word;
     word.resize(most - 17);
     append_hex(word += '~', fnv1a(place.topic), 16);

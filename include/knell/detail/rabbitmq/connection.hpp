@@ -19,12 +19,12 @@
 #include <unistd.h>
 
 #include <knell/clock.hpp>
-#include <knell/detail/platform.hpp>
+#include <knell/detail/net/sockets.hpp>
+#include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/rabbitmq/library.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
 #include <knell/detail/rabbitmq/tls.hpp>
-#include <knell/detail/server/sockets.hpp>
-#include <knell/detail/server/time_limit.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/rabbitmq/options.hpp>
 
 namespace knell::inline v1::detail::rabbitmq {

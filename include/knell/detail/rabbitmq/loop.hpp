@@ -20,16 +20,16 @@
 #include <utility>
 
 #include <knell/clock.hpp>
-#include <knell/detail/access.hpp>
-#include <knell/detail/back_off.hpp>
-#include <knell/detail/drive.hpp>
-#include <knell/detail/driver_port.hpp>
-#include <knell/detail/platform.hpp>
+#include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/driver/poll_step.hpp>
+#include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/rabbitmq/cascade.hpp>
-#include <knell/detail/rabbitmq/courier.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
-#include <knell/detail/saturate.hpp>
-#include <knell/detail/server/time_limit.hpp>
+#include <knell/detail/rabbitmq/wakeup_session.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/back_off.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/saturate.hpp>
 #include <knell/pollable.hpp>
 
 namespace knell::inline v1::detail::rabbitmq {
@@ -47,9 +47,9 @@ class loop final : public driver_base {
       : poll_([&source] { return source.poll(access::port(source).slice); }),
         next_work_([&source] { return access::next_work(source); }),
         now_([&source] { return source.now(); }),
-        max_idle_((std::min)(access::desk(source).options.max_idle.get(), longest_sleep)),
+        max_idle_((std::min)(access::context(source).options.max_idle.get(), longest_sleep)),
         port_(&access::port(source)),
-        courier_(std::move(how), std::move(prefix), access::desk(source).place, port_->errors,
+        session_(std::move(how), std::move(prefix), access::context(source).place, port_->errors,
                  [this] { raise(prompted_); }) {
     port_->attach(*this);
   }
@@ -69,7 +69,7 @@ class loop final : public driver_base {
   // The pollable is not touched again.
   void release() noexcept {
     if (port_ == nullptr) return;
-    courier_.stop();
+    session_.stop();
     std::exchange(port_, nullptr)->detach();
   }
 
@@ -80,13 +80,13 @@ class loop final : public driver_base {
   duration turn(cause why) noexcept {
     duration sleep{};
     const std::exception_ptr error = attempt([&] {
-      const std::uint64_t heard = courier_.heard();
+      const std::uint64_t heard = session_.heard();
       const std::size_t done = poll_();
       if (port_ == nullptr) return;
       answered_ = heard;
-      if (why == cause::sweep && done > 0) courier_.declare_again();
+      if (why == cause::sweep && done > 0) session_.declare_again();
       const duration left = plan();
-      sleep = left > duration::zero() && courier_.reliable() ? max_idle_ : (std::min)(left, max_idle_);
+      sleep = left > duration::zero() && session_.reliable() ? max_idle_ : (std::min)(left, max_idle_);
     });
     if (!error || port_ == nullptr) {
       pauses_.reset();
@@ -101,7 +101,7 @@ class loop final : public driver_base {
     port_->listen();
     const time_point wake = next_work_().value_or(never);
     const duration left = wake == never ? longest_sleep : (std::min)(time_until(wake, now_()), longest_sleep);
-    courier_.pass_on({answered_, wake, time_limit(left).end()});
+    session_.pass_on({answered_, wake, time_limit(left).end()});
     return left;
   }
 
@@ -134,10 +134,10 @@ class loop final : public driver_base {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  bool prompted_ = false;  // by the courier
+  bool prompted_ = false;  // by the session
   bool woken_ = false;     // by a request, or a store's hint
   bool stopped_ = false;
-  courier courier_;  // last, since it may prompt as soon as it exists
+  wakeup_session session_;  // last, since it may prompt as soon as it exists
 };
 
 }  // namespace knell::inline v1::detail::rabbitmq

@@ -8,9 +8,9 @@
 #include <string_view>
 
 #include <knell/clock.hpp>
-#include <knell/detail/platform.hpp>
-#include <knell/detail/records/checks.hpp>
-#include <knell/detail/server/url.hpp>
+#include <knell/detail/net/url.hpp>
+#include <knell/detail/util/checks.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/rabbitmq/options.hpp>
 #include <knell/tls_files.hpp>
 

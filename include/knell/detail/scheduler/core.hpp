@@ -19,15 +19,15 @@
 #include <utility>
 
 #include <knell/clock.hpp>
-#include <knell/detail/access.hpp>
-#include <knell/detail/driver_port.hpp>
-#include <knell/detail/platform.hpp>
-#include <knell/detail/scheduler/brief_mutex.hpp>
+#include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/scheduler/handler.hpp>
 #include <knell/detail/scheduler/node.hpp>
 #include <knell/detail/scheduler/outcome_word.hpp>
+#include <knell/detail/scheduler/spin_mutex.hpp>
 #include <knell/detail/scheduler/watchers.hpp>
-#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/state.hpp>
 #include <knell/wheel.hpp>
 
@@ -178,7 +178,7 @@ class scheduler_core {
 
   // The bookkeeping of the request that decided a deadline. The core may be gone afterwards, since the
   // handler's captures may own the very handle that was asked.
-  void conclude(node& deadline, std::unique_lock<brief_mutex> lock) noexcept {
+  void conclude(node& deadline, std::unique_lock<spin_mutex> lock) noexcept {
     --pending_;
     if (!deadline.armed) return;
     watchers waiting;
@@ -265,7 +265,7 @@ class scheduler_core {
     return ran;
   }
 
-  void leave(std::unique_lock<brief_mutex> lock) noexcept {
+  void leave(std::unique_lock<spin_mutex> lock) noexcept {
     const bool last = holds_ == 0 && nodes_.in_use() == 0;
     lock.unlock();
     if (last) delete this;
@@ -278,7 +278,7 @@ class scheduler_core {
   driver_port port_;
   std::atomic<bool> closed_{false};
 
-  mutable brief_mutex mutex_;
+  mutable spin_mutex mutex_;
   std::size_t holds_ = 1;  // the scheduler, and each poll that is running handlers
   std::size_t pending_ = 0;
   node_pool nodes_;

@@ -14,11 +14,11 @@
 #include <utility>
 
 #include <knell/clock.hpp>
-#include <knell/detail/paged_array.hpp>
-#include <knell/detail/platform.hpp>
 #include <knell/detail/scheduler/atomic.hpp>
 #include <knell/detail/scheduler/handler.hpp>
 #include <knell/detail/scheduler/outcome_word.hpp>
+#include <knell/detail/util/paged_array.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/wheel.hpp>
 
 namespace knell::inline v1::detail {

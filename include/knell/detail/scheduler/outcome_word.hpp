@@ -13,8 +13,8 @@
 #include <chrono>
 
 #include <knell/clock.hpp>
-#include <knell/detail/platform.hpp>
 #include <knell/detail/scheduler/atomic.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline v1::detail {

@@ -7,9 +7,9 @@
 #include <memory>
 #include <utility>
 
-#include <knell/detail/error_sink.hpp>
-#include <knell/detail/platform.hpp>
 #include <knell/detail/scheduler/node.hpp>
+#include <knell/detail/util/error_sink.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline v1::detail {

@@ -8,19 +8,18 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <knell/clock.hpp>
 
 namespace knell::inline v1::detail {
 
-// One ledger's or one offers' records. Keys on different shelves have nothing to do with one another.
-struct shelf {
+// One ledger's or one offers' records. Keys on different topics have nothing to do with one another.
+struct topic_id {
   std::string kind;
   std::string topic;
 
-  friend auto operator<=>(const shelf&, const shelf&) = default;
+  friend auto operator<=>(const topic_id&, const topic_id&) = default;
 };
 
 enum class row_version : std::int64_t { none = 0 };
@@ -32,17 +31,6 @@ constexpr row_version successor(row_version version) noexcept {
 
 // What a record is waiting for, that the instance which last wrote it could not give.
 enum class want { nothing, handler, reminders };
-
-// As every store spells it. `nothing` has no name.
-constexpr std::optional<std::string_view> name_of(want wants) noexcept {
-  if (wants == want::nothing) return std::nullopt;
-  return wants == want::handler ? "handler" : "reminders";
-}
-
-constexpr want want_named(std::string_view name) noexcept {
-  if (name == name_of(want::handler)) return want::handler;
-  return name == name_of(want::reminders) ? want::reminders : want::nothing;
-}
 
 // Times are whole microseconds, or `never`.
 struct row {

@@ -11,7 +11,7 @@
 #include <span>
 #include <vector>
 
-#include <knell/detail/platform.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/detail/wheel/bits.hpp>
 #include <knell/detail/wheel/record.hpp>
 

@@ -13,7 +13,7 @@
 #include <limits>
 #include <vector>
 
-#include <knell/detail/access.hpp>
+#include <knell/detail/util/access.hpp>
 #include <knell/detail/wheel/bits.hpp>
 
 namespace knell::inline v1::detail {

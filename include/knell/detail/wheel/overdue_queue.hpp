@@ -13,9 +13,9 @@
 #include <cstdint>
 #include <vector>
 
-#include <knell/detail/access.hpp>
-#include <knell/detail/make_room.hpp>
-#include <knell/detail/platform.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/make_room.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/detail/wheel/record.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 

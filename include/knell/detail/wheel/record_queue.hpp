@@ -13,8 +13,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <knell/detail/access.hpp>
-#include <knell/detail/platform.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/detail/wheel/chunk_pool.hpp>
 #include <knell/detail/wheel/overdue_queue.hpp>
 #include <knell/detail/wheel/record.hpp>

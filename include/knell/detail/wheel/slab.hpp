@@ -11,10 +11,10 @@
 #include <type_traits>
 #include <utility>
 
-#include <knell/detail/access.hpp>
-#include <knell/detail/paged_array.hpp>
-#include <knell/detail/platform.hpp>
-#include <knell/detail/scope_exit.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/paged_array.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/detail/wheel/bits.hpp>
 #include <knell/detail/wheel/index_pool.hpp>
 #include <knell/detail/wheel/timer_table.hpp>

@@ -21,8 +21,8 @@
 #include <utility>
 #include <vector>
 
-#include <knell/detail/access.hpp>
-#include <knell/detail/platform.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/detail/wheel/chunk_pool.hpp>
 #include <knell/detail/wheel/record.hpp>
 #include <knell/detail/wheel/slot.hpp>

@@ -18,9 +18,9 @@
 #include <span>
 #include <vector>
 
-#include <knell/detail/access.hpp>
-#include <knell/detail/make_room.hpp>
-#include <knell/detail/paged_array.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/make_room.hpp>
+#include <knell/detail/util/paged_array.hpp>
 #include <knell/detail/wheel/bits.hpp>
 #include <knell/detail/wheel/index_pool.hpp>
 #include <knell/detail/wheel/record.hpp>

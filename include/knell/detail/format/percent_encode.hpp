@@ -1,0 +1,40 @@
+// Users' bytes, made safe to show in a message or a metric's label.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace knell::inline v1::detail {
+
+constexpr bool is_printable(char byte) noexcept { return byte >= ' ' && byte <= '~'; }
+
+inline void append_hex(std::string& text, std::uint64_t value, unsigned digits) {
+  constexpr std::string_view alphabet = "0123456789abcdef";
+  while (digits-- > 0) text += alphabet[(value >> (4 * digits)) & 0xFU];
+}
+
+// Percent-encodes all but plain ASCII, and any of `also`, so that different inputs stay different. Redis's
+// keys are named with it, so what it encodes is part of a stored format.
+inline std::string percent_encode(std::string_view bytes, std::string_view also = {}) {
+  std::string text;
+  for (const char byte : bytes) {
+    if (is_printable(byte) && byte != '%' && byte != '"' && byte != '\\' &&
+        also.find(byte) == std::string_view::npos) {
+      text += byte;
+    } else {
+      text += '%';
+      append_hex(text, static_cast<unsigned char>(byte), 2);
+    }
+  }
+  return text;
+}
+
+inline std::string in_quotes(std::string_view bytes) {
+  constexpr std::size_t most = 80;
+  std::string text(1, '"');
+  return text.append(percent_encode(bytes.substr(0, most))).append(bytes.size() > most ? "...\"" : "\"");
+}
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,194 @@
+// The ledger's record: the rule of state.hpp, with event ids, grace, the last check and reminders.
+// Everything here is pure. The fields are part of the stored format.
+//
+// Invariant: reminders and the last check are owed only while it is pending.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/model/outbox.hpp>
+#include <knell/detail/util/saturate.hpp>
+#include <knell/state.hpp>
+
+namespace knell::inline v1::detail {
+
+constexpr trigger trigger_of(state outcome) noexcept {
+  if (outcome == state::settled) return trigger::settled;
+  return outcome == state::cancelled ? trigger::cancelled : trigger::expired;
+}
+
+struct refusal {
+  std::string event_id;
+  bool late = false;  // or else a conflict
+
+  [[nodiscard]] verdict answer() const noexcept { return late ? verdict::late : verdict::conflict; }
+
+  static void fields(auto& archive, auto& self) { archive(self.event_id, self.late); }
+  friend bool operator==(const refusal&, const refusal&) = default;
+};
+
+class deadline_record {
+ public:
+  static constexpr std::string_view kind = "ledger";
+  static constexpr std::array states{knell::state::pending, knell::state::settled, knell::state::cancelled,
+                                     knell::state::expired};
+
+  knell::state state = knell::state::pending;
+  time_point due;
+  time_point opened_at;
+  duration grace{};
+  bool needs_check = false;
+  std::uint32_t arming = 0;  // how often it was rescheduled, which numbers its reminders
+  std::string event_id;
+  std::optional<time_point> decided_at;  // of a settled one: when the payment happened
+  std::vector<refusal> refused;          // the index numbers the refund
+  outbox owed;
+
+  static void fields(auto& archive, auto& self) {
+    archive(self.opened_at, self.grace, self.needs_check, self.arming, self.event_id, self.decided_at,
+            self.refused, self.owed);
+  }
+  friend bool operator==(const deadline_record&, const deadline_record&) = default;
+
+  static deadline_record open(incarnation id, time_point due, duration grace, bool needs_check,
+                              const transition_context& here) {
+    deadline_record made;
+    made.due = due;
+    made.opened_at = round_down(here.now);
+    made.grace = round_up(grace);
+    made.needs_check = needs_check;
+    made.owed = {id, {here.effects.begin(), here.effects.end()}};
+    made.arm_reminders(here);
+    return made;
+  }
+
+  verdict settle(std::string_view id, time_point happened_at, const transition_context& here) {
+    lapse(here);
+    if (id == event_id) return verdict::duplicate;
+    const auto earlier = std::ranges::find(refused, id, &refusal::event_id);
+    if (earlier != refused.end()) return earlier->answer();
+
+    const time_point paid_at = (std::min)(happened_at, here.now);
+    const verdict answer = transition({state, due}, {action::settle}, paid_at).answer;
+    if (answer == verdict::won) {
+      event_id = id;
+      decide(knell::state::settled, here.now, here);
+      decided_at = round_down(paid_at);
+      return answer;
+    }
+    owed.raise(trigger::refused, refused.size(), here.now, here);
+    refused.push_back({std::string(id), answer == verdict::late});
+    return refused.back().answer();
+  }
+
+  // Here and in reschedule(), the rule's `expired` is not taken over: during grace, late is not yet expired.
+  verdict cancel(const transition_context& here) {
+    lapse(here);
+    const verdict answer = transition({state, due}, {action::cancel}, here.now).answer;
+    if (answer == verdict::won) decide(knell::state::cancelled, here.now, here);
+    return answer;
+  }
+
+  verdict reschedule(time_point to, const transition_context& here) {
+    lapse(here);
+    const verdict answer = transition({state, due}, {action::reschedule, to}, here.now).answer;
+    if (answer != verdict::won) return answer;
+    due = to;
+    ++arming;
+    owed.drop(trigger::last_check);  // of the old time, if the clock has gone back since
+    adopt_reminders(here);
+    arm_reminders(here);
+    return answer;
+  }
+
+  void lapse(const transition_context& here) {
+    if (!needs_check && has_run_out(here.now)) expire(here);
+  }
+
+  // Its effects keep the record's place in a backlog, whoever finds the expiry.
+  void expire(const transition_context& here) {
+    if (!is_final()) decide(knell::state::expired, (std::min)(expiry(), here.now), here);
+  }
+
+  // The last check found a payment. Unless that settles the record, nothing else will.
+  void found_paid(std::string_view id, time_point happened_at, const transition_context& here) {
+    static_cast<void>(settle(id, happened_at, here));
+    expire(here);
+  }
+
+  void ask_at(time_point time) { owed.add({trigger::last_check, 0, {}}, time); }
+
+  void tend(const transition_context& here) {
+    lapse(here);
+    if (is_final()) return;
+    adopt_reminders(here);
+    if (is_due(due, here.now)) owed.drop(trigger::reminder);
+    if (has_run_out(here.now)) ask_at(expiry());
+  }
+
+  void abandon(trigger on, const transition_context& here) {
+    if (on == trigger::last_check) expire(here);
+  }
+
+  [[nodiscard]] time_point next_lapse() const {
+    return is_final() || owed.has(trigger::last_check) ? time_point(never) : expiry();
+  }
+
+  [[nodiscard]] time_point expiry() const noexcept { return round_up(saturating_add(due, grace)); }
+  [[nodiscard]] std::size_t lapses() const noexcept { return state == knell::state::expired ? 1 : 0; }
+  [[nodiscard]] bool is_final() const noexcept { return state != knell::state::pending; }
+
+  [[nodiscard]] bool wants_reminders() const {
+    return !is_final() && std::ranges::count(owed.declared, trigger::reminder, &effect_spec::on) == 0;
+  }
+
+ private:
+  [[nodiscard]] bool has_run_out(time_point now) const noexcept {
+    return !is_final() && is_due(expiry(), now);
+  }
+
+  void decide(knell::state outcome, time_point at, const transition_context& here) {
+    state = outcome;
+    decided_at = round_down(at);
+    owed.drop(trigger::reminder);
+    owed.drop(trigger::last_check);
+    owed.raise(trigger_of(outcome), 0, at, here);
+  }
+
+  // A reminder whose time has passed is ready at once.
+  void arm(const effect_spec& reminder, time_point now) {
+    if (due == never) return;
+    const time_point time = (std::max)(round_up(saturating_add(due, -reminder.lead)), round_down(now));
+    owed.add({trigger::reminder, arming, reminder.name}, time);
+  }
+
+  void arm_reminders(const transition_context& here) {
+    owed.drop(trigger::reminder);
+    for (const effect_spec& each : owed.declared) {
+      if (each.on == trigger::reminder) arm(each, here.now);
+    }
+  }
+
+  void adopt_reminders(const transition_context& here) {
+    for (const effect_spec& ours : here.effects) {
+      const auto same = [&](const effect_spec& theirs) {
+        return theirs.on == ours.on && theirs.name == ours.name;
+      };
+      if (ours.on != trigger::reminder || std::ranges::any_of(owed.declared, same)) continue;
+      owed.declared.push_back(ours);
+      arm(ours, here.now);
+    }
+  }
+};
+
+}  // namespace knell::inline v1::detail

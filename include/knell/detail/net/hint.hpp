@@ -1,0 +1,50 @@
+// A hint tells other instances' drivers that a topic has a new earliest wake-up. It only prompts a poll, so
+// one that is lost, late or made up changes no outcome.
+//
+// Its text is the time, in microseconds since 1970, a space, and the topic's name.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/format/names.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/to_number.hpp>
+
+namespace knell::inline v1::detail {
+
+struct hint {
+  time_point wake;
+  std::string topic_name;
+
+  // A leased row is its holder's business. One that wants a handler is due for whoever has that handler.
+  static hint about(const topic_id& place, std::span<const row* const> rows) {
+    time_point wake = never;
+    for (const row* const each : rows) {
+      if (each->lease != lease_id::none) continue;
+      wake = (std::min)(wake, each->wants == want::handler ? time_point() : each->wake_at);
+    }
+    return {wake, name_of(place)};
+  }
+
+  static std::optional<hint> read(std::string_view text) {
+    const std::size_t space = text.find(' ');
+    const auto count = to_number<std::chrono::microseconds::rep>(text.substr(0, space));
+    if (!count || space == std::string_view::npos) return std::nullopt;
+    return hint{time_point(from_stored(std::chrono::microseconds(*count))),
+                std::string(text.substr(space + 1))};
+  }
+
+  [[nodiscard]] std::string text() const {
+    return std::to_string(to_stored(wake.time_since_epoch()).count()) + ' ' + topic_name;
+  }
+};
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,38 @@
+// What the server stores refuse before they send anything.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <span>
+#include <stdexcept>
+#include <string>
+
+#include <knell/clock.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline v1::detail {
+
+inline void check_server_options(duration timeout, std::size_t max_connections) {
+  if (timeout <= duration::zero() || timeout > std::chrono::hours(24)) {
+    fail<std::invalid_argument>("knell: a store's timeout must be positive, and at most 24 hours");
+  }
+  if (max_connections < 1 || max_connections > 1000) {
+    fail<std::invalid_argument>("knell: max_connections must be from 1 to 1000");
+  }
+}
+
+// Both servers close the connection on a request of a gigabyte, and hold several copies of a smaller one.
+inline void check_commit_size(std::span<const row* const> rows) {
+  constexpr std::size_t most = std::size_t{256} << 20U;
+  std::size_t size = 0;
+  for (const row* const each : rows) {
+    size += each->key.size() + each->body.size();
+    if (each->version == row_version::none) size += each->payload.size();
+  }
+  if (size <= most) return;
+  fail<std::length_error>("knell: one commit has " + std::to_string(size) + " bytes, over the limit of " +
+                          std::to_string(most) + "; open fewer keys at once");
+}
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,114 @@
+// The POSIX calls that the clients of servers make. None blocks past its limit, and none raises SIGPIPE.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstddef>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline v1::detail {
+
+inline std::string last_system_error() { return std::generic_category().message(errno); }
+
+// At least a microsecond, since libraries give zero meanings of their own.
+inline timeval to_timeval(duration span) noexcept {
+  using std::chrono::microseconds;
+  const microseconds whole = (std::max)(std::chrono::ceil<microseconds>(span), microseconds(1));
+  timeval made{};
+  made.tv_sec = std::chrono::floor<std::chrono::seconds>(whole).count();
+  made.tv_usec = static_cast<suseconds_t>((whole % std::chrono::seconds(1)).count());
+  return made;
+}
+
+// False if the limit came first. It looks at least once, so a process that was stopped finds its answer.
+inline bool wait_for_any(std::span<pollfd> sockets, const time_limit& limit) {
+  constexpr std::chrono::milliseconds longest((std::numeric_limits<int>::max)());
+  for (;;) {
+    const auto pause = (std::min)(saturating_ceil<std::chrono::milliseconds>(limit.left()), longest);
+    const int ready = ::poll(sockets.data(), sockets.size(), static_cast<int>(pause.count()));
+    if (ready > 0) return true;
+    if (ready < 0 ? errno != EINTR : limit.reached()) return false;
+  }
+}
+
+inline bool wait_for(int socket, short events, const time_limit& limit) {
+  pollfd only{socket, events, 0};
+  return wait_for_any({&only, 1}, limit);
+}
+
+// Nothing is owed to an idle connection, so one that has something to read is being closed.
+inline bool is_quiet(int socket) { return !wait_for(socket, POLLIN, time_limit(duration::zero())); }
+
+inline bool would_block() noexcept { return errno == EAGAIN || errno == EINTR; }
+
+inline bool make_non_blocking(int socket) noexcept {
+  const int flags = ::fcntl(socket, F_GETFL);
+  return flags >= 0 && ::fcntl(socket, F_SETFL, flags | O_NONBLOCK) == 0 &&
+         ::fcntl(socket, F_SETFD, FD_CLOEXEC) == 0;
+}
+
+// Returns why not all was sent, or nothing.
+inline std::string send_all(int socket, std::string_view bytes, const time_limit& limit) {
+  while (!bytes.empty()) {
+    const auto sent = ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (sent >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(sent));
+    } else if (!would_block()) {
+      return last_system_error();
+    } else if (!wait_for(socket, POLLOUT, limit)) {
+      return "it took no data within the timeout";
+    }
+  }
+  return {};
+}
+
+// Ends one thread's waits from another, from when it is raised until it is lowered.
+class interrupter {
+ public:
+  interrupter() {
+    if (::pipe(ends_.data()) != 0) fail<std::system_error>(errno, std::generic_category(), "knell: pipe");
+    for (const int end : ends_) make_non_blocking(end);
+  }
+  interrupter(const interrupter&) = delete;
+  interrupter& operator=(const interrupter&) = delete;
+  ~interrupter() {
+    for (const int end : ends_) ::close(end);
+  }
+
+  void raise() const noexcept { [[maybe_unused]] const auto written = ::write(ends_[1], "!", 1); }
+
+  void lower() const noexcept {
+    std::array<char, 256> raises;
+    while (::read(ends_[0], raises.data(), raises.size()) > 0) {
+    }
+  }
+
+  enum class woken_by { raised, socket, limit };
+
+  // A negative `socket` is none.
+  [[nodiscard]] woken_by wait(int socket, const time_limit& limit) const {
+    std::array both{pollfd{ends_[0], POLLIN, 0}, pollfd{socket, POLLIN, 0}};
+    if (!wait_for_any(both, limit)) return woken_by::limit;
+    return both[0].revents != 0 ? woken_by::raised : woken_by::socket;
+  }
+
+ private:
+  std::array<int, 2> ends_{-1, -1};
+};
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,55 @@
+// The wake-ups that this driver has sent, and that cannot have arrived yet. Everything here is pure.
+//
+// Any instance may get a wake-up, so the sender never learns that it has arrived. But whoever gets it reads
+// the store afterwards, and sends the next. So one that is still on its way stands for every later time.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/rabbitmq/cascade.hpp>
+
+namespace knell::inline v1::detail::rabbitmq {
+
+class pending_wakeups {
+ public:
+  // Whether one is still to come, no later than a new one for `wanted` might.
+  [[nodiscard]] bool covers(steady_time wanted, steady_time now) const {
+    return std::ranges::any_of(sent_, [&](const wake_up& each) {
+      return now < each.not_before && each.arrival - ticks(1) <= wanted;
+    });
+  }
+
+  // The broker's clock counts whole milliseconds, and may run a little faster than ours.
+  void add(std::string body, ticks delay, steady_time now) {
+    std::erase_if(sent_, [now](const wake_up& each) { return each.not_before <= now; });
+    if (sent_.size() == most) sent_.pop_front();
+    const auto doubt = std::chrono::milliseconds(2) + (std::chrono::microseconds(delay) / 1000);
+    sent_.push_back({std::move(body), now + delay, now + delay - doubt});
+  }
+
+  // One has come, perhaps long before its time.
+  void remove(std::string_view body) {
+    std::erase_if(sent_, [body](const wake_up& each) { return each.body == body; });
+  }
+
+ private:
+  // To forget one costs at most one more message.
+  static constexpr std::size_t most = 256;
+
+  struct wake_up {
+    std::string body;
+    steady_time arrival;
+    steady_time not_before;
+  };
+
+  std::deque<wake_up> sent_;
+};
+
+}  // namespace knell::inline v1::detail::rabbitmq

@@ -1,0 +1,197 @@
+// The driver's dealings with the broker, on a thread of their own, so that a slow effect misses no heartbeat
+// and a slow broker holds up no effect. A wake-up's body is a hint's text.
+//
+// Invariant: a wake-up is acknowledged only once a poll that began after it came has committed, and the next
+// wake-up is in the broker. So whichever instance dies, one is left.
+// Threads: thread-safe. `mutex_` guards `orders_`. The connection, `held_` and `sent_` are its thread's.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/percent_encode.hpp>
+#include <knell/detail/net/hint.hpp>
+#include <knell/detail/net/sockets.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/rabbitmq/cascade.hpp>
+#include <knell/detail/rabbitmq/channel.hpp>
+#include <knell/detail/rabbitmq/pending_wakeups.hpp>
+#include <knell/detail/rabbitmq/settings.hpp>
+#include <knell/detail/rabbitmq/topology.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/back_off.hpp>
+#include <knell/detail/util/error_sink.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/rabbitmq/options.hpp>
+
+namespace knell::inline v1::detail::rabbitmq {
+
+// What the store held after a poll.
+struct finding {
+  std::uint64_t heard;  // how many wake-ups had come before that poll began
+  time_point wake;      // by the records' clock; `never` if none is needed
+  steady_time arrival;  // the same time, by ours
+};
+
+class wakeup_session {
+ public:
+  // Connects. `prompt` asks for a poll.
+  wakeup_session(settings how, std::string prefix, const topic_id& place, const error_sink& errors,
+                 std::function<void()> prompt)
+      : how_(std::move(how)),
+        names_(std::move(prefix), place),
+        topic_name_(name_of(place)),
+        errors_(errors),
+        prompt_(std::move(prompt)) {
+    connect();
+    thread_ = std::thread([this] { run(); });
+  }
+  wakeup_session(const wakeup_session&) = delete;
+  wakeup_session& operator=(const wakeup_session&) = delete;
+  ~wakeup_session() { stop(); }
+
+  [[nodiscard]] std::uint64_t heard() const noexcept { return heard_; }
+
+  // False from a failure until the broker has taken a wake-up again. Each failure prompts.
+  [[nodiscard]] bool reliable() const noexcept { return reliable_; }
+
+  // Takes the place of any earlier one that is still waiting.
+  void pass_on(const finding& latest) {
+    order([&](orders& next) { next.latest = latest; });
+  }
+
+  // A wake-up went missing, perhaps because a queue or binding was deleted.
+  void declare_again() {
+    order([](orders& next) { next.declare = true; });
+  }
+
+  // It first passes on the last finding, if it is connected.
+  void stop() {
+    order([](orders& next) { next.stop = true; });
+    if (thread_.joinable()) thread_.join();
+  }
+
+ private:
+  static constexpr std::uint16_t prefetch = 32;
+
+  struct orders {
+    std::optional<finding> latest{};
+    bool declare = false;
+    bool stop = false;
+  };
+
+  void order(const std::invocable<orders&> auto& change) {
+    const std::scoped_lock lock(mutex_);
+    change(orders_);
+    signal_.raise();
+  }
+
+  orders take_orders() {
+    const std::scoped_lock lock(mutex_);
+    signal_.lower();
+    return std::exchange(orders_, {.stop = orders_.stop});
+  }
+
+  channel& connect() {
+    channel& opened = channel_.emplace(how_, "knell driver");
+    declare(names_, opened);
+    opened.consume(names_.wake_queue(), prefetch);
+    return opened;
+  }
+
+  void run() {
+    for (back_off pauses;;) {
+      const std::exception_ptr error = attempt([&] { serve(channel_ ? *channel_ : connect(), pauses); });
+      channel_.reset();
+      if (!error) return;
+      // What was sent may be lost, or minutes late, if the broker has restarted.
+      sent_ = {};
+      held_.clear();
+      reliable_ = false;
+      prompt_();
+      errors_.report(error);
+      if (!rest(time_limit(pauses.next()))) return;
+    }
+  }
+
+  // False once stopped.
+  bool rest(const time_limit& limit) {
+    while (!take_orders().stop) {
+      if (signal_.wait(-1, limit) == interrupter::woken_by::limit) return true;
+    }
+    return false;
+  }
+
+  // Returns when stopped.
+  void serve(channel& line, back_off& pauses) {
+    if (!reliable_) prompt_();
+    for (const time_limit proven(std::chrono::seconds(1));;) {
+      const orders next = take_orders();
+      if (next.declare) declare(names_, line);
+      if (next.latest) act_on(*next.latest, line);
+      if (next.stop) return;
+      for (const delivery& each : line.take()) hear(each, line);
+      if (proven.reached()) pauses.reset();
+      const duration quarter = duration(line.line().heartbeat()) / 4;
+      static_cast<void>(signal_.wait(line.line().socket(), time_limit(quarter)));
+    }
+  }
+
+  void act_on(const finding& found, channel& line) {
+    const steady_time now = std::chrono::steady_clock::now();
+    if (found.wake != never && !sent_.covers(found.arrival, now)) {
+      const ticks delay = cascade::delay_for(found.arrival - now);
+      std::string body = hint{found.wake, topic_name_}.text();
+      line.publish({names_.entrance(), names_.routing_key(delay), body}, time_limit(how_.timeout));
+      sent_.add(std::move(body), delay, now);
+      reliable_ = true;
+    }
+    for (; !held_.empty() && heard_ - held_.size() < found.heard; held_.pop_front()) {
+      line.acknowledge(held_.front());
+    }
+  }
+
+  void hear(const delivery& next, channel& line) {
+    const std::optional<hint> told = hint::read(next.body);
+    if (told && told->topic_name == topic_name_) {
+      sent_.remove(next.body);
+      held_.push_back(next.tag);
+      ++heard_;
+      prompt_();
+      return;
+    }
+    line.reject(next.tag);
+    errors_.report(std::make_exception_ptr(
+        rabbitmq_error(how_.about() + "a malformed message in the queue " + in_quotes(names_.wake_queue()) +
+                       " is set aside in " + in_quotes(names_.set_aside()) + ": " + in_quotes(next.body))));
+  }
+
+  const settings how_;
+  const cascade names_;
+  const std::string topic_name_;
+  const error_sink& errors_;
+  const std::function<void()> prompt_;
+
+  std::optional<channel> channel_;
+  std::deque<delivery_tag> held_;  // the last wake-ups heard
+  pending_wakeups sent_;
+  std::atomic<std::uint64_t> heard_{0};
+  std::atomic<bool> reliable_{true};
+
+  std::mutex mutex_;
+  orders orders_;
+  interrupter signal_;
+  std::thread thread_;
+};
+
+}  // namespace knell::inline v1::detail::rabbitmq

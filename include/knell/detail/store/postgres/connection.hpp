@@ -1,0 +1,205 @@
+// A connection to PostgreSQL, ours or the user's: runs statements, and turns failures into store_error.
+//
+// Invariant: only a session that is ours alone is given state, that is settings and prepared statements.
+// Through a pooler the next statement may reach another session, and the user's is left as it was.
+// Threads: one owner.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/detail/net/sockets.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/store/postgres/exchange.hpp>
+#include <knell/detail/store/postgres/wire.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline v1::detail::postgres {
+
+struct statement {
+  enum class access { reads, writes };
+
+  access does;
+  const char* sql;
+};
+
+inline store_fault fault_of(std::string_view sqlstate) noexcept {
+  for (const auto& [code, fault] : {std::pair{"40001", store_fault::busy},  // serialization_failure
+                                    {"40P01", store_fault::busy},           // deadlock_detected
+                                    {"55P03", store_fault::busy},           // lock_not_available
+                                    {"57014", store_fault::busy},           // query_canceled
+                                    {"53100", store_fault::full},           // disk_full
+                                    {"25006", store_fault::read_only},      // read_only_sql_transaction
+                                    {"42501", store_fault::read_only},      // insufficient_privilege
+                                    {"XX001", store_fault::corrupt},        // data_corrupted
+                                    {"XX002", store_fault::corrupt}}) {     // index_corrupted
+    if (sqlstate == code) return fault;
+  }
+  return store_fault::unavailable;
+}
+
+class connection {
+ public:
+  explicit connection(PGconn* borrowed) noexcept : handle_(borrowed, [](PGconn* /*theirs*/) {}) {}
+
+  // The connection string overrides what comes before it. libpq allows each host at least two seconds.
+  connection(const std::string& conninfo, const time_limit& limit) : handle_(nullptr, PQfinish) {
+    const auto seconds =
+        (std::max)(std::chrono::ceil<std::chrono::seconds>(limit.left()), std::chrono::seconds(2));
+    const std::string patience = std::to_string(seconds.count());
+    const std::array<const char*, 4> keywords{"connect_timeout", "fallback_application_name", "dbname",
+                                              nullptr};
+    const std::array<const char*, 4> values{patience.c_str(), "knell", conninfo.c_str(), nullptr};
+    handle_.reset(PQconnectdbParams(keywords.data(), values.data(), 1));
+    if (PQstatus(handle()) != CONNECTION_OK) refuse(store_fault::unavailable, libpq_message());
+    PQsetNoticeProcessor(handle(), [](void* /*none*/, const char* /*notice*/) {}, nullptr);
+    PQsetnonblocking(handle(), 1);
+    direct_ = set_up_if_direct(time_limit(seconds));  // hosts that were silent may have used up `limit`
+  }
+
+  [[nodiscard]] PGconn* handle() const noexcept { return handle_.get(); }
+  [[nodiscard]] bool direct() const noexcept { return direct_; }
+  [[nodiscard]] bool spent() const noexcept {
+    return spent_ || PQtransactionStatus(handle()) != PQTRANS_IDLE;
+  }
+  [[nodiscard]] bool quiet() const { return is_quiet(PQsocket(handle())); }
+
+  [[nodiscard]] bool in_transaction() const noexcept {
+    const PGTransactionStatusType status = PQtransactionStatus(handle());
+    return status == PQTRANS_INTRANS || status == PQTRANS_INERROR;
+  }
+
+  result run(const statement& what, const parameters& values, const time_limit& limit) {
+    return check(what, try_run(what, values, limit));
+  }
+
+  // A statement that is its own transaction is run again if it loses to another. The user's never is.
+  answer try_run(const statement& what, const parameters& values, const time_limit& limit) {
+    check_ready();
+    joined_ = in_transaction();
+    for (;;) {
+      answer got = send(what, values, limit);
+      if (joined_ || !lost_a_race(got.last.sqlstate()) || limit.reached()) return got;
+    }
+  }
+
+  // Throws unless the last statement, which is `what`, succeeded.
+  result check(const statement& what, answer got, std::string_view advice = {}) {
+    if (got.last.ok()) return std::move(got.last);
+    const std::string_view code = got.last.sqlstate();
+    // The server rolls back a statement that it refuses. If it goes away, that may be after the commit.
+    const bool gone = code.empty() || code.starts_with("08") || code.starts_with("57P") ||
+                      PQstatus(handle()) != CONNECTION_OK;
+    // After a failover, a new connection may reach the new primary.
+    spent_ = gone || code == "25006";
+
+    std::string cause = got.timed_out ? "the call took longer than the timeout" : "";
+    if (!code.empty()) {
+      cause.append(cause.empty() ? "" : ": ").append(got.last.message());
+      cause.append(" (SQLSTATE ").append(code).append(")");
+    }
+    if (cause.empty()) cause = libpq_message();
+    if (!gone) cause += joined_ ? "; roll the transaction back" : "";
+    if (!gone) cause += advice;
+    refuse(fault_of(code), cause, gone && !joined_ && what.does == statement::access::writes);
+  }
+
+  [[noreturn]] static void refuse(store_fault fault, const std::string& cause,
+                                  bool may_have_written = false) {
+    fail<store_error>(fault, "knell: PostgreSQL: " + cause, may_have_written);
+  }
+
+  // On one line.
+  [[nodiscard]] std::string libpq_message() const {
+    std::string line;
+    for (const char each : std::string_view(PQerrorMessage(handle()))) {
+      if (each != '\t') line += each == '\n' ? ' ' : each;
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+    return line.empty() ? "the connection is closed" : line;
+  }
+
+ private:
+  static bool lost_a_race(std::string_view sqlstate) noexcept {
+    return sqlstate == "40001" || sqlstate == "40P01";
+  }
+
+  void check_ready() const {
+    if (PQstatus(handle()) != CONNECTION_OK) refuse(store_fault::unavailable, "the connection is closed");
+    bool busy = PQtransactionStatus(handle()) == PQTRANS_ACTIVE;
+#ifdef LIBPQ_HAS_PIPELINING
+    busy = busy || PQpipelineStatus(handle()) != PQ_PIPELINE_OFF;
+#endif
+    if (busy) {
+      fail<std::logic_error>(
+          "knell: the borrowed PostgreSQL connection is in pipeline mode or has results unread");
+    }
+  }
+
+  // A pooler makes up the process id that it announces, so that cancel requests come to it.
+  //
+  // Each statement has one right plan, by index. It is made once, maybe while the table is empty, so the
+  // plans that suit only an empty table are ruled out.
+  bool set_up_if_direct(const time_limit& limit) {
+    static constexpr statement set_up{statement::access::reads, R"(
+        SELECT set_config(name, value, false)
+        FROM (VALUES ('plan_cache_mode', 'force_generic_plan'), ('jit', 'off'),
+                     ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'),
+                     ('enable_hashjoin', 'off'), ('enable_mergejoin', 'off'),
+                     ('default_transaction_isolation', 'read committed')) AS setting (name, value)
+        WHERE pg_backend_pid() = $1)"};
+    return run(set_up, parameters().add(std::int64_t{PQbackendPID(handle())}), limit).rows() > 0;
+  }
+
+  answer send(const statement& what, const parameters& given, const time_limit& limit) {
+    constexpr int binary = 1;
+    const int count = static_cast<int>(given.types().size());
+    const std::vector<int> formats(given.types().size(), binary);
+    std::vector<const char*> values;
+    std::vector<int> sizes;
+    for (const std::string& value : given.values()) {
+      values.push_back(value.data());
+      sizes.push_back(static_cast<int>(value.size()));
+    }
+    if (!direct_) {
+      const auto unnamed = [&] {
+        return PQsendQueryParams(handle(), what.sql, count, given.types().data(), values.data(), sizes.data(),
+                                 formats.data(), binary);
+      };
+      return exchange(handle(), unnamed, limit);
+    }
+
+    auto known = prepared_.find(what.sql);
+    if (known == prepared_.end()) {
+      std::string name = "knell_" + std::to_string(prepared_.size());
+      const auto prepare = [&] {
+        return PQsendPrepare(handle(), name.c_str(), what.sql, count, given.types().data());
+      };
+      if (answer got = exchange(handle(), prepare, limit); !got.last.ok()) return got;
+      known = prepared_.emplace(what.sql, std::move(name)).first;
+    }
+    const auto named = [&] {
+      return PQsendQueryPrepared(handle(), known->second.c_str(), count, values.data(), sizes.data(),
+                                 formats.data(), binary);
+    };
+    return exchange(handle(), named, limit);
+  }
+
+  std::unique_ptr<PGconn, void (*)(PGconn*)> handle_;
+  std::map<const char*, std::string> prepared_;  // names, by the address of their SQL
+  bool direct_ = false;
+  bool joined_ = false;  // the last statement ran in the user's transaction
+  bool spent_ = false;
+};
+
+}  // namespace knell::inline v1::detail::postgres

@@ -1,0 +1,46 @@
+// Reads a connection string, and refuses one that would put its password into an error message.
+//
+// libpq quotes whatever it cannot parse. And a password with an unescaped `@` or `/` does parse, with part of
+// it taken for the host, port or database, which libpq's later errors name.
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include <knell/detail/store/postgres/wire.hpp>
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline v1::detail::postgres {
+
+inline bool may_hold_a_password(std::string_view keyword, std::string_view value, std::string_view whole) {
+  constexpr auto absent = std::string_view::npos;
+  if (keyword.ends_with("password")) return false;
+  if (value.find("password=") != absent) return true;  // as after "dbname= "
+  if (keyword == "port") return value.find_first_not_of("0123456789, ") != absent;
+  if (keyword == "host")
+    return !value.starts_with('/') && !value.starts_with('@') && value.find('@') != absent;
+  const bool is_url = whole.starts_with("postgres://") || whole.starts_with("postgresql://");
+  return is_url && keyword == "dbname" && value.find('@') != absent && whole.find("%40") == absent;
+}
+
+// Returns `text`.
+inline std::string checked_conninfo(std::string text) {
+  const std::unique_ptr<PQconninfoOption, void (*)(PQconninfoOption*)> options(
+      PQconninfoParse(text.c_str(), nullptr), PQconninfoFree);
+  bool sound = options && text.find('\0') == std::string::npos;
+  for (const PQconninfoOption* each = options.get(); sound && each->keyword != nullptr; ++each) {
+    sound = each->val == nullptr || !may_hold_a_password(each->keyword, each->val, text);
+  }
+  if (!sound) {
+    fail<std::invalid_argument>(
+        "knell: the PostgreSQL connection string is malformed, and is not shown since it may hold a "
+        "password. "
+        "Write \"host=... port=... dbname=...\" with libpq's keywords, or "
+        "\"postgresql://user:password@host:port/dbname\" with any @ or / in the password percent-encoded");
+  }
+  return text;
+}
+
+}  // namespace knell::inline v1::detail::postgres

@@ -1,0 +1,92 @@
+// One request to PostgreSQL and its answer, within a time limit, which libpq's own calls do not have.
+//
+// Invariant: afterwards the connection is either ready for the next statement or CONNECTION_BAD.
+// Threads: one owner. A statement that runs out of time is cancelled from a short-lived thread, because
+// PQcancel() can block for as long as the server likes.
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <future>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/net/sockets.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/store/postgres/wire.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
+
+namespace knell::inline v1::detail::postgres {
+
+struct answer {
+  result last;  // the first error, if there was one
+  bool timed_out = false;
+};
+
+// libpq may leave part of a large TLS record decrypted but unread, where the socket does not show it. So
+// under TLS it is asked again now and then.
+inline bool wait_for_server(PGconn* db, bool to_write, const time_limit& limit) {
+  constexpr duration look_again = std::chrono::milliseconds(20);
+  const short events = to_write ? POLLIN | POLLOUT : POLLIN;
+  if (PQsslInUse(db) == 0 || limit.left() <= look_again) return wait_for(PQsocket(db), events, limit);
+  wait_for(PQsocket(db), events, time_limit(look_again));
+  return true;
+}
+
+// False if the limit came first. The commit follows a statement's rows, so an error may too.
+inline bool read_answer(PGconn* db, std::optional<result>& last, const time_limit& limit) {
+  for (;;) {
+    const int unsent = PQflush(db);
+    if (unsent >= 0 && PQstatus(db) == CONNECTION_OK && (unsent == 1 || PQisBusy(db) == 1)) {
+      if (!wait_for_server(db, unsent == 1, limit)) return false;
+      if (PQconsumeInput(db) == 1) continue;
+    }
+    PGresult* const next = PQgetResult(db);
+    if (next == nullptr) return true;
+    result owned(next);
+    if (!last || last->ok()) last = std::move(owned);
+  }
+}
+
+// Ready once the server has taken the request, so that it cannot strike a later statement.
+inline std::future<bool> start_cancel(PGconn* db) {
+  std::packaged_task<bool()> cancel([request = std::shared_ptr<PGcancel>(PQgetCancel(db), PQfreeCancel)] {
+    std::string why(256, '\0');
+    return PQcancel(request.get(), why.data(), static_cast<int>(why.size())) == 1;
+  });
+  std::future<bool> taken = cancel.get_future();
+  std::thread(std::move(cancel)).detach();
+  return taken;
+}
+
+// The server rolls back what is not yet committed, once it notices.
+inline void hang_up(PGconn* db) {
+  ::shutdown(PQsocket(db), SHUT_RDWR);
+  while (PQconsumeInput(db) == 1) {
+  }
+  while (PGresult* const rest = PQgetResult(db)) PQclear(rest);
+}
+
+// `send` is one of libpq's PQsend calls.
+answer exchange(PGconn* db, std::invocable auto send, const time_limit& limit) {
+  constexpr std::chrono::seconds time_to_cancel(1);
+  const scope_exit restore([db, before = PQisnonblocking(db)] { PQsetnonblocking(db, before); });
+  if (PQsetnonblocking(db, 1) != 0 || send() != 1) return {result()};
+
+  std::optional<result> last;
+  if (read_answer(db, last, limit)) return {std::move(last).value_or(result())};
+
+  // Left alone, a statement that waits for a lock would hold a server process for as long as that lock lasts.
+  const time_limit grace(time_to_cancel);
+  std::future<bool> cancelled;
+  const bool answered = !attempt([&] { cancelled = start_cancel(db); }) && read_answer(db, last, grace);
+  if (!answered || cancelled.wait_until(grace.end()) != std::future_status::ready) hang_up(db);
+  return {answered ? std::move(last).value_or(result()) : result(), true};
+}
+
+}  // namespace knell::inline v1::detail::postgres

@@ -1,0 +1,316 @@
+// The statements on knell_records: one for each operation, so that each is one round trip and one commit.
+//
+// In each, $1 and $2 are the topic. Each answers with the format and the server's time, and then its own
+// columns, which are NULL in the one row that stands for none. None writes unless the format is ours.
+//
+// A row is looked up in a subquery that cannot be flattened, and then changed by its ctid. Given a plain join
+// and stale statistics, the planner would read the whole topic. Rows are locked in the order of their keys,
+// so that two batches cannot deadlock.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/format/names.hpp>
+#include <knell/detail/net/hint.hpp>
+#include <knell/detail/store/postgres/connection.hpp>
+#include <knell/detail/store/postgres/wire.hpp>
+#include <knell/detail/store/row.hpp>
+
+namespace knell::inline v1::detail::postgres {
+
+using runner = std::function<result(const statement&, const parameters&)>;
+
+inline constexpr int time_column = 1;
+inline constexpr int first_column = 2;
+
+inline parameters on(const topic_id& place) {
+  parameters values;
+  values.add(place.kind).add(bytea{place.topic});
+  return values;
+}
+
+inline std::int64_t to_limit(std::size_t limit) {
+  return static_cast<std::int64_t>(std::min<std::uint64_t>(limit, infinity));
+}
+
+inline bytea key_of(const row* stored) { return {stored->key}; }
+
+inline std::optional<row> read_row(const result& found, int at) {
+  enum column { key = first_column, version, lease, wake_at, state, due, parked, wants, payload, body };
+  if (found.is_null(at, key)) return std::nullopt;
+  return row{std::string(found.bytes(at, key)),     row_version{found.integer(at, version)},
+             lease_id{found.integer(at, lease)},    found.time(at, wake_at),
+             std::string(found.bytes(at, state)),   found.time(at, due),
+             found.integer(at, parked) != 0,        want_named(found.bytes(at, wants)),
+             std::string(found.bytes(at, payload)), std::string(found.bytes(at, body))};
+}
+
+inline std::vector<row> read_rows(const result& found) {
+  std::vector<row> rows;
+  for (int at = 0; at < found.rows(); ++at) {
+    if (std::optional<row> next = read_row(found, at)) rows.push_back(std::move(*next));
+  }
+  return rows;
+}
+
+// For each of `rows`, from the key and version of those that were changed.
+inline std::vector<row_version> read_versions(const result& changed, std::span<const row* const> rows) {
+  std::unordered_map<std::string_view, row_version> by_key;
+  for (int at = 0; at < changed.rows(); ++at) {
+    by_key.emplace(changed.bytes(at, first_column), row_version{changed.integer(at, first_column + 1)});
+  }
+  std::vector<row_version> versions;
+  versions.reserve(rows.size());
+  for (const row* const each : rows) versions.push_back(by_key[each->key]);
+  return versions;
+}
+
+// now() would be the start of the user's transaction. Each row's clock_timestamp() follows its lock.
+inline snapshot load_rows(const runner& run, const topic_id& from, std::span<const std::string_view> keys,
+                          bool lock) {
+  static constexpr statement plain{statement::access::reads, R"(
+      SELECT f.version, clock_timestamp(), r.*, asked.position
+      FROM knell_format f
+      LEFT JOIN unnest($3) WITH ORDINALITY AS asked (key, position) ON true
+      LEFT JOIN LATERAL (
+        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body
+        FROM knell_records WHERE kind = $1 AND topic = $2 AND key = asked.key LIMIT 1) r ON true)"};
+  static constexpr statement locking{statement::access::reads, R"(
+      SELECT f.version, clock_timestamp(), r.*, asked.position
+      FROM knell_format f
+      LEFT JOIN (SELECT * FROM unnest($3) WITH ORDINALITY AS a (key, position) ORDER BY key) asked ON true
+      LEFT JOIN LATERAL (
+        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body
+        FROM knell_records WHERE kind = $1 AND topic = $2 AND key = asked.key FOR UPDATE) r ON true)"};
+  static constexpr statement single{statement::access::reads, R"(
+      SELECT f.version, clock_timestamp(), key, r.version, lease, wake_at, state, due, parked, wants, payload, body
+      FROM knell_format f LEFT JOIN knell_records r ON kind = $1 AND topic = $2 AND key = $3)"};
+  constexpr int position = first_column + 10;
+
+  if (keys.size() == 1 && !lock) {
+    const result one = run(single, on(from).add(bytea{keys.front()}));
+    return {{read_row(one, 0)}, one.time(0, time_column)};
+  }
+  const result found =
+      run(lock ? locking : plain, on(from).add_each(keys, [](std::string_view key) { return bytea{key}; }));
+  snapshot loaded{std::vector<std::optional<row>>(keys.size()), found.time(found.rows() - 1, time_column)};
+  for (int at = 0; at < found.rows() && !keys.empty(); ++at) {
+    loaded.rows.at(static_cast<std::size_t>(found.integer(at, position)) - 1) = read_row(found, at);
+  }
+  return loaded;
+}
+
+// As write_rows(), with a plan that takes the server a fraction of the time to set up.
+inline row_version write_row(const runner& run, const topic_id& to, const row& next, const hint& news) {
+  static constexpr statement insert{statement::access::writes, R"(
+      WITH written AS (
+        INSERT INTO knell_records (kind, topic, key, lease, wake_at, state, due, parked, wants, body, payload)
+        SELECT $1, $2, $3, $4, $5, $6, $7, $8, nullif($9, ''), $10, $13 FROM knell_format WHERE version = 1
+        ON CONFLICT (kind, topic, key) DO NOTHING
+        RETURNING version, CASE WHEN $11 < 'infinity' AND (
+          SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
+            AND wake_at BETWEEN least($11, statement_timestamp()) - interval '1 s' AND $11
+          ORDER BY wake_at DESC LIMIT 1) IS NULL THEN pg_notify('knell', $12) END
+      )
+      SELECT f.version, clock_timestamp(), w.version FROM knell_format f LEFT JOIN written w ON true)"};
+  static constexpr statement update{statement::access::writes, R"(
+      WITH written AS (
+        UPDATE knell_records
+        SET version = DEFAULT, lease = $4, wake_at = $5, state = $6, due = $7, parked = $8,
+            wants = nullif($9, ''), body = $10
+        WHERE kind = $1 AND topic = $2 AND key = $3 AND version = $13 AND (SELECT version FROM knell_format) = 1
+        RETURNING version, CASE WHEN $11 < 'infinity' AND (
+          SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
+            AND wake_at BETWEEN least($11, statement_timestamp()) - interval '1 s' AND $11
+          ORDER BY wake_at DESC LIMIT 1) IS NULL THEN pg_notify('knell', $12) END
+      )
+      SELECT f.version, clock_timestamp(), w.version FROM knell_format f LEFT JOIN written w ON true)"};
+  parameters values = on(to);
+  values.add(bytea{next.key})
+      .add(next.lease)
+      .add(next.wake_at)
+      .add(next.state)
+      .add(next.due)
+      .add(next.parked);
+  values.add(name_of(next.wants).value_or("")).add(bytea{next.body}).add(news.wake).add(news.text());
+  const result written = next.version == row_version::none ? run(insert, values.add(bytea{next.payload}))
+                                                           : run(update, values.add(next.version));
+  return row_version{written.integer(0, first_column)};
+}
+
+// The hint goes out with the commit, unless something was to wake as early. A statement sees none of its
+// writes. The search goes backwards and stops a second into the past, since until a vacuum the front of the
+// index holds a dead entry for each record that has been worked.
+inline std::vector<row_version> write_rows(const runner& run, const topic_id& to,
+                                           std::span<const row* const> rows, const hint& news) {
+  static constexpr statement write{statement::access::writes, R"(
+      WITH given AS MATERIALIZED (
+        SELECT *
+        FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+             AS g (key, version, lease, wake_at, state, due, parked, wants, body, payload)
+        WHERE (SELECT version FROM knell_format) = 1
+        ORDER BY key
+      ), inserted AS (
+        INSERT INTO knell_records (kind, topic, key, lease, wake_at, state, due, parked, wants, body, payload)
+        SELECT $1, $2, key, lease, wake_at, state, due, parked, nullif(wants, ''), body, payload
+        FROM given WHERE version = 0
+        ON CONFLICT (kind, topic, key) DO NOTHING
+        RETURNING key, version
+      ), unchanged AS MATERIALIZED (
+        SELECT g.*, r.place
+        FROM given g, LATERAL (
+          SELECT ctid AS place FROM knell_records
+          WHERE kind = $1 AND topic = $2 AND key = g.key AND version = g.version FOR UPDATE) r
+        WHERE g.version <> 0
+      ), updated AS (
+        UPDATE knell_records r
+        SET version = DEFAULT, lease = g.lease, wake_at = g.wake_at, state = g.state, due = g.due,
+            parked = g.parked, wants = nullif(g.wants, ''), body = g.body
+        FROM unchanged g WHERE r.ctid = g.place AND r.version = g.version
+        RETURNING r.key, r.version
+      ), written AS MATERIALIZED (
+        SELECT * FROM inserted UNION ALL SELECT * FROM updated
+      ), hinted AS MATERIALIZED (
+        SELECT pg_notify('knell', $14)
+        WHERE $13 < 'infinity' AND EXISTS (SELECT FROM written) AND (
+          SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
+            AND wake_at BETWEEN least($13, statement_timestamp()) - interval '1 s' AND $13
+          ORDER BY wake_at DESC LIMIT 1) IS NULL
+      )
+      SELECT f.version, clock_timestamp(), w.key, w.version, (SELECT count(*) FROM hinted)
+      FROM knell_format f LEFT JOIN written w ON true)"};
+  if (rows.size() == 1) return {write_row(run, to, *rows.front(), news)};
+  parameters values = on(to);
+  values.add_each(rows, key_of).add_each(rows, &row::version).add_each(rows, &row::lease);
+  values.add_each(rows, &row::wake_at).add_each(rows, &row::state).add_each(rows, &row::due);
+  values.add_each(rows, &row::parked);
+  values.add_each(rows, [](const row* each) { return name_of(each->wants).value_or(""); });
+  values.add_each(rows, [](const row* each) { return bytea{each->body}; });
+  values.add_each(rows, [](const row* each) {
+    return each->version == row_version::none ? bytea{each->payload} : bytea{};
+  });
+  return read_versions(run(write, values.add(news.wake).add(news.text())), rows);
+}
+
+inline std::vector<bool> erase_rows(const runner& run, const topic_id& from,
+                                    std::span<const row* const> rows) {
+  static constexpr statement erase{statement::access::writes, R"(
+      WITH unchanged AS MATERIALIZED (
+        SELECT g.version, r.place
+        FROM (SELECT * FROM unnest($3, $4) AS u (key, version) ORDER BY key) g, LATERAL (
+          SELECT ctid AS place FROM knell_records
+          WHERE kind = $1 AND topic = $2 AND key = g.key AND version = g.version FOR UPDATE) r
+        WHERE (SELECT version FROM knell_format) = 1
+      ), erased AS (
+        DELETE FROM knell_records r USING unchanged g WHERE r.ctid = g.place AND r.version = g.version
+        RETURNING r.key, r.version
+      )
+      SELECT f.version, clock_timestamp(), e.key, e.version FROM knell_format f LEFT JOIN erased e ON true)"};
+  const result found = run(erase, on(from).add_each(rows, key_of).add_each(rows, &row::version));
+  std::vector<bool> erased;
+  for (const row_version version : read_versions(found, rows)) erased.push_back(version != row_version::none);
+  return erased;
+}
+
+// A WITH query is run once. As a plain subquery it could run again, and find more rows.
+inline std::vector<row> claim_rows(const runner& run, const topic_id& from, const claim_terms& terms) {
+  static constexpr statement claim{statement::access::writes, R"(
+      WITH ready AS MATERIALIZED (
+        SELECT ctid AS place, wake_at FROM knell_records
+        WHERE kind = $1 AND topic = $2 AND wake_at <= $3 AND wake_at < 'infinity'
+          AND (SELECT version FROM knell_format) = 1
+        ORDER BY wake_at LIMIT $4
+        FOR UPDATE SKIP LOCKED
+      ), claimed AS (
+        UPDATE knell_records r SET version = DEFAULT, lease = $5, wake_at = $6
+        FROM ready WHERE r.ctid = ready.place
+        RETURNING key, version, lease, r.wake_at, state, due, parked, wants, payload, body,
+                  ready.wake_at AS woke_at
+      )
+      SELECT f.version, clock_timestamp(), c.* FROM knell_format f LEFT JOIN claimed c ON true
+      ORDER BY c.woke_at, c.version)"};
+  return read_rows(run(
+      claim,
+      on(from).add(round_down(terms.due_by)).add(to_limit(terms.limit)).add(terms.lease).add(terms.until)));
+}
+
+inline std::optional<time_point> earliest_wake(const runner& run, const topic_id& from) {
+  static constexpr statement earliest{statement::access::reads, R"(
+      SELECT version, clock_timestamp(), coalesce((
+        SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
+        ORDER BY wake_at LIMIT 1), 'infinity')
+      FROM knell_format)"};
+  const time_point wake = run(earliest, on(from)).time(0, first_column);
+  return wake == never ? std::nullopt : std::optional(wake);
+}
+
+// Each repeats the condition of the partial index that serves it.
+struct selection_sql {
+  statement scan;
+  statement count;
+};
+
+inline constexpr selection_sql by_state{{statement::access::reads, R"(
+      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
+        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
+        WHERE kind = $1 AND topic = $2 AND state = $3 AND state <> '' AND key > $4
+        ORDER BY key LIMIT $5) r ON true ORDER BY r.key)"},
+                                        {statement::access::reads, R"(
+      SELECT version, clock_timestamp(), (
+        SELECT count(*) FROM knell_records WHERE kind = $1 AND topic = $2 AND state = $3 AND state <> '')
+      FROM knell_format)"}};
+
+inline constexpr selection_sql by_parked{{statement::access::reads, R"(
+      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
+        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
+        WHERE kind = $1 AND topic = $2 AND parked AND key > $4
+        ORDER BY key LIMIT $5) r ON true ORDER BY r.key)"},
+                                         {statement::access::reads, R"(
+      SELECT version, clock_timestamp(), (
+        SELECT count(*) FROM knell_records WHERE kind = $1 AND topic = $2 AND parked)
+      FROM knell_format)"}};
+
+inline constexpr selection_sql by_wants{{statement::access::reads, R"(
+      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
+        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
+        WHERE kind = $1 AND topic = $2 AND wants = $3 AND key > $4
+        ORDER BY key LIMIT $5) r ON true ORDER BY r.key)"},
+                                        {statement::access::reads, R"(
+      SELECT version, clock_timestamp(), (
+        SELECT count(*) FROM knell_records WHERE kind = $1 AND topic = $2 AND wants = $3)
+      FROM knell_format)"}};
+
+inline const selection_sql& sql_for(const selection& which) {
+  if (which.by == selection::mark::state) return by_state;
+  return which.by == selection::mark::parked ? by_parked : by_wants;
+}
+
+inline parameters on(const topic_id& place, const selection& which) {
+  parameters values = on(place);
+  const std::string_view state = which.state;
+  values.add(which.by == selection::mark::state ? state : name_of(which.wanted()).value_or(""));
+  return values;
+}
+
+inline std::vector<row> scan_rows(const runner& run, const topic_id& from, const selection& which,
+                                  std::string_view after, std::size_t limit) {
+  return read_rows(run(sql_for(which).scan, on(from, which).add(bytea{after}).add(to_limit(limit))));
+}
+
+inline std::size_t count_rows(const runner& run, const topic_id& from, const selection& which) {
+  return static_cast<std::size_t>(run(sql_for(which).count, on(from, which)).integer(0, first_column));
+}
+
+}  // namespace knell::inline v1::detail::postgres

@@ -1,0 +1,148 @@
+// A connection to one Redis node, logged in and on the right database.
+//
+// hiredis connects, writes commands and parses replies. Its own sending and receiving is not used: that
+// raises SIGPIPE, and times each read rather than the call.
+// Threads: one owner.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <memory>
+#include <new>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <sys/time.h>
+
+#include <knell/detail/net/sockets.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/store/redis/reply.hpp>
+#include <knell/detail/store/redis/settings.hpp>
+#include <knell/detail/store/redis/stream.hpp>
+#include <knell/detail/store/redis/url.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline v1::detail::redis {
+
+enum class access { reads, writes };
+
+struct script {
+  access does;
+  std::string lua;
+};
+
+class connection {
+ public:
+  connection(const settings& how, address node, const time_limit& limit)
+      : node_(std::move(node)), context_(dial(node_, limit), redisFree) {
+    if (!context_) fail<std::bad_alloc>();
+    if (context_->err != 0)
+      refuse(node_, store_fault::unavailable, std::string("cannot connect: ") + context_->errstr);
+    if (!make_non_blocking(socket())) refuse(node_, store_fault::unavailable, last_system_error());
+    redisEnableKeepAlive(context_.get());
+    stream_ = open_stream(socket(), how, node_, limit);
+    check_stream(access::reads);
+    log_in(how.to, limit);
+    if (how.to.database != 0) demand({"SELECT", std::to_string(how.to.database)}, limit);
+  }
+
+  [[nodiscard]] int socket() const noexcept { return context_->fd; }
+  [[nodiscard]] bool spent() const noexcept { return spent_ || awaits_reply_ || !stream_->failure().empty(); }
+  [[nodiscard]] bool quiet() const { return is_quiet(socket()); }
+
+  // An error that the server answers with is a reply like any other.
+  reply call(const command& words, const time_limit& limit, access does = access::reads) {
+    send(words, limit);
+    awaits_reply_ = true;
+    std::optional<reply> answer = receive(limit, does);
+    if (!answer)
+      refuse(node_, store_fault::unavailable, "it did not answer within the timeout", does == access::writes);
+    awaits_reply_ = false;
+    // After a failover, a new connection may reach the new primary.
+    if (answer->code() == "READONLY") spent_ = true;
+    return std::move(*answer);
+  }
+
+  reply demand(const command& words, const time_limit& limit) {
+    reply answer = call(words, limit);
+    if (!answer.is_error()) return answer;
+    refuse(node_, store_fault::unavailable,
+           std::string(words.front()) + " failed: " + std::string(answer.text()));
+  }
+
+  // `words` has room for EVALSHA and the digest at its start. ASKING is for a slot that is being moved here.
+  reply run(const script& what, command& words, bool asking, const time_limit& limit) {
+    auto known = digests_.find(&what);
+    if (known == digests_.end()) {
+      reply loaded = call({"SCRIPT", "LOAD", what.lua}, limit);
+      if (loaded.is_error()) return loaded;
+      known = digests_.emplace(&what, loaded.text()).first;
+    }
+    const auto evaluate = [&](std::string_view verb, std::string_view code) {
+      if (asking) demand({"ASKING"}, limit);
+      words[0] = verb;
+      words[1] = code;
+      return call(words, limit, what.does);
+    };
+    // The script cache may be flushed at any time. EVAL fills it again.
+    reply answer = evaluate("EVALSHA", known->second);
+    return answer.code() == "NOSCRIPT" ? evaluate("EVAL", what.lua) : std::move(answer);
+  }
+
+  // A command that is not sent whole is not run.
+  void send(const command& words, const time_limit& limit) {
+    stream_->send(encoded(words), limit);
+    check_stream(access::reads);
+  }
+
+  // Empty if none came within the limit.
+  std::optional<reply> receive(const time_limit& limit, access pending = access::reads) {
+    for (;;) {
+      void* parsed = nullptr;
+      if (redisReaderGetReply(context_->reader, &parsed) != REDIS_OK) {
+        stream_->give_up(std::string("it does not answer as Redis does: ") + context_->reader->errstr);
+      }
+      if (parsed != nullptr) return reply(parsed);
+      const std::string bytes = stream_->receive(limit);
+      check_stream(pending);
+      if (bytes.empty()) return std::nullopt;
+      redisReaderFeed(context_->reader, bytes.data(), bytes.size());
+    }
+  }
+
+ private:
+  static redisContext* dial(const address& node, const time_limit& limit) {
+    const timeval patience = to_timeval((std::max)(limit.left(), duration(std::chrono::milliseconds(1))));
+    return redisConnectWithTimeout(node.host.c_str(), node.port, patience);
+  }
+
+  void check_stream(access pending) const {
+    if (stream_->failure().empty()) return;
+    refuse(node_, store_fault::unavailable, stream_->failure(), pending == access::writes);
+  }
+
+  // A server that lacks a command quotes its arguments, so only what is known to be harmless is passed on.
+  void log_in(const url& to, const time_limit& limit) {
+    if (to.user.empty() && to.password.empty()) return;
+    const reply answer =
+        call(to.user.empty() ? command{"AUTH", to.password} : command{"AUTH", to.user, to.password}, limit);
+    if (!answer.is_error()) return;
+    const bool harmless =
+        answer.code() == "WRONGPASS" || answer.text().starts_with("ERR max number of clients");
+    refuse(node_, store_fault::unavailable,
+           "AUTH failed: " + std::string(harmless ? answer.text() : "it takes no password, or not this way"));
+  }
+
+  address node_;
+  std::unique_ptr<redisContext, void (*)(redisContext*)> context_;
+  std::unique_ptr<plain_stream> stream_;
+  std::map<const script*, std::string> digests_;
+  bool awaits_reply_ = false;  // so the next reply would be taken for another command's
+  bool spent_ = false;
+};
+
+}  // namespace knell::inline v1::detail::redis

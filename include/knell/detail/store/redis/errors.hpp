@@ -1,0 +1,43 @@
+// What an error in answer to a script means.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <knell/detail/store/redis/connection.hpp>
+#include <knell/detail/store/redis/layout.hpp>
+#include <knell/detail/store/redis/router.hpp>
+#include <knell/detail/store/redis/settings.hpp>
+#include <knell/detail/util/to_number.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline v1::detail::redis {
+
+[[noreturn]] inline void refuse_answer(const routed& got, access does) {
+  const std::string_view code = got.answer.code();
+  const std::string_view text = got.answer.text();
+  if (code == "KNELLFORMAT") {
+    const std::int64_t stored = to_number<std::int64_t>(text.substr(text.find(' ') + 1)).value_or(0);
+    if (stored <= format)
+      refuse(got.from, store_fault::corrupt, "the topic's meta hash holds no format version");
+    refuse(got.from, store_fault::newer_format, newer_format_cause(stored, format));
+  }
+
+  // Before Redis 7, the error of a command in a script is quoted inside another, with its leading -.
+  const auto says = [&](const std::string& word) {
+    return code == word || text.find(" -" + word + " ") != std::string_view::npos;
+  };
+  const std::string cause(text);
+  if (says("OOM") || says("MISCONF")) refuse(got.from, store_fault::full, cause);
+  if (says("READONLY") || says("NOREPLICAS")) refuse(got.from, store_fault::read_only, cause);
+  if (code == "BUSY" || code == "TRYAGAIN") refuse(got.from, store_fault::busy, cause);
+
+  const bool never_started = router::passes(code) || code == "MOVED" || code == "ASK" || code == "NOAUTH" ||
+                             (code == "NOPERM" && text.find("script:") == std::string_view::npos);
+  const bool wrong_type = text.find("WRONGTYPE") != std::string_view::npos;
+  refuse(got.from, wrong_type ? store_fault::corrupt : store_fault::unavailable, cause,
+         does == access::writes && !never_started);
+}
+
+}  // namespace knell::inline v1::detail::redis

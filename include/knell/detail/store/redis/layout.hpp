@@ -1,0 +1,182 @@
+// How a topic is laid out in Redis, and the Lua that every script starts with. docs/redis.md has the keys.
+//
+// A topic is five keys, however many records it has. So a script declares all that it touches, and a cluster
+// that is moving the slot makes it wait rather than fail halfway.
+//
+// A time is text that sorts as the time does, because a score or a Lua number would round it.
+// Invariant, for all versions: the format is the field `format` of the topic's `meta` hash.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/format/names.hpp>
+#include <knell/detail/net/hint.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/to_number.hpp>
+
+namespace knell::inline v1::detail::redis {
+
+inline constexpr std::int64_t format = 1;  // also in the Lua below
+
+inline std::array<std::string, 5> keys_of(const std::string& prefix, const topic_id& place) {
+  const std::string stem = prefix + ":{" + name_of(place) + "}:";
+  return {stem + "meta", stem + "records", stem + "payloads", stem + "wakeups", stem + "index"};
+}
+
+inline constexpr std::chrono::microseconds earliest = (std::chrono::microseconds::min)();
+
+// Microseconds since 1970 in 19 digits, after a 0. Before 1970: after a -, and counted from `earliest`.
+inline std::string time_text(time_point time) {
+  if (round_up(time) == never) return "never";
+  const std::int64_t count = to_stored(time.time_since_epoch()).count();
+  const std::string digits = std::to_string(count < 0 ? count - earliest.count() : count);
+  return std::string(count < 0 ? "-" : "0").append(19 - digits.size(), '0').append(digits);
+}
+
+inline time_point time_from(std::string_view text) {
+  const auto count = text.size() == 20 ? to_number<std::int64_t>(text.substr(1)) : std::nullopt;
+  if (!count || *count < 0) return never;
+  const std::chrono::microseconds span(*count);
+  return time_point(from_stored(text[0] == '-' ? earliest + span : span));
+}
+
+// A record is "version lease wake_at due state parked wants body". The script puts the version in front.
+inline std::string record_text(const row& stored) {
+  std::string text = std::to_string(static_cast<std::int64_t>(stored.lease));
+  text.append(" ").append(time_text(stored.wake_at)).append(" ").append(time_text(stored.due));
+  text.append(" ").append(stored.state).append(stored.parked ? " 1 " : " 0 ");
+  return text.append(name_of(stored.wants).value_or("-")).append(" ").append(stored.body);
+}
+
+inline row row_from(std::string_view key, std::string_view record, std::string_view payload) {
+  const auto next = [&record] {
+    const std::string_view field = record.substr(0, record.find(' '));
+    record.remove_prefix((std::min)(field.size() + 1, record.size()));
+    return field;
+  };
+  row read;
+  read.key = key;
+  read.version = row_version{to_number<std::int64_t>(next()).value_or(0)};
+  read.lease = lease_id{to_number<std::int64_t>(next()).value_or(0)};
+  read.wake_at = time_from(next());
+  read.due = time_from(next());
+  read.state = next();
+  read.parked = next() == "1";
+  read.wants = want_named(next());
+  read.body = record;
+  read.payload = payload;
+  return read;
+}
+
+// What the index lists a selection's keys under.
+inline std::string mark_of(const selection& which) {
+  if (which.by == selection::mark::state) return "state:" + which.state;
+  if (which.by == selection::mark::parked) return "parked";
+  return std::string("wants:").append(name_of(which.wanted()).value_or(""));
+}
+
+// Every script answers {now, ...}, or with the error KNELLFORMAT and a format that is not ours.
+//
+// An error does not undo a script's earlier writes. So a script reads all first, and commit() adds entries
+// before it changes records and removes entries after. What a failure leaves is a stale entry, which the next
+// script to meet it removes.
+inline constexpr std::string_view prelude = R"(
+local meta, records, payloads, wakeups, index = unpack(KEYS)
+local header = redis.call('HMGET', meta, 'format', 'version')
+if header[1] and header[1] ~= '1' then return redis.error_reply('KNELLFORMAT ' .. header[1]) end
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+local answer = {now}
+
+local function push(list, first, second, third)
+  local size = #list
+  list[size + 1] = first
+  if second then list[size + 2] = second end
+  if third then list[size + 3] = third end
+end
+
+-- unpack() fails near 8,000 items.
+local function in_bulk(command, key, list)
+  local replies = {}
+  for first = 1, #list, 4000 do
+    local reply = redis.call(command, key, unpack(list, first, math.min(first + 3999, #list)))
+    if type(reply) == 'table' then
+      for i = 1, #reply do replies[first + i - 1] = reply[i] end
+    end
+  end
+  return replies
+end
+
+-- Text that is no record becomes the body of one, so that it can be set aside like any that is corrupt.
+local function parse(text)
+  if not text then return nil end
+  local version, wake, rest, state, parked, wants =
+      string.match(text, '^([1-9]%d*) [^ ]+ ([^ ]+) ()[^ ]+ ([^ ]*) ([01]) ([^ ]+) ')
+  if not version or #version > 16 then
+    local record = parse('1 0 never never corrupt 0 - ' .. text)
+    record.damaged = true
+    return record
+  end
+  local marks = {['state:' .. state] = true}
+  if parked == '1' then marks.parked = true end
+  if wants ~= '-' then marks['wants:' .. wants] = true end
+  return {text = text, version = version, wake = wake, rest = rest, marks = marks}
+end
+
+local function fetch(keys)
+  local found = in_bulk('HMGET', records, keys)
+  for i = 1, #keys do found[i] = parse(found[i]) or false end
+  return found
+end
+
+local function answer_with(keys, found)
+  local stored = in_bulk('HMGET', payloads, keys)
+  for i, key in ipairs(keys) do push(answer, key, found[i] and found[i].text or '', stored[i] or '') end
+end
+)";
+
+// For the scripts that write. A version is at least the time, so that none repeats after Redis loses writes.
+inline constexpr std::string_view changes = R"(
+local version = string.format('%.0f', math.max((tonumber(header[2]) or 1) + 1, now))
+local set_records, set_payloads, add_wakeups, add_marks = {}, {}, {}, {}
+local drop_records, drop_payloads, drop_wakeups, drop_marks = {}, {}, {}, {}
+local absent = {wake = 'never', marks = {}}
+
+local function replace(key, old, new)
+  if new then push(set_records, key, new.text) else push(drop_records, key) end
+  old, new = old or absent, new or absent
+  if old.wake ~= new.wake then
+    if new.wake ~= 'never' then push(add_wakeups, '0', new.wake .. ' ' .. key) end
+    if old.wake ~= 'never' then push(drop_wakeups, old.wake .. ' ' .. key) end
+  end
+  for mark in pairs(new.marks) do
+    if not old.marks[mark] then push(add_marks, '0', mark .. ' ' .. key) end
+  end
+  for mark in pairs(old.marks) do
+    if not new.marks[mark] then push(drop_marks, mark .. ' ' .. key) end
+  end
+end
+
+-- Redis that is out of memory refuses a script's first write, and never a later one.
+local function commit()
+  if #set_records > 0 then redis.call('HSET', meta, 'format', '1', 'version', version) end
+  in_bulk('ZADD', wakeups, add_wakeups)
+  in_bulk('ZADD', index, add_marks)
+  in_bulk('HSET', payloads, set_payloads)
+  in_bulk('HSET', records, set_records)
+  in_bulk('HDEL', records, drop_records)
+  in_bulk('HDEL', payloads, drop_payloads)
+  in_bulk('ZREM', wakeups, drop_wakeups)
+  in_bulk('ZREM', index, drop_marks)
+end
+)";
+
+}  // namespace knell::inline v1::detail::redis

@@ -1,0 +1,185 @@
+// Takes a script to the node that has its topic, following a cluster's redirects. One server is a cluster
+// that never redirects.
+//
+// Invariant: a script is sent again only if the answer shows that it did not run.
+// Threads: thread-safe. `mutex_` guards both maps, whose entries are never removed, and each route's node.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+#include <knell/detail/net/pool.hpp>
+#include <knell/detail/net/server_clock.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/store/redis/connection.hpp>
+#include <knell/detail/store/redis/reply.hpp>
+#include <knell/detail/store/redis/settings.hpp>
+#include <knell/detail/store/redis/url.hpp>
+#include <knell/detail/util/back_off.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
+#include <knell/detail/util/to_number.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline v1::detail::redis {
+
+// Only noeviction and volatile-* spare keys that have no expiry. Hosted servers often lack CONFIG.
+inline void check_eviction(connection& to, const address& node, const time_limit& limit) {
+  const reply info = to.call({"INFO", "memory"}, limit);
+  if (info.is_error() && info.code() != "NOPERM" && !info.text().starts_with("ERR unknown")) {
+    refuse(node, store_fault::unavailable, std::string(info.text()));
+  }
+  constexpr std::string_view field = "\nmaxmemory_policy:";
+  const std::size_t start = info.text().find(field);
+  if (start == std::string_view::npos) {
+    refuse(node, store_fault::unavailable,
+           "INFO does not tell its eviction policy. Allow INFO, or see that it evicts no keys and turn "
+           "redis_options::check_eviction off");
+  }
+  std::string_view policy = info.text().substr(start + field.size());
+  policy = policy.substr(0, policy.find('\r'));
+  if (policy == "noeviction" || policy.starts_with("volatile-")) return;
+  refuse(node, store_fault::unavailable,
+         "its maxmemory-policy is " + std::string(policy) + ", which can drop records; set it to noeviction");
+}
+
+// A node that does not know its own host gives none, or "?".
+inline address node_named(std::string_view host, std::int64_t port, const address& told_by) {
+  return {host.empty() || host == "?" ? told_by.host : std::string(host), static_cast<std::uint16_t>(port)};
+}
+
+// As in "MOVED 3999 10.0.0.7:6381".
+inline address redirect_target(std::string_view error, const address& told_by) {
+  const std::string_view target = error.substr(error.rfind(' ') + 1);
+  const std::size_t colon = target.rfind(':');
+  return node_named(target.substr(0, colon), to_number<std::uint16_t>(target.substr(colon + 1)).value_or(0),
+                    told_by);
+}
+
+struct routed {
+  reply answer;
+  address from;
+  steady_time asked;
+};
+
+class router {
+ public:
+  struct route {
+    address node;
+    server_clock clock;  // that node's
+  };
+
+  // Connects. It learns a cluster's other nodes now, to have somebody to ask if this one fails.
+  router(settings how, std::size_t max_connections)
+      : how_(std::move(how)), max_connections_(max_connections) {
+    const time_limit limit(how_.timeout);
+    const reply slots = pool_of(how_.to.server).take(limit)->call({"CLUSTER", "SLOTS"}, limit);
+    for (std::size_t range = 0; range < slots.size(); ++range) {
+      for (std::size_t copy = 2; copy < slots[range].size(); ++copy) {
+        pool_of(node_named(slots[range][copy][0].text(), slots[range][copy][1].integer(), how_.to.server));
+      }
+    }
+  }
+
+  [[nodiscard]] const settings& how() const noexcept { return how_; }
+
+  route& route_to(const std::string& topic_name) {
+    const std::scoped_lock lock(mutex_);
+    const auto [found, is_new] = routes_.try_emplace(topic_name);
+    if (is_new) found->second.node = how_.to.server;
+    return found->second;
+  }
+
+  // The known node after this one, round and round.
+  address after(const address& node) {
+    const std::scoped_lock lock(mutex_);
+    const auto next = pools_.upper_bound(node);
+    return (next == pools_.end() ? pools_.begin() : next)->first;
+  }
+
+  // The answer may be an error, though not one that passes unless the time ran out.
+  routed run(route& way, const script& what, command& words) {
+    constexpr int usual_hops = 3;
+    const time_limit limit(how_.timeout);
+    back_off pauses;
+    std::optional<address> asking;
+    for (int hops = 1;; ++hops) {
+      routed got = run_once(way, std::exchange(asking, std::nullopt), what, words, limit);
+      const std::string_view code = got.answer.code();
+      if (code == "MOVED") reroute(way, redirect_target(got.answer.text(), got.from));
+      if (code == "ASK") asking = redirect_target(got.answer.text(), got.from);
+      const bool redirected = code == "MOVED" || code == "ASK";
+      if (!redirected && !passes(code)) return got;
+      const duration pause = redirected && hops <= usual_hops ? duration::zero() : pauses.next();
+      if (pause >= limit.left()) return got;
+      std::this_thread::sleep_for(pause);
+    }
+  }
+
+  // These come before a script starts, from a server that will be ready again.
+  static bool passes(std::string_view code) noexcept {
+    return code == "TRYAGAIN" || code == "CLUSTERDOWN" || code == "LOADING" || code == "BUSY";
+  }
+
+ private:
+  // A node that fails hands the route to the next, which will know if another has taken over its slots.
+  routed run_once(route& way, const std::optional<address>& asking, const script& what, command& words,
+                  const time_limit& limit) {
+    const address first = asking ? *asking : node_of(way);
+    for (address node = first;;) {
+      scope_exit move_on([&] { reroute(way, after(node)); });
+      pool<connection>::loan to;
+      if (const std::exception_ptr error = attempt([&] { to = pool_of(node).take(limit); })) {
+        if (asking || after(node) == first || limit.reached()) std::rethrow_exception(error);
+        move_on.dismiss();
+        node = after(node);
+        continue;
+      }
+      const steady_time asked = std::chrono::steady_clock::now();
+      // With only the rest of `limit`, a write could be sent with no time to learn its outcome.
+      reply answer = to->run(what, words, asking.has_value(), time_limit(how_.timeout));
+      move_on.dismiss();
+      if (node != first) reroute(way, node);
+      return {std::move(answer), node, asked};
+    }
+  }
+
+  address node_of(const route& way) {
+    const std::scoped_lock lock(mutex_);
+    return way.node;
+  }
+
+  void reroute(route& way, address node) {
+    const std::scoped_lock lock(mutex_);
+    way.node = std::move(node);
+  }
+
+  pool<connection>& pool_of(const address& node) {
+    const auto open = [this, node](const time_limit& limit) {
+      auto opened = std::make_unique<connection>(how_, node, limit);
+      if (how_.check_eviction) check_eviction(*opened, node, limit);
+      return opened;
+    };
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = pools_.find(node); found != pools_.end()) return found->second;
+    return pools_.try_emplace(node, "Redis at " + node.name(), max_connections_, open).first->second;
+  }
+
+  const settings how_;
+  const std::size_t max_connections_;
+  std::mutex mutex_;
+  std::map<address, pool<connection>> pools_;
+  std::map<std::string, route> routes_;  // by the topic's name
+};
+
+}  // namespace knell::inline v1::detail::redis

@@ -1,0 +1,210 @@
+// The scripts on a topic: one for each operation, so that each is one round trip and atomic.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/net/hint.hpp>
+#include <knell/detail/store/redis/connection.hpp>
+#include <knell/detail/store/redis/layout.hpp>
+#include <knell/detail/store/redis/reply.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/to_number.hpp>
+
+namespace knell::inline v1::detail::redis {
+
+// Runs a script on one topic, with its ARGV.
+using runner = std::function<reply(const script&, const command&)>;
+
+inline script make_script(access does, std::string_view body) {
+  std::string lua(prelude);
+  if (does == access::writes) lua += changes;
+  return {does, lua.append(body).append("\nreturn answer")};
+}
+
+inline time_point time_of(const reply& answer) {
+  return time_point(from_stored(std::chrono::microseconds(answer[0].integer())));
+}
+
+inline std::string limit_text(std::size_t limit) {
+  return std::to_string(std::min<std::size_t>(limit, (std::numeric_limits<std::int32_t>::max)()));
+}
+
+inline std::string version_text(const row& stored) {
+  return std::to_string(static_cast<std::int64_t>(stored.version));
+}
+
+// From answer_with(). A key that has no record gives a row with no version.
+inline std::vector<row> read_rows(const reply& answer) {
+  std::vector<row> rows;
+  for (std::size_t at = 1; at < answer.size(); at += 3) {
+    rows.push_back(row_from(answer[at].text(), answer[at + 1].text(), answer[at + 2].text()));
+  }
+  return rows;
+}
+
+inline time_point read_time(const runner& run) {
+  static const script nothing_more = make_script(access::reads, "");
+  return time_of(run(nothing_more, {}));
+}
+
+inline snapshot load_rows(const runner& run, std::span<const std::string_view> keys) {
+  static const script load = make_script(access::reads, "answer_with(ARGV, fetch(ARGV))");
+  const reply answer = run(load, {keys.begin(), keys.end()});
+  snapshot loaded{{}, time_of(answer)};
+  for (row& each : read_rows(answer)) {
+    loaded.rows.push_back(each.version == row_version::none ? std::nullopt : std::optional(std::move(each)));
+  }
+  loaded.rows.resize(keys.size());
+  return loaded;
+}
+
+// A user who may not publish still writes. In a range, ! is the character after the space that ends a time.
+inline std::vector<row_version> write_rows(const runner& run, std::span<const row* const> rows,
+                                           const std::string& channel, const hint& news) {
+  static const script write = make_script(access::writes, R"(
+local channel, hint, soonest = ARGV[1], ARGV[2], ARGV[3]
+local keys = {}
+for at = 4, #ARGV, 4 do push(keys, ARGV[at]) end
+local is_earliest = soonest ~= 'never' and
+    #redis.call('ZRANGEBYLEX', wakeups, '-', '(' .. soonest .. '!', 'LIMIT', '0', '1') == 0
+
+for i, old in ipairs(fetch(keys)) do
+  local key, expected, record, payload = unpack(ARGV, 4 * i, 4 * i + 3)
+  if expected == (old and old.version or '0') then
+    replace(key, old, parse(version .. ' ' .. record))
+    if not old and payload ~= '' then push(set_payloads, key, payload) end
+    if not old and payload == '' then push(drop_payloads, key) end
+    push(answer, version)
+  else
+    push(answer, '0')
+  end
+end
+commit()
+if is_earliest and #set_records > 0 then redis.pcall('PUBLISH', channel, hint) end)");
+
+  std::vector<std::string> texts{news.text(), time_text(news.wake)};
+  texts.reserve(2 + (2 * rows.size()));  // the views below point into it
+  command values{channel, texts[0], texts[1]};
+  for (const row* const each : rows) {
+    values.emplace_back(each->key);
+    values.emplace_back(texts.emplace_back(version_text(*each)));
+    values.emplace_back(texts.emplace_back(record_text(*each)));
+    values.push_back(each->version == row_version::none ? std::string_view(each->payload) : "");
+  }
+  const reply answer = run(write, values);
+  std::vector<row_version> versions;
+  for (std::size_t i = 1; i <= rows.size(); ++i) {
+    versions.push_back(row_version{to_number<std::int64_t>(answer[i].text()).value_or(0)});
+  }
+  return versions;
+}
+
+inline std::vector<bool> erase_rows(const runner& run, std::span<const row* const> rows) {
+  static const script erase = make_script(access::writes, R"(
+local keys = {}
+for at = 1, #ARGV, 2 do push(keys, ARGV[at]) end
+for i, old in ipairs(fetch(keys)) do
+  local unchanged = old and old.version == ARGV[2 * i]
+  if unchanged then
+    replace(keys[i], old, nil)
+    push(drop_payloads, keys[i])
+  end
+  push(answer, unchanged and 1 or 0)
+end
+commit())");
+
+  std::vector<std::string> versions;
+  versions.reserve(rows.size());  // the views below point into it
+  command values;
+  for (const row* const each : rows) {
+    values.insert(values.end(), {each->key, versions.emplace_back(version_text(*each))});
+  }
+  const reply answer = run(erase, values);
+  std::vector<bool> erased;
+  for (std::size_t i = 1; i <= rows.size(); ++i) erased.push_back(answer[i].integer() == 1);
+  return erased;
+}
+
+// An entry is stale if its record is gone, or has another.
+inline std::vector<row> claim_rows(const runner& run, const claim_terms& terms) {
+  static const script claim = make_script(access::writes, R"(
+local due_by, limit, lease, lease_end = unpack(ARGV)
+local entries = redis.call('ZRANGEBYLEX', wakeups, '-', '(' .. due_by .. '!', 'LIMIT', '0', limit)
+local keys = {}
+for i, entry in ipairs(entries) do keys[i] = string.match(entry, '^[^ ]* ?(.*)') end
+
+local taken, claimed, seen = {}, {}, {}
+for i, old in ipairs(fetch(keys)) do
+  local key = keys[i]
+  local its_own = old and old.wake .. ' ' .. key
+  if its_own ~= entries[i] then push(drop_wakeups, entries[i]) end
+  if old and not seen[key] and (its_own == entries[i] or not redis.call('ZSCORE', wakeups, its_own)) then
+    local new = parse(version .. ' ' .. lease .. ' ' .. lease_end .. ' ' .. string.sub(old.text, old.rest))
+    replace(key, old, new)
+    seen[key] = true
+    push(taken, key)
+    push(claimed, new)
+  end
+end
+answer_with(taken, claimed)
+commit())");
+  return read_rows(
+      run(claim, {time_text(round_down(terms.due_by)), limit_text(terms.limit),
+                  std::to_string(static_cast<std::int64_t>(terms.lease)), time_text(terms.until)}));
+}
+
+inline std::optional<time_point> earliest_wake(const runner& run) {
+  static const script first = make_script(
+      access::reads, "push(answer, redis.call('ZRANGEBYLEX', wakeups, '-', '+', 'LIMIT', '0', '1')[1])");
+  const reply answer = run(first, {});
+  const time_point wake = time_from(answer[1].text().substr(0, answer[1].text().find(' ')));
+  return wake == never ? std::nullopt : std::optional(wake);
+}
+
+// Removing a stale entry changes no record, and a replica may refuse it.
+inline std::vector<row> scan_rows(const runner& run, const selection& which, std::string_view after,
+                                  std::size_t limit) {
+  static const script scan = make_script(access::reads, R"(
+local mark, limit = ARGV[1], tonumber(ARGV[3])
+local last = mark .. ' ' .. ARGV[2]
+local listed, kept = {}, {}
+repeat
+  local wanted = limit - #listed
+  local entries = redis.call('ZRANGEBYLEX', index, '(' .. last, '(' .. mark .. '!', 'LIMIT', '0', wanted)
+  local keys = {}
+  for i, entry in ipairs(entries) do keys[i] = string.sub(entry, #mark + 2) end
+  for i, record in ipairs(fetch(keys)) do
+    if record and (record.marks[mark] or record.damaged) then
+      push(listed, keys[i])
+      push(kept, record)
+    else
+      redis.pcall('ZREM', index, entries[i])
+    end
+  end
+  last = entries[#entries]
+until #entries < wanted or #listed == limit
+answer_with(listed, kept))");
+  return read_rows(run(scan, {mark_of(which), after, limit_text(limit)}));
+}
+
+inline std::size_t count_rows(const runner& run, const selection& which) {
+  static const script count = make_script(
+      access::reads,
+      "push(answer, redis.call('ZLEXCOUNT', index, '[' .. ARGV[1] .. ' ', '(' .. ARGV[1] .. '!'))");
+  return static_cast<std::size_t>(run(count, {mark_of(which)})[1].integer());
+}
+
+}  // namespace knell::inline v1::detail::redis

@@ -1,0 +1,28 @@
+// How every connection of one Redis store is made.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <knell/clock.hpp>
+#include <knell/detail/store/redis/url.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline v1::detail::redis {
+
+class tls_context;
+
+struct settings {
+  url to;
+  duration timeout;
+  bool check_eviction;
+  std::shared_ptr<const tls_context> tls;  // null for plain TCP
+};
+
+[[noreturn]] inline void refuse(const address& node, store_fault fault, const std::string& cause,
+                                bool may_have_written = false) {
+  fail<store_error>(fault, "knell: Redis at " + node.name() + ": " + cause, may_have_written);
+}
+
+}  // namespace knell::inline v1::detail::redis

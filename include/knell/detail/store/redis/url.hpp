@@ -1,0 +1,32 @@
+// Reads redis://user:password@host:port/database.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <knell/detail/net/url.hpp>
+#include <knell/detail/util/to_number.hpp>
+
+namespace knell::inline v1::detail::redis {
+
+struct url {
+  bool tls = false;
+  std::string user{};
+  std::string password{};
+  address server{};
+  std::uint32_t database = 0;
+};
+
+// A lone word before the @ is the password, as it is to redis-cli.
+inline url read_url(std::string_view text) {
+  constexpr url_form form{"Redis", "redis", "database", 6379, 6379};
+  const url_parts parts = form.read(text);
+  const auto database = to_number<std::uint32_t>(parts.path.empty() ? "0" : parts.path);
+  if (!database) form.refuse("has a database that is not a number");
+  const std::string first = parts.user.value_or("");
+  return {parts.tls, parts.password ? first : "", parts.password.value_or(first), parts.server, *database};
+}
+
+}  // namespace knell::inline v1::detail::redis

@@ -1,0 +1,50 @@
+// Opens a database file. One that cannot be used is refused before anything is written to it.
+#pragma once
+
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+
+#include <knell/clock.hpp>
+#include <knell/detail/store/sqlite/connection.hpp>
+#include <knell/detail/store/sqlite/query.hpp>
+#include <knell/detail/store/sqlite/schema.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline v1::detail::sqlite {
+
+inline connection open_file(const std::filesystem::path& file, duration patience) {
+  const std::u8string utf8 = file.u8string();
+  std::string name(utf8.begin(), utf8.end());
+  if (name.empty() || name.find('\0') != std::string::npos) {
+    fail<std::invalid_argument>("knell: the name of an SQLite file is empty or has a NUL in it");
+  }
+  // Some builds of SQLite would read such a name as a URI.
+  if (name.starts_with("file:")) name.insert(0, "./");
+
+  sqlite3* handle = nullptr;
+  const int code = sqlite3_open_v2(name.c_str(), &handle,
+                                   SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, nullptr);
+  connection db(handle, connection::ownership::ours, name, patience);
+  db.check(code);
+  if (sqlite3_db_readonly(handle, "main") == 1) db.refuse(store_fault::read_only, "the file is read-only");
+  // SQLite takes a file of one byte for an empty one, and would overwrite it.
+  std::error_code absent;
+  if (std::filesystem::file_size(file, absent) == 1)
+    db.refuse(store_fault::corrupt, "file is not a database");
+  return db;
+}
+
+inline void set_up(connection& db, bool sync_each_commit) {
+  const bool exists = has_schema(db);
+  if (exists) check_format(db);
+  execute(db, sync_each_commit ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
+  execute(db, "PRAGMA journal_mode = WAL");
+  if (exists) return;
+  create_schema(db);
+  check_format(db);
+}
+
+}  // namespace knell::inline v1::detail::sqlite

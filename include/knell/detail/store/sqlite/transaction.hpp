@@ -1,0 +1,39 @@
+// All or nothing: a transaction of our own, or a savepoint inside the user's.
+//
+// Our own takes the write lock at once, so it never has to upgrade a read.
+#pragma once
+
+#include <knell/detail/store/sqlite/connection.hpp>
+#include <knell/detail/store/sqlite/query.hpp>
+
+namespace knell::inline v1::detail::sqlite {
+
+class transaction {
+ public:
+  explicit transaction(connection& db) : db_(db), nested_(db.in_transaction()) {
+    execute(db_, nested_ ? "SAVEPOINT knell" : "BEGIN IMMEDIATE");
+  }
+  transaction(const transaction&) = delete;
+  transaction& operator=(const transaction&) = delete;
+
+  // After some errors, a full disk among them, SQLite has already rolled everything back.
+  ~transaction() {
+    if (done_ || !db_.in_transaction()) return;
+    sqlite3_exec(db_.handle(), nested_ ? "ROLLBACK TO knell; RELEASE knell" : "ROLLBACK", nullptr, nullptr,
+                 nullptr);
+  }
+
+  // A commit that fails to sync may be on the disk all the same.
+  void commit() {
+    const int code = db_.start(db_.prepare(nested_ ? "RELEASE knell" : "COMMIT"));
+    db_.check(code, !nested_ && (primary(code) == SQLITE_IOERR || primary(code) == SQLITE_NOMEM));
+    done_ = true;
+  }
+
+ private:
+  connection& db_;
+  bool nested_;
+  bool done_ = false;
+};
+
+}  // namespace knell::inline v1::detail::sqlite

@@ -1,0 +1,64 @@
+// Where an exception goes when there is no caller to throw it to.
+//
+// Threads: thread-safe. The user's function is called and destroyed outside the lock, so it may call back in.
+#pragma once
+
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <utility>
+
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline v1::detail {
+
+class error_sink {
+ public:
+  using reporter = std::function<void(std::exception_ptr)>;
+
+  // An empty function restores the default, one line on stderr.
+  void set(reporter report) {
+    auto replacement = report ? std::make_shared<const reporter>(std::move(report)) : nullptr;
+    const std::scoped_lock lock(mutex_);
+    report_.swap(replacement);
+  }
+
+  // Does nothing with a null error.
+  void report(const std::exception_ptr& error) const noexcept {
+    if (!error) return;
+    const auto report = current();
+    if (!report) {
+      print(error);
+    } else if (const auto second = attempt([&] { (*report)(error); })) {
+      print(error);
+      print(second);
+    }
+  }
+
+ private:
+  std::shared_ptr<const reporter> current() const noexcept {
+    const std::scoped_lock lock(mutex_);
+    return report_;
+  }
+
+  static void print([[maybe_unused]] const std::exception_ptr& error) noexcept {
+#ifdef __cpp_exceptions
+    try {
+      std::rethrow_exception(error);
+    } catch (const std::exception& known) {
+      const bool ours = std::string_view(known.what()).starts_with("knell: ");
+      std::fprintf(stderr, "%s%s\n", ours ? "" : "knell: uncaught exception: ", known.what());
+    } catch (...) {
+      std::fputs("knell: uncaught exception of a type not derived from std::exception\n", stderr);
+    }
+#endif
+  }
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<const reporter> report_;
+};
+
+}  // namespace knell::inline v1::detail

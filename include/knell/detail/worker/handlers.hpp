@@ -1,0 +1,86 @@
+// The handlers that one instance has declared.
+//
+// Threads: one thread declares them, before seal(). From then on they are only read.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <knell/detail/format/encoding.hpp>
+#include <knell/detail/format/percent_encode.hpp>
+#include <knell/detail/model/outbox.hpp>
+#include <knell/detail/util/checks.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/worker.hpp>
+
+namespace knell::inline v1::detail {
+
+// A copy of all that a handler may look at, since it runs under no lock.
+template <machine M>
+struct assignment {
+  std::string key;
+  std::string payload;
+  M record;
+  task_id id;
+  int attempt;
+};
+
+// A question's answer, as the transition that takes it in. An effect returns none.
+template <machine M>
+using amendment = std::function<void(M&, const transition_context&)>;
+
+template <machine M>
+using task_handler = std::function<amendment<M>(assignment<M>)>;
+
+inline std::string describe(trigger on, const std::string& name) {
+  if (is_question(on)) return on == trigger::pick ? "pick" : "the last check";
+  return std::string("the ").append(name_of(on)).append(" effect ").append(in_quotes(name));
+}
+
+template <machine M>
+class handlers {
+ public:
+  void declare(effect_spec what, task_handler<M> run) {
+    if (!is_question(what.on)) check_text("an effect's name", what.name, max_name_size);
+    if (sealed_) {
+      fail<std::logic_error>("knell: " + describe(what.on, what.name) +
+                             " comes too late: declare it before the first request, poll or driver");
+    }
+    require(find(what.on, what.name) == nullptr, describe(what.on, what.name) + " is declared twice");
+    if (!is_question(what.on)) effects_.push_back(what);
+    entries_.push_back({std::move(what), std::move(run)});
+  }
+
+  void seal() noexcept { sealed_.store(true, std::memory_order_relaxed); }
+
+  [[nodiscard]] const task_handler<M>* find(trigger on, const std::string& name) const {
+    const auto found = std::ranges::find_if(
+        entries_, [&](const entry& each) { return each.what.on == on && each.what.name == name; });
+    return found == entries_.end() ? nullptr : &found->run;
+  }
+
+  [[nodiscard]] bool can_run(const task& owed) const { return find(owed.id.on, owed.id.name) != nullptr; }
+  [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
+  [[nodiscard]] bool remind() const {
+    return std::ranges::count(effects_, trigger::reminder, &effect_spec::on) > 0;
+  }
+  [[nodiscard]] std::span<const effect_spec> effects() const noexcept { return effects_; }
+
+ private:
+  struct entry {
+    effect_spec what;
+    task_handler<M> run;
+  };
+
+  std::vector<entry> entries_;
+  std::vector<effect_spec> effects_;  // the effects among them
+  std::atomic<bool> sealed_{false};
+};
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,182 @@
+// Applies requests: load, make a pure transition, compare-and-set, and start again after a lost race.
+//
+// A request leaves a lease and its wake-up as they are. The holder finds the version changed, and merges.
+// Threads: thread-safe; there is no state here.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/encoding.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/checks.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/worker/task_planner.hpp>
+#include <knell/detail/worker/worker_context.hpp>
+#include <knell/state.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline v1::detail {
+
+// A key as a request finds it. To open the key, the request sets the record and the row's payload.
+template <machine M>
+struct entry {
+  row stored;
+  std::optional<M> record;
+};
+
+template <class Change, class M>
+concept changes = std::invocable<Change&, std::size_t, entry<M>&, const transition_context&>;
+
+template <machine M>
+entry<M> read_entry(const worker_context<M>& at, std::string_view key, std::optional<row> stored) {
+  entry<M> found{};
+  if (!stored) {
+    found.stored.key = key;
+    return found;
+  }
+  found.record = decode<M>(*stored);
+  if (!found.record) fail<store_error>(at.corruption(key));
+  found.stored = std::move(*stored);
+  return found;
+}
+
+// Makes the row of a changed record. Returns when the record needs a worker.
+template <machine M>
+time_point refile(const worker_context<M>& at, M& record, row& stored, time_point now) {
+  update_retention(record, at.options.retention.get(), now);
+  encode(record, stored);
+  const wake_up next = next_wake_up(record, now);
+  stored.wants = next.wants;
+  if (stored.lease == lease_id::none) stored.wake_at = next.at;
+  return next.at;
+}
+
+// A try that takes the keys for new needs no load: the write is refused where that was wrong.
+enum class assume { nothing, keys_are_new };
+
+// One try for each of `which`, in one commit. Returns those to try again: the ones that lost a race, and the
+// repeats of a key that this commit writes.
+template <machine M>
+std::vector<std::size_t> try_changes(worker_context<M>& at, std::span<const std::string_view> keys,
+                                     const std::vector<std::size_t>& which, intent purpose, assume guess,
+                                     changes<M> auto& change) {
+  struct draft {
+    std::size_t index;
+    row stored;
+    std::optional<M> before;
+    M after;
+    time_point wake;
+  };
+  std::vector<std::string_view> asked;
+  asked.reserve(which.size());
+  for (const std::size_t index : which) asked.push_back(keys[index]);
+  snapshot loaded = guess == assume::nothing
+                        ? at.storage.load(at.place, asked, purpose)
+                        : snapshot{std::vector<std::optional<row>>(asked.size()), at.now()};
+  const transition_context here{at.now(loaded), at.declared.effects()};
+
+  std::vector<draft> drafts;
+  std::vector<std::size_t> repeats;
+  std::unordered_set<std::string_view> drafted;
+  for (std::size_t i = 0; i < which.size(); ++i) {
+    if (drafted.contains(asked[i])) {
+      repeats.push_back(which[i]);
+      continue;
+    }
+    entry<M> found = read_entry(at, asked[i], std::move(loaded.rows[i]));
+    std::optional<M> before = found.record;
+    change(which[i], found, here);
+    if (!found.record || found.record == before) continue;
+    const time_point wake = refile(at, *found.record, found.stored, here.now);
+    drafts.push_back({which[i], std::move(found.stored), std::move(before), std::move(*found.record), wake});
+    if (i + 1 < which.size()) drafted.insert(asked[i]);
+  }
+  if (drafts.empty()) return {};
+
+  std::vector<const row*> rows;
+  rows.reserve(drafts.size());
+  for (const draft& each : drafts) rows.push_back(&each.stored);
+  const std::vector<row_version> versions = at.storage.write(at.place, rows);
+
+  std::vector<std::size_t> again;
+  for (std::size_t i = 0; i < drafts.size(); ++i) {
+    const draft& each = drafts[i];
+    if (versions[i] == row_version::none) {
+      again.push_back(each.index);
+      continue;
+    }
+    if (each.before) at.counters.count_expiry(*each.before, each.after, here.now);
+    at.announce(each.wake, here.now);
+  }
+  again.insert(again.end(), repeats.begin(), repeats.end());
+  return again;
+}
+
+// Calls `change` for each key, perhaps more than once. What its last call for a key did is stored.
+template <machine M>
+void apply_changes(worker_context<M>& at, std::span<const std::string_view> keys, intent purpose,
+                   changes<M> auto change, assume guess = assume::nothing) {
+  for (const std::string_view key : keys) check_text("the key", key);
+  at.declared.seal();
+  std::vector<std::size_t> which(keys.size());
+  std::iota(which.begin(), which.end(), std::size_t{0});
+  while (!which.empty())
+    which = try_changes(at, keys, which, purpose, std::exchange(guess, assume::nothing), change);
+}
+
+// A request on a record that should exist.
+template <machine M>
+verdict apply_request(worker_context<M>& at, std::string_view key,
+                      std::invocable<M&, const transition_context&> auto request) {
+  verdict answer = verdict::unknown;
+  apply_changes(at, {&key, 1}, intent::write,
+                [&](std::size_t /*index*/, entry<M>& found, const transition_context& here) {
+                  answer = found.record ? request(*found.record, here) : verdict::unknown;
+                });
+  return at.counters.count(answer);
+}
+
+// Opens each key that is new, with the record that `make(index, id, here)` returns.
+template <machine M>
+std::vector<verdict> apply_opens(
+    worker_context<M>& at, std::span<const std::string_view> keys, std::span<const std::string_view> payloads,
+    incarnation first, std::invocable<std::size_t, incarnation, const transition_context&> auto make) {
+  for (const std::string_view payload : payloads) check_payload(payload);
+  std::vector<verdict> answers(keys.size(), verdict::unknown);
+  const auto open = [&](std::size_t index, entry<M>& found, const transition_context& here) {
+    if (found.record) {
+      answers[index] = found.stored.payload == payloads[index] ? verdict::duplicate : verdict::conflict;
+      return;
+    }
+    found.stored.payload = payloads[index];
+    found.record = make(index, incarnation{first.high, first.low + index}, here);
+    answers[index] = verdict::won;
+  };
+  apply_changes(at, keys, intent::write, open, at.storage.remote() ? assume::keys_are_new : assume::nothing);
+  for (verdict& answer : answers) answer = at.counters.count(answer);
+  return answers;
+}
+
+// Reads records, having first recorded any expiry that has come.
+template <machine M>
+std::vector<entry<M>> read_entries(worker_context<M>& at, std::span<const std::string_view> keys) {
+  std::vector<entry<M>> entries(keys.size());
+  apply_changes(at, keys, intent::read,
+                [&](std::size_t index, entry<M>& found, const transition_context& here) {
+                  if (found.record) found.record->lapse(here);
+                  entries[index] = found;
+                });
+  return entries;
+}
+
+}  // namespace knell::inline v1::detail

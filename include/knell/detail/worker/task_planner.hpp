@@ -1,0 +1,104 @@
+// When a record next needs a worker, and what a worker that holds it should begin. Everything here is pure.
+//
+// Work that a poller lacks the handler for is left out of the wake-up, and the row is marked as wanting a
+// handler instead. Left due, it would spin that poller; put off, it could be put off again each time, just
+// before an instance that has the handler looked.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <optional>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/encoding.hpp>
+#include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/model/outbox.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/worker/attempts.hpp>
+#include <knell/detail/worker/handlers.hpp>
+#include <knell/state.hpp>
+#include <knell/worker.hpp>
+
+namespace knell::inline v1::detail {
+
+struct wake_up {
+  time_point at;
+  want wants;
+};
+
+// `poller` is the instance that has just done what it could. Null: none has looked yet.
+template <machine M>
+wake_up next_wake_up(const M& record, time_point now, const handlers<M>* poller = nullptr) {
+  wake_up next{(std::min)(record.next_lapse(), record.owed.erase_at.value_or(never)),
+               record.wants_reminders() ? want::reminders : want::nothing};
+  const auto consider = [&](time_point at, bool beyond_poller) {
+    if (beyond_poller && is_due(at, now)) {
+      next.wants = want::handler;
+    } else {
+      next.at = (std::min)(next.at, at);
+    }
+  };
+  for (const event& happened : record.owed.unseen) {
+    consider(happened.at, poller != nullptr && poller->effects().empty());
+  }
+  for (const task& owed : record.owed.tasks) {
+    if (owed.is != phase::parked) consider(owed.ready_at, poller != nullptr && !poller->can_run(owed));
+  }
+  return next;
+}
+
+// Whether this instance can do something for a record that others have left wanting.
+template <machine M>
+bool can_help(const M& record, const handlers<M>& ours, time_point now) {
+  return (!record.owed.unseen.empty() && !ours.effects().empty()) ||
+         (record.wants_reminders() && ours.remind()) ||
+         std::ranges::any_of(record.owed.tasks,
+                             [&](const task& owed) { return is_ready(owed, now) && ours.can_run(owed); });
+}
+
+// Retention starts when nothing is owed or parked, and starts again if something comes to be.
+template <machine M>
+void update_retention(M& record, duration retention, time_point now) {
+  outbox& owed = record.owed;
+  if (!record.is_final() || !owed.unseen.empty() || !owed.tasks.empty()) {
+    owed.erase_at.reset();
+  } else if (!owed.erase_at) {
+    owed.erase_at = stored_after(now, retention);
+  }
+}
+
+// Brings a record up to date for a worker that has none of its tasks in flight.
+template <machine M>
+void review(M& record, const handlers<M>& ours, const retry_policy& policy, time_point now) {
+  const transition_context here{now, ours.effects()};
+  record.tend(here);
+  record.owed.see(here);
+  for (task& owed : record.owed.tasks) {
+    if (owed.is == phase::running && ours.can_run(owed)) recover_attempt(owed, policy);
+  }
+}
+
+struct task_plan {
+  std::vector<task*> together;  // may be in flight with other records' tasks
+  task* alone = nullptr;        // of those that may not, the one tried least: it is the least suspect
+  std::vector<task_id> lacking;
+};
+
+template <machine M>
+task_plan plan_tasks(M& record, const handlers<M>& ours, const retry_policy& policy, time_point now) {
+  task_plan ready;
+  for (task& owed : record.owed.tasks) {
+    if (!is_ready(owed, now)) continue;
+    if (!ours.can_run(owed)) {
+      ready.lacking.push_back(owed.id);
+    } else if (!must_run_alone(owed, policy)) {
+      ready.together.push_back(&owed);
+    } else if (ready.alone == nullptr || owed.attempts < ready.alone->attempts) {
+      ready.alone = &owed;
+    }
+  }
+  return ready;
+}
+
+}  // namespace knell::inline v1::detail

@@ -1,0 +1,101 @@
+// What one ledger's or offers' requests and polls share: the store, the clock, the handlers, the counters.
+//
+// Threads: thread-safe, as its parts are. `wake_mutex_` is the lock of driver_port's protocol.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/format/encoding.hpp>
+#include <knell/detail/format/percent_encode.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/checks.hpp>
+#include <knell/detail/worker/handlers.hpp>
+#include <knell/detail/worker/metrics.hpp>
+#include <knell/state.hpp>
+#include <knell/store.hpp>
+#include <knell/worker.hpp>
+
+namespace knell::inline v1::detail {
+
+template <machine M>
+class worker_context {
+ public:
+  worker_context(store& where, std::string topic, const std::optional<any_clock>& clock,
+                 worker_options chosen)
+      : storage(where),
+        place{std::string(M::kind), std::move(topic)},
+        options(std::move(chosen)),
+        clock_(clock) {
+    check_text("the topic", place.topic, max_name_size);
+    check_options(options);
+    port.errors.set(options.on_error);
+    port.slice = options.batch_size;
+    port.while_driven = [this] {
+      return storage.subscribe(place, [this](time_point wake) { prompt(wake); });
+    };
+  }
+
+  store& storage;
+  const topic_id place;
+  const worker_options options;
+  handlers<M> declared;
+  metrics counters;
+  driver_port port;
+
+  [[nodiscard]] time_point now() const { return clock_ ? clock_->now() : storage.now_at(place); }
+  [[nodiscard]] time_point now(const snapshot& loaded) const { return clock_ ? clock_->now() : loaded.now; }
+
+  [[nodiscard]] bool driven() {
+    bool attached = false;
+    port.with_driver([&](driver_base& /*driver*/) { attached = true; });
+    return attached;
+  }
+
+  // A request has written a record that needs a worker at `wake`.
+  void announce(time_point wake, time_point now) {
+    if (wake == never) return;
+    if (is_due(wake, now)) made_due_.fetch_add(1, std::memory_order_relaxed);
+    prompt(wake);
+  }
+
+  // How many records requests have made due at once, ever.
+  [[nodiscard]] std::size_t made_due() const noexcept { return made_due_.load(std::memory_order_relaxed); }
+
+  // A write announced before this lock is in the store. One announced after finds the port listening.
+  std::optional<time_point> stored_wake(time_point now) {
+    {
+      const std::scoped_lock lock(wake_mutex_);
+    }
+    return storage.next_wake(place, now);
+  }
+
+  // The start of a message.
+  [[nodiscard]] std::string about(std::string_view key) const {
+    return "knell: key " + in_quotes(key) + " of topic " + in_quotes(place.topic) + ": ";
+  }
+
+  [[nodiscard]] store_error corruption(std::string_view key, std::string_view consequence = {}) const {
+    return {store_fault::corrupt, about(key).append("its stored record is corrupt").append(consequence)};
+  }
+
+ private:
+  void prompt(time_point wake) {
+    const std::scoped_lock lock(wake_mutex_);
+    port.due_at(wake);
+  }
+
+  std::optional<any_clock> clock_;
+  std::mutex wake_mutex_;
+  std::atomic<std::size_t> made_due_{0};
+};
+
+}  // namespace knell::inline v1::detail
