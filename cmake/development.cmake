@@ -18,6 +18,13 @@ if(KNELL_SANITIZED AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options(-Wno-maybe-uninitialized -Wno-tsan)
 endif()
 
+foreach(part IN LISTS knell_components ITEMS core)
+  if(TARGET knell_${part}_bodies)
+    get_directory_property(warnings COMPILE_OPTIONS)
+    target_compile_options(knell_${part}_bodies PRIVATE ${warnings})
+  endif()
+endforeach()
+
 foreach(component IN LISTS knell_components)
   get_target_property(lacks_${component} knell_${component} KNELL_MISSING)
 endforeach()

@@ -6,6 +6,30 @@
 
 set(knell_components asio boost_asio sqlite postgres redis rabbitmq)
 
+option(KNELL_SEPARATE_COMPILATION "Compile knell's bodies once, rather than in each file that includes it" OFF)
+
+# The files that knell/src.hpp would include, for each target. The Asio layer is templates, and has none.
+set(_knell_bodies_core driver/thread_driver store/memory/store worker/ledger worker/offers worker/statistics)
+set(_knell_bodies_sqlite store/sqlite/store)
+set(_knell_bodies_postgres store/postgres/store)
+set(_knell_bodies_redis store/redis/store)
+set(_knell_bodies_rabbitmq rabbitmq/rabbitmq)
+
+# Has `target` bring a static library of its bodies, which is built only if something links it.
+function(_knell_compile_separately part target)
+  if(NOT KNELL_SEPARATE_COMPILATION OR NOT _knell_bodies_${part} OR TARGET knell_${part}_bodies)
+    return()
+  endif()
+  list(TRANSFORM _knell_bodies_${part} REPLACE ".+" "#include <knell/detail/\\0.ipp>\n" OUTPUT_VARIABLE lines)
+  list(JOIN lines "" source)
+  file(CONFIGURE OUTPUT knell_${part}.cpp CONTENT "@source@" @ONLY)
+  add_library(knell_${part}_bodies STATIC EXCLUDE_FROM_ALL "${CMAKE_CURRENT_BINARY_DIR}/knell_${part}.cpp")
+  set_target_properties(knell_${part}_bodies PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_link_libraries(knell_${part}_bodies PRIVATE ${target})
+  target_compile_definitions(${target} INTERFACE $<BUILD_INTERFACE:KNELL_SEPARATE_COMPILATION>)
+  target_link_libraries(${target} INTERFACE $<BUILD_INTERFACE:knell_${part}_bodies>)
+endfunction()
+
 # Each of these gives `target` its library, and sets `missing` to what it lacks.
 
 macro(_knell_link library description)
@@ -83,5 +107,6 @@ function(_knell_set_up_component component target)
   set(missing "")
   target_link_libraries(${target} INTERFACE knell::knell)
   cmake_language(CALL _knell_find_${component})
+  _knell_compile_separately(${component} ${target})
   set_target_properties(${target} PROPERTIES KNELL_MISSING "${missing}")
 endfunction()

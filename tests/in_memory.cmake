@@ -36,7 +36,8 @@ prints("by default a handler's exception is one line on stderr"
 if(NOT KNELL_SANITIZED)
   add_executable(no_exceptions modes/no_exceptions.cpp)
   target_compile_options(no_exceptions PRIVATE -fno-exceptions -fno-rtti ${unoptimised})
-  target_link_libraries(no_exceptions PRIVATE knell::knell)
+  target_include_directories(no_exceptions PRIVATE ../include)  # header-only, since the bodies have exceptions
+  target_link_libraries(no_exceptions PRIVATE Threads::Threads)
   prints("the in-memory layers work without exceptions and RTTI"
     "^fired won late won won release late late won\n$" no_exceptions)
   prints("without exceptions a mistake prints its cause and aborts" "^knell: the topic is empty\n$" no_exceptions mistake)

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include <knell/detail/rabbitmq/channel.hpp>
 #include <knell/detail/util/to_number.hpp>
 #include <knell/ledger.hpp>
 #include <knell/rabbitmq.hpp>

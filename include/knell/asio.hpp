@@ -18,7 +18,7 @@
 #include <knell/scheduler.hpp>
 #include <knell/state.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_ASIO_ABI {
 
 // Polls on an executor, in bounded slices, one at a time. It keeps one timer, armed for the next wake-up, and
 // keeps the executor busy only while something is pending. Destroy it before its pollable and its context.
@@ -27,7 +27,7 @@ class asio_driver {
   // Throws std::logic_error if `source` has a driver already.
   asio_driver(detail::net::any_io_executor executor, pollable auto& source)
       : loop_(std::make_shared<detail::asio_loop>(std::move(executor))) {
-    loop_->start(source);
+    loop_->start(detail::source_of(source));
   }
   asio_driver(const asio_driver&) = delete;
   asio_driver& operator=(const asio_driver&) = delete;
@@ -59,4 +59,4 @@ auto async_call(detail::net::any_io_executor blocking, Call call, Token&& token)
       detail::start_call{}, token, std::move(blocking), std::move(call));
 }
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_ASIO_ABI

@@ -10,7 +10,7 @@
 
 #include <knell/detail/util/saturate.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
 
 using time_point = std::chrono::system_clock::time_point;  // UTC
 using duration = time_point::duration;
@@ -95,4 +95,4 @@ class any_clock {
   std::function<time_point()> read_;
 };
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

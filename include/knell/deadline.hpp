@@ -11,7 +11,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/state.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
 
 class scheduler;
 
@@ -87,4 +87,4 @@ class scoped_deadline {
   deadline handle_;
 };
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -7,7 +7,7 @@
 
 #include <knell/clock.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
 
 // The last three are final.
 enum class job_state { searching, offered, accepted, exhausted, withdrawn };
@@ -65,4 +65,4 @@ struct offer_effect {
 inline std::ostream& operator<<(std::ostream& out, job_state value) { return out << to_string(value); }
 inline std::ostream& operator<<(std::ostream& out, offer_event value) { return out << to_string(value); }
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

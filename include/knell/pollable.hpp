@@ -6,10 +6,17 @@
 #include <optional>
 
 #include <knell/clock.hpp>
-#include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/util/access.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
+
+namespace detail {
+
+// A ledger or offers.
+template <class P>
+concept stored_pollable = requires(P& source) { access::source(source); };
+
+}  // namespace detail
 
 // Only knell's own types model it. A pollable is neither copied nor moved, has at most one driver, and
 // outlives that driver.
@@ -18,7 +25,6 @@ concept pollable = requires(P& source, std::size_t limit) {
   { source.poll(limit) } -> std::same_as<std::size_t>;
   { source.next_wake() } -> std::same_as<std::optional<time_point>>;
   { source.now() } -> std::same_as<time_point>;
-  { detail::access::port(source) } -> std::same_as<detail::driver_port&>;
-};
+} && (detail::stored_pollable<P> || requires(P& source) { detail::access::port(source); });
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

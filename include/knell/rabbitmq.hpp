@@ -8,21 +8,23 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <string_view>
-#include <utility>
 
-#include <knell/detail/driver/loop_thread.hpp>
+#include <knell/detail/driver/poll_source.hpp>
 #include <knell/detail/rabbitmq/library.hpp>
-#include <knell/detail/rabbitmq/loop.hpp>
-#include <knell/detail/rabbitmq/publisher.hpp>
-#include <knell/detail/rabbitmq/settings.hpp>
+#include <knell/detail/util/access.hpp>
 #include <knell/job.hpp>
+#include <knell/pollable.hpp>
 #include <knell/rabbitmq/options.hpp>
 #include <knell/record.hpp>
-#include <knell/state.hpp>
+#include <knell/worker.hpp>
 
-namespace knell::inline v1 {
+#define KNELL_DETAIL_HAS_RABBITMQ
+
+namespace knell::inline KNELL_DETAIL_ABI {
+namespace detail::rabbitmq {
+class publisher;
+}  // namespace detail::rabbitmq
 
 // An effect's handler, which publishes the record's payload unchanged. The message id is the idempotency key,
 // and the headers are `topic`, `key`, `outcome` and `effect`. Copies share one connection.
@@ -32,9 +34,7 @@ namespace knell::inline v1 {
 class rabbitmq_publisher {
  public:
   // Declares the exchange if it does not exist. The queues are their consumers' to declare.
-  rabbitmq_publisher(std::string_view url, rabbitmq_route route, const rabbitmq_options& options = {})
-      : publisher_(std::make_shared<detail::rabbitmq::publisher>(
-            detail::rabbitmq::settings_from(url, options), std::move(route))) {}
+  rabbitmq_publisher(std::string_view url, rabbitmq_route route, const rabbitmq_options& options = {});
 
   // There is no move, so that none is ever left empty.
   rabbitmq_publisher(const rabbitmq_publisher&) = default;
@@ -42,24 +42,12 @@ class rabbitmq_publisher {
   ~rabbitmq_publisher() = default;
 
   // The outcome is the record's state. An `event_id` header follows, if the effect has one.
-  void operator()(const effect& owed) const { send(owed, to_string(owed.state), "event_id", owed.event_id); }
+  void operator()(const effect& owed) const;
 
   // The outcome is the event. A `contractor` header follows, if the effect has one.
-  void operator()(const offer_effect& owed) const {
-    send(owed, to_string(owed.event), "contractor", owed.contractor);
-  }
+  void operator()(const offer_effect& owed) const;
 
  private:
-  void send(const auto& owed, std::string_view outcome, std::string_view name, std::string_view value) const {
-    detail::rabbitmq::table headers;
-    headers.text("topic", owed.topic)
-        .text("key", owed.key)
-        .text("outcome", outcome)
-        .text("effect", owed.name);
-    if (!value.empty()) headers.text(name, value);
-    publisher_->send(owed.idempotency_key, headers, owed.payload);
-  }
-
   std::shared_ptr<detail::rabbitmq::publisher> publisher_;
 };
 
@@ -71,13 +59,25 @@ class rabbitmq_publisher {
 class rabbitmq_driver {
  public:
   // Declares the cascade of delay queues. Throws std::logic_error if `source` has a driver already.
-  rabbitmq_driver(std::string_view url, detail::rabbitmq::stored_pollable auto& source,
+  // A scheduler is not taken: its deadlines are one process's, and another might get their wake-ups.
+  rabbitmq_driver(std::string_view url, detail::stored_pollable auto& source,
                   const rabbitmq_options& options = {})
-      : thread_(std::make_shared<detail::rabbitmq::loop>(detail::rabbitmq::settings_from(url, options),
-                                                         options.prefix, source)) {}
+      : rabbitmq_driver(url, detail::access::topic(source), detail::source_of(source), options) {}
+  rabbitmq_driver(const rabbitmq_driver&) = delete;
+  rabbitmq_driver& operator=(const rabbitmq_driver&) = delete;
+  ~rabbitmq_driver();
 
  private:
-  detail::loop_thread<detail::rabbitmq::loop> thread_;
+  class thread;
+
+  rabbitmq_driver(std::string_view url, const detail::topic_id& topic,
+                  const std::shared_ptr<detail::poll_source>& source, const rabbitmq_options& options);
+
+  std::unique_ptr<thread> thread_;
 };
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI
+
+#ifndef KNELL_SEPARATE_COMPILATION
+#include <knell/detail/rabbitmq/rabbitmq.ipp>
+#endif

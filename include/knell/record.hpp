@@ -9,12 +9,11 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/util/access.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/state.hpp>
 
-namespace knell::inline v1 {
-
-class ledger;
+namespace knell::inline KNELL_DETAIL_ABI {
 
 namespace detail {
 
@@ -35,6 +34,15 @@ class timeout_or_time {
  private:
   saturating_duration timeout_;
   std::optional<saturating_time> time_;
+};
+
+struct check_answer {
+  enum class kind { paid, unpaid, later };
+
+  kind is;
+  std::string event_id{};
+  time_point happened_at{};
+  std::optional<duration> pause{};
 };
 
 }  // namespace detail
@@ -78,32 +86,27 @@ class check_result {
   // be refused as a second payment.
   static check_result paid(std::string event_id, detail::saturating_time happened_at) {
     detail::check_text("the event id", event_id);
-    return {answer::paid, std::move(event_id), happened_at.get(), {}};
+    return check_result({kind::paid, std::move(event_id), happened_at.get()});
   }
 
-  static check_result unpaid() { return {answer::unpaid, {}, {}, {}}; }
+  static check_result unpaid() { return check_result({kind::unpaid}); }
 
   // Costs no attempt. With no pause given, it is as long as the record has been overdue, within the retry
   // policy's two delays.
-  static check_result ask_later() { return {answer::later, {}, {}, {}}; }
+  static check_result ask_later() { return check_result({kind::later}); }
   static check_result ask_later(detail::saturating_duration pause) {
     detail::require(detail::is_positive_and_finite(pause.get()),
                     "ask_later's pause must be positive and finite");
-    return {answer::later, {}, {}, pause.get()};
+    return check_result({.is = kind::later, .pause = pause.get()});
   }
 
  private:
-  friend ledger;
+  friend detail::access;
+  using kind = detail::check_answer::kind;
 
-  enum class answer { paid, unpaid, later };
+  explicit check_result(detail::check_answer given) noexcept : inside_(std::move(given)) {}
 
-  check_result(answer given, std::string event_id, time_point happened_at, std::optional<duration> pause)
-      : answer_(given), event_id_(std::move(event_id)), happened_at_(happened_at), pause_(pause) {}
-
-  answer answer_;
-  std::string event_id_;
-  time_point happened_at_;
-  std::optional<duration> pause_;
+  detail::check_answer inside_;
 };
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

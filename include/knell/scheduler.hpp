@@ -19,7 +19,7 @@
 #include <knell/detail/util/saturate.hpp>
 #include <knell/pollable.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
 
 // A call that fails to allocate throws and changes nothing.
 class scheduler {
@@ -70,4 +70,4 @@ class scheduler {
   detail::scheduler_core* core_;
 };
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -8,7 +8,7 @@
 
 #include <knell/clock.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
 
 // All but `pending` are final.
 enum class state { pending, settled, cancelled, expired };
@@ -92,4 +92,4 @@ constexpr ruling transition(standing current, request asked, time_point now) noe
 }
 
 }  // namespace detail
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -18,7 +18,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/store/row.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
 
 enum class store_fault {
   unavailable,   // it cannot be opened or reached, or it failed in some other way
@@ -127,4 +127,4 @@ inline std::string newer_format_cause(std::int64_t stored, std::int64_t ours) {
 }
 
 }  // namespace detail
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -3,7 +3,9 @@
 
 #include <filesystem>
 
-namespace knell::inline v1 {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
 
 // PEM files, for a rediss:// or amqps:// URL. The server's certificate and name are always verified.
 struct tls_files {
@@ -14,4 +16,4 @@ struct tls_files {
   friend bool operator==(const tls_files&, const tls_files&) = default;
 };
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -22,7 +22,7 @@
 #include <knell/detail/wheel/record_queue.hpp>
 #include <knell/detail/wheel/slab.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
 
 template <std::move_constructible T, detail::integral_time_point TimePoint = time_point>
 class wheel;
@@ -175,4 +175,4 @@ class wheel {
   detail::slab<T> values_;  // destroyed first, since a value's destructor may cancel another
 };
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

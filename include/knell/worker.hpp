@@ -1,17 +1,23 @@
-// What ledgers and offers have in common: limits, the options of the worker that runs their effects, and what
-// an operator is shown.
+// What ledgers and offers have in common: limits, the options of the worker that runs their effects, what an
+// operator is shown, and members such as poll() and stats().
 #pragma once
 
 #include <chrono>
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <knell/clock.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/no_limit.hpp>
+#include <knell/statistics.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
 
 // In bytes. Only a payload may be empty. What is over its limit is refused with std::length_error.
 inline constexpr std::size_t max_key_size = 1024;  // also of an event id and of a contractor
@@ -60,4 +66,62 @@ struct parked_effect {
   std::string error{};  // the start of the last attempt's message
 };
 
-}  // namespace knell::inline v1
+namespace detail {
+
+class poll_source;
+class worker;
+struct topic_id;
+
+// The members that a ledger and offers have in common. They are public on both, and as stable as the rest.
+//
+// Threads: thread-safe, if the store is. Every member may throw store_error, and blocks as the store does.
+class worker_base {
+ public:
+  worker_base(const worker_base&) = delete;
+  worker_base& operator=(const worker_base&) = delete;
+
+  // Attends to up to `limit` records that are due, oldest first: records their expiry, runs what they owe, or
+  // erases them. Returns how many records. A handler's exception goes to on_error.
+  // Throws std::logic_error inside a transaction on a borrowed connection.
+  std::size_t poll(std::size_t limit = no_limit);
+
+  // When poll() next has work, as the store stands; it may be early. Another instance may write at any time,
+  // so with a driver it is at most `max_idle` away.
+  [[nodiscard]] std::optional<time_point> next_wake() const;
+
+  [[nodiscard]] time_point now() const;
+
+  // Renews the leases of the polls that are running. Under a driver that happens by itself. Without one, call
+  // this from a handler that may take longer than the lease, or from another thread.
+  void keep_alive();
+
+  // The parked effects of up to `limit` records.
+  [[nodiscard]] page<parked_effect> parked(std::string_view after = {}, std::size_t limit = 100);
+
+  // Gives a parked effect a fresh set of attempts, or puts a corrupt record that has been mended back to
+  // work. False if there is no such thing.
+  bool retry(std::string_view key, std::string_view idempotency_key);
+
+  // Gives up on a parked effect, or erases a corrupt record. A last check that is dropped counts as "unpaid",
+  // and a pick as "nobody". False if there is no such thing.
+  bool drop(std::string_view key, std::string_view idempotency_key);
+
+  [[nodiscard]] statistics stats();
+
+ protected:
+  explicit worker_base(std::shared_ptr<worker> engine) noexcept;
+  ~worker_base();
+
+  [[nodiscard]] worker& engine() const noexcept { return *worker_; }
+
+ private:
+  friend access;
+
+  std::shared_ptr<poll_source> source();
+  [[nodiscard]] const topic_id& topic() const noexcept;
+
+  std::shared_ptr<worker> worker_;
+};
+
+}  // namespace detail
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -64,7 +64,7 @@ TEST_CASE_METHOD(service, "other handlers get their turn during a burst") {
   for (std::size_t i = 0; i < burst; ++i) scheduler.after(0s, [&] { ++ran; });
   CHECK(runs_out_of_work());
   CHECK(ran == burst);
-  CHECK(ran_before_the_other <= 2 * knell::detail::driver_port().slice);
+  CHECK(ran_before_the_other <= 256);
 }
 
 TEST_CASE_METHOD(service, "handlers run on the strand that the driver was given") {

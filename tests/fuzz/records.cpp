@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include <knell/detail/format/encoding.hpp>
 #include <knell/knell.hpp>
 #include <knell/testing/manual_clock.hpp>
 
@@ -26,7 +27,7 @@ void unless_corrupt(const auto& request) {
   }
 }
 
-template <detail::machine Record>
+template <class Record>
 struct planted {
   planted(unsigned choice, std::string_view fields) {
     detail::row stored{.key = "A",
@@ -35,14 +36,15 @@ struct planted {
                        .due = (choice & 0x40U) != 0 ? knell::time_point(knell::never) : clock.now() + 30min,
                        .payload = "payload",
                        .body = std::string(fields)};
-    stored.body += detail::checksum(stored, fields);
+    stored.body += detail::checksum(stored, stored.payload, fields);
     const detail::row* const one = &stored;
     store.write({std::string(Record::kind), "topic"}, {&one, 1});
 
-    if (const std::optional<Record> record = detail::decode<Record>(stored)) {
+    if (const std::optional<detail::any_record> record = detail::decode(Record::kind, stored)) {
       detail::row again = stored;
-      detail::encode(*record, again);
-      require(detail::decode<Record>(again) == record, "what was read is written and read back the same");
+      detail::encode(*record, again.payload, again);
+      require(detail::decode(Record::kind, again) == record,
+              "what was read is written and read back the same");
     }
   }
 

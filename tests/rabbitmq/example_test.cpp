@@ -10,6 +10,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <knell/detail/rabbitmq/topology.hpp>
+
 #include "support/fixtures.hpp"
 #include "support/on_rabbitmq.hpp"
 #include "support/random.hpp"

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 
+#include <knell/detail/store/postgres/schema.hpp>
 #include <knell/ledger.hpp>
 #include <knell/store/postgres.hpp>
 #include <knell/thread_driver.hpp>

@@ -7,6 +7,8 @@
 #include <string>
 #include <utility>
 
+#include <knell/detail/store/redis/layout.hpp>
+#include <knell/detail/store/redis/url.hpp>
 #include <knell/ledger.hpp>
 #include <knell/store/redis.hpp>
 

@@ -21,7 +21,7 @@ namespace simulation {
 
 using knell::verdict;
 
-template <knell::detail::machine Record, class Notes>
+template <class Record, class Notes>
 class judge : public witness {
  public:
   struct book : Notes {
@@ -54,9 +54,14 @@ class judge : public witness {
 
   void written(const row& stored, const caller& by) final {
     book* const page = open_book(stored.key);
-    std::optional<Record> next = knell::detail::decode<Record>(stored);
-    world.expect(next.has_value(), stored.key, "what is written can be read");
-    if (page == nullptr || !next) return;
+    if (page == nullptr) return;
+    // Only the first write has to carry the payload.
+    row whole = stored;
+    if (page->stored) whole.payload = page->payload;
+    std::optional<knell::detail::any_record> read = knell::detail::decode(Record::kind, whole);
+    world.expect(read.has_value(), stored.key, "what is written can be read");
+    if (!read) return;
+    Record* const next = &read->as<Record>();
     if (!page->stored) {
       page->opener = by.is;
       page->payload = stored.payload;
@@ -67,7 +72,7 @@ class judge : public witness {
       world.count("a key ends " + to_string(next->state));
     }
     changed(stored.key, *page, page->stored.value_or(*next), *next, by);
-    page->stored = std::move(next);
+    page->stored = std::move(*next);
   }
 
   void erased(const row& stored, const caller& by) final {

@@ -20,6 +20,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <knell/detail/util/back_off.hpp>
+#include <knell/detail/util/failure.hpp>
+#include <knell/detail/util/to_number.hpp>
 #include <knell/ledger.hpp>
 #include <knell/store/postgres.hpp>
 #include <knell/store/redis.hpp>

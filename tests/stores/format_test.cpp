@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 
+#include <knell/detail/store/sqlite/schema.hpp>
+
 #include "support/format_scenario.hpp"
 #include "support/on_a_file.hpp"
 

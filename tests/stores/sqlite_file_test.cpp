@@ -12,6 +12,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <knell/detail/store/sqlite/open.hpp>
+#include <knell/detail/store/sqlite/query.hpp>
 #include <knell/detail/util/scope_exit.hpp>
 #include <knell/ledger.hpp>
 #include <knell/store/sqlite.hpp>

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include <knell/detail/util/failure.hpp>
 #include <knell/ledger.hpp>
 #include <knell/testing.hpp>
 

@@ -8,7 +8,7 @@
 #include <knell/clock.hpp>
 #include <knell/tls_files.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
 
 // The broker cannot be reached, has refused something, or did not answer in time. It shows no password.
 class rabbitmq_error : public std::runtime_error {
@@ -36,4 +36,4 @@ struct rabbitmq_route {
   std::string exchange_type = "direct";  // to declare it with, if it does not exist
 };
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

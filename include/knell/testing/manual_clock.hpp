@@ -10,7 +10,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/util/saturate.hpp>
 
-namespace knell::inline v1::testing {
+namespace knell::inline KNELL_DETAIL_ABI::testing {
 
 class manual_clock {
  public:
@@ -40,4 +40,4 @@ class manual_clock {
   std::shared_ptr<std::atomic<time_point>> now_;
 };
 
-}  // namespace knell::inline v1::testing
+}  // namespace knell::inline KNELL_DETAIL_ABI::testing

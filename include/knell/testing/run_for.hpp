@@ -16,7 +16,7 @@
 #include <knell/state.hpp>
 #include <knell/testing/manual_clock.hpp>
 
-namespace knell::inline v1 {
+namespace knell::inline KNELL_DETAIL_ABI {
 namespace detail {
 
 // An asio::io_context, recognised by its shape so that this header needs no Asio.
@@ -110,4 +110,4 @@ std::size_t run_for(const manual_clock& clock, detail::saturating_duration span,
 }
 
 }  // namespace testing
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -6,7 +6,7 @@
 
 #include <knell/detail/asio/library.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
 // Giving up a wait has no side effect, so every type of cancellation is honoured.
 void on_cancellation([[maybe_unused]] const auto& handler, [[maybe_unused]] std::invocable auto action) {
@@ -25,4 +25,4 @@ void clear_cancellation([[maybe_unused]] const auto& handler) {
 #endif
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI

@@ -1,6 +1,8 @@
 // The Asio that knell uses, as `net`: the standalone one or, with KNELL_BOOST_ASIO defined, Boost's.
 #pragma once
 
+#include <knell/detail/util/platform.hpp>
+
 #ifdef KNELL_BOOST_ASIO
 
 #if !__has_include(<boost/asio/any_io_executor.hpp>)
@@ -31,10 +33,11 @@
 #define KNELL_DETAIL_CANCELLATION_SLOTS
 #endif
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 namespace net = ::boost::asio;
 using net_error = ::boost::system::error_code;
-}  // namespace knell::inline v1::detail
+inline constexpr const char* asio_library = "boost";
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI
 
 #else
 
@@ -66,9 +69,10 @@ using net_error = ::boost::system::error_code;
 #define KNELL_DETAIL_CANCELLATION_SLOTS
 #endif
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 namespace net = ::asio;
 using net_error = ::asio::error_code;
-}  // namespace knell::inline v1::detail
+inline constexpr const char* asio_library = "standalone";
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI
 
 #endif

@@ -9,26 +9,27 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string_view>
 #include <utility>
 
 #include <knell/clock.hpp>
 #include <knell/detail/asio/library.hpp>
 #include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/driver/poll_source.hpp>
 #include <knell/detail/driver/poll_step.hpp>
 #include <knell/detail/util/scope_exit.hpp>
-#include <knell/pollable.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
 class asio_loop final : public driver_base, public std::enable_shared_from_this<asio_loop> {
  public:
   explicit asio_loop(net::any_io_executor executor)
       : executor_(std::move(executor)), strand_(executor_), timer_(strand_) {}
 
-  void start(pollable auto& source) {
+  void start(std::shared_ptr<poll_source> source) {
     const std::scoped_lock lock(mutex_);
     scope_exit undo([this] { step_.reset(); });
-    step_.emplace(source, *this);
+    step_.emplace(std::move(source), *this);
     wake();
     undo.dismiss();
   }
@@ -51,7 +52,9 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
     undo.dismiss();
   }
 
-  [[nodiscard]] const void* asio_executor() const noexcept override { return &executor_; }
+  [[nodiscard]] const void* asio_executor(std::string_view library) const noexcept override {
+    return library == asio_library ? &executor_ : nullptr;
+  }
 
  private:
   void turn() {
@@ -76,4 +79,4 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
   std::optional<poll_step> step_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI

@@ -18,7 +18,7 @@
 #include <knell/detail/util/scope_exit.hpp>
 #include <knell/state.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
 template <class Executor>
 concept has_context = requires(const Executor& executor) {
@@ -140,11 +140,11 @@ struct start_wait {
     std::optional<net::any_io_executor> found;
     if (!deadline) return found;
     deadline.core().port().with_driver([&](const driver_base& driver) {
-      if (const void* executor = driver.asio_executor())
+      if (const void* executor = driver.asio_executor(asio_library))
         found = *static_cast<const net::any_io_executor*>(executor);
     });
     return found;
   }
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI

@@ -13,7 +13,7 @@
 
 #include <knell/detail/asio/library.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
 class abandonable {
  public:
@@ -55,4 +55,4 @@ class wait_registry final : public net::execution_context::service {
   std::set<std::shared_ptr<abandonable>> waits_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI

@@ -10,26 +10,29 @@
 
 #include <atomic>
 #include <concepts>
-#include <cstddef>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <stdexcept>
+#include <string_view>
 
 #include <knell/clock.hpp>
 #include <knell/detail/util/error_sink.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class driver_base {
  public:
   // Has the driver ask for the next wake-up again. Called under the pollable's lock, so it must not poll.
   virtual void wake() = 0;
 
-  // The `asio::any_io_executor` that an Asio driver runs on, untyped so that the core needs no Asio.
-  [[nodiscard]] virtual const void* asio_executor() const noexcept { return nullptr; }
+  // The `any_io_executor` that a driver runs on, if it is of that Asio. It is untyped so that the core needs
+  // no Asio.
+  [[nodiscard]] virtual const void* asio_executor(std::string_view /*library*/) const noexcept {
+    return nullptr;
+  }
 
  protected:
   ~driver_base() = default;
@@ -39,7 +42,7 @@ class driver_port {
  public:
   error_sink errors;
   // Both are set before there is a driver.
-  std::size_t slice = 128;                              // the limit for each of the driver's polls
+  duration max_idle = (duration::max)();                // the longest that the driver may sleep
   std::function<std::shared_ptr<void>()> while_driven;  // makes what is kept for as long as there is a driver
 
   void attach(driver_base& driver) {
@@ -88,4 +91,4 @@ class driver_port {
   std::atomic<time_point> asleep_until_{awake};
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -7,7 +7,9 @@
 #include <thread>
 #include <utility>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 template <class L>
 concept stoppable_loop = requires(L& loop) {
@@ -39,4 +41,4 @@ class loop_thread {
   std::thread thread_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

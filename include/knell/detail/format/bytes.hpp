@@ -19,7 +19,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/microseconds.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // 64-bit FNV-1a. Pass an earlier result as `hash` to go on from it.
 constexpr std::uint64_t fnv1a(std::string_view bytes, std::uint64_t hash = 0xCBF29CE484222325) noexcept {
@@ -178,4 +178,4 @@ std::string to_bytes(const auto&... values) {
   return reader.complete();
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -6,7 +6,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/util/saturate.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // Rounds up. What would round past the end of the range is the largest value.
 constexpr std::chrono::microseconds to_stored(duration span) noexcept {
@@ -35,4 +35,4 @@ constexpr time_point stored_after(time_point start, duration span) noexcept {
   return span > duration::zero() ? round_up(exact) : round_down(exact);
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

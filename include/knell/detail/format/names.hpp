@@ -8,7 +8,7 @@
 #include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/store/row.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // In Redis's keys, RabbitMQ's queues and hints. A brace would end a Redis Cluster's hash tag.
 inline std::string name_of(const topic_id& place) {
@@ -26,4 +26,4 @@ constexpr want want_named(std::string_view name) noexcept {
   return name == name_of(want::reminders) ? want::reminders : want::nothing;
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -6,7 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 constexpr bool is_printable(char byte) noexcept { return byte >= ' ' && byte <= '~'; }
 
@@ -37,4 +39,4 @@ inline std::string in_quotes(std::string_view bytes) {
   return text.append(percent_encode(bytes.substr(0, most))).append(bytes.size() > most ? "...\"" : "\"");
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -20,7 +20,7 @@
 #include <knell/detail/util/saturate.hpp>
 #include <knell/state.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 constexpr trigger trigger_of(state outcome) noexcept {
   if (outcome == state::settled) return trigger::settled;
@@ -191,4 +191,4 @@ class deadline_record {
   }
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

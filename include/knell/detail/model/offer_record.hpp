@@ -20,7 +20,7 @@
 #include <knell/job.hpp>
 #include <knell/state.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // The two enumerations list these six in the same order.
 constexpr trigger trigger_of(offer_event event) noexcept {
@@ -159,4 +159,4 @@ class offer_record {
   }
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -20,7 +20,7 @@
 #include <knell/detail/format/microseconds.hpp>
 #include <knell/detail/format/percent_encode.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // What a handler is for. `last_check` and `pick` are questions, whose answers change the record; the rest are
 // effects.
@@ -185,4 +185,4 @@ struct outbox {
   }
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -18,7 +18,7 @@
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/to_number.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 struct hint {
   time_point wake;
@@ -47,4 +47,4 @@ struct hint {
   }
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -11,7 +11,7 @@
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/platform.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 inline void check_server_options(duration timeout, std::size_t max_connections) {
   if (timeout <= duration::zero() || timeout > std::chrono::hours(24)) {
@@ -35,4 +35,4 @@ inline void check_commit_size(std::span<const row* const> rows) {
                           std::to_string(most) + "; open fewer keys at once");
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

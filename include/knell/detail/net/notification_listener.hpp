@@ -25,7 +25,7 @@
 #include <knell/detail/util/back_off.hpp>
 #include <knell/detail/util/platform.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // A connection that is listening. Its members throw once it is lost.
 template <class L>
@@ -125,4 +125,4 @@ class notification_listener {
   std::list<hearer> hearers_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -24,7 +24,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 template <class C>
 concept poolable = requires(const C& connection) {
@@ -126,4 +126,4 @@ class pool {
   back_off pauses_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

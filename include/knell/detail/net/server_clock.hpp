@@ -14,7 +14,7 @@
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/util/saturate.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class server_clock {
  public:
@@ -53,4 +53,4 @@ class server_clock {
   std::optional<reading> last_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -21,7 +21,7 @@
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/util/platform.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 inline std::string last_system_error() { return std::generic_category().message(errno); }
 
@@ -111,4 +111,4 @@ class interrupter {
   std::array<int, 2> ends_{-1, -1};
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -6,7 +6,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/util/saturate.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 using steady_time = std::chrono::steady_clock::time_point;
 
@@ -27,4 +27,4 @@ class time_limit {
   steady_time end_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -14,7 +14,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/to_number.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 struct address {
   std::string host;
@@ -109,4 +109,4 @@ struct url_form {
   }
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

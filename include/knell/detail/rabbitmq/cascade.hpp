@@ -22,7 +22,7 @@
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/checks.hpp>
 
-namespace knell::inline v1::detail::rabbitmq {
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
 using ticks = std::chrono::duration<std::int64_t, std::centi>;
 
@@ -85,4 +85,4 @@ class cascade {
   std::string word_;
 };
 
-}  // namespace knell::inline v1::detail::rabbitmq
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

@@ -24,7 +24,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/rabbitmq/options.hpp>
 
-namespace knell::inline v1::detail::rabbitmq {
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
 enum class delivery_tag : std::uint64_t {};
 
@@ -184,4 +184,4 @@ class channel {
   std::vector<delivery> delivered_;
 };
 
-}  // namespace knell::inline v1::detail::rabbitmq
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

@@ -27,7 +27,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/rabbitmq/options.hpp>
 
-namespace knell::inline v1::detail::rabbitmq {
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
 // What the broker said as it closed a channel or the connection.
 inline std::string reason_in(const amqp_method_t& closing) {
@@ -137,4 +137,4 @@ class connection {
   bool spent_ = false;
 };
 
-}  // namespace knell::inline v1::detail::rabbitmq
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

@@ -17,7 +17,9 @@
 #include <string_view>
 #include <vector>
 
-namespace knell::inline v1::detail::rabbitmq {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
 // The library only reads what it is given to send.
 inline amqp_bytes_t bytes(std::string_view text) noexcept {
@@ -70,4 +72,4 @@ class table {
   std::vector<amqp_table_entry_t> entries_;
 };
 
-}  // namespace knell::inline v1::detail::rabbitmq
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

@@ -15,7 +15,7 @@
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/rabbitmq/cascade.hpp>
 
-namespace knell::inline v1::detail::rabbitmq {
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
 class pending_wakeups {
  public:
@@ -52,4 +52,4 @@ class pending_wakeups {
   std::deque<wake_up> sent_;
 };
 
-}  // namespace knell::inline v1::detail::rabbitmq
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

@@ -27,7 +27,7 @@
 #include <knell/detail/worker/heartbeat.hpp>
 #include <knell/rabbitmq/options.hpp>
 
-namespace knell::inline v1::detail::rabbitmq {
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
 class publisher {
  public:
@@ -132,4 +132,4 @@ class publisher {
   heartbeat tender_{tending_interval, [this] { tend(); }};  // last, since it uses the rest
 };
 
-}  // namespace knell::inline v1::detail::rabbitmq
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

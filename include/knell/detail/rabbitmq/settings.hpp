@@ -14,7 +14,7 @@
 #include <knell/rabbitmq/options.hpp>
 #include <knell/tls_files.hpp>
 
-namespace knell::inline v1::detail::rabbitmq {
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
 // AMQP's limit on names, routing keys and most properties.
 inline constexpr std::size_t longest_name = 255;
@@ -61,4 +61,4 @@ inline settings settings_from(std::string_view url, const rabbitmq_options& opti
   return how;
 }
 
-}  // namespace knell::inline v1::detail::rabbitmq
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

@@ -12,7 +12,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/tls_files.hpp>
 
-namespace knell::inline v1::detail::rabbitmq {
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
 // Before 0.14, rabbitmq-c trusts nobody by default and cannot ask OpenSSL where the system's authorities are.
 // These are the places of Debian and Alpine, Red Hat, SUSE, and macOS and the BSDs.
@@ -48,4 +48,4 @@ inline amqp_socket_t* new_tls_socket(amqp_connection_state_t state, const tls_fi
   return socket;
 }
 
-}  // namespace knell::inline v1::detail::rabbitmq
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

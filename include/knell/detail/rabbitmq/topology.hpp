@@ -7,7 +7,7 @@
 #include <knell/detail/rabbitmq/channel.hpp>
 #include <knell/detail/rabbitmq/library.hpp>
 
-namespace knell::inline v1::detail::rabbitmq {
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
 // Without reject-publish, the broker falls back to at-most-once and says so only in its log.
 inline table dead_lettering_to(const std::string& exchange) {
@@ -43,4 +43,4 @@ inline void declare(const cascade& names, channel& on) {
   }
 }
 
-}  // namespace knell::inline v1::detail::rabbitmq
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

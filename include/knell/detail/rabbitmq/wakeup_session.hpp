@@ -34,7 +34,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/rabbitmq/options.hpp>
 
-namespace knell::inline v1::detail::rabbitmq {
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
 // What the store held after a poll.
 struct finding {
@@ -194,4 +194,4 @@ class wakeup_session {
   std::thread thread_;
 };
 
-}  // namespace knell::inline v1::detail::rabbitmq
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

@@ -4,7 +4,9 @@
 
 #include <atomic>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 template <class T>
 #ifdef KNELL_DETAIL_ATOMIC
@@ -13,4 +15,4 @@ using atomic = KNELL_DETAIL_ATOMIC<T>;
 using atomic = std::atomic<T>;
 #endif
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -31,7 +31,7 @@
 #include <knell/state.hpp>
 #include <knell/wheel.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class scheduler_core {
  public:
@@ -288,4 +288,4 @@ class scheduler_core {
   time_point latest_lapse_ = (time_point::min)();  // no lapsed deadline lies later in the wheel
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -13,7 +13,9 @@
 #include <type_traits>
 #include <utility>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 template <class F>
 concept expiry_handler = std::constructible_from<std::decay_t<F>, F> && std::invocable<std::decay_t<F>&>;
@@ -75,4 +77,4 @@ class handler {
   alignas(void*) std::array<std::byte, inline_bytes> storage_{};
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

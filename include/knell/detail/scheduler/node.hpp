@@ -21,7 +21,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/wheel.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 struct alignas(64) node {
   node() noexcept : next(nullptr) {}
@@ -117,4 +117,4 @@ class node_pool {
   std::size_t in_use_ = 0;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -8,7 +8,7 @@
 #include <knell/detail/scheduler/core.hpp>
 #include <knell/detail/scheduler/node.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class node_ref {
  public:
@@ -39,4 +39,4 @@ class node_ref {
   node* node_ = nullptr;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -17,7 +17,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/state.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class outcome_word {
  public:
@@ -73,4 +73,4 @@ class outcome_word {
   atomic<time_point> word_{never};
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -12,7 +12,7 @@
 #include <knell/detail/scheduler/atomic.hpp>
 #include <knell/detail/util/platform.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class spin_mutex {
  public:
@@ -43,4 +43,4 @@ class spin_mutex {
   atomic<bool> held_{false};
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -12,7 +12,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/state.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class watcher {
  public:
@@ -59,4 +59,4 @@ class watchers {
   std::multimap<const node*, std::shared_ptr<watcher>> by_node_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -12,7 +12,7 @@
 
 #include <knell/clock.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // One ledger's or one offers' records. Keys on different topics have nothing to do with one another.
 struct topic_id {
@@ -81,4 +81,4 @@ struct selection {
 // Lasts until the last copy is destroyed.
 using subscription = std::shared_ptr<void>;
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

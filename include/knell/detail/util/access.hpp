@@ -1,7 +1,9 @@
 // The two friends through which private parts are reached without becoming public.
 #pragma once
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // For one part of knell to use another.
 struct access {
@@ -12,13 +14,19 @@ struct access {
 
   // These two are a ledger's and offers' only.
   template <class Worker>
-  static auto next_work(Worker& source) -> decltype(source.next_work()) {
-    return source.next_work();
+  static auto source(Worker& owner) -> decltype(owner.source()) {
+    return owner.source();
   }
 
   template <class Worker>
-  static const auto& context(Worker& source) noexcept {
-    return source.context();
+  static const auto& topic(const Worker& owner) noexcept {
+    return owner.topic();
+  }
+
+  // What a public type keeps to itself.
+  template <class Wrapper>
+  static auto& inside(Wrapper& wrapper) noexcept {
+    return wrapper.inside_;
   }
 
   template <class Wheel, class TimePoint>
@@ -45,4 +53,4 @@ struct access {
 // For the tests, which define it, to check the structures' invariants.
 struct inspector;
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -6,7 +6,7 @@
 
 #include <knell/clock.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class back_off {
  public:
@@ -20,4 +20,4 @@ class back_off {
   duration last_{};
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -10,7 +10,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/worker.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 inline void require(bool holds, std::string_view rule) {
   if (!holds) fail<std::invalid_argument>(std::string("knell: ").append(rule));
@@ -31,22 +31,8 @@ inline void check_payload(std::string_view payload) {
   check_size("the payload", payload.size(), max_payload_size);
 }
 
-inline constexpr std::size_t most_rows_at_once = 10'000;
-
 constexpr bool is_positive_and_finite(duration span) noexcept {
   return span > duration::zero() && span != (duration::max)();
 }
 
-inline void check_options(const worker_options& options) {
-  const retry_policy& retry = options.retry;
-  require(is_positive_and_finite(options.lease.get()), "the lease must be positive and finite");
-  require(options.max_idle.get() > duration::zero(), "max_idle must be positive");
-  require(options.retention.get() >= duration::zero(), "retention must not be negative");
-  require(retry.max_attempts >= 1, "retry.max_attempts must be at least 1");
-  require(is_positive_and_finite(retry.first_delay.get()), "retry.first_delay must be positive and finite");
-  require(retry.max_delay.get() >= retry.first_delay.get(), "retry.max_delay must be at least first_delay");
-  require(options.batch_size >= 1 && options.batch_size <= most_rows_at_once,
-          "batch_size must be from 1 to 10000");
-}
-
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -13,7 +13,7 @@
 
 #include <knell/detail/util/platform.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class error_sink {
  public:
@@ -61,4 +61,4 @@ class error_sink {
   std::shared_ptr<const reporter> report_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -5,7 +5,9 @@
 #include <stdexcept>
 #include <string>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 inline std::string message_of([[maybe_unused]] const std::exception_ptr& error) {
 #ifdef __cpp_exceptions
@@ -35,4 +37,4 @@ inline std::exception_ptr failure(const std::string& message,
   return std::make_exception_ptr(std::runtime_error(message));
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

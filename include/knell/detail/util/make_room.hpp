@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <vector>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // Unlike vector::reserve, stays amortised O(1) when called for one more element at a time.
 template <class T>
@@ -13,4 +15,4 @@ void make_room(std::vector<T>& items, std::size_t count) {
   if (count > items.capacity()) items.reserve((std::max)(count, 2 * items.capacity()));
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

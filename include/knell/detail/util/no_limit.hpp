@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <limits>
 
-namespace knell::inline v1 {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
 
 inline constexpr std::size_t no_limit = (std::numeric_limits<std::size_t>::max)();
 
-}  // namespace knell::inline v1
+}  // namespace knell::inline KNELL_DETAIL_ABI

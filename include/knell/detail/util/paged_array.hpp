@@ -11,7 +11,9 @@
 #include <memory>
 #include <vector>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 template <std::default_initializable T>
 class paged_array {
@@ -33,4 +35,4 @@ class paged_array {
   std::vector<std::unique_ptr<page>> pages_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

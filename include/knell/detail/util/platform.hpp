@@ -1,4 +1,4 @@
-// What differs between compilers and build modes: exceptions, and hints for speed.
+// What differs between compilers and build modes: exceptions, separate compilation, and hints for speed.
 #pragma once
 
 #if __cplusplus < 202002L && !(defined(_MSVC_LANG) && _MSVC_LANG >= 202002L)
@@ -10,6 +10,33 @@
 #include <exception>
 #include <utility>
 
+// It marks the definitions in .ipp files, which are compiled either with each header or once, by src.hpp.
+#ifdef KNELL_SEPARATE_COMPILATION
+#define KNELL_DETAIL_INLINE
+#else
+#define KNELL_DETAIL_INLINE inline
+#endif
+
+// Each setting that changes definitions also changes an inline namespace around them. So files that were
+// compiled with different settings either share nothing that differs, or fail to link.
+#ifdef __cpp_exceptions
+#define KNELL_DETAIL_ABI v1
+#else
+#define KNELL_DETAIL_ABI v1::inline no_exceptions
+#endif
+
+#ifdef KNELL_BOOST_ASIO
+#define KNELL_DETAIL_ASIO_ABI boost_asio
+#else
+#define KNELL_DETAIL_ASIO_ABI standalone_asio
+#endif
+
+#ifdef KNELL_REDIS_TLS
+#define KNELL_DETAIL_REDIS_ABI with_tls
+#else
+#define KNELL_DETAIL_REDIS_ABI without_tls
+#endif
+
 // To keep a hot path in one piece, and its rare branches out of it, where the benchmarks show that GCC does
 // not.
 #ifdef __GNUC__
@@ -20,7 +47,7 @@
 #define KNELL_DETAIL_NEVER_INLINE
 #endif
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // Throws an `Error` made of the arguments. A build without exceptions prints its message and aborts.
 template <class Error>
@@ -62,4 +89,4 @@ inline void relax() noexcept {
 #endif
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -11,7 +11,7 @@
 
 #include <knell/detail/util/platform.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 template <class To, std::integral Rep, class Period>
 constexpr To saturating_ceil(std::chrono::duration<Rep, Period> from) noexcept {
@@ -69,4 +69,4 @@ constexpr Duration time_until(std::chrono::time_point<Clock, Duration> then,
   return overflows ? (Duration::max)() : then - now;
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -4,7 +4,9 @@
 #include <concepts>
 #include <utility>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 template <std::invocable Action>
 class scope_exit {
@@ -23,4 +25,4 @@ class scope_exit {
   bool active_ = true;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

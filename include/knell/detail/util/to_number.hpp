@@ -7,7 +7,9 @@
 #include <string_view>
 #include <system_error>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // Empty unless all of `text` is a number that fits.
 template <std::integral Number>
@@ -17,4 +19,4 @@ std::optional<Number> to_number(std::string_view text, int base = 10) {
   return error == std::errc() && rest == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

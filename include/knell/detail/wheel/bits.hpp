@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 inline constexpr std::uint32_t word_bits = 64;
 
@@ -23,4 +25,4 @@ constexpr void for_each_bit(std::uint64_t word, std::invocable<std::uint32_t> au
   for (; word != 0; word &= word - 1) visit(lowest_bit(word));
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

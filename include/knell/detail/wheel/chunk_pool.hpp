@@ -15,7 +15,7 @@
 #include <knell/detail/wheel/bits.hpp>
 #include <knell/detail/wheel/record.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // Aligned, so that it is eight whole cache lines of one page.
 struct alignas(512) chunk {
@@ -82,4 +82,4 @@ class chunk_pool {
   std::size_t capacity_ = 0;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

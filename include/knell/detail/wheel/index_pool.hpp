@@ -16,7 +16,7 @@
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/wheel/bits.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 struct ticket {
   std::uint32_t index;
@@ -86,4 +86,4 @@ class index_pool {
   std::uint32_t first_word_ = 0;  // those before it are retired
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -19,7 +19,7 @@
 #include <knell/detail/wheel/record.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class overdue_queue {
  public:
@@ -97,4 +97,4 @@ class overdue_queue {
   time_key earliest_new_ = time_key::highest;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <type_traits>
 
-namespace knell::inline v1::detail {
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // A time, as an unsigned number in the same order, so that its digits can choose slots.
 enum class time_key : std::uint64_t { lowest = 0, highest = ~std::uint64_t{0} };
@@ -39,4 +41,4 @@ struct timer_record {
   std::uint32_t stamp;  // tells apart the records of a timer that was rescheduled; its first has 0
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

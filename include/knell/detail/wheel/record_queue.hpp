@@ -21,7 +21,7 @@
 #include <knell/detail/wheel/slot_levels.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class record_queue {
  public:
@@ -140,4 +140,4 @@ class record_queue {
   slot_levels levels_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -19,7 +19,7 @@
 #include <knell/detail/wheel/index_pool.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 template <std::move_constructible T>
 class slab {
@@ -98,4 +98,4 @@ class slab {
   paged_array<cell> cells_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -12,7 +12,7 @@
 #include <knell/detail/wheel/chunk_pool.hpp>
 #include <knell/detail/wheel/record.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 struct slot {
   [[nodiscard]] bool has_room() const noexcept { return filled != chunk::capacity; }
@@ -63,4 +63,4 @@ struct slot {
   bool split = false;  // its older records have gone ahead into its level's parts
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -30,7 +30,7 @@
 #include <knell/detail/wheel/slot_set.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class slot_levels {
  public:
@@ -293,4 +293,4 @@ class slot_levels {
   chunk* swept_ = nullptr;  // the last chunk swept in that slot; null before its first
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

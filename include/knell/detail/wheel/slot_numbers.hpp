@@ -11,7 +11,7 @@
 
 #include <knell/detail/wheel/record.hpp>
 
-namespace knell::inline v1::detail::slots {
+namespace knell::inline KNELL_DETAIL_ABI::detail::slots {
 
 inline constexpr unsigned digit_bits = 8;
 inline constexpr std::size_t per_level = std::size_t{1} << digit_bits;
@@ -51,4 +51,4 @@ constexpr std::size_t part_for(time_key due, std::size_t slot) noexcept {
 // The slot that a part becomes when the origin enters the slot that it is part of.
 constexpr std::size_t promoted(std::size_t part) noexcept { return part - in_levels; }
 
-}  // namespace knell::inline v1::detail::slots
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::slots

@@ -9,7 +9,7 @@
 
 #include <knell/detail/wheel/bits.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 template <std::size_t Size>
   requires(words_for(Size) < word_bits)
@@ -51,4 +51,4 @@ class slot_set {
   std::uint64_t summary_ = 0;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

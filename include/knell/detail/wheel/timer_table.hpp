@@ -25,7 +25,7 @@
 #include <knell/detail/wheel/index_pool.hpp>
 #include <knell/detail/wheel/record.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class timer_table {
  public:
@@ -182,4 +182,4 @@ class timer_table {
   std::uint32_t last_stamp_ = 0;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

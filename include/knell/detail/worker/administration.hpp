@@ -5,13 +5,11 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 #include <cstddef>
 #include <exception>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -26,22 +24,21 @@
 #include <knell/statistics.hpp>
 #include <knell/worker.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// `Show` makes what users see of a key, its payload and its record.
-template <class Show, class M>
-using shown_by = std::invoke_result_t<Show, std::string, std::string, M>;
+// What users see of a key is made from its key, its payload and its record.
+template <class Shown>
+using show_function = Shown (*)(std::string, std::string, any_record);
 
-template <machine M, std::invocable<std::string, std::string, M> Show>
-std::optional<shown_by<Show, M>> find_by_key(worker_context<M>& at, std::string_view key, Show show) {
-  entry<M> found = std::move(read_entries(at, {&key, 1}).front());
+template <class Shown>
+std::optional<Shown> find_by_key(worker_context& at, std::string_view key, show_function<Shown> show) {
+  entry found = std::move(read_entries(at, {&key, 1}).front());
   if (!found.record) return std::nullopt;
   return show(std::move(found.stored.key), std::move(found.stored.payload), std::move(*found.record));
 }
 
-template <machine M>
-page<row> scan_page(worker_context<M>& at, const selection& which, std::string_view after,
-                    std::size_t limit) {
+inline page<row> scan_page(worker_context& at, const selection& which, std::string_view after,
+                           std::size_t limit) {
   require(limit >= 1, "a page's limit must be at least 1");
   limit = (std::min)(limit, most_rows_at_once);
   page<row> found{at.storage.scan(at.place, which, after, limit + 1)};
@@ -53,29 +50,29 @@ page<row> scan_page(worker_context<M>& at, const selection& which, std::string_v
 }
 
 // A record that has run out is recorded so, and is then no longer in the state asked for.
-template <machine M, std::invocable<std::string, std::string, M> Show>
-auto list_by_state(worker_context<M>& at, decltype(M::state) wanted, std::string_view after,
-                   std::size_t limit, Show show) {
-  page<row> found = scan_page(at, {selection::mark::state, to_string(wanted)}, after, limit);
+template <class Shown>
+page<Shown> list_by_state(worker_context& at, const std::string& wanted, std::string_view after,
+                          std::size_t limit, show_function<Shown> show) {
+  page<row> found = scan_page(at, {selection::mark::state, wanted}, after, limit);
   const time_point now = at.now();
-  std::vector<entry<M>> entries;
+  std::vector<entry> entries;
   std::vector<std::string_view> overdue;
   entries.reserve(found.items.size());  // `overdue` points into it
   for (row& stored : found.items) {
-    std::optional<M> record = decode<M>(stored);
+    std::optional<any_record> record = decode(at.place.kind, stored);
     if (!record) at.port.errors.report(std::make_exception_ptr(at.corruption(stored.key)));
     const bool has_run_out = record && is_due(record->next_lapse(), now);
     entries.push_back({std::move(stored), std::move(record)});
     if (has_run_out) overdue.push_back(entries.back().stored.key);
   }
-  std::vector<entry<M>> fresh = read_entries(at, overdue);
+  std::vector<entry> fresh = read_entries(at, overdue);
 
-  page<shown_by<Show, M>> listed{{}, std::move(found.next)};
+  page<Shown> listed{{}, std::move(found.next)};
   auto next_fresh = fresh.begin();
-  for (entry<M>& each : entries) {
+  for (entry& each : entries) {
     if (next_fresh != fresh.end() && next_fresh->stored.key == each.stored.key)
       each = std::move(*next_fresh++);
-    if (!each.record || each.record->state != wanted) continue;
+    if (!each.record || each.stored.state != wanted) continue;
     listed.items.push_back(
         show(std::move(each.stored.key), std::move(each.stored.payload), std::move(*each.record)));
   }
@@ -83,24 +80,22 @@ auto list_by_state(worker_context<M>& at, decltype(M::state) wanted, std::string
 }
 
 // A row that is marked parked and has no parked task was set aside as corrupt. It may have been mended since.
-template <machine M>
-bool is_set_aside(const row& stored, const std::optional<M>& record) {
-  return !record || (stored.parked && record->owed.parked() == 0);
+inline bool is_set_aside(const row& stored, const std::optional<any_record>& record) {
+  return !record || (stored.parked && record->owed().parked() == 0);
 }
 
-template <machine M>
-page<parked_effect> list_parked(worker_context<M>& at, std::string_view after, std::size_t limit) {
+inline page<parked_effect> list_parked(worker_context& at, std::string_view after, std::size_t limit) {
   page<row> found = scan_page(at, {selection::mark::parked}, after, limit);
   page<parked_effect> listed{{}, std::move(found.next)};
   for (const row& stored : found.items) {
-    const std::optional<M> record = decode<M>(stored);
+    const std::optional<any_record> record = decode(at.place.kind, stored);
     if (!record || is_set_aside(stored, record)) {
       listed.items.push_back({stored.key, "", "corrupt", "", 0, "the stored record was found corrupt"});
       continue;
     }
-    for (const task& owed : record->owed.tasks) {
+    for (const task& owed : record->owed().tasks) {
       if (owed.is != phase::parked) continue;
-      listed.items.push_back({stored.key, record->owed.idempotency_key(owed.id),
+      listed.items.push_back({stored.key, record->owed().idempotency_key(owed.id),
                               std::string(name_of(owed.id.on)), owed.id.name, owed.attempts, owed.error});
     }
   }
@@ -110,14 +105,13 @@ page<parked_effect> list_parked(worker_context<M>& at, std::string_view after, s
 enum class remedy { retry, drop };
 
 // Only a row that is still corrupt is dropped, and only one that has been mended is retried.
-template <machine M>
-bool remedy_corrupt(worker_context<M>& at, std::string_view key, remedy chosen) {
+inline bool remedy_corrupt(worker_context& at, std::string_view key, remedy chosen) {
   check_text("the key", key);
   for (;;) {
     snapshot loaded = at.storage.load(at.place, {&key, 1}, intent::write);
     std::optional<row>& found = loaded.rows.front();
     if (!found) return false;
-    std::optional<M> record = decode<M>(*found);
+    std::optional<any_record> record = decode(at.place.kind, *found);
     const row* const target = &*found;
     if (chosen == remedy::drop) {
       if (record) return false;
@@ -134,16 +128,15 @@ bool remedy_corrupt(worker_context<M>& at, std::string_view key, remedy chosen) 
   }
 }
 
-template <machine M>
-bool remedy_parked(worker_context<M>& at, std::string_view key, std::string_view idempotency_key,
-                   remedy chosen) {
+inline bool remedy_parked(worker_context& at, std::string_view key, std::string_view idempotency_key,
+                          remedy chosen) {
   if (idempotency_key.empty()) return remedy_corrupt(at, key, chosen);
   bool was_parked = false;
   apply_changes(at, {&key, 1}, intent::write,
-                [&](std::size_t /*index*/, entry<M>& found, const transition_context& here) {
+                [&](std::size_t /*index*/, entry& found, const transition_context& here) {
                   was_parked = false;
                   if (!found.record) return;
-                  outbox& owed = found.record->owed;
+                  outbox& owed = found.record->owed();
                   const auto parked = std::ranges::find_if(owed.tasks, [&](const task& each) {
                     return each.is == phase::parked && owed.idempotency_key(each.id) == idempotency_key;
                   });
@@ -160,8 +153,7 @@ bool remedy_parked(worker_context<M>& at, std::string_view key, std::string_view
   return was_parked;
 }
 
-template <machine M>
-statistics read_statistics(worker_context<M>& at) {
+inline statistics read_statistics(worker_context& at) {
   statistics figures = at.counters.read();
   figures.kind = at.place.kind;
   figures.topic = at.place.topic;
@@ -172,4 +164,4 @@ statistics read_statistics(worker_context<M>& at) {
   return figures;
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

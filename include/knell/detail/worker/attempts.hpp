@@ -16,7 +16,7 @@
 #include <knell/state.hpp>
 #include <knell/worker.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 constexpr bool is_ready(const task& owed, time_point now) noexcept {
   return owed.is != phase::parked && is_due(owed.ready_at, now);
@@ -60,4 +60,4 @@ inline void unpark(task& owed, time_point now) noexcept {
   owed.ready_at = round_down(now);
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

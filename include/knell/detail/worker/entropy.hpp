@@ -7,7 +7,7 @@
 #include <knell/detail/model/outbox.hpp>
 #include <knell/detail/store/row.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // A device is costly to make. Unlike a seeded engine it has no state for a forked process to repeat.
 inline std::uint32_t random_word() {
@@ -21,4 +21,4 @@ inline incarnation new_incarnation() { return {random_word(), random_bits()}; }
 
 inline lease_id new_lease() { return lease_id{static_cast<std::int64_t>((random_bits() >> 1U) | 1U)}; }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -19,34 +19,30 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/worker.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // A copy of all that a handler may look at, since it runs under no lock.
-template <machine M>
 struct assignment {
   std::string key;
   std::string payload;
-  M record;
+  any_record record;
   task_id id;
   int attempt;
 };
 
 // A question's answer, as the transition that takes it in. An effect returns none.
-template <machine M>
-using amendment = std::function<void(M&, const transition_context&)>;
+using amendment = std::function<void(any_record&, const transition_context&)>;
 
-template <machine M>
-using task_handler = std::function<amendment<M>(assignment<M>)>;
+using task_handler = std::function<amendment(assignment)>;
 
 inline std::string describe(trigger on, const std::string& name) {
   if (is_question(on)) return on == trigger::pick ? "pick" : "the last check";
   return std::string("the ").append(name_of(on)).append(" effect ").append(in_quotes(name));
 }
 
-template <machine M>
 class handlers {
  public:
-  void declare(effect_spec what, task_handler<M> run) {
+  void declare(effect_spec what, task_handler run) {
     if (!is_question(what.on)) check_text("an effect's name", what.name, max_name_size);
     if (sealed_) {
       fail<std::logic_error>("knell: " + describe(what.on, what.name) +
@@ -59,7 +55,7 @@ class handlers {
 
   void seal() noexcept { sealed_.store(true, std::memory_order_relaxed); }
 
-  [[nodiscard]] const task_handler<M>* find(trigger on, const std::string& name) const {
+  [[nodiscard]] const task_handler* find(trigger on, const std::string& name) const {
     const auto found = std::ranges::find_if(
         entries_, [&](const entry& each) { return each.what.on == on && each.what.name == name; });
     return found == entries_.end() ? nullptr : &found->run;
@@ -75,7 +71,7 @@ class handlers {
  private:
   struct entry {
     effect_spec what;
-    task_handler<M> run;
+    task_handler run;
   };
 
   std::vector<entry> entries_;
@@ -83,4 +79,4 @@ class handlers {
   std::atomic<bool> sealed_{false};
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

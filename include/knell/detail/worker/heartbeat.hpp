@@ -11,7 +11,7 @@
 
 #include <knell/clock.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class heartbeat {
  public:
@@ -44,4 +44,4 @@ class heartbeat {
   std::thread thread_;  // last, since it uses the rest
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

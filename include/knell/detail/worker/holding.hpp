@@ -23,7 +23,7 @@
 #include <knell/state.hpp>
 #include <knell/worker.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // What a write is for. Each stores the results so far, and renews the lease unless it gives the record back.
 enum class step {
@@ -32,48 +32,46 @@ enum class step {
   begin_any,       // this record is the only one in flight
 };
 
-template <machine M>
 struct attempt_result {
   task_id id;
   int attempt;
   std::optional<std::string> error;
-  amendment<M> answer;
+  amendment answer;
 };
 
-template <machine M>
 struct lease_draft {
   enum class fate { keep, release, erase, set_aside };
 
   fate then = fate::keep;
-  M record{};
+  any_record record = deadline_record();
   std::vector<task_id> begun{};
   std::optional<int> alone_attempts{};  // of the task that waits to run alone
   std::vector<task_id> lacking{};
   std::vector<task> newly_parked{};
 };
 
-template <machine M>
 class holding {
  public:
-  using draft = lease_draft<M>;
+  using draft = lease_draft;
   using fate = typename draft::fate;
 
-  explicit holding(row found) : stored(std::move(found)), record(decode<M>(stored)) {}
+  holding(std::string_view kind, row found)
+      : stored(std::move(found)), record(decode(kind, stored)), kind_(kind) {}
 
-  row stored;               // its version is the store's; its other fields are those of the last draft
-  std::optional<M> record;  // as it is in the store; empty if that is corrupt
-  std::vector<attempt_result<M>> results;
+  row stored;  // its version is the store's; its other fields are those of the last draft
+  std::optional<any_record> record;  // as it is in the store; empty if that is corrupt
+  std::vector<attempt_result> results;
   std::optional<int> alone_attempts;
   bool held = true;
   int rounds = 0;
 
   void reload(row found) {
     stored = std::move(found);
-    record = decode<M>(stored);
+    record = decode(kind_, stored);
   }
 
   // Also fills in `stored`, ready to be written.
-  draft draw_up(step purpose, lease_id lease, const handlers<M>& ours, const worker_options& options,
+  draft draw_up(step purpose, lease_id lease, const handlers& ours, const worker_options& options,
                 time_point now) {
     if (!record) {
       stored.parked = true;
@@ -86,9 +84,9 @@ class holding {
     note_parked(next, *record);
 
     update_retention(next.record, options.retention.get(), now);
-    const bool is_spent = is_due(next.record.owed.erase_at.value_or(never), now);
+    const bool is_spent = is_due(next.record.owed().erase_at.value_or(never), now);
     if (next.then == fate::release && is_spent) next.then = fate::erase;
-    encode(next.record, stored);
+    encode(next.record, stored.payload, stored);
     if (next.then == fate::keep) {
       file(lease, {stored_after(now, options.lease.get()), want::nothing});
     } else {
@@ -100,6 +98,7 @@ class holding {
  private:
   // A handler can make more work for its own record without end. What is left over waits for the next poll.
   static constexpr int most_rounds = 64;
+  std::string_view kind_;
 
   void file(lease_id lease, wake_up next) noexcept {
     stored.lease = lease;
@@ -107,20 +106,20 @@ class holding {
     stored.wants = next.wants;
   }
 
-  void take_results(M& into, const retry_policy& policy, const transition_context& here) const {
-    for (const attempt_result<M>& result : results) {
-      task* const owed = into.owed.find(result.id);
+  void take_results(any_record& into, const retry_policy& policy, const transition_context& here) const {
+    for (const attempt_result& result : results) {
+      task* const owed = into.owed().find(result.id);
       if (owed == nullptr || owed->is != phase::running || owed->attempts != result.attempt) continue;
       if (result.error) {
         fail_attempt(*owed, *result.error, policy, here.now);
         continue;
       }
-      into.owed.remove(result.id);
+      into.owed().remove(result.id);
       if (result.answer) result.answer(into, here);
     }
   }
 
-  void plan(draft& next, step purpose, const handlers<M>& ours, const retry_policy& policy,
+  void plan(draft& next, step purpose, const handlers& ours, const retry_policy& policy,
             time_point now) const {
     review(next.record, ours, policy, now);
     task_plan ready = plan_tasks(next.record, ours, policy, now);
@@ -137,13 +136,13 @@ class holding {
     }
   }
 
-  static void note_parked(draft& next, M& before) {
-    for (const task& owed : next.record.owed.tasks) {
+  static void note_parked(draft& next, any_record& before) {
+    for (const task& owed : next.record.owed().tasks) {
       if (owed.is != phase::parked) continue;
-      const task* const was = before.owed.find(owed.id);
+      const task* const was = before.owed().find(owed.id);
       if (was != nullptr && was->is != phase::parked) next.newly_parked.push_back(owed);
     }
   }
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

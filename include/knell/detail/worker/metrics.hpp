@@ -14,7 +14,7 @@
 #include <knell/state.hpp>
 #include <knell/statistics.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class metrics {
  public:
@@ -35,8 +35,7 @@ class metrics {
   }
 
   // For a write that has been committed.
-  template <machine M>
-  void count_expiry(const M& before, const M& after, time_point now) {
+  void count_expiry(const any_record& before, const any_record& after, time_point now) {
     if (after.lapses() == before.lapses()) return;
     const duration late_by = time_until(now, before.expiry());
     const std::scoped_lock lock(mutex_);
@@ -59,4 +58,4 @@ class metrics {
   statistics counted_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

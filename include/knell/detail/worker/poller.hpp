@@ -28,12 +28,11 @@
 #include <knell/detail/worker/task_planner.hpp>
 #include <knell/detail/worker/worker_context.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-template <machine M>
 class poller {
  public:
-  explicit poller(worker_context<M>& at) noexcept : at_(at) {}
+  explicit poller(worker_context& at) noexcept : at_(at) {}
 
   std::size_t poll(std::size_t limit) {
     if (at_.storage.in_transaction()) {
@@ -75,7 +74,7 @@ class poller {
 
   void keep_alive() {
     const std::scoped_lock lock(mutex_);
-    for (shift<M>* const each : shifts_) each->keep_alive();
+    for (shift* const each : shifts_) each->keep_alive();
   }
 
  private:
@@ -124,7 +123,7 @@ class poller {
       if (taken.size() == limit) return taken;
       cursor = each.key;
       if (each.lease != lease_id::none) continue;
-      const std::optional<M> record = decode<M>(each);
+      const std::optional<any_record> record = decode(at_.place.kind, each);
       if (!record || can_help(*record, at_.declared, now)) taken.push_back(std::move(each));
     }
     if (found.size() < at_.options.batch_size) cursor.clear();
@@ -139,7 +138,7 @@ class poller {
   std::size_t work(lease_id lease, std::vector<row> rows) {
     const std::size_t count = rows.size();
     if (count == 0) return 0;
-    shift<M> turn(at_, lease, std::move(rows));
+    shift turn(at_, lease, std::move(rows));
     if (!turn.begin_round()) return count;
 
     enlist(turn);
@@ -156,23 +155,23 @@ class poller {
     return count;
   }
 
-  void enlist(shift<M>& turn) {
+  void enlist(shift& turn) {
     const std::scoped_lock lock(mutex_);
     shifts_.push_back(&turn);
   }
 
-  void discharge(shift<M>& turn) {
+  void discharge(shift& turn) {
     const std::scoped_lock lock(mutex_);
     std::erase(shifts_, &turn);
   }
 
-  worker_context<M>& at_;
+  worker_context& at_;
   std::mutex mutex_;
-  std::vector<shift<M>*> shifts_;
+  std::vector<shift*> shifts_;
   std::map<selection::mark, std::string> cursors_;
   bool more_wanting_ = false;              // the last poll reached its limit among rows with no wake-up
   std::optional<time_point> overdue_;      // the last wake-up that a driver was given, if it had come
   std::optional<time_point> passed_over_;  // that one, if the poll after it found nothing
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

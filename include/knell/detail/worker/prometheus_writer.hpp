@@ -10,7 +10,7 @@
 
 #include <knell/detail/format/percent_encode.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class prometheus_writer {
  public:
@@ -42,4 +42,4 @@ class prometheus_writer {
   std::string text_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

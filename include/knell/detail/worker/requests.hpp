@@ -4,8 +4,8 @@
 // Threads: thread-safe; there is no state here.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
+#include <functional>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -25,36 +25,32 @@
 #include <knell/state.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // A key as a request finds it. To open the key, the request sets the record and the row's payload.
-template <machine M>
 struct entry {
   row stored;
-  std::optional<M> record;
+  std::optional<any_record> record;
 };
 
-template <class Change, class M>
-concept changes = std::invocable<Change&, std::size_t, entry<M>&, const transition_context&>;
+using change_function = std::function<void(std::size_t index, entry&, const transition_context&)>;
 
-template <machine M>
-entry<M> read_entry(const worker_context<M>& at, std::string_view key, std::optional<row> stored) {
-  entry<M> found{};
+inline entry read_entry(const worker_context& at, std::string_view key, std::optional<row> stored) {
+  entry found{};
   if (!stored) {
     found.stored.key = key;
     return found;
   }
-  found.record = decode<M>(*stored);
+  found.record = decode(at.place.kind, *stored);
   if (!found.record) fail<store_error>(at.corruption(key));
   found.stored = std::move(*stored);
   return found;
 }
 
 // Makes the row of a changed record. Returns when the record needs a worker.
-template <machine M>
-time_point refile(const worker_context<M>& at, M& record, row& stored, time_point now) {
+inline time_point refile(const worker_context& at, any_record& record, row& stored, time_point now) {
   update_retention(record, at.options.retention.get(), now);
-  encode(record, stored);
+  encode(record, stored.payload, stored);
   const wake_up next = next_wake_up(record, now);
   stored.wants = next.wants;
   if (stored.lease == lease_id::none) stored.wake_at = next.at;
@@ -66,15 +62,14 @@ enum class assume { nothing, keys_are_new };
 
 // One try for each of `which`, in one commit. Returns those to try again: the ones that lost a race, and the
 // repeats of a key that this commit writes.
-template <machine M>
-std::vector<std::size_t> try_changes(worker_context<M>& at, std::span<const std::string_view> keys,
-                                     const std::vector<std::size_t>& which, intent purpose, assume guess,
-                                     changes<M> auto& change) {
+inline std::vector<std::size_t> try_changes(worker_context& at, std::span<const std::string_view> keys,
+                                            const std::vector<std::size_t>& which, intent purpose,
+                                            assume guess, const change_function& change) {
   struct draft {
     std::size_t index;
     row stored;
-    std::optional<M> before;
-    M after;
+    std::optional<any_record> before;
+    any_record after;
     time_point wake;
   };
   std::vector<std::string_view> asked;
@@ -93,8 +88,8 @@ std::vector<std::size_t> try_changes(worker_context<M>& at, std::span<const std:
       repeats.push_back(which[i]);
       continue;
     }
-    entry<M> found = read_entry(at, asked[i], std::move(loaded.rows[i]));
-    std::optional<M> before = found.record;
+    entry found = read_entry(at, asked[i], std::move(loaded.rows[i]));
+    std::optional<any_record> before = found.record;
     change(which[i], found, here);
     if (!found.record || found.record == before) continue;
     const time_point wake = refile(at, *found.record, found.stored, here.now);
@@ -123,9 +118,8 @@ std::vector<std::size_t> try_changes(worker_context<M>& at, std::span<const std:
 }
 
 // Calls `change` for each key, perhaps more than once. What its last call for a key did is stored.
-template <machine M>
-void apply_changes(worker_context<M>& at, std::span<const std::string_view> keys, intent purpose,
-                   changes<M> auto change, assume guess = assume::nothing) {
+inline void apply_changes(worker_context& at, std::span<const std::string_view> keys, intent purpose,
+                          const change_function& change, assume guess = assume::nothing) {
   for (const std::string_view key : keys) check_text("the key", key);
   at.declared.seal();
   std::vector<std::size_t> which(keys.size());
@@ -135,25 +129,24 @@ void apply_changes(worker_context<M>& at, std::span<const std::string_view> keys
 }
 
 // A request on a record that should exist.
-template <machine M>
-verdict apply_request(worker_context<M>& at, std::string_view key,
-                      std::invocable<M&, const transition_context&> auto request) {
+inline verdict apply_request(worker_context& at, std::string_view key,
+                             const std::function<verdict(any_record&, const transition_context&)>& request) {
   verdict answer = verdict::unknown;
   apply_changes(at, {&key, 1}, intent::write,
-                [&](std::size_t /*index*/, entry<M>& found, const transition_context& here) {
+                [&](std::size_t /*index*/, entry& found, const transition_context& here) {
                   answer = found.record ? request(*found.record, here) : verdict::unknown;
                 });
   return at.counters.count(answer);
 }
 
 // Opens each key that is new, with the record that `make(index, id, here)` returns.
-template <machine M>
-std::vector<verdict> apply_opens(
-    worker_context<M>& at, std::span<const std::string_view> keys, std::span<const std::string_view> payloads,
-    incarnation first, std::invocable<std::size_t, incarnation, const transition_context&> auto make) {
+inline std::vector<verdict> apply_opens(
+    worker_context& at, std::span<const std::string_view> keys, std::span<const std::string_view> payloads,
+    incarnation first,
+    const std::function<any_record(std::size_t, incarnation, const transition_context&)>& make) {
   for (const std::string_view payload : payloads) check_payload(payload);
   std::vector<verdict> answers(keys.size(), verdict::unknown);
-  const auto open = [&](std::size_t index, entry<M>& found, const transition_context& here) {
+  const auto open = [&](std::size_t index, entry& found, const transition_context& here) {
     if (found.record) {
       answers[index] = found.stored.payload == payloads[index] ? verdict::duplicate : verdict::conflict;
       return;
@@ -168,15 +161,16 @@ std::vector<verdict> apply_opens(
 }
 
 // Reads records, having first recorded any expiry that has come.
-template <machine M>
-std::vector<entry<M>> read_entries(worker_context<M>& at, std::span<const std::string_view> keys) {
-  std::vector<entry<M>> entries(keys.size());
-  apply_changes(at, keys, intent::read,
-                [&](std::size_t index, entry<M>& found, const transition_context& here) {
-                  if (found.record) found.record->lapse(here);
-                  entries[index] = found;
-                });
+inline std::vector<entry> read_entries(worker_context& at, std::span<const std::string_view> keys) {
+  std::vector<entry> entries(keys.size());
+  apply_changes(at, keys, intent::read, [&](std::size_t index, entry& found, const transition_context& here) {
+    if (found.record) {
+      found.record->lapse(here);
+      found.stored.state = found.record->visit([](const auto& own) { return to_string(own.state); });
+    }
+    entries[index] = found;
+  });
   return entries;
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -29,15 +29,14 @@
 #include <knell/detail/worker/worker_context.hpp>
 #include <knell/statistics.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-template <machine M>
 class shift {
  public:
   // Rows that are not yet under `lease` are taken by the first commit, unless another worker is quicker.
-  shift(worker_context<M>& at, lease_id lease, std::vector<row> rows) : at_(at), lease_(lease) {
+  shift(worker_context& at, lease_id lease, std::vector<row> rows) : at_(at), lease_(lease) {
     records_.reserve(rows.size());
-    for (row& each : rows) in_flight_.push_back(&records_.emplace_back(std::move(each)));
+    for (row& each : rows) in_flight_.push_back(&records_.emplace_back(at.place.kind, std::move(each)));
   }
 
   // False once every record is given back.
@@ -48,7 +47,7 @@ class shift {
     if (!renewed_at_) renewed_at_ = at_.now();
     commit(std::exchange(in_flight_, {}), step::begin_together);
     while (turns_.empty()) {
-      holding<M>* const lone = least_suspect();
+      holding* const lone = least_suspect();
       if (lone == nullptr) return false;
       commit({lone}, step::begin_any);
     }
@@ -68,18 +67,18 @@ class shift {
   }
 
  private:
-  using batch = std::vector<holding<M>*>;
-  using draft = lease_draft<M>;
+  using batch = std::vector<holding*>;
+  using draft = lease_draft;
   using fate = typename draft::fate;
 
   struct turn {
-    holding<M>* of;
+    holding* of;
     task_id id;
   };
 
-  holding<M>* least_suspect() {
-    holding<M>* least = nullptr;
-    for (holding<M>& each : records_) {
+  holding* least_suspect() {
+    holding* least = nullptr;
+    for (holding& each : records_) {
       if (!each.held || !each.alone_attempts) continue;
       if (least == nullptr || each.alone_attempts < least->alone_attempts) least = &each;
     }
@@ -91,7 +90,7 @@ class shift {
     if (!renewed_at_ || time_until(now, *renewed_at_) < at_.options.lease.get() / 10) return;
     batch all;
     all.reserve(records_.size());
-    for (holding<M>& each : records_) all.push_back(&each);
+    for (holding& each : records_) all.push_back(&each);
     commit(std::move(all), step::renew);
     renewed_at_ = now;
   }
@@ -104,7 +103,7 @@ class shift {
   }
 
   static void drop_lost(batch& which) {
-    std::erase_if(which, [](const holding<M>* each) { return !each->held; });
+    std::erase_if(which, [](const holding* each) { return !each->held; });
   }
 
   // Returns those that another write reached first.
@@ -114,7 +113,7 @@ class shift {
     drafts.reserve(which.size());
     std::vector<const row*> to_write;
     std::vector<const row*> to_erase;
-    for (holding<M>* const each : which) {
+    for (holding* const each : which) {
       drafts.push_back(each->draw_up(purpose, lease_, at_.declared, at_.options, now));
       (drafts.back().then == fate::erase ? to_erase : to_write).push_back(&each->stored);
     }
@@ -127,7 +126,7 @@ class shift {
     auto next_erased = erased.begin();
     auto next_version = versions.begin();
     for (std::size_t i = 0; i < which.size(); ++i) {
-      holding<M>& each = *which[i];
+      holding& each = *which[i];
       const bool erasing = drafts[i].then == fate::erase;
       const row_version version = erasing ? row_version::none : *next_version++;
       if (erasing ? !*next_erased++ : version == row_version::none) {
@@ -140,7 +139,7 @@ class shift {
     return refused;
   }
 
-  void accept(holding<M>& each, draft written, step purpose, time_point now) {
+  void accept(holding& each, draft written, step purpose, time_point now) {
     tell_of(each.stored.key, written);
     each.held = written.then == fate::keep;
     each.results.clear();
@@ -161,10 +160,10 @@ class shift {
     if (which.empty()) return;
     std::vector<std::string_view> keys;
     keys.reserve(which.size());
-    for (const holding<M>* const each : which) keys.push_back(each->stored.key);
+    for (const holding* const each : which) keys.push_back(each->stored.key);
     snapshot loaded = at_.storage.load(at_.place, keys, intent::read);
     for (std::size_t i = 0; i < which.size(); ++i) {
-      holding<M>& each = *which[i];
+      holding& each = *which[i];
       std::optional<row>& found = loaded.rows[i];
       if (found && found->lease == lease_) {
         each.reload(std::move(*found));
@@ -180,24 +179,24 @@ class shift {
   }
 
   // Empty if the task is no longer ours to run, or no longer worth running.
-  std::optional<assignment<M>> assign(const turn& next) {
+  std::optional<assignment> assign(const turn& next) {
     const std::scoped_lock lock(mutex_);
-    holding<M>& each = *next.of;
+    holding& each = *next.of;
     renew_if_worn();
     if (each.held && is_perishable(next.id.on)) reload({&each});
     if (!each.held || !each.record) return std::nullopt;
 
-    M record = *each.record;
+    any_record record = *each.record;
     if (is_perishable(next.id.on)) record.tend({at_.now(), at_.declared.effects()});
-    const task* const owed = record.owed.find(next.id);
+    const task* const owed = record.owed().find(next.id);
     if (owed == nullptr) return std::nullopt;
     const int attempt = owed->attempts;
-    return assignment<M>{each.stored.key, each.stored.payload, std::move(record), next.id, attempt};
+    return assignment{each.stored.key, each.stored.payload, std::move(record), next.id, attempt};
   }
 
-  void perform(holding<M>& each, assignment<M> work) {
-    attempt_result<M> result{work.id, work.attempt, std::nullopt, nullptr};
-    const task_handler<M>& handler = *at_.declared.find(result.id.on, result.id.name);
+  void perform(holding& each, assignment work) {
+    attempt_result result{work.id, work.attempt, std::nullopt, nullptr};
+    const task_handler& handler = *at_.declared.find(result.id.on, result.id.name);
     at_.counters.add(&statistics::attempts);
     if (result.attempt > 1) at_.counters.add(&statistics::retries);
     const std::exception_ptr error = attempt([&] { result.answer = handler(std::move(work)); });
@@ -240,16 +239,16 @@ class shift {
     for (const std::exception_ptr& error : errors) at_.port.errors.report(error);
   }
 
-  worker_context<M>& at_;
+  worker_context& at_;
   const lease_id lease_;
   std::vector<turn> turns_;  // only the running thread touches it: a renewal begins nothing
 
   std::mutex mutex_;
-  std::vector<holding<M>> records_;
+  std::vector<holding> records_;
   batch in_flight_;                       // those that the next round has to look at
   std::optional<time_point> renewed_at_;  // no later than the oldest lease was written
   std::vector<std::exception_ptr> errors_;
   std::set<std::string> lacking_;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

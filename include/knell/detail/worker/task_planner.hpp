@@ -20,7 +20,7 @@
 #include <knell/state.hpp>
 #include <knell/worker.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 struct wake_up {
   time_point at;
@@ -28,9 +28,8 @@ struct wake_up {
 };
 
 // `poller` is the instance that has just done what it could. Null: none has looked yet.
-template <machine M>
-wake_up next_wake_up(const M& record, time_point now, const handlers<M>* poller = nullptr) {
-  wake_up next{(std::min)(record.next_lapse(), record.owed.erase_at.value_or(never)),
+inline wake_up next_wake_up(const any_record& record, time_point now, const handlers* poller = nullptr) {
+  wake_up next{(std::min)(record.next_lapse(), record.owed().erase_at.value_or(never)),
                record.wants_reminders() ? want::reminders : want::nothing};
   const auto consider = [&](time_point at, bool beyond_poller) {
     if (beyond_poller && is_due(at, now)) {
@@ -39,28 +38,26 @@ wake_up next_wake_up(const M& record, time_point now, const handlers<M>* poller 
       next.at = (std::min)(next.at, at);
     }
   };
-  for (const event& happened : record.owed.unseen) {
+  for (const event& happened : record.owed().unseen) {
     consider(happened.at, poller != nullptr && poller->effects().empty());
   }
-  for (const task& owed : record.owed.tasks) {
+  for (const task& owed : record.owed().tasks) {
     if (owed.is != phase::parked) consider(owed.ready_at, poller != nullptr && !poller->can_run(owed));
   }
   return next;
 }
 
 // Whether this instance can do something for a record that others have left wanting.
-template <machine M>
-bool can_help(const M& record, const handlers<M>& ours, time_point now) {
-  return (!record.owed.unseen.empty() && !ours.effects().empty()) ||
+inline bool can_help(const any_record& record, const handlers& ours, time_point now) {
+  return (!record.owed().unseen.empty() && !ours.effects().empty()) ||
          (record.wants_reminders() && ours.remind()) ||
-         std::ranges::any_of(record.owed.tasks,
+         std::ranges::any_of(record.owed().tasks,
                              [&](const task& owed) { return is_ready(owed, now) && ours.can_run(owed); });
 }
 
 // Retention starts when nothing is owed or parked, and starts again if something comes to be.
-template <machine M>
-void update_retention(M& record, duration retention, time_point now) {
-  outbox& owed = record.owed;
+inline void update_retention(any_record& record, duration retention, time_point now) {
+  outbox& owed = record.owed();
   if (!record.is_final() || !owed.unseen.empty() || !owed.tasks.empty()) {
     owed.erase_at.reset();
   } else if (!owed.erase_at) {
@@ -69,12 +66,11 @@ void update_retention(M& record, duration retention, time_point now) {
 }
 
 // Brings a record up to date for a worker that has none of its tasks in flight.
-template <machine M>
-void review(M& record, const handlers<M>& ours, const retry_policy& policy, time_point now) {
+inline void review(any_record& record, const handlers& ours, const retry_policy& policy, time_point now) {
   const transition_context here{now, ours.effects()};
   record.tend(here);
-  record.owed.see(here);
-  for (task& owed : record.owed.tasks) {
+  record.owed().see(here);
+  for (task& owed : record.owed().tasks) {
     if (owed.is == phase::running && ours.can_run(owed)) recover_attempt(owed, policy);
   }
 }
@@ -85,10 +81,10 @@ struct task_plan {
   std::vector<task_id> lacking;
 };
 
-template <machine M>
-task_plan plan_tasks(M& record, const handlers<M>& ours, const retry_policy& policy, time_point now) {
+inline task_plan plan_tasks(any_record& record, const handlers& ours, const retry_policy& policy,
+                            time_point now) {
   task_plan ready;
-  for (task& owed : record.owed.tasks) {
+  for (task& owed : record.owed().tasks) {
     if (!is_ready(owed, now)) continue;
     if (!ours.can_run(owed)) {
       ready.lacking.push_back(owed.id);
@@ -101,4 +97,4 @@ task_plan plan_tasks(M& record, const handlers<M>& ours, const retry_policy& pol
   return ready;
 }
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -24,21 +24,30 @@
 #include <knell/store.hpp>
 #include <knell/worker.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-template <machine M>
+inline constexpr std::size_t most_rows_at_once = 10'000;
+
+inline void check_options(const worker_options& options) {
+  const retry_policy& retry = options.retry;
+  require(is_positive_and_finite(options.lease.get()), "the lease must be positive and finite");
+  require(options.max_idle.get() > duration::zero(), "max_idle must be positive");
+  require(options.retention.get() >= duration::zero(), "retention must not be negative");
+  require(retry.max_attempts >= 1, "retry.max_attempts must be at least 1");
+  require(is_positive_and_finite(retry.first_delay.get()), "retry.first_delay must be positive and finite");
+  require(retry.max_delay.get() >= retry.first_delay.get(), "retry.max_delay must be at least first_delay");
+  require(options.batch_size >= 1 && options.batch_size <= most_rows_at_once,
+          "batch_size must be from 1 to 10000");
+}
+
 class worker_context {
  public:
-  worker_context(store& where, std::string topic, const std::optional<any_clock>& clock,
-                 worker_options chosen)
-      : storage(where),
-        place{std::string(M::kind), std::move(topic)},
-        options(std::move(chosen)),
-        clock_(clock) {
+  worker_context(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options chosen)
+      : storage(where), place(std::move(topic)), options(std::move(chosen)), clock_(clock) {
     check_text("the topic", place.topic, max_name_size);
     check_options(options);
     port.errors.set(options.on_error);
-    port.slice = options.batch_size;
+    port.max_idle = options.max_idle.get();
     port.while_driven = [this] {
       return storage.subscribe(place, [this](time_point wake) { prompt(wake); });
     };
@@ -47,7 +56,7 @@ class worker_context {
   store& storage;
   const topic_id place;
   const worker_options options;
-  handlers<M> declared;
+  handlers declared;
   metrics counters;
   driver_port port;
 
@@ -98,4 +107,4 @@ class worker_context {
   std::atomic<std::size_t> made_due_{0};
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -22,7 +22,7 @@
 #include <knell/detail/util/saturate.hpp>
 #include <knell/wheel.hpp>
 
-namespace knell::inline v1::detail {
+namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class memory_topic {
  public:
@@ -132,4 +132,4 @@ class memory_topic {
   row_version last_version_ = row_version::none;
 };
 
-}  // namespace knell::inline v1::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

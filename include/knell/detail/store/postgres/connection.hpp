@@ -24,7 +24,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail::postgres {
+namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 struct statement {
   enum class access { reads, writes };
@@ -202,4 +202,4 @@ class connection {
   bool spent_ = false;
 };
 
-}  // namespace knell::inline v1::detail::postgres
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::postgres

@@ -12,7 +12,7 @@
 #include <knell/detail/store/postgres/wire.hpp>
 #include <knell/detail/util/platform.hpp>
 
-namespace knell::inline v1::detail::postgres {
+namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 inline bool may_hold_a_password(std::string_view keyword, std::string_view value, std::string_view whole) {
   constexpr auto absent = std::string_view::npos;
@@ -43,4 +43,4 @@ inline std::string checked_conninfo(std::string text) {
   return text;
 }
 
-}  // namespace knell::inline v1::detail::postgres
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::postgres

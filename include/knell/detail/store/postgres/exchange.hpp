@@ -21,7 +21,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
 
-namespace knell::inline v1::detail::postgres {
+namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 struct answer {
   result last;  // the first error, if there was one
@@ -89,4 +89,4 @@ answer exchange(PGconn* db, std::invocable auto send, const time_limit& limit) {
   return {answered ? std::move(last).value_or(result()) : result(), true};
 }
 
-}  // namespace knell::inline v1::detail::postgres
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::postgres

@@ -13,7 +13,7 @@
 #include <knell/detail/store/postgres/wire.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail::postgres {
+namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 class listener {
  public:
@@ -44,4 +44,4 @@ class listener {
   duration timeout_;
 };
 
-}  // namespace knell::inline v1::detail::postgres
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::postgres

@@ -28,7 +28,7 @@
 #include <knell/detail/store/postgres/wire.hpp>
 #include <knell/detail/store/row.hpp>
 
-namespace knell::inline v1::detail::postgres {
+namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 using runner = std::function<result(const statement&, const parameters&)>;
 
@@ -313,4 +313,4 @@ inline std::size_t count_rows(const runner& run, const topic_id& from, const sel
   return static_cast<std::size_t>(run(sql_for(which).count, on(from, which)).integer(0, first_column));
 }
 
-}  // namespace knell::inline v1::detail::postgres
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::postgres

@@ -14,7 +14,7 @@
 #include <knell/detail/store/postgres/wire.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail::postgres {
+namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 inline constexpr std::int64_t format = 1;  // also in the view below, and in each statement that writes
 
@@ -84,4 +84,4 @@ inline result run_in_format(connection& db, const statement& what, const paramet
   return found;
 }
 
-}  // namespace knell::inline v1::detail::postgres
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::postgres

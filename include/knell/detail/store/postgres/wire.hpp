@@ -2,14 +2,6 @@
 // time zone, and keeps users' bytes out of the SQL.
 #pragma once
 
-#if __has_include(<libpq-fe.h>)
-#include <libpq-fe.h>
-#elif __has_include(<postgresql/libpq-fe.h>)
-#include <postgresql/libpq-fe.h>
-#else
-#error "knell/store/postgres.hpp needs libpq on the include path (Debian, Ubuntu: libpq-dev)"
-#endif
-
 #include <algorithm>
 #include <chrono>
 #include <concepts>
@@ -28,8 +20,9 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/store/postgres/library.hpp>
 
-namespace knell::inline v1::detail::postgres {
+namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 // A timestamptz counts microseconds from 2000, and its largest value is 'infinity'.
 inline constexpr std::chrono::microseconds year_2000 = std::chrono::seconds(946'684'800);
@@ -163,4 +156,4 @@ class result {
   std::unique_ptr<PGresult, void (*)(PGresult*)> handle_;
 };
 
-}  // namespace knell::inline v1::detail::postgres
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::postgres

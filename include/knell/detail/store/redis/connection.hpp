@@ -26,7 +26,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 enum class access { reads, writes };
 
@@ -145,4 +145,4 @@ class connection {
   bool spent_ = false;
 };
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

@@ -12,7 +12,7 @@
 #include <knell/detail/util/to_number.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 [[noreturn]] inline void refuse_answer(const routed& got, access does) {
   const std::string_view code = got.answer.code();
@@ -40,4 +40,4 @@ namespace knell::inline v1::detail::redis {
          does == access::writes && !never_started);
 }
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

@@ -22,7 +22,7 @@
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/to_number.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 inline constexpr std::int64_t format = 1;  // also in the Lua below
 
@@ -179,4 +179,4 @@ local function commit()
 end
 )";
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

@@ -15,7 +15,7 @@
 #include <knell/detail/store/redis/settings.hpp>
 #include <knell/detail/store/redis/url.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 class listener {
  public:
@@ -44,4 +44,4 @@ class listener {
   std::vector<std::string> heard_;
 };
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

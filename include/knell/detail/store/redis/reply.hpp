@@ -1,10 +1,6 @@
 // Commands and replies, which hiredis writes and parses. Every argument is passed as bytes, with its length.
 #pragma once
 
-#if !__has_include(<hiredis/hiredis.h>)
-#error "knell/store/redis.hpp needs hiredis on the include path (Debian, Ubuntu: libhiredis-dev)"
-#endif
-
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -13,11 +9,10 @@
 #include <string_view>
 #include <vector>
 
-#include <hiredis/hiredis.h>
-
+#include <knell/detail/store/redis/library.hpp>
 #include <knell/detail/util/platform.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 using command = std::vector<std::string_view>;
 
@@ -72,4 +67,4 @@ class reply {
   std::shared_ptr<const redisReply> value_;
 };
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

@@ -31,7 +31,7 @@
 #include <knell/detail/util/to_number.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 // Only noeviction and volatile-* spare keys that have no expiry. Hosted servers often lack CONFIG.
 inline void check_eviction(connection& to, const address& node, const time_limit& limit) {
@@ -182,4 +182,4 @@ class router {
   std::map<std::string, route> routes_;  // by the topic's name
 };
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

@@ -23,7 +23,7 @@
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/to_number.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 // Runs a script on one topic, with its ARGV.
 using runner = std::function<reply(const script&, const command&)>;
@@ -207,4 +207,4 @@ inline std::size_t count_rows(const runner& run, const selection& which) {
   return static_cast<std::size_t>(run(count, {mark_of(which)})[1].integer());
 }
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

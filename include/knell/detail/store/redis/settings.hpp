@@ -9,7 +9,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 class tls_context;
 
@@ -25,4 +25,4 @@ struct settings {
   fail<store_error>(fault, "knell: Redis at " + node.name() + ": " + cause, may_have_written);
 }
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

@@ -15,7 +15,7 @@
 #include <knell/detail/store/redis/settings.hpp>
 #include <knell/detail/store/redis/tls.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 class plain_stream {
  public:
@@ -100,4 +100,4 @@ inline std::unique_ptr<plain_stream> open_stream(int socket, [[maybe_unused]] co
   return std::make_unique<plain_stream>(socket);
 }
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

@@ -23,7 +23,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/tls_files.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 inline std::string openssl_message() {
   std::array<char, 256> text{};
@@ -141,6 +141,6 @@ class tls_session {
   std::string failure_;
 };
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI
 
 #endif

@@ -9,7 +9,7 @@
 #include <knell/detail/net/url.hpp>
 #include <knell/detail/util/to_number.hpp>
 
-namespace knell::inline v1::detail::redis {
+namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 struct url {
   bool tls = false;
@@ -29,4 +29,4 @@ inline url read_url(std::string_view text) {
   return {parts.tls, parts.password ? first : "", parts.password.value_or(first), parts.server, *database};
 }
 
-}  // namespace knell::inline v1::detail::redis
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

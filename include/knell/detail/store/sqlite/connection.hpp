@@ -6,10 +6,6 @@
 // Threads: one owner; the caller locks.
 #pragma once
 
-#if !__has_include(<sqlite3.h>)
-#error "knell/store/sqlite.hpp needs SQLite's sqlite3.h on the include path (Debian, Ubuntu: libsqlite3-dev)"
-#endif
-
 #include <cerrno>
 #include <chrono>
 #include <concepts>
@@ -21,15 +17,14 @@
 #include <thread>
 #include <utility>
 
-#include <sqlite3.h>
-
 #include <knell/clock.hpp>
+#include <knell/detail/store/sqlite/library.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 
 static_assert(SQLITE_VERSION_NUMBER >= 3'034'000, "knell needs SQLite 3.34 or later");
 
-namespace knell::inline v1::detail::sqlite {
+namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
 constexpr int primary(int code) noexcept { return code & 0xFF; }
 
@@ -138,4 +133,4 @@ class connection {
   std::map<const char*, statement_owner> statements_;  // finalised before `owned_` closes
 };
 
-}  // namespace knell::inline v1::detail::sqlite
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite

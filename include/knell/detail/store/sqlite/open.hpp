@@ -13,7 +13,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail::sqlite {
+namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
 inline connection open_file(const std::filesystem::path& file, duration patience) {
   const std::u8string utf8 = file.u8string();
@@ -47,4 +47,4 @@ inline void set_up(connection& db, bool sync_each_commit) {
   check_format(db);
 }
 
-}  // namespace knell::inline v1::detail::sqlite
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite

@@ -19,7 +19,7 @@
 #include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/store/sqlite/connection.hpp>
 
-namespace knell::inline v1::detail::sqlite {
+namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
 // Bound as a BLOB, whatever it holds.
 struct blob {
@@ -109,4 +109,4 @@ bool execute(connection& db, const char* sql, const auto&... values) {
   return sqlite3_changes(db.handle()) > 0;
 }
 
-}  // namespace knell::inline v1::detail::sqlite
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite

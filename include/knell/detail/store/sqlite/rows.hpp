@@ -21,7 +21,7 @@
 #include <knell/detail/store/sqlite/connection.hpp>
 #include <knell/detail/store/sqlite/query.hpp>
 
-namespace knell::inline v1::detail::sqlite {
+namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
 inline std::int64_t to_limit(std::size_t limit) {
   return static_cast<std::int64_t>(
@@ -184,4 +184,4 @@ inline std::size_t count_rows(connection& db, const topic_id& from, const select
   return static_cast<std::size_t>(counted.integer(0));
 }
 
-}  // namespace knell::inline v1::detail::sqlite
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite

@@ -12,7 +12,7 @@
 #include <knell/detail/store/sqlite/transaction.hpp>
 #include <knell/store.hpp>
 
-namespace knell::inline v1::detail::sqlite {
+namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
 inline constexpr std::int64_t format = 1;
 
@@ -73,4 +73,4 @@ CREATE TABLE knell_records (
   together.commit();
 }
 
-}  // namespace knell::inline v1::detail::sqlite
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite

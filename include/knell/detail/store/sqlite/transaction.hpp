@@ -6,7 +6,7 @@
 #include <knell/detail/store/sqlite/connection.hpp>
 #include <knell/detail/store/sqlite/query.hpp>
 
-namespace knell::inline v1::detail::sqlite {
+namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
 class transaction {
  public:
@@ -36,4 +36,4 @@ class transaction {
   bool done_ = false;
 };
 
-}  // namespace knell::inline v1::detail::sqlite
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite

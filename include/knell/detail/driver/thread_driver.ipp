@@ -1,0 +1,46 @@
+// The body of a thread_driver: the poll step, and a sleep after each.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/driver/loop_thread.hpp>
+#include <knell/detail/driver/poll_source.hpp>
+#include <knell/detail/driver/poll_step.hpp>
+#include <knell/detail/driver/waker.hpp>
+#include <knell/thread_driver.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
+namespace detail {
+
+class thread_loop final : public driver_base {
+ public:
+  explicit thread_loop(std::shared_ptr<poll_source> source) : step_(std::move(source), *this) {}
+
+  void run() {
+    for (bool stopped = false; !stopped;) stopped = waker_.wait(step_.turn().value_or(longest_sleep)).stopped;
+  }
+
+  void wake() override { waker_.raise(&waker::flags::woken); }
+  void stop() { waker_.raise(&waker::flags::stopped); }
+  void release() noexcept { step_.release(); }
+
+ private:
+  waker waker_;
+  poll_step step_;  // last, since wake() may be called as soon as it exists
+};
+
+}  // namespace detail
+
+class thread_driver::thread : public detail::loop_thread<detail::thread_loop> {
+ public:
+  using loop_thread::loop_thread;
+};
+
+KNELL_DETAIL_INLINE thread_driver::thread_driver(std::shared_ptr<detail::poll_source> source)
+    : thread_(std::make_unique<thread>(std::make_shared<detail::thread_loop>(std::move(source)))) {}
+
+KNELL_DETAIL_INLINE thread_driver::~thread_driver() = default;
+
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -1,0 +1,56 @@
+// The bodies of rabbitmq_publisher and rabbitmq_driver.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include <knell/detail/driver/loop_thread.hpp>
+#include <knell/detail/rabbitmq/library.hpp>
+#include <knell/detail/rabbitmq/loop.hpp>
+#include <knell/detail/rabbitmq/publisher.hpp>
+#include <knell/detail/rabbitmq/settings.hpp>
+#include <knell/rabbitmq.hpp>
+#include <knell/state.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
+namespace detail::rabbitmq {
+
+// The header `name` is left out if `value` is empty.
+void send_effect(publisher& through, const auto& owed, std::string_view outcome, std::string_view name,
+                 std::string_view value) {
+  table headers;
+  headers.text("topic", owed.topic).text("key", owed.key).text("outcome", outcome).text("effect", owed.name);
+  if (!value.empty()) headers.text(name, value);
+  through.send(owed.idempotency_key, headers, owed.payload);
+}
+
+}  // namespace detail::rabbitmq
+
+KNELL_DETAIL_INLINE rabbitmq_publisher::rabbitmq_publisher(std::string_view url, rabbitmq_route route,
+                                                           const rabbitmq_options& options)
+    : publisher_(std::make_shared<detail::rabbitmq::publisher>(detail::rabbitmq::settings_from(url, options),
+                                                               std::move(route))) {}
+
+KNELL_DETAIL_INLINE void rabbitmq_publisher::operator()(const effect& owed) const {
+  send_effect(*publisher_, owed, to_string(owed.state), "event_id", owed.event_id);
+}
+
+KNELL_DETAIL_INLINE void rabbitmq_publisher::operator()(const offer_effect& owed) const {
+  send_effect(*publisher_, owed, to_string(owed.event), "contractor", owed.contractor);
+}
+
+class rabbitmq_driver::thread : public detail::loop_thread<detail::rabbitmq::loop> {
+ public:
+  using loop_thread::loop_thread;
+};
+
+KNELL_DETAIL_INLINE rabbitmq_driver::rabbitmq_driver(std::string_view url, const detail::topic_id& topic,
+                                                     const std::shared_ptr<detail::poll_source>& source,
+                                                     const rabbitmq_options& options)
+    : thread_(std::make_unique<thread>(std::make_shared<detail::rabbitmq::loop>(
+          detail::rabbitmq::settings_from(url, options), options.prefix, topic, source))) {}
+
+KNELL_DETAIL_INLINE rabbitmq_driver::~rabbitmq_driver() = default;
+
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -1,0 +1,69 @@
+// A store that passes every operation on to one that it owns. Each public store is one, so that its header
+// need not show how it works.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+class forwarding_store : public store {
+ public:
+  time_point now() override { return to_->now(); }
+  time_point now_at(const topic_id& topic) override { return to_->now_at(topic); }
+
+  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+    return to_->load(topic, keys, purpose);
+  }
+
+  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows) override {
+    return to_->write(topic, rows);
+  }
+
+  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows) override {
+    return to_->erase(topic, rows);
+  }
+
+  std::vector<row> claim(const topic_id& topic, const claim_terms& terms) override {
+    return to_->claim(topic, terms);
+  }
+
+  std::optional<time_point> next_wake(const topic_id& topic, time_point now) override {
+    return to_->next_wake(topic, now);
+  }
+
+  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+                        std::size_t limit) override {
+    return to_->scan(topic, which, after, limit);
+  }
+
+  std::size_t count(const topic_id& topic, const selection& which) override {
+    return to_->count(topic, which);
+  }
+
+  subscription subscribe(const topic_id& topic, const std::function<void(time_point)>& hear) override {
+    return to_->subscribe(topic, hear);
+  }
+
+  [[nodiscard]] bool remote() const override { return to_->remote(); }
+  [[nodiscard]] bool borrowed() const override { return to_->borrowed(); }
+  [[nodiscard]] bool in_transaction() const override { return to_->in_transaction(); }
+
+ protected:
+  explicit forwarding_store(std::shared_ptr<store> to) noexcept : to_(std::move(to)) {}
+
+ private:
+  std::shared_ptr<store> to_;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,0 +1,157 @@
+// The operations of a postgres_store.
+//
+// Threads: with connections of its own it is thread-safe: each call takes one from a pool. A borrowed
+// connection is used only inside the user's calls, on the user's thread.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/net/hint.hpp>
+#include <knell/detail/net/limits.hpp>
+#include <knell/detail/net/notification_listener.hpp>
+#include <knell/detail/net/pool.hpp>
+#include <knell/detail/net/server_clock.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/store/postgres/connection.hpp>
+#include <knell/detail/store/postgres/conninfo.hpp>
+#include <knell/detail/store/postgres/listener.hpp>
+#include <knell/detail/store/postgres/rows.hpp>
+#include <knell/detail/store/postgres/schema.hpp>
+#include <knell/detail/store/postgres/wire.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/store.hpp>
+#include <knell/store/postgres.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
+namespace detail::postgres {
+
+class backend final : public store {
+ public:
+  backend(const std::string& conninfo, const postgres_options& options)
+      : timeout_(checked_timeout(options)), sends_hints_(options.hints) {
+    std::string listen_on = checked_conninfo(options.listen_on.empty() ? conninfo : options.listen_on);
+    pool_ = std::make_unique<pool<connection>>("PostgreSQL", options.max_connections,
+                                               [to = checked_conninfo(conninfo)](const time_limit& limit) {
+                                                 return std::make_unique<connection>(to, limit);
+                                               });
+
+    const auto db = pool_->take(time_limit(timeout_));
+    const time_limit limit(timeout_);
+    ensure_schema(*db, limit);
+    run_on(*db, select_time, {}, limit);
+    // A LISTEN through a pooler would stay on a session that goes on to serve others.
+    if (!options.hints || (!db->direct() && options.listen_on.empty())) return;
+    listener_ = std::make_unique<notification_listener<listener>>(
+        [this, to = std::move(listen_on)] { return listener(to, timeout_); });
+  }
+
+  backend(PGconn* theirs, const postgres_options& options)
+      : timeout_(checked_timeout(options)), sends_hints_(options.hints), borrowed_(theirs) {
+    if (theirs == nullptr) fail<std::invalid_argument>("knell: the PostgreSQL connection is null");
+  }
+
+  time_point now() override {
+    if (const std::optional<time_point> known = clock_.recent()) return *known;
+    return run_(select_time, {}).time(0, time_column);
+  }
+
+  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+    return load_rows(run_, topic, keys, purpose == intent::write && in_transaction());
+  }
+
+  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows) override {
+    check_commit_size(rows);
+    return write_rows(run_, topic, rows, hint::about(topic, sends_hints_ ? rows : rows.first(0)));
+  }
+
+  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows) override {
+    return erase_rows(run_, topic, rows);
+  }
+
+  std::vector<row> claim(const topic_id& topic, const claim_terms& terms) override {
+    return claim_rows(run_, topic, terms);
+  }
+
+  std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {
+    return earliest_wake(run_, topic);
+  }
+
+  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+                        std::size_t limit) override {
+    return scan_rows(run_, topic, which, after, limit);
+  }
+
+  std::size_t count(const topic_id& topic, const selection& which) override {
+    return count_rows(run_, topic, which);
+  }
+
+  subscription subscribe(const topic_id& topic, const std::function<void(time_point)>& hear) override {
+    return listener_ ? listener_->subscribe(topic, hear) : nullptr;
+  }
+
+  [[nodiscard]] bool remote() const override { return !borrowed(); }
+  [[nodiscard]] bool borrowed() const override { return !pool_; }
+  [[nodiscard]] bool in_transaction() const override { return borrowed() && borrowed_.in_transaction(); }
+
+ private:
+  static duration checked_timeout(const postgres_options& options) {
+    check_server_options(options.timeout.get(), options.max_connections);
+    return options.timeout.get();
+  }
+
+  result run(const statement& what, const parameters& values) {
+    const auto own = pool_ ? pool_->take(time_limit(timeout_)) : pool<connection>::loan();
+    const time_limit limit(timeout_);
+    if (own) return run_on(*own, what, values, limit);
+    // A schema that was made in the user's transaction may yet be rolled back.
+    if (!has_schema_) {
+      made_schema_ = !ensure_schema(borrowed_, limit) || made_schema_;
+      has_schema_ = !made_schema_ || !in_transaction();
+    }
+    return run_on(borrowed_, what, values, limit);
+  }
+
+  result run_on(connection& db, const statement& what, const parameters& values, const time_limit& limit) {
+    const steady_time asked = std::chrono::steady_clock::now();
+    result found = run_in_format(db, what, values, limit);
+    clock_.learn(found.time(found.rows() - 1, time_column), asked);
+    return found;
+  }
+
+  const duration timeout_;
+  const bool sends_hints_;
+  const runner run_ = std::bind_front(&backend::run, this);
+  server_clock clock_;
+
+  std::unique_ptr<pool<connection>> pool_;
+  std::unique_ptr<notification_listener<listener>> listener_;
+
+  connection borrowed_{nullptr};
+  bool has_schema_ = false;
+  bool made_schema_ = false;
+};
+
+}  // namespace detail::postgres
+
+KNELL_DETAIL_INLINE postgres_store::postgres_store(const std::string& conninfo,
+                                                   const postgres_options& options)
+    : forwarding_store(std::make_shared<detail::postgres::backend>(conninfo, options)) {}
+
+KNELL_DETAIL_INLINE postgres_store::postgres_store(PGconn* theirs, const postgres_options& options)
+    : forwarding_store(std::make_shared<detail::postgres::backend>(theirs, options)) {}
+
+KNELL_DETAIL_INLINE std::string postgres_store::schema_sql() { return detail::postgres::create_schema.sql; }
+
+}  // namespace knell::inline KNELL_DETAIL_ABI

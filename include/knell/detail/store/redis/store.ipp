@@ -1,0 +1,141 @@
+// The operations of a redis_store.
+//
+// Threads: thread-safe: each call takes a connection from a pool.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/net/hint.hpp>
+#include <knell/detail/net/limits.hpp>
+#include <knell/detail/net/notification_listener.hpp>
+#include <knell/detail/store/redis/errors.hpp>
+#include <knell/detail/store/redis/layout.hpp>
+#include <knell/detail/store/redis/listener.hpp>
+#include <knell/detail/store/redis/router.hpp>
+#include <knell/detail/store/redis/rows.hpp>
+#include <knell/detail/store/redis/settings.hpp>
+#include <knell/detail/store/redis/tls.hpp>
+#include <knell/detail/store/redis/url.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/store.hpp>
+#include <knell/store/redis.hpp>
+#include <knell/tls_files.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
+namespace detail::redis::inline KNELL_DETAIL_REDIS_ABI {
+
+class backend final : public store {
+ public:
+  backend(std::string_view url, const redis_options& options)
+      : prefix_(options.prefix),
+        channel_(options.prefix + ":hints"),
+        hints_(options.hints),
+        router_(settings_from(url, options), options.max_connections) {}
+
+  time_point now() override { return now_at({}); }
+
+  time_point now_at(const topic_id& topic) override {
+    const std::optional<time_point> known = router_.route_to(name_of(topic)).clock.recent();
+    return known ? *known : read_time(on(topic));
+  }
+
+  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent /*purpose*/) override {
+    return load_rows(on(topic), keys);
+  }
+
+  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows) override {
+    check_commit_size(rows);
+    return write_rows(on(topic), rows, channel_, hint::about(topic, hints_ ? rows : rows.first(0)));
+  }
+
+  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows) override {
+    return erase_rows(on(topic), rows);
+  }
+
+  std::vector<row> claim(const topic_id& topic, const claim_terms& terms) override {
+    return claim_rows(on(topic), terms);
+  }
+
+  std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {
+    return earliest_wake(on(topic));
+  }
+
+  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+                        std::size_t limit) override {
+    return scan_rows(on(topic), which, after, limit);
+  }
+
+  std::size_t count(const topic_id& topic, const selection& which) override {
+    return count_rows(on(topic), which);
+  }
+
+  subscription subscribe(const topic_id& topic, const std::function<void(time_point)>& hear) override {
+    return hints_ ? listener_.subscribe(topic, hear) : nullptr;
+  }
+
+  [[nodiscard]] bool remote() const override { return true; }
+
+ private:
+  static settings settings_from(std::string_view url, const redis_options& options) {
+    check_server_options(options.timeout.get(), options.max_connections);
+    if (options.prefix.empty() || options.prefix.find_first_of("{}") != std::string::npos) {
+      fail<std::invalid_argument>("knell: the Redis prefix is empty, or has a { or } in it");
+    }
+    settings how{read_url(url), options.timeout.get(), options.check_eviction, nullptr};
+    if (!how.to.tls) {
+      if (options.tls == tls_files{}) return how;
+      fail<std::invalid_argument>("knell: redis_options::tls is set, but the URL is not rediss://");
+    }
+#ifdef KNELL_REDIS_TLS
+    how.tls = std::make_shared<const tls_context>(options.tls);
+    return how;
+#else
+    fail<std::invalid_argument>("knell: rediss:// needs a build with KNELL_REDIS_TLS defined, and OpenSSL");
+#endif
+  }
+
+  runner on(const topic_id& topic) {
+    return [this, &topic](const script& what, const command& values) {
+      const auto keys = keys_of(prefix_, topic);
+      const std::string count = std::to_string(keys.size());
+      command words{"", "", count};
+      words.insert(words.end(), keys.begin(), keys.end());
+      words.insert(words.end(), values.begin(), values.end());
+
+      router::route& way = router_.route_to(name_of(topic));
+      routed got = router_.run(way, what, words);
+      if (got.answer.is_error()) refuse_answer(got, what.does);
+      way.clock.learn(time_of(got.answer), got.asked);
+      return std::move(got.answer);
+    };
+  }
+
+  const std::string prefix_;
+  const std::string channel_;
+  const bool hints_;
+  router router_;
+  // Each try goes to another of a cluster's nodes.
+  notification_listener<listener> listener_{[this, next = router_.how().to.server]() mutable {
+    return listener(router_.how(), std::exchange(next, router_.after(next)), channel_);
+  }};
+};
+
+}  // namespace detail::redis::inline KNELL_DETAIL_REDIS_ABI
+
+KNELL_DETAIL_INLINE redis_store::redis_store(std::string_view url, const redis_options& options)
+    : forwarding_store(std::make_shared<detail::redis::backend>(url, options)) {}
+
+}  // namespace knell::inline KNELL_DETAIL_ABI

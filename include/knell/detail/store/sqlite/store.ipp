@@ -1,0 +1,145 @@
+// The operations of an sqlite_store.
+//
+// Threads: on its own file it is thread-safe: `mutex_` guards its one connection. A borrowed connection is
+// used only inside the user's calls, on the user's thread.
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/store/sqlite/connection.hpp>
+#include <knell/detail/store/sqlite/open.hpp>
+#include <knell/detail/store/sqlite/query.hpp>
+#include <knell/detail/store/sqlite/rows.hpp>
+#include <knell/detail/store/sqlite/schema.hpp>
+#include <knell/detail/store/sqlite/transaction.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
+#include <knell/store.hpp>
+#include <knell/store/sqlite.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
+namespace detail::sqlite {
+
+class backend final : public store {
+ public:
+  backend(const std::filesystem::path& file, const sqlite_options& options)
+      : db_(open_file(file, patience(options))) {
+    set_up(db_, options.synchronous != sqlite_sync::normal);
+  }
+
+  backend(sqlite3* theirs, const sqlite_options& options)
+      : db_(theirs, connection::ownership::borrowed, "the borrowed SQLite connection", patience(options)) {
+    if (theirs == nullptr) fail<std::invalid_argument>("knell: the SQLite connection is null");
+  }
+
+  time_point now() override { return std::chrono::system_clock::now(); }
+
+  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+    return use(purpose, [&] {
+      snapshot found;
+      for (const std::string_view key : keys) found.rows.push_back(load_row(db_, topic, key));
+      found.now = now();
+      return found;
+    });
+  }
+
+  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows) override {
+    return in_one_commit([&] { return write_rows(db_, topic, rows); });
+  }
+
+  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows) override {
+    return in_one_commit([&] {
+      std::vector<bool> erased;
+      for (const row* const each : rows) erased.push_back(erase_row(db_, topic, *each));
+      return erased;
+    });
+  }
+
+  // It looks first, so that an idle poll takes no write lock.
+  std::vector<row> claim(const topic_id& topic, const claim_terms& terms) override {
+    const auto earliest = next_wake(topic, terms.due_by);
+    if (!earliest || *earliest > terms.due_by) return {};
+    return in_one_commit([&] { return claim_rows(db_, topic, terms); });
+  }
+
+  std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {
+    return use(intent::read, [&] { return earliest_wake(db_, topic); });
+  }
+
+  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+                        std::size_t limit) override {
+    return use(intent::read, [&] { return scan_rows(db_, topic, which, after, limit); });
+  }
+
+  std::size_t count(const topic_id& topic, const selection& which) override {
+    return use(intent::read, [&] { return count_rows(db_, topic, which); });
+  }
+
+  [[nodiscard]] bool borrowed() const override { return db_.borrowed(); }
+  [[nodiscard]] bool in_transaction() const override { return db_.borrowed() && db_.in_transaction(); }
+
+ private:
+  static duration patience(const sqlite_options& options) {
+    if (options.busy_timeout.get() < duration::zero()) {
+      fail<std::invalid_argument>("knell: busy_timeout is negative");
+    }
+    return options.busy_timeout.get();
+  }
+
+  // The format is checked every time: a newer process may migrate the file, and the user's rollback may take
+  // the tables away.
+  template <std::invocable Work>
+  std::invoke_result_t<Work> use(intent purpose, Work work) {
+    const std::scoped_lock lock(mutex_);
+    const scope_exit leave_no_trace([this, row_id = sqlite3_last_insert_rowid(db_.handle())] {
+      if (!borrowed()) return;
+      db_.forget_statements();
+      sqlite3_set_last_insert_rowid(db_.handle(), row_id);
+    });
+    if (!has_schema(db_)) create_schema(db_);
+    // A plain BEGIN has no lock yet. Once it has read it cannot wait for one, so the lock comes first.
+    if (purpose == intent::write && in_transaction()) {
+      execute(db_, "UPDATE knell_meta SET value = value WHERE 0");
+    }
+    check_format(db_);
+    return work();
+  }
+
+  template <std::invocable Work>
+  std::invoke_result_t<Work> in_one_commit(Work work) {
+    return use(intent::write, [&] {
+      transaction together(db_);
+      check_format(db_);  // again, now that nobody can change it
+      auto result = work();
+      together.commit();
+      return result;
+    });
+  }
+
+  std::mutex mutex_;
+  connection db_;
+};
+
+}  // namespace detail::sqlite
+
+KNELL_DETAIL_INLINE sqlite_store::sqlite_store(const std::filesystem::path& file,
+                                               const sqlite_options& options)
+    : forwarding_store(std::make_shared<detail::sqlite::backend>(file, options)) {}
+
+KNELL_DETAIL_INLINE sqlite_store::sqlite_store(sqlite3* connection, const sqlite_options& options)
+    : forwarding_store(std::make_shared<detail::sqlite::backend>(connection, options)) {}
+
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -1,0 +1,175 @@
+// The bodies of a ledger's members: its requests as transitions of a deadline_record, and its handlers as
+// tasks.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/detail/model/deadline_record.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/checks.hpp>
+#include <knell/detail/worker/administration.hpp>
+#include <knell/detail/worker/entropy.hpp>
+#include <knell/detail/worker/handlers.hpp>
+#include <knell/detail/worker/requests.hpp>
+#include <knell/detail/worker/worker_base.ipp>
+#include <knell/ledger.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
+namespace detail {
+
+inline record show_record(std::string key, std::string payload, any_record stored) {
+  auto& found = stored.as<deadline_record>();
+  record shown{std::move(key), found.state,        found.opened_at,
+               found.due,      std::move(payload), std::move(found.event_id),
+               found.grace,    found.decided_at};
+  for (refusal& each : found.refused) shown.refused.push_back(std::move(each.event_id));
+  for (task& each : found.owed.tasks) {
+    if (!is_question(each.id.on)) shown.owed.push_back(std::move(each.id.name));
+  }
+  return shown;
+}
+
+inline std::vector<verdict> open_deadlines(worker_context& at, std::span<const std::string_view> keys,
+                                           std::span<const std::string_view> payloads,
+                                           std::span<const timeout_or_time> dues, duration grace) {
+  const bool needs_check = at.declared.find(trigger::last_check, {}) != nullptr;
+  return apply_opens(at, keys, payloads, new_incarnation(),
+                     [&](std::size_t index, incarnation id, const transition_context& here) {
+                       return deadline_record::open(id, dues[index].from(here.now), grace, needs_check, here);
+                     });
+}
+
+inline void declare_effect(worker_context& at, effect_spec what, std::function<void(const effect&)> handler) {
+  require(handler != nullptr, "an effect's handler is empty");
+  at.declared.declare(std::move(what), [topic = at.place.topic, run = std::move(handler)](assignment work) {
+    const auto& found = work.record.as<deadline_record>();
+    const bool is_refund = work.id.on == trigger::refused;
+    run({std::move(work.key), std::move(work.payload),
+         is_refund ? found.refused.at(work.id.number).event_id : found.event_id, work.attempt,
+         found.owed.idempotency_key(work.id), topic, work.id.name, found.state, found.due});
+    return amendment();
+  });
+}
+
+inline amendment take_in(check_answer given, const retry_policy& retry) {
+  return [answer = std::move(given), retry](any_record& stored, const transition_context& here) {
+    auto& found = stored.as<deadline_record>();
+    if (answer.is == check_answer::kind::paid) {
+      found.found_paid(answer.event_id, answer.happened_at, here);
+    } else if (answer.is == check_answer::kind::unpaid) {
+      found.expire(here);
+    } else {
+      const duration overdue = time_until(here.now, found.expiry());
+      const duration usual = std::clamp(overdue, retry.first_delay.get(), retry.max_delay.get());
+      found.ask_at(stored_after(here.now, answer.pause.value_or(usual)));
+    }
+  };
+}
+
+}  // namespace detail
+
+KNELL_DETAIL_INLINE ledger::ledger(store& where, std::string topic, ledger_options options)
+    : worker_base(std::make_shared<detail::worker>(
+          where, detail::topic_id{std::string(detail::deadline_record::kind), std::move(topic)},
+          options.clock, std::move(options.worker))),
+      grace_(options.grace.get()) {
+  detail::require(grace_ >= duration::zero(), "grace must not be negative");
+}
+
+KNELL_DETAIL_INLINE verdict ledger::open(std::string_view key, detail::timeout_or_time due,
+                                         std::string_view payload) {
+  return open_deadlines(engine().context, {&key, 1}, {&payload, 1}, {&due, 1}, grace_).front();
+}
+
+KNELL_DETAIL_INLINE std::vector<verdict> ledger::open_many(std::span<const opening> openings) {
+  constexpr std::size_t most_openings = 100'000;
+  detail::check_size("open_many's list", openings.size(), most_openings, "keys");
+  std::vector<std::string_view> keys;
+  std::vector<std::string_view> payloads;
+  std::vector<detail::timeout_or_time> dues;
+  for (const opening& each : openings) {
+    keys.emplace_back(each.key);
+    payloads.emplace_back(each.payload);
+    dues.push_back(each.due);
+  }
+  return open_deadlines(engine().context, keys, payloads, dues, grace_);
+}
+
+KNELL_DETAIL_INLINE verdict ledger::settle(std::string_view key, std::string_view event_id,
+                                           std::optional<detail::saturating_time> happened_at) {
+  static constexpr std::size_t most_refusals = 1000;
+  detail::check_text("the event id", event_id);
+  const time_point paid_at = happened_at.value_or(never).get();
+  return apply_request(engine().context, key,
+                       [&](detail::any_record& stored, const detail::transition_context& here) {
+                         auto& found = stored.as<detail::deadline_record>();
+                         const std::size_t known = found.refused.size();
+                         const verdict answer = found.settle(event_id, paid_at, here);
+                         detail::check_size("the record", found.refused.size(),
+                                            (std::max)(known, most_refusals), "refused event ids");
+                         return answer;
+                       });
+}
+
+KNELL_DETAIL_INLINE verdict ledger::cancel(std::string_view key) {
+  return apply_request(engine().context, key,
+                       [](detail::any_record& stored, const detail::transition_context& here) {
+                         return stored.as<detail::deadline_record>().cancel(here);
+                       });
+}
+
+KNELL_DETAIL_INLINE verdict ledger::reschedule(std::string_view key, detail::saturating_time due) {
+  return apply_request(
+      engine().context, key, [&](detail::any_record& stored, const detail::transition_context& here) {
+        return stored.as<detail::deadline_record>().reschedule(detail::round_up(due.get()), here);
+      });
+}
+
+KNELL_DETAIL_INLINE std::optional<record> ledger::find(std::string_view key) {
+  return find_by_key(engine().context, key, detail::show_record);
+}
+
+KNELL_DETAIL_INLINE page<record> ledger::list(knell::state state, std::string_view after, std::size_t limit) {
+  return list_by_state(engine().context, to_string(state), after, limit, detail::show_record);
+}
+
+KNELL_DETAIL_INLINE void ledger::on(knell::state outcome, std::string name,
+                                    std::function<void(const effect&)> handler) {
+  detail::require(outcome != state::pending, "on(pending) is not an outcome; for a reminder, use remind()");
+  declare_effect(engine().context, {detail::trigger_of(outcome), std::move(name)}, std::move(handler));
+}
+
+KNELL_DETAIL_INLINE void ledger::on_refused(std::string name, std::function<void(const effect&)> handler) {
+  declare_effect(engine().context, {detail::trigger::refused, std::move(name)}, std::move(handler));
+}
+
+KNELL_DETAIL_INLINE void ledger::remind(detail::saturating_duration before_due, std::string name,
+                                        std::function<void(const effect&)> handler) {
+  detail::require(before_due.get() > duration::zero(),
+                  "a reminder's time before the deadline must be positive");
+  declare_effect(engine().context,
+                 {detail::trigger::reminder, std::move(name), detail::round_up(before_due.get())},
+                 std::move(handler));
+}
+
+KNELL_DETAIL_INLINE void ledger::last_check(std::function<check_result(const record&)> ask) {
+  detail::require(ask != nullptr, "the last check's function is empty");
+  detail::worker_context& at = engine().context;
+  at.declared.declare({detail::trigger::last_check, {}}, [retry = at.options.retry,
+                                                          check = std::move(ask)](detail::assignment work) {
+    check_result given =
+        check(show_record(std::move(work.key), std::move(work.payload), std::move(work.record)));
+    return take_in(std::move(detail::access::inside(given)), retry);
+  });
+}
+
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -1,0 +1,54 @@
+// The body of to_prometheus: each figure's name, type and help text.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <knell/detail/worker/prometheus_writer.hpp>
+#include <knell/statistics.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
+
+KNELL_DETAIL_INLINE std::string to_prometheus(std::span<const statistics> all) {
+  detail::prometheus_writer text;
+  const auto family = [&](const char* name, const char* type, const char* help, auto field) {
+    text.family(name, type, help);
+    for (const statistics& each : all) text.sample("", each.kind, each.topic, each.*field);
+  };
+
+  text.family("verdicts_total", "counter", "Requests answered, by verdict.");
+  for (const statistics& each : all) {
+    for (const auto& [answer, count] : {std::pair(verdict::won, each.won),
+                                        {verdict::duplicate, each.duplicate},
+                                        {verdict::conflict, each.conflict},
+                                        {verdict::late, each.late},
+                                        {verdict::unknown, each.unknown}}) {
+      text.sample("", each.kind, each.topic, count, "verdict", to_string(answer));
+    }
+  }
+  family("expiries_total", "counter", "Deadlines expired and offers missed.", &statistics::expiries);
+  family("attempts_total", "counter", "Runs of an effect, last check or pick.", &statistics::attempts);
+  family("failures_total", "counter", "Attempts that threw.", &statistics::failures);
+  family("retries_total", "counter", "Attempts after the first.", &statistics::retries);
+  family("parked_total", "counter", "Effects parked and corrupt records set aside.", &statistics::parked);
+  family("leases_lost_total", "counter", "Records that another worker took over.", &statistics::leases_lost);
+  family("parked_records", "gauge", "Records that wait for an operator.", &statistics::parked_records);
+  family("unhandled_records", "gauge", "Records that wait for a handler.", &statistics::unhandled_records);
+  family("oldest_overdue_seconds", "gauge", "Age of the oldest overdue record.", &statistics::oldest_overdue);
+
+  text.family("lateness_seconds", "histogram", "How long after its time an expiry was recorded.");
+  for (const statistics& each : all) {
+    for (std::size_t i = 0; i < lateness_histogram::bounds.size(); ++i) {
+      text.sample("_bucket", each.kind, each.topic, each.lateness.at_most[i], "le",
+                  detail::prometheus_writer::number(lateness_histogram::bounds[i]));
+    }
+    text.sample("_bucket", each.kind, each.topic, each.expiries, "le", "+Inf");
+    text.sample("_sum", each.kind, each.topic, each.lateness.total);
+    text.sample("_count", each.kind, each.topic, each.expiries);
+  }
+  return text.str();
+}
+
+}  // namespace knell::inline KNELL_DETAIL_ABI
