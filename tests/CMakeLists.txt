@@ -43,7 +43,8 @@ if(KNELL_STD_ONLY)
   return()
 endif()
 
-set(of_drivers drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp drivers/records_test.cpp)
+set(of_drivers drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp
+  drivers/coroutine_test.cpp drivers/records_test.cpp drivers/stopping_test.cpp)
 knell_tests(drivers ${of_drivers} LINK knell::asio)
 if(NOT lacks_boost_asio)  # for scripts/check-portability
   add_executable(boost_tests EXCLUDE_FROM_ALL ${of_drivers})
@@ -86,4 +87,10 @@ if(NOT KNELL_SANITIZED)
   knell_test(build "a copy of the headers is enough" ${use} copy)
   knell_test(build "a library is needed only by its own component and is named if it is missing" ${use} missing)
   include(manual.cmake)
+
+  add_library(plain_coroutine OBJECT EXCLUDE_FROM_ALL modes/plain_coroutine.cc)
+  target_link_libraries(plain_coroutine PRIVATE knell::asio)
+  set(name "a coroutine as handler: without spawn_on it does not compile")
+  knell_test(build "${name}" ${CMAKE_COMMAND} --build "${PROJECT_BINARY_DIR}" --target plain_coroutine)
+  set_tests_properties("${name}" PROPERTIES PASS_REGULAR_EXPRESSION "pass knell::spawn_on")
 endif()

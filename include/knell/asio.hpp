@@ -1,5 +1,6 @@
-// knell on Asio: a driver that runs on an executor, waiting for an outcome, and awaiting a call that blocks.
-// `detail::net` is standalone Asio, or Boost's if the whole program defines KNELL_BOOST_ASIO.
+// knell on Asio: a driver that runs on an executor, coroutines as handlers, waiting for an outcome, and
+// awaiting a call that blocks. `detail::net` is standalone Asio, or Boost's if the whole program defines
+// KNELL_BOOST_ASIO.
 //
 // Threads: all work on an io_context that several threads run.
 #pragma once
@@ -12,6 +13,7 @@
 #include <knell/detail/asio/call.hpp>
 #include <knell/detail/asio/library.hpp>
 #include <knell/detail/asio/loop.hpp>
+#include <knell/detail/asio/spawn.hpp>
 #include <knell/detail/asio/wait.hpp>
 #include <knell/detail/util/access.hpp>
 #include <knell/pollable.hpp>
@@ -32,8 +34,10 @@ class asio_driver {
   asio_driver(const asio_driver&) = delete;
   asio_driver& operator=(const asio_driver&) = delete;
 
-  // Waits for a slice of handlers that another thread is running. What is pending stays pending.
-  ~asio_driver() { loop_->stop(); }
+  // As thread_driver's. Asynchronous handlers end only if their executor goes on running, so call stop() from
+  // a thread that is not needed for that.
+  ~asio_driver() { loop_->release(); }
+  bool stop(detail::saturating_duration patience) { return std::shared_ptr(loop_)->stop(patience.get()); }
 
  private:
   std::shared_ptr<detail::asio_loop> loop_;
@@ -58,5 +62,15 @@ auto async_call(detail::net::any_io_executor blocking, Call call, Token&& token)
   return detail::net::async_initiate<Token, typename detail::traits_of_call<Call>::signature>(
       detail::start_call{}, token, std::move(blocking), std::move(call));
 }
+
+// Makes an asynchronous handler of a coroutine that takes an effect and returns `awaitable<void>`, or of one
+// that answers a last check or a pick. Each attempt runs on a strand of its own on `executor`. Its
+// stop_signal arrives as terminal cancellation, from Asio 1.19 on.
+#ifdef KNELL_DETAIL_COROUTINES
+template <std::copy_constructible Coroutine>
+auto spawn_on(detail::net::any_io_executor executor, Coroutine coroutine) {
+  return detail::spawning_handler<Coroutine>(std::move(executor), std::move(coroutine));
+}
+#endif
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_ASIO_ABI

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <knell/clock.hpp>
+#include <knell/handler.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
@@ -37,6 +38,7 @@ struct offer_effect {
   std::string idempotency_key{};  // the same on every attempt, and for no other effect
   std::string topic{};
   std::string name{};
+  stop_signal stop{};
 };
 
 [[nodiscard]] inline std::string to_string(job_state value) {

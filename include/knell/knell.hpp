@@ -3,6 +3,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/deadline.hpp>
+#include <knell/handler.hpp>
 #include <knell/job.hpp>
 #include <knell/ledger.hpp>
 #include <knell/offers.hpp>

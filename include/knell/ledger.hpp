@@ -1,7 +1,8 @@
 // Deadlines by business key, kept in a store, with the effects that follow from each outcome.
 //
 // Threads: declare handlers first, from one thread. After that every member is thread-safe, if the store is.
-// Handlers run only inside poll(), under no lock, and may call anything on the ledger.
+// Handlers run under no lock, and may call anything on the ledger. Each is either blocking,
+// `void(const effect&)`, or asynchronous, `void(const effect&, completion)`.
 #pragma once
 
 #include <cstddef>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include <knell/clock.hpp>
+#include <knell/detail/worker/any_handler.hpp>
 #include <knell/record.hpp>
 #include <knell/state.hpp>
 #include <knell/store.hpp>
@@ -61,17 +63,17 @@ class ledger : public detail::worker_base {
 
   // Each handler runs at least once for each record that owes it, and is tried again if it throws. Declare
   // all before the first request, poll or driver; later is a std::logic_error.
-  void on(knell::state outcome, std::string name, std::function<void(const effect&)> handler);
+  void on(knell::state outcome, std::string name, detail::any_handler<effect> handler);
 
   // For a payment that lost: refund it.
-  void on_refused(std::string name, std::function<void(const effect&)> handler);
+  void on_refused(std::string name, detail::any_handler<effect> handler);
 
   // Dropped if the record is decided, or its deadline comes, before it is sent.
-  void remind(detail::saturating_duration before_due, std::string name,
-              std::function<void(const effect&)> handler);
+  void remind(detail::saturating_duration before_due, std::string name, detail::any_handler<effect> handler);
 
   // Records that this ledger opens stay pending past their time, until `ask` has said that they are unpaid.
-  void last_check(std::function<check_result(const record&)> ask);
+  // It returns its answer, or passes it to a second argument, a basic_completion<check_result>.
+  void last_check(detail::any_handler<record, check_result> ask);
 
  private:
   duration grace_;

@@ -1,7 +1,7 @@
 // Jobs that are offered to one contractor at a time, each for a window, until one accepts.
 //
 // Threads: declare handlers first, from one thread. After that every member is thread-safe, if the store is.
-// `pick` and the handlers run only inside poll(), under no lock, and may call anything on the offers.
+// `pick` and the handlers run under no lock, and may call anything on the offers.
 #pragma once
 
 #include <chrono>
@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include <knell/clock.hpp>
+#include <knell/detail/worker/any_handler.hpp>
 #include <knell/job.hpp>
 #include <knell/state.hpp>
 #include <knell/store.hpp>
@@ -33,8 +34,8 @@ class offers : public detail::worker_base {
  public:
   // `pick` names the next contractor, or nobody. It may be called more than once for one turn. If it throws
   // or names one of `job.tried`, it is retried and parked like an effect. An instance that makes no offers
-  // may leave it empty.
-  offers(store& where, std::string topic, std::function<std::optional<std::string>(const job&)> pick,
+  // may leave it empty. An asynchronous one passes its answer to a second argument, a basic_completion.
+  offers(store& where, std::string topic, detail::any_handler<job, std::optional<std::string>> pick,
          offer_options options = {});
 
   // The next poll() makes the first offer. On an existing key it changes nothing, and is `duplicate` with the
@@ -52,7 +53,7 @@ class offers : public detail::worker_base {
   [[nodiscard]] page<job> list(job_state state, std::string_view after = {}, std::size_t limit = 100);
 
   // As ledger::on. An `offered` effect runs only while its offer stands.
-  void on(offer_event event, std::string name, std::function<void(const offer_effect&)> handler);
+  void on(offer_event event, std::string name, detail::any_handler<offer_effect> handler);
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

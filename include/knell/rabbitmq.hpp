@@ -4,7 +4,8 @@
 // Both take amqp://user:password@host:port/vhost, or amqps:// for TLS. Their constructors connect, and throw
 // rabbitmq_error if the broker cannot be used, and std::invalid_argument or std::length_error for a bad
 // argument. After that they reconnect by themselves.
-// Threads: a publisher is thread-safe, and has one thread for its heartbeats. A driver has two.
+// Threads: a publisher is thread-safe, and has one thread for its heartbeats. A driver has one more than a
+// thread_driver.
 #pragma once
 
 #include <memory>
@@ -30,7 +31,8 @@ class publisher;
 // and the headers are `topic`, `key`, `outcome` and `effect`. Copies share one connection.
 //
 // A call returns once the broker has confirmed the message, and throws rabbitmq_error if it did not, or had
-// no queue for it. So the effect is tried again.
+// no queue for it. So the effect is tried again. Calls from several threads wait at the same time, so a
+// worker keeps as many messages unconfirmed as its concurrency.
 class rabbitmq_publisher {
  public:
   // Declares the exchange if it does not exist. The queues are their consumers' to declare.
@@ -54,8 +56,7 @@ class rabbitmq_publisher {
 // Polls a ledger or offers, on a thread of its own, when a delayed message comes from the broker. A message
 // only prompts. It also sweeps every `max_idle`, which may be long: that is what a lost message costs.
 //
-// Errors go to the source's on_error, which must not destroy this driver. An effect's handler may. The
-// destructor waits for the handlers that are running, and for a call to the broker that is under way.
+// The broker's errors go to the source's on_error.
 class rabbitmq_driver {
  public:
   // Declares the cascade of delay queues. Throws std::logic_error if `source` has a driver already.
@@ -65,7 +66,10 @@ class rabbitmq_driver {
       : rabbitmq_driver(url, detail::access::topic(source), detail::source_of(source), options) {}
   rabbitmq_driver(const rabbitmq_driver&) = delete;
   rabbitmq_driver& operator=(const rabbitmq_driver&) = delete;
+
+  // As thread_driver's. The destructor also waits for a call to the broker that is under way.
   ~rabbitmq_driver();
+  bool stop(detail::saturating_duration patience);
 
  private:
   class thread;

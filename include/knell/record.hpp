@@ -11,6 +11,7 @@
 #include <knell/detail/format/microseconds.hpp>
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/checks.hpp>
+#include <knell/handler.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI {
@@ -77,6 +78,7 @@ struct effect {
   std::string name{};
   knell::state state = knell::state::pending;  // the record's
   time_point due{};
+  stop_signal stop{};
 };
 
 // The payment provider's answer to a last check.

@@ -39,7 +39,7 @@ struct statistics {
   std::uint64_t expiries = 0;  // of offers: those missed
   lateness_histogram lateness{};
   std::uint64_t attempts = 0;  // runs of an effect, a last check or a pick
-  std::uint64_t failures = 0;  // those that threw
+  std::uint64_t failures = 0;  // those that threw or timed out
   std::uint64_t retries = 0;   // those that were not the first
   std::uint64_t parked = 0;    // effects parked, and corrupt records set aside
   std::uint64_t leases_lost = 0;
@@ -48,6 +48,10 @@ struct statistics {
   std::size_t parked_records = 0;     // with an effect parked, or corrupt
   std::size_t unhandled_records = 0;  // left by a poller that lacked a handler
   duration oldest_overdue{};          // how long the oldest record that awaits a worker has done so
+
+  // Of this object, now.
+  std::size_t in_flight = 0;   // effects, last checks and picks that are running
+  duration longest_running{};  // how long the oldest of them has been
 };
 
 // The text exposition format. Each family appears once, so pass all that one endpoint serves in one call.

@@ -76,26 +76,30 @@ class store {
   // The clock of the server that keeps this topic, for a store that spans several.
   virtual time_point now_at(const detail::topic_id& /*topic*/) { return now(); }
 
+  // As now_at(), but it never asks a server, so it may be out by as much as the two clocks have drifted.
+  virtual time_point rough_now(const detail::topic_id& topic) { return now_at(topic); }
+
   virtual detail::snapshot load(const detail::topic_id& topic, std::span<const std::string_view> keys,
                                 detail::intent intent) = 0;
 
   // In one commit, writes each row whose stored version is still its `version`; `none` asks for a new key.
   // The keys differ. Returns each row's new version, or `none` where it was refused.
   virtual std::vector<detail::row_version> write(const detail::topic_id& topic,
-                                                 std::span<const detail::row* const> rows) = 0;
+                                                 std::span<const detail::row* const> rows,
+                                                 detail::if_locked locked) = 0;
 
   // In one commit, erases each row whose stored version is still its `version`. Returns which.
-  virtual std::vector<bool> erase(const detail::topic_id& topic,
-                                  std::span<const detail::row* const> rows) = 0;
+  virtual std::vector<bool> erase(const detail::topic_id& topic, std::span<const detail::row* const> rows,
+                                  detail::if_locked locked) = 0;
 
-  // In one commit, takes up to `limit` rows with `wake_at <= due_by`, earliest first. Each gets a new
-  // version, the lease, and `until` as its `wake_at`, and is returned so.
-  virtual std::vector<detail::row> claim(const detail::topic_id& topic, const detail::claim_terms& terms) = 0;
+  // The rows with `wake_at <= due_by`, earliest first, within the limits. It changes none of them.
+  virtual std::vector<detail::row> due(const detail::topic_id& topic, const detail::due_terms& terms) = 0;
 
   // The earliest `wake_at` other than `never`. If that is after `now`, any time between the two will do.
   virtual std::optional<time_point> next_wake(const detail::topic_id& topic, time_point now) = 0;
 
   // Up to `limit` of the selected rows whose keys follow `after` (empty: from the first), in a fixed order.
+  // Those of a want come without their payloads.
   virtual std::vector<detail::row> scan(const detail::topic_id& topic, const detail::selection& which,
                                         std::string_view after, std::size_t limit) = 0;
 

@@ -30,7 +30,41 @@ struct retry_policy {
   int max_attempts = 16;
   detail::saturating_duration first_delay = std::chrono::seconds(1);
   detail::saturating_duration max_delay = std::chrono::hours(1);
+  // From 0 to 1. With 0.2 each pause is within 20% either way, and the same for a given effect and attempt.
+  double jitter = 0;
 };
+
+// How one run of an effect, a last check or a pick ended.
+struct attempt_report {
+  enum class outcome {
+    done,
+    failed,
+    timed_out,
+    postponed,  // it threw retry_after
+    given_up,   // it threw give_up
+    stopped,    // its driver stopped, and it costs no attempt
+  };
+
+  std::string topic{};
+  std::string key{};
+  std::string name{};  // the effect's, or "last_check" or "pick"
+  int attempt = 1;
+  duration took{};
+  outcome result = outcome::done;
+  std::exception_ptr error{};  // what the handler threw, if anything
+};
+
+[[nodiscard]] inline std::string to_string(attempt_report::outcome value) {
+  switch (value) {
+    case attempt_report::outcome::done: return "done";
+    case attempt_report::outcome::failed: return "failed";
+    case attempt_report::outcome::timed_out: return "timed_out";
+    case attempt_report::outcome::postponed: return "postponed";
+    case attempt_report::outcome::given_up: return "given_up";
+    case attempt_report::outcome::stopped: return "stopped";
+  }
+  return "invalid";
+}
 
 struct worker_options {
   // How long a worker may be silent before another takes its work.
@@ -44,6 +78,13 @@ struct worker_options {
   std::function<void(std::exception_ptr)> on_error{};
   // The most records that are claimed, and written, in one commit: 1 to 10,000.
   std::size_t batch_size = 500;
+  // The most effects, last checks and picks in flight: 1 to 10,000. Above 1, a driver runs blocking handlers
+  // on threads of its own, so they and the two hooks must be thread-safe.
+  std::size_t concurrency = 1;
+  // Of one attempt. When it has passed, the attempt has failed and its stop_signal is raised.
+  detail::saturating_duration timeout = never;
+  // Hears of each attempt that ends, under no lock, for logs and tracing. Its result may not be stored yet.
+  std::function<void(const attempt_report&)> on_attempt{};
 };
 
 // Part of a list. Pass `next` as `after` for the following part; it is empty at the end. A page before the
@@ -81,8 +122,9 @@ class worker_base {
   worker_base& operator=(const worker_base&) = delete;
 
   // Attends to up to `limit` records that are due, oldest first: records their expiry, runs what they owe, or
-  // erases them. Returns how many records. A handler's exception goes to on_error.
-  // Throws std::logic_error inside a transaction on a borrowed connection.
+  // erases them. Returns how many records. It runs blocking handlers in turn and starts asynchronous ones,
+  // whose results a later poll stores. A handler's exception goes to on_error. Throws std::logic_error inside
+  // a transaction on a borrowed connection.
   std::size_t poll(std::size_t limit = no_limit);
 
   // When poll() next has work, as the store stands; it may be early. Another instance may write at any time,
@@ -91,7 +133,7 @@ class worker_base {
 
   [[nodiscard]] time_point now() const;
 
-  // Renews the leases of the polls that are running. Under a driver that happens by itself. Without one, call
+  // Renews the leases of the records in hand. Under a driver that happens by itself. Without one, call
   // this from a handler that may take longer than the lease, or from another thread.
   void keep_alive();
 
@@ -110,6 +152,7 @@ class worker_base {
 
  protected:
   explicit worker_base(std::shared_ptr<worker> engine) noexcept;
+  // Waits for handlers that other threads are running, and tries once to store the results that it holds.
   ~worker_base();
 
   [[nodiscard]] worker& engine() const noexcept { return *worker_; }

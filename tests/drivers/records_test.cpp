@@ -84,7 +84,8 @@ TEMPLATE_TEST_CASE("slow effect: under a driver one that outlasts the lease keep
                    knell::thread_driver, on_a_pool) {
   const knell::testing::manual_clock clock;
   knell::memory_store store;
-  knell::ledger orders{store, "orders", {.clock = clock, .worker = {.lease = 8ms}}};
+  knell::ledger orders{
+      store, "orders", {.clock = clock, .worker = {.lease = 8ms, .on_error = [](const auto&) {}}}};
   knell::ledger rival{store, "orders", {.clock = clock}};
   std::promise<void> started;
   std::promise<void> may_end;
@@ -110,12 +111,13 @@ TEMPLATE_TEST_CASE("slow effect: under a driver one that outlasts the lease keep
 
 TEST_CASE("a driver closes a backlog a whole batch to a commit") {
   support::watched_store store{std::make_shared<knell::memory_store>()};
-  knell::ledger orders{store, "orders"};
+  const knell::testing::manual_clock clock;
+  knell::ledger orders{store, "orders", {.clock = clock}};
   std::promise<std::size_t> claimed;
   orders.on(state::expired, "release", [&](const knell::effect& ran) {
-    if (ran.key == "0") claimed.set_value(store.most_rows);
+    if (ran.key == "1999") claimed.set_value(store.most_rows);
   });
-  for (const int i : support::up_to(600)) REQUIRE(orders.open(std::to_string(i), 0s) == won);
+  for (const int i : support::up_to(2000)) REQUIRE(orders.open(std::to_string(i), 0s) == won);
   const knell::thread_driver driver{orders};
   CHECK(await(claimed.get_future()) == 500);
 }

@@ -38,7 +38,7 @@ struct planted {
                        .body = std::string(fields)};
     stored.body += detail::checksum(stored, stored.payload, fields);
     const detail::row* const one = &stored;
-    store.write({std::string(Record::kind), "topic"}, {&one, 1});
+    store.write({std::string(Record::kind), "topic"}, {&one, 1}, detail::if_locked::wait);
 
     if (const std::optional<detail::any_record> record = detail::decode(Record::kind, stored)) {
       detail::row again = stored;

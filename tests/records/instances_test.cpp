@@ -57,7 +57,7 @@ TEST_CASE_METHOD(site, "an instance with no handlers expires a record but never 
   open(front, "A");
   run(24h * 365, front);
   CHECK(front.list(state::expired).items.size() == 1);
-  CHECK(stores[0].commits == 3);
+  CHECK(stores[0].commits == 2);
   CHECK(errors.empty());
   CHECK(full().poll() == 1);
   CHECK(log == strings{"release A"});
@@ -114,7 +114,7 @@ TEST_CASE_METHOD(site, "two writes: an instance that dies at any write loses not
   run(1min, full());
   CHECK(std::ranges::count(log, "ship paid") >= 1);
   CHECK(std::ranges::count(log, "release unpaid") >= 1);
-  CHECK(log.size() == (fatal_write == 2 && !after_commit ? 4 : 2));
+  CHECK(log.size() == (fatal_write == 2 && !after_commit ? 3 : 2));
 }
 
 TEST_CASE_METHOD(site, "lost reply: the error says that the outcome is unknown and a retry tells which") {
@@ -184,6 +184,7 @@ TEST_CASE_METHOD(site, "stalled worker: once its lease has gone to another it wr
   knell::ledger& successor = full();
   knell::ledger& stalled = bare();
   stalled.on(state::expired, "release", [&](const effect& ran) {
+    if (ran.key == "quick") return;
     log.push_back("stalls on " + ran.key);
     clock.advance(30s - 1us);
     CHECK(successor.poll() == 0);
@@ -191,6 +192,7 @@ TEST_CASE_METHOD(site, "stalled worker: once its lease has gone to another it wr
     CHECK(successor.poll() == 2);
     throw std::runtime_error("a failure that must not be stored");
   });
+  open(stalled, "quick", -2s);  // after which it claims the other two together
   open(stalled, "A", -1s);
   open(stalled, "B", 0s);
   stalled.poll();
@@ -204,13 +206,16 @@ TEST_CASE_METHOD(site, "slow effect: a batch that outlasts the lease is not star
   knell::ledger& rival = full();
   knell::ledger& orders = bare();
   orders.on(state::expired, "release", note([&](const effect&) {
-              clock.advance(log.size() % 2 == 0 ? 26s : 2s);
-              CHECK(rival.poll() == 0);
+              if (log.size() == 1) return;  // after which it claims the rest together
+              clock.advance(log.size() % 2 == 0 ? 2s : 26s);
+              rival.poll(1);
             }));
   orders.open_many(numbered_orders(10, 0s));
   orders.poll();
   run(1h, rival);
   CHECK(log.size() == 10);
+  CHECK(std::ranges::count(effects, 1, &effect::attempt) == 10);
+  CHECK(errors.empty());
 }
 
 TEST_CASE_METHOD(site, "slow effect: one that outlasts the lease is not started twice while it shows life") {

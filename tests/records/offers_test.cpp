@@ -217,19 +217,80 @@ TEST_CASE_METHOD(agency, "a job withdrawn while pick is choosing is offered to n
 }
 
 TEST_CASE_METHOD(agency, "an offer that has ended is not announced") {
-  knell::offers& jobs = desk(in_turn, {.window = 10s, .max_offers = 1});
+  knell::offers& jobs = desk(in_turn, {.window = 1s, .max_offers = 1});
+  jobs.on(offer_event::offered, "again", [&](const knell::offer_effect&) { log.emplace_back("again"); });
   knell::offers& customer = bare_desk(nullptr);
   const bool withdrawn = GENERATE(false, true);
   then = [&](const knell::offer_effect& ran) {
     if (ran.event != offer_event::offered) return;
-    if (withdrawn) CHECK(customer.withdraw("second") == won);
-    if (!withdrawn) clock.advance(10s);
+    if (withdrawn) CHECK(customer.withdraw("J") == won);
+    if (!withdrawn) clock.advance(1s);
   };
-  REQUIRE(jobs.open("first") == won);
-  clock.advance(1us);
-  offer(jobs, "second");
+  offer(jobs);
   CHECK(std::ranges::count(log, "offered ann") == 1);
-  CHECK(must(jobs.find("second")).state == (withdrawn ? job_state::withdrawn : job_state::exhausted));
+  CHECK(std::ranges::count(log, "again") == 0);
+  CHECK(must(jobs.find("J")).state == (withdrawn ? job_state::withdrawn : job_state::exhausted));
+}
+
+TEST_CASE_METHOD(agency, "an offer never told: no window is spent on other jobs' picks or announcements") {
+  const bool pick_is_slow = GENERATE(false, true);
+  const auto pick = [&](const job& searching) {
+    if (pick_is_slow) clock.advance(2s);
+    return in_turn(searching);
+  };
+  knell::offers& jobs = desk(pick, {.window = 1min, .max_offers = 2});
+  then = [&](const knell::offer_effect& ran) {
+    if (ran.event != offer_event::offered) return;
+    CHECK(ran.due == clock.now() + 1min);
+    // It turns slow once the worker has come to expect it to be quick.
+    if (!pick_is_slow && log.size() > 3) clock.advance(2s);
+  };
+  for (const int i : up_to(100)) REQUIRE(jobs.open(std::to_string(i)) == won);
+  run(1h, jobs);
+  for (const char* const each : {"offered ann", "missed ann", "offered bob", "missed bob", "exhausted"}) {
+    CHECK(std::ranges::count(log, each) == 100);
+  }
+  CHECK(errors.empty());
+}
+
+TEST_CASE_METHOD(agency,
+                 "an offer never told: one whose handler always throws is reported by whoever ends it") {
+  knell::offers& jobs = desk(in_turn, {.window = 5s, .max_offers = 1});
+  then = [](const knell::offer_effect& ran) {
+    if (ran.event == offer_event::offered) throw std::runtime_error("no signal");
+  };
+  offer(jobs);
+  if (GENERATE(false, true)) {
+    clock.advance(5s);
+    CHECK(jobs.accept("J", "ann") == late);
+  }
+  run(1h, jobs);
+  CHECK(reported("an offer ran out before its announcement had succeeded") == 1);
+}
+
+TEST_CASE_METHOD(agency, "a pick and an announcement may be asynchronous") {
+  std::vector<knell::basic_completion<std::optional<std::string>>> asked;
+  std::vector<knell::completion> telling;
+  knell::offers jobs{new_store(),
+                     "jobs",
+                     [&](const job&, auto done) { asked.push_back(done); },
+                     {.clock = clock, .max_offers = 1, .worker = reporting({})}};
+  jobs.on(offer_event::offered, "tell",
+          [&](const knell::offer_effect&, knell::completion done) { telling.push_back(std::move(done)); });
+  offer(jobs);
+  asked.at(0)("");
+  run(1s, jobs);
+  CHECK(reported("pick failed on attempt 1: knell: the contractor is empty") == 1);
+
+  run(10s, jobs);
+  asked.at(1)("ann");
+  jobs.poll();
+  CHECK(must(jobs.find("J")).due == clock.now() + 15min);
+  telling.at(0)();
+  run(1h, jobs);
+  CHECK(must(jobs.find("J")).state == job_state::exhausted);
+  CHECK(asked.size() == 2);
+  CHECK(errors.size() == 1);
 }
 
 TEST_CASE_METHOD(agency, "an announcement that keeps failing stops when its offer ends") {

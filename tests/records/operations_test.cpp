@@ -24,7 +24,8 @@ void tamper(knell::store& with, std::string_view key, const std::function<void(r
   row found = must(with.load(topic, {&key, 1}, knell::detail::intent::write).rows.at(0));
   change(found);
   const row* const one = &found;
-  REQUIRE(with.write(topic, {&one, 1}).at(0) != knell::detail::row_version::none);
+  REQUIRE(with.write(topic, {&one, 1}, knell::detail::if_locked::wait).at(0) !=
+          knell::detail::row_version::none);
 }
 
 void flip_a_bit(row& stored) { stored.body.at(3) ^= 1; }

@@ -62,16 +62,18 @@ TEST_CASE_METHOD(behind_a_relay, "a connection cut during a read has written not
   CHECK(orders.cancel("A") == won);
 }
 
-TEST_CASE_METHOD(behind_a_relay, "a claim whose reply is lost is taken again when its lease ends",
+TEST_CASE_METHOD(behind_a_relay,
+                 "a claim whose reply is lost is taken up by the next poll and costs no attempt",
                  "[server]") {
   knell::ledger& orders = warmed_up();
-  REQUIRE(orders.poll() == 0);
+  open(orders, "first", 0s);
+  REQUIRE(orders.poll() == 1);
   clock.advance(30min);
-  network.next_cut = relay::cut::at_reply;
+  stores.back().before_write = [&] { network.next_cut = relay::cut::at_reply; };
   CHECK_THROWS_AS(orders.poll(), knell::store_error);
-  CHECK(orders.poll() == 0);
-  run(30s, orders);
-  CHECK(log == strings{"release A"});
+  orders.poll();
+  CHECK(log == strings{"release first", "release A"});
+  CHECK(effects.at(1).attempt == 1);
 }
 
 TEST_CASE_METHOD(behind_a_relay, "a call to a server that has gone silent ends at the timeout", "[server]") {
@@ -179,7 +181,7 @@ TEST_CASE_METHOD(behind_a_relay, "a commit over 256 MiB is refused before it is 
   const std::vector<const knell::detail::row*> rows(1025, &large);
   knell::store& store = new_store();
   const int before = network.requests;
-  CHECK_THROWS_AS(store.write({"ledger", "orders"}, rows), std::length_error);
+  CHECK_THROWS_AS(store.write({"ledger", "orders"}, rows, knell::detail::if_locked::wait), std::length_error);
   CHECK(network.requests == before);
 }
 

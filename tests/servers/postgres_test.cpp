@@ -120,7 +120,7 @@ TEST_CASE_METHOD(on_postgres, "poison record: a row damaged by SQL is set aside 
   CHECK(orders.drop("A", ""));
 }
 
-TEST_CASE_METHOD(on_postgres, "claim overrun: no plan makes a claim take more than its limit", "[postgres]") {
+TEST_CASE_METHOD(on_postgres, "claim overrun: no plan makes a poll take more than its limit", "[postgres]") {
   bare().open_many(numbered_orders(50, 0s));
   admin(
       "SET enable_material = off; SET enable_hashagg = off; SET enable_sort = off; SET enable_tidscan = off; "
@@ -128,8 +128,9 @@ TEST_CASE_METHOD(on_postgres, "claim overrun: no plan makes a claim take more th
   // Statistics that promise one row make a rescan look cheap.
   admin("UPDATE pg_class SET reltuples = 1, relpages = 100 WHERE relname = 'knell_records'");
   knell::postgres_store misled{admin.get()};
-  CHECK(misled.claim({"ledger", "orders"}, {t0, 3, knell::detail::lease_id{7}, t0 + 1min}).size() == 3);
-  CHECK(admin("SELECT count(*) FROM knell_records WHERE lease = 7") == "3");
+  knell::ledger orders{misled, "orders", {.clock = clock}};
+  CHECK(orders.poll(3) == 3);
+  CHECK(admin("SELECT count(*) FROM knell_records WHERE state = 'expired'") == "3");
 }
 
 TEST_CASE_METHOD(on_postgres, "no operation reads the whole table whatever the statistics say",

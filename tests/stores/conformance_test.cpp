@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/util/no_limit.hpp>
 #include <knell/store.hpp>
 
 #include "support/backend.hpp"
@@ -18,6 +19,7 @@
 
 using namespace std::chrono_literals;
 using namespace std::string_literals;
+using knell::detail::if_locked;
 using knell::detail::lease_id;
 using knell::detail::row;
 using knell::detail::row_version;
@@ -44,12 +46,12 @@ struct client {
 
   [[nodiscard]] row_version write(const row& next) const {
     const row* const one = &next;
-    return store->write(topic, {&one, 1}).at(0);
+    return store->write(topic, {&one, 1}, if_locked::wait).at(0);
   }
 
   [[nodiscard]] bool erase(const row& gone) const {
     const row* const one = &gone;
-    return store->erase(topic, {&one, 1}).at(0);
+    return store->erase(topic, {&one, 1}, if_locked::wait).at(0);
   }
 
   // Returns the row as it is now stored.
@@ -59,8 +61,22 @@ struct client {
     return next;
   }
 
-  [[nodiscard]] std::vector<row> claim(knell::time_point due_by, std::size_t limit = 100) const {
-    return store->claim(topic, {due_by, limit, lease_id{7}, due_by + 30s});
+  [[nodiscard]] std::vector<row> due(knell::time_point by, std::size_t limit = 100,
+                                     std::size_t bytes = knell::no_limit) const {
+    return store->due(topic, {by, limit, bytes});
+  }
+
+  // As a worker does: it reads what is due, and keeps the rows that nobody else has written first.
+  [[nodiscard]] std::vector<row> claim(knell::time_point by, std::size_t limit = 100) const {
+    std::vector<row> claimed;
+    for (row& each : due(by, limit)) {
+      each.lease = lease_id{7};
+      each.wake_at = by + 30s;
+      const row* const one = &each;
+      each.version = store->write(topic, {&one, 1}, if_locked::skip).at(0);
+      if (each.version != row_version::none) claimed.push_back(each);
+    }
+    return claimed;
   }
 
   [[nodiscard]] strings scan_in_pages(const selection& which, std::size_t limit) const {
@@ -178,7 +194,7 @@ TEST_CASE_METHOD(on_a_store, "a store refuses the stale rows of a batch and writ
   other.put(stale);
   const row added = waking("added");
   const std::vector<const row*> rows{&fresh, &stale, &added};
-  const auto versions = one.store->write(one.topic, rows);
+  const auto versions = one.store->write(one.topic, rows, if_locked::wait);
 
   const std::vector<std::string_view> keys{"fresh", "absent", "added"};
   const auto loaded = other.store->load(other.topic, keys, knell::detail::intent::write).rows;
@@ -201,13 +217,19 @@ TEST_CASE_METHOD(on_a_store, "a key's versions never repeat even after an erase"
   CHECK(seen.size() == 9);
 }
 
-TEST_CASE_METHOD(on_a_store, "a claim takes what is due oldest first and never more than its limit") {
-  for (const int age : {3, 1, 4, 0, 2}) one.put(waking(std::to_string(age), t0 - (age * 1s)));
+TEST_CASE_METHOD(on_a_store, "what is due is read oldest first and within both limits") {
+  for (const int age : {3, 1, 4, 0, 2}) {
+    row next = waking(std::to_string(age), t0 - (age * 1s));
+    next.payload.assign(1000, 'x');
+    one.put(next);
+  }
   one.put(waking("soon", t0 + 1us));
   one.put(waking("never", knell::never));
-  CHECK(keys_of(other.claim(t0, 2)) == strings{"4", "3"});
-  CHECK(keys_of(one.claim(t0)) == strings{"2", "1", "0"});
-  CHECK(one.store->claim(one.topic, {t0 + 1us - support::tick, 100, lease_id{7}, t0 + 30s}).empty());
+  CHECK(keys_of(other.due(t0, 2)) == strings{"4", "3"});
+  CHECK(keys_of(other.due(t0, 100, 1)) == strings{"4"});
+  CHECK(keys_of(other.due(t0, 100, 2500)) == strings{"4", "3", "2"});
+  CHECK(keys_of(one.due(t0 + 1us - support::tick)) == strings{"4", "3", "2", "1", "0"});
+  CHECK(one.due(t0).at(0) == other.load("4"));
 }
 
 TEST_CASE_METHOD(on_a_store, "a claimed row is hidden until its lease runs out") {
@@ -290,6 +312,9 @@ TEST_CASE_METHOD(on_a_store, "racing writers lose no update and racing claims sh
       row counter = with.load("counter").value_or(row());
       counter.body += '+';
       if (with.write(counter) != row_version::none) ++added;
+      for (const row& taken : with.claim(t0, 3)) claimed.push_back(taken.key);
+    }
+    while (!with.due(t0).empty()) {
       for (const row& taken : with.claim(t0, 3)) claimed.push_back(taken.key);
     }
     return claimed;

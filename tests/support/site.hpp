@@ -62,12 +62,17 @@ struct site {
   std::deque<watched_store> stores;  // one for each instance, in the order of their making
   std::deque<knell::ledger> ledgers;
   strings errors;
+  std::size_t longest_error = 0;
   strings log;  // "name key" for each effect that ran
   std::vector<knell::effect> effects;
 
   knell::worker_options reporting(knell::worker_options options) {
     options.on_error = [this](const std::exception_ptr& error) {
-      errors.push_back(knell::detail::message_of(error));
+      try {
+        std::rethrow_exception(error);
+      } catch (const std::exception& known) {
+        longest_error = std::max(longest_error, errors.emplace_back(known.what()).size());
+      }
     };
     return options;
   }

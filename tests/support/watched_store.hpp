@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -29,9 +30,11 @@ class watched_store final : public knell::store {
   std::function<void()> after_next_wake;
 
   std::optional<knell::any_clock> clock;  // in place of the store's own
-  bool dead = false;                      // as a killed process: nothing more reaches the store
-  std::size_t commits = 0;                // a write of which every row is refused is none
-  std::size_t most_rows = 0;              // that one operation has returned
+  std::atomic<bool> dead = false;         // as a killed process: nothing more reaches the store
+  std::atomic<std::size_t> commits = 0;   // a write of which every row is refused is none
+  std::atomic<std::size_t> rows_written = 0;
+  std::atomic<std::size_t> payload_bytes = 0;  // that have passed either way
+  std::atomic<std::size_t> most_rows = 0;      // that one operation has returned
 
   void lose_next_reply() {
     after_write = [] {
@@ -42,31 +45,37 @@ class watched_store final : public knell::store {
   knell::time_point now() override { return clock ? clock->now() : real().now(); }
   knell::time_point now_at(const topic_id& of) override { return clock ? clock->now() : real().now_at(of); }
 
+  knell::time_point rough_now(const topic_id& of) override {
+    return clock ? clock->now() : real_->rough_now(of);
+  }
+
   knell::detail::snapshot load(const topic_id& from, std::span<const std::string_view> keys,
                                knell::detail::intent intent) override {
     knell::detail::snapshot loaded = real().load(from, keys, intent);
+    for (const auto& each : loaded.rows) payload_bytes += each ? each->payload.size() : 0;
     if (clock) loaded.now = clock->now();
     return loaded;
   }
 
-  std::vector<knell::detail::row_version> write(const topic_id& to,
-                                                std::span<const row* const> rows) override {
+  std::vector<knell::detail::row_version> write(const topic_id& to, std::span<const row* const> rows,
+                                                knell::detail::if_locked locked) override {
     if (before_write) std::exchange(before_write, nullptr)();
-    auto versions = real().write(to, rows);
+    auto versions = real().write(to, rows, locked);
     if (std::ranges::count(versions, knell::detail::row_version::none) < std::ssize(versions)) ++commits;
+    rows_written += rows.size();
+    for (const row* const each : rows) payload_bytes += each->payload.size();
     if (after_write) std::exchange(after_write, nullptr)();
     return versions;
   }
 
-  std::vector<bool> erase(const topic_id& from, std::span<const row* const> rows) override {
+  std::vector<bool> erase(const topic_id& from, std::span<const row* const> rows,
+                          knell::detail::if_locked locked) override {
     ++commits;
-    return real().erase(from, rows);
+    return real().erase(from, rows, locked);
   }
 
-  std::vector<row> claim(const topic_id& from, const knell::detail::claim_terms& terms) override {
-    auto rows = measured(real().claim(from, terms));
-    if (!rows.empty()) ++commits;
-    return rows;
+  std::vector<row> due(const topic_id& from, const knell::detail::due_terms& terms) override {
+    return measured(real().due(from, terms));
   }
 
   std::optional<knell::time_point> next_wake(const topic_id& of, knell::time_point time) override {
@@ -98,7 +107,8 @@ class watched_store final : public knell::store {
   }
 
   std::vector<row> measured(std::vector<row> rows) {
-    most_rows = std::max(most_rows, rows.size());
+    most_rows = std::max(most_rows.load(), rows.size());
+    for (const row& each : rows) payload_bytes += each.payload.size();
     return rows;
   }
 

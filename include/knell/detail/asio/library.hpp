@@ -14,6 +14,7 @@
 #include <boost/asio/any_io_executor.hpp>
 #include <boost/asio/associated_executor.hpp>
 #include <boost/asio/async_result.hpp>
+#include <boost/asio/co_spawn.hpp>
 #include <boost/asio/error.hpp>
 #include <boost/asio/execution.hpp>
 #include <boost/asio/execution_context.hpp>
@@ -29,8 +30,14 @@
 
 #if BOOST_ASIO_VERSION >= 101900
 #include <boost/asio/associated_cancellation_slot.hpp>
+#include <boost/asio/bind_cancellation_slot.hpp>
+#include <boost/asio/cancellation_signal.hpp>
 #include <boost/asio/cancellation_type.hpp>
 #define KNELL_DETAIL_CANCELLATION_SLOTS
+#endif
+
+#ifdef BOOST_ASIO_HAS_CO_AWAIT
+#define KNELL_DETAIL_COROUTINES
 #endif
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
@@ -50,6 +57,7 @@ inline constexpr const char* asio_library = "boost";
 #include <asio/any_io_executor.hpp>
 #include <asio/associated_executor.hpp>
 #include <asio/async_result.hpp>
+#include <asio/co_spawn.hpp>
 #include <asio/error.hpp>
 #include <asio/error_code.hpp>
 #include <asio/execution.hpp>
@@ -65,8 +73,14 @@ inline constexpr const char* asio_library = "boost";
 
 #if ASIO_VERSION >= 101900
 #include <asio/associated_cancellation_slot.hpp>
+#include <asio/bind_cancellation_slot.hpp>
+#include <asio/cancellation_signal.hpp>
 #include <asio/cancellation_type.hpp>
 #define KNELL_DETAIL_CANCELLATION_SLOTS
+#endif
+
+#ifdef ASIO_HAS_CO_AWAIT
+#define KNELL_DETAIL_COROUTINES
 #endif
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {

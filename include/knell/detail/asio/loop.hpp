@@ -1,8 +1,8 @@
 // The state behind an asio_driver: one timer, armed for the next wake-up.
 //
-// Threads: turns run on a strand. `mutex_` is held through each, so that stop() can wait one out from any
-// thread; it is recursive because a handler may destroy the driver. wake() takes no lock, since it is called
-// under the pollable's. Queued handlers share this state, and find the poll step released.
+// Threads: turns run on a strand. `mutex_` guards the timer, and `step_` until start() has returned. wake()
+// takes no lock, since it is called under the pollable's. Queued handlers share this state, and find the step
+// stopped.
 #pragma once
 
 #include <atomic>
@@ -34,10 +34,16 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
     undo.dismiss();
   }
 
-  void stop() {
-    const std::scoped_lock lock(mutex_);
+  // The timer is cancelled, so that the executor runs out of work.
+  bool stop(duration patience) {
+    const bool is_drained = step_ && step_->stop(patience);
+    close_timer();
+    return is_drained;
+  }
+
+  void release() noexcept {
     if (step_) step_->release();
-    timer_.cancel();
+    close_timer();
   }
 
   // At most one turn is queued, so a burst takes no more than its share of the executor. Whatever a caller
@@ -57,9 +63,20 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
   }
 
  private:
-  void turn() {
+  void close_timer() noexcept {
     const std::scoped_lock lock(mutex_);
-    const std::optional<duration> sleep = step_ ? step_->turn() : std::nullopt;
+    is_closed_ = true;
+    attempt([this] { timer_.cancel(); });
+  }
+
+  void turn() {
+    std::unique_lock lock(mutex_);
+    if (!step_) return;
+    poll_step& step = *step_;
+    lock.unlock();
+    const std::optional<duration> sleep = step.turn();
+    lock.lock();
+    if (is_closed_) return;
     if (!sleep || *sleep == duration::zero()) {
       timer_.cancel();
       if (sleep) wake();
@@ -74,7 +91,8 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
   const net::any_io_executor executor_;
   const net::strand<net::any_io_executor> strand_;
   std::atomic<bool> queued_{false};
-  std::recursive_mutex mutex_;
+  std::mutex mutex_;
+  bool is_closed_ = false;
   net::steady_timer timer_;
   std::optional<poll_step> step_;
 };

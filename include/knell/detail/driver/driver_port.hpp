@@ -28,6 +28,9 @@ class driver_base {
   // Has the driver ask for the next wake-up again. Called under the pollable's lock, so it must not poll.
   virtual void wake() = 0;
 
+  // As wake(), when a handler has ended and its slot stands idle until the next turn.
+  virtual void resume() { wake(); }
+
   // The `any_io_executor` that a driver runs on, if it is of that Asio. It is untyped so that the core needs
   // no Asio.
   [[nodiscard]] virtual const void* asio_executor(std::string_view /*library*/) const noexcept {
@@ -80,6 +83,10 @@ class driver_port {
     scope_exit undo([this] { listen(); });
     with_driver([](driver_base& driver) { driver.wake(); });
     undo.dismiss();
+  }
+
+  void resume() {
+    with_driver([](driver_base& driver) { driver.resume(); });
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include <knell/clock.hpp>
 #include <knell/detail/util/platform.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -14,8 +15,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 template <class L>
 concept stoppable_loop = requires(L& loop) {
   loop.run();
-  loop.stop();     // makes run() return
-  loop.release();  // the pollable is not touched again
+  loop.stop(duration());
+  loop.release();  // makes run() return; it is false if the caller must not wait for that
 };
 
 template <stoppable_loop Loop>
@@ -26,15 +27,9 @@ class loop_thread {
   loop_thread(const loop_thread&) = delete;
   loop_thread& operator=(const loop_thread&) = delete;
 
-  ~loop_thread() {
-    loop_->stop();
-    if (thread_.get_id() == std::this_thread::get_id()) {
-      thread_.detach();
-    } else {
-      thread_.join();
-    }
-    loop_->release();
-  }
+  ~loop_thread() { loop_->release() ? thread_.join() : thread_.detach(); }
+
+  bool stop(duration patience) { return std::shared_ptr(loop_)->stop(patience); }
 
  private:
   std::shared_ptr<Loop> loop_;

@@ -1,27 +1,32 @@
-// The step that every driver repeats: poll a slice, and work out how long to sleep.
+// The step that every driver repeats: poll a slice, and work out how long to sleep. It is also how each
+// stops.
 //
-// Threads: the driver makes one call at a time. release() may come from a handler inside turn().
+// Threads: the driver takes one turn at a time. stop() and release() may come from any thread, and from a
+// handler or a hook, in which case they wait for nothing. `mutex_` guards the members after it.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
 #include <concepts>
+#include <condition_variable>
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <stdexcept>
+#include <thread>
 #include <utility>
 
 #include <knell/clock.hpp>
 #include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/driver/poll_source.hpp>
+#include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/util/back_off.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/saturate.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
-
-// Timers add the sleep to their own clock, and would overflow on `never`.
-inline constexpr duration longest_sleep = std::chrono::hours(365 * 24);
 
 constexpr duration sleep_for(time_point wake, time_point now) noexcept {
   return wake == never ? longest_sleep : (std::min)(time_until(wake, now), longest_sleep);
@@ -31,27 +36,47 @@ class poll_step {
  public:
   // Attaches `driver`, which may be woken from then on.
   poll_step(std::shared_ptr<poll_source> source, driver_base& driver)
-      : source_(std::move(source)), port_(&source_->port()) {
-    port_->attach(driver);
+      : max_idle_(source->port().max_idle), source_(std::move(source)) {
+    source_->port().attach(driver);
+    scope_exit undo([this] { source_->port().detach(); });
+    source_->begin();
+    undo.dismiss();
   }
   poll_step(const poll_step&) = delete;
   poll_step& operator=(const poll_step&) = delete;
   ~poll_step() { release(); }
 
-  // The pollable is not touched again.
-  void release() noexcept {
-    if (port_ != nullptr) port_->detach();
-    port_ = nullptr;
+  // No turn follows. Returns whether all that was in flight ended, and was stored, in time.
+  bool stop(duration patience) {
+    if (patience < duration::zero())
+      fail<std::invalid_argument>("knell: a driver's patience must not be negative");
+    const std::shared_ptr<poll_source> source = halt();
+    if (!source) return false;
+    const time_limit limit(is_inside(*source) ? duration::zero() : patience);
+    return wait_for_turn(limit) && source->drain(limit);
+  }
+
+  // The pollable may be destroyed after this. Returns whether it waited for the blocking handlers.
+  bool release() noexcept {
+    const std::shared_ptr<poll_source> source = halt();
+    if (!source) return true;
+    const bool waits = !is_inside(*source);
+    if (waits) wait_for_turn(time_limit((duration::max)()));
+    {
+      const std::scoped_lock lock(mutex_);
+      source_ = nullptr;
+    }
+    source->end(waits);
+    source->port().detach();
+    return waits;
   }
 
   // For a driver that sleeps on a timer. Returns how long, unless woken, or nothing if nothing is pending.
   std::optional<duration> turn() noexcept {
     return turn([this](std::size_t /*done*/, const outlook& ahead) -> std::optional<duration> {
-      const bool sweeps = port_->max_idle != (duration::max)();
-      if (!ahead.work && !sweeps) return std::nullopt;
-      const time_point wake =
-          (std::min)(ahead.work.value_or(never), saturating_add(ahead.now, port_->max_idle));
-      port_->sleep_until(wake);
+      if (!ahead.work && max_idle_ == (duration::max)()) return std::nullopt;
+      const time_point wake = (std::min)(ahead.work.value_or(never), saturating_add(ahead.now, max_idle_));
+      unless_stopped([wake](driver_port& port) { port.sleep_until(wake); });
       return sleep_for(wake, ahead.now);
     });
   }
@@ -59,27 +84,69 @@ class poll_step {
   // Polls, and returns the sleep that `plan` chooses. An error is reported to the pollable's on_error, and
   // the turn is to be tried again after a pause that grows.
   std::optional<duration> turn(const std::invocable<std::size_t, const outlook&> auto& plan) noexcept {
+    std::shared_ptr<poll_source> source;
+    const auto enter = [&](driver_port& /*port*/) {
+      source = source_;
+      turning_ = std::this_thread::get_id();
+    };
+    if (!unless_stopped(enter)) return std::nullopt;
+
     std::optional<duration> sleep;
     const auto error = attempt([&] {
-      const std::size_t done = port_ != nullptr ? source_->poll() : 0;
-      if (port_ == nullptr) return;
-      port_->listen();
-      sleep = plan(done, source_->look_ahead());
+      const std::size_t done = source->poll();
+      if (unless_stopped([](driver_port& port) { port.listen(); })) sleep = plan(done, source->look_ahead());
     });
-    if (!error || port_ == nullptr) {
-      pauses_.reset();
-      return sleep;
-    }
-    port_->errors.report(error);
-    return pauses_.next();
+    if (!error) pauses_.reset();
+    if (error && !is_released()) source->report(error);
+
+    const std::scoped_lock lock(mutex_);
+    turning_ = {};
+    changed_.notify_all();
+    if (stopped_) return std::nullopt;
+    return error ? pauses_.next() : sleep;
   }
 
-  [[nodiscard]] bool released() const noexcept { return port_ == nullptr; }
-
  private:
-  std::shared_ptr<poll_source> source_;
-  driver_port* port_;
+  // Returns null once released.
+  std::shared_ptr<poll_source> halt() noexcept {
+    std::unique_lock lock(mutex_);
+    stopped_ = true;
+    std::shared_ptr<poll_source> source = source_;
+    lock.unlock();
+    if (source) source->halt();
+    return source;
+  }
+
+  bool unless_stopped(const std::invocable<driver_port&> auto& use) {
+    const std::scoped_lock lock(mutex_);
+    if (!stopped_) use(source_->port());
+    return !stopped_;
+  }
+
+  bool is_released() {
+    const std::scoped_lock lock(mutex_);
+    return !source_;
+  }
+
+  bool is_inside(poll_source& source) {
+    if (source.is_inside()) return true;
+    const std::scoped_lock lock(mutex_);
+    return turning_ == std::this_thread::get_id();
+  }
+
+  bool wait_for_turn(const time_limit& limit) {
+    std::unique_lock lock(mutex_);
+    return wait_within(limit, changed_, lock, [this] { return turning_ == std::thread::id(); });
+  }
+
+  const duration max_idle_;
   back_off pauses_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::shared_ptr<poll_source> source_;
+  std::thread::id turning_;
+  bool stopped_ = false;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -23,8 +23,13 @@ class thread_loop final : public driver_base {
   }
 
   void wake() override { waker_.raise(&waker::flags::woken); }
-  void stop() { waker_.raise(&waker::flags::stopped); }
-  void release() noexcept { step_.release(); }
+  bool stop(duration patience) { return step_.stop(patience); }
+
+  bool release() noexcept {
+    const bool has_waited = step_.release();
+    waker_.raise(&waker::flags::stopped);
+    return has_waited;
+  }
 
  private:
   waker waker_;
@@ -42,5 +47,9 @@ KNELL_DETAIL_INLINE thread_driver::thread_driver(std::shared_ptr<detail::poll_so
     : thread_(std::make_unique<thread>(std::make_shared<detail::thread_loop>(std::move(source)))) {}
 
 KNELL_DETAIL_INLINE thread_driver::~thread_driver() = default;
+
+KNELL_DETAIL_INLINE bool thread_driver::stop(detail::saturating_duration patience) {
+  return thread_->stop(patience.get());
+}
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

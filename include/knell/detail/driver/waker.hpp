@@ -21,8 +21,7 @@ class waker {
 
   void raise(bool flags::* flag) {
     const std::scoped_lock lock(mutex_);
-    raised_.*flag = true;
-    changed_.notify_one();
+    if (!std::exchange(raised_.*flag, true)) changed_.notify_one();
   }
 
   // Waits for a flag for at most `most`, and returns those that it lowers. `woken` does not end the first

@@ -93,7 +93,7 @@ struct task {
   time_point ready_at;
   phase is = phase::waiting;
   int attempts = 0;    // counted before they run
-  bool alone = false;  // no other record's task is in flight with it, so a crash is its own doing
+  bool alone = false;  // an attempt is counted only when it can start at once, so a crash may park it
   std::string error{};
 
   static void fields(auto& archive, auto& self) {

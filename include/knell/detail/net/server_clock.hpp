@@ -1,7 +1,7 @@
 // A server's clock between two answers: the time in the last one, moved on by steady_clock.
 //
 // Invariant: it is behind the server's, if anything, so nothing expires early by it. This machine's wall
-// clock has no part in it.
+// clock has no part in recent().
 // Threads: thread-safe.
 #pragma once
 
@@ -32,6 +32,12 @@ class server_clock {
     const std::scoped_lock lock(mutex_);
     if (!last_ || now - last_->asked > trusted_for) return std::nullopt;
     return last_->at(now);
+  }
+
+  // However old the last answer is. With none, it is this machine's clock.
+  [[nodiscard]] time_point estimate() const {
+    const std::scoped_lock lock(mutex_);
+    return last_ ? last_->at(std::chrono::steady_clock::now()) : std::chrono::system_clock::now();
   }
 
  private:

@@ -1,7 +1,11 @@
 // How long a call to a server may still take, in real time.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <concepts>
+#include <condition_variable>
+#include <mutex>
 
 #include <knell/clock.hpp>
 #include <knell/detail/util/saturate.hpp>
@@ -26,5 +30,16 @@ class time_limit {
  private:
   steady_time end_;
 };
+
+// Returns whether `test` came to hold. No one wait is longer than an hour, since the standard library may
+// convert its end to another clock, which would overflow.
+bool wait_within(const time_limit& limit, std::condition_variable& changed,
+                 std::unique_lock<std::mutex>& lock, const std::predicate auto& test) {
+  while (!test()) {
+    if (limit.reached()) return false;
+    changed.wait_for(lock, (std::min)(limit.left(), duration(std::chrono::hours(1))));
+  }
+  return true;
+}
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

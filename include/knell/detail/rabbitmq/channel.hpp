@@ -2,13 +2,15 @@
 //
 // It puts messages together from frames itself: the library's functions for that have no timeout, keep a body
 // of any size, and take a confirm for an error.
-// Invariant: at most one message awaits its confirm, so any confirm or return is that one's.
+// The broker numbers a channel's messages from 1, and returns a message before it confirms it.
 // Threads: one owner.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -40,6 +42,14 @@ struct message {
   std::string_view routing_key;
   std::string_view body;
   amqp_basic_properties_t properties{};
+};
+
+// What has become of a message that was sent.
+struct confirmation {
+  std::string task;
+  std::string message_id;
+  bool has_come = false;
+  std::string refusal{};
 };
 
 class channel {
@@ -89,23 +99,42 @@ class channel {
     check("consume from the queue " + in_quotes(queue));
   }
 
-  // Persistent and mandatory. Returns once the broker has confirmed it, and has not returned it.
-  void publish(message what, const time_limit& limit) {
-    const std::string task = "publish to the exchange " + in_quotes(what.exchange) +
-                             " with the routing key " + in_quotes(what.routing_key);
+  // Persistent and mandatory. The result is filled in by a later take().
+  std::shared_ptr<const confirmation> send(message what, const time_limit& limit) {
+    const auto awaited = std::make_shared<confirmation>(
+        confirmation{"publish to the exchange " + in_quotes(what.exchange) + " with the routing key " +
+                         in_quotes(what.routing_key),
+                     id_of(what.properties)});
     what.properties._flags |= AMQP_BASIC_DELIVERY_MODE_FLAG;
     what.properties.delivery_mode = AMQP_DELIVERY_PERSISTENT;
-    confirmed_ = false;
-    refusal_.clear();
+    unconfirmed_.emplace(sent_ + 1, awaited);
+    ++sent_;
     const int status = amqp_basic_publish(state(), id, bytes(what.exchange), bytes(what.routing_key),
                                           /*mandatory=*/1, 0, &what.properties, bytes(what.body));
-    if (!limit.reached()) to_.check(status, task);
-    while (!confirmed_) {
-      const std::optional<amqp_frame_t> frame = status == AMQP_STATUS_OK ? to_.receive(limit) : std::nullopt;
-      if (!frame) to_.give_up("cannot " + task + ": it was not confirmed within the timeout" + hindrance_);
+    if (status != AMQP_STATUS_OK && limit.reached()) time_out(*awaited);
+    to_.check(status, awaited->task);
+    return awaited;
+  }
+
+  [[noreturn]] void time_out(const confirmation& awaited) {
+    to_.give_up("cannot " + awaited.task + ": it was not confirmed within the timeout" + hindrance_);
+  }
+
+  // Throws if the broker refused or returned the message.
+  void check(const confirmation& come) const {
+    if (!come.refusal.empty())
+      fail<rabbitmq_error>(to_.how().about() + "cannot " + come.task + ": " + come.refusal);
+  }
+
+  // Sends one message, and waits for its confirm.
+  void publish(const message& what, const time_limit& limit) {
+    const auto awaited = send(what, limit);
+    while (!awaited->has_come) {
+      const std::optional<amqp_frame_t> frame = to_.receive(limit);
+      if (!frame) time_out(*awaited);
       take_in(*frame);
     }
-    if (!refusal_.empty()) fail<rabbitmq_error>(to_.how().about() + "cannot " + task + ": " + refusal_);
+    check(*awaited);
   }
 
   // What has been delivered, without waiting. Call it often: it also keeps the heartbeats going.
@@ -134,13 +163,42 @@ class channel {
     check("open a channel");
     amqp_confirm_select(state(), id);
     check("turn confirms on");
+    sent_ = 0;
   }
 
-  // The content of a returned message follows no delivery, and is passed over.
+  static std::string id_of(const amqp_basic_properties_t& properties) {
+    return std::string((properties._flags & AMQP_BASIC_MESSAGE_ID_FLAG) != 0 ? text_of(properties.message_id)
+                                                                             : "");
+  }
+
+  // A return has no number. If several messages share its id all of them fail, which repeats one but loses
+  // none.
+  void take_return(const amqp_basic_properties_t& properties) {
+    const std::string returned = id_of(properties);
+    for (const auto& [number, awaited] : unconfirmed_) {
+      if (awaited->message_id == returned) awaited->refusal = "no queue is bound for it, so it was returned";
+    }
+  }
+
+  void take_confirm(const auto& answer, std::string_view refusal) {
+    const auto first =
+        answer.multiple != 0 ? unconfirmed_.begin() : unconfirmed_.lower_bound(answer.delivery_tag);
+    const auto last = unconfirmed_.upper_bound(answer.delivery_tag);
+    for (auto each = first; each != last; ++each) {
+      each->second->has_come = true;
+      if (!refusal.empty()) each->second->refusal = refusal;
+    }
+    unconfirmed_.erase(first, last);
+  }
+
+  // The body of a returned message follows no delivery, and is passed over.
   void take_in(const amqp_frame_t& frame) {
     if (frame.frame_type == AMQP_FRAME_METHOD) {
       take_in(frame.payload.method);
       return;
+    }
+    if (frame.frame_type == AMQP_FRAME_HEADER && std::exchange(is_returning_, false)) {
+      take_return(*static_cast<const amqp_basic_properties_t*>(frame.payload.properties.decoded));
     }
     if (!arriving_) return;
     if (frame.frame_type == AMQP_FRAME_HEADER) {
@@ -160,9 +218,11 @@ class channel {
       case AMQP_BASIC_DELIVER_METHOD:
         arriving_ = delivery{delivery_tag{as<amqp_basic_deliver_t>(method).delivery_tag}};
         break;
-      case AMQP_BASIC_RETURN_METHOD: refusal_ = "no queue is bound for it, so it was returned"; break;
-      case AMQP_BASIC_NACK_METHOD: refusal_ = "a queue refused it, being full or down"; [[fallthrough]];
-      case AMQP_BASIC_ACK_METHOD: confirmed_ = true; break;
+      case AMQP_BASIC_RETURN_METHOD: is_returning_ = true; break;
+      case AMQP_BASIC_NACK_METHOD:
+        take_confirm(as<amqp_basic_nack_t>(method), "a queue refused it, being full or down");
+        break;
+      case AMQP_BASIC_ACK_METHOD: take_confirm(as<amqp_basic_ack_t>(method), {}); break;
       case AMQP_CONNECTION_BLOCKED_METHOD:
         hindrance_ = ", as the broker is ";
         hindrance_ += text_of(as<amqp_connection_blocked_t>(method).reason);
@@ -176,8 +236,9 @@ class channel {
   }
 
   connection to_;
-  bool confirmed_ = false;
-  std::string refusal_;
+  std::uint64_t sent_ = 0;
+  std::map<std::uint64_t, std::shared_ptr<confirmation>> unconfirmed_;
+  bool is_returning_ = false;
   std::string hindrance_;  // why the broker has stopped reading, if it has
   std::optional<delivery> arriving_;
   std::uint64_t bytes_to_come_ = 0;

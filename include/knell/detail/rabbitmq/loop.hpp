@@ -1,13 +1,15 @@
 // Polls when the broker says so, and after each poll has it send a wake-up for the next work.
 //
-// It sets no timer for that work, unless the broker is failing. It is never asleep to the port: a wake-up
-// that it sent may have gone to another instance, so every request that writes is followed by a turn.
-// Threads: run() is one thread's. release() may come from a handler inside it.
+// It sets a timer only for the records in hand, and while the broker is failing. It is never asleep to the
+// port: a wake-up that it sent may have gone to another instance, so every request that writes is followed by
+// a turn. Threads: run() is one thread's. stop() and release() may come from any thread, as the poll step's
+// may.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <string>
 #include <utility>
@@ -31,8 +33,7 @@ class loop final : public driver_base {
   loop(settings how, std::string prefix, const topic_id& topic, const std::shared_ptr<poll_source>& source)
       : source_(source),
         max_idle_((std::min)(source->port().max_idle, longest_sleep)),
-        session_(std::move(how), std::move(prefix), topic, source->port().errors,
-                 [this] { waker_.raise(&waker::flags::urged); }),
+        session_(std::move(how), std::move(prefix), topic, [this] { waker_.raise(&waker::flags::urged); }),
         step_(source, *this) {}
 
   void run() {
@@ -43,30 +44,45 @@ class loop final : public driver_base {
       if (why.stopped) break;
       is_sweep = !why.woken && !why.urged && sleep == max_idle_;
     }
-    // The other instances are left a wake-up for what was opened since the last turn.
-    if (!step_.released()) source_->port().errors.report(attempt([this] { pass_on(source_->look_ahead()); }));
+    // The other instances are left a wake-up for what was given back, or opened since the last turn.
+    source_->report(attempt([this] { pass_on(source_->look_ahead()); }));
+    session_.stop();
+    report_errors();
   }
 
   void wake() override { waker_.raise(&waker::flags::woken); }
-  void stop() { waker_.raise(&waker::flags::stopped); }
+  void resume() override { waker_.raise(&waker::flags::urged); }
 
-  // The pollable is not touched again.
-  void release() noexcept {
-    session_.stop();
-    step_.release();
+  bool stop(duration patience) {
+    const bool is_drained = step_.stop(patience);
+    waker_.raise(&waker::flags::stopped);
+    return is_drained;
+  }
+
+  bool release() noexcept {
+    const bool has_waited = step_.release();
+    waker_.raise(&waker::flags::stopped);
+    return has_waited;
   }
 
  private:
   // Returns how long to sleep unless prompted or woken.
   duration turn(bool is_sweep) noexcept {
+    report_errors();
     const std::uint64_t heard = session_.heard();
+
     const auto plan = [&](std::size_t done, const outlook& ahead) {
       answered_ = heard;
       if (is_sweep && done > 0) session_.declare_again();
       const duration left = pass_on(ahead);
-      return left > duration::zero() && session_.reliable() ? max_idle_ : (std::min)(left, max_idle_);
+      const bool is_prompted = left > duration::zero() && session_.reliable();
+      return (std::min)(is_prompted ? sleep_for(ahead.chore, ahead.now) : left, max_idle_);
     };
-    return step_.turn(plan).value_or(duration::zero());
+    return step_.turn(plan).value_or(max_idle_);
+  }
+
+  void report_errors() noexcept {
+    for (const std::exception_ptr& error : session_.take_errors()) source_->report(error);
   }
 
   // Returns how long it is until the next work.

@@ -1,30 +1,36 @@
 // What the copies of a publisher share: one connection, opened again when it is lost, and a thread that keeps
 // its heartbeats going and cuts a send that the broker has stopped reading.
 //
+// Any number of calls wait for their confirms at once. One of them watches the socket for all.
 // Invariant: a connection that the broker closed while it was idle fails no call.
-// Threads: thread-safe. `use_mutex_` guards the connection and the back-off, and is held for a whole call.
-// `watch_mutex_` is taken after it, and guards `watched_`.
+// Threads: thread-safe. `use_mutex_` guards the connection and the back-off, and is released while a call
+// waits. `watch_mutex_` is taken after it, and guards `watched_`.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
+#include <condition_variable>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include <knell/clock.hpp>
+#include <knell/detail/driver/waker.hpp>
+#include <knell/detail/net/sockets.hpp>
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/rabbitmq/channel.hpp>
 #include <knell/detail/rabbitmq/library.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
 #include <knell/detail/util/back_off.hpp>
 #include <knell/detail/util/checks.hpp>
+#include <knell/detail/util/failure.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
-#include <knell/detail/worker/heartbeat.hpp>
 #include <knell/rabbitmq/options.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
@@ -36,33 +42,65 @@ class publisher {
     check_size("the routing key", route_.routing_key.size(), longest_name);
     check_size("the content type", route_.content_type.size(), longest_name);
     check_text("the exchange's type", route_.exchange_type, longest_name);
-    const std::scoped_lock lock(use_mutex_);
-    connect();
+    link_ = connect();
+    tender_ = std::thread([this] {
+      while (!waker_.wait(tending_interval).stopped) tend();
+    });
+  }
+  publisher(const publisher&) = delete;
+  publisher& operator=(const publisher&) = delete;
+
+  ~publisher() {
+    waker_.raise(&waker::flags::stopped);
+    tender_.join();
   }
 
   // For a while after the broker has failed, calls share that error at once. Or each effect of a batch would
   // wait in turn, and hold up the rest.
   void send(std::string_view id, const table& headers, std::string_view body) {
     check_size("the message id", id.size(), longest_name);
-    const std::scoped_lock lock(use_mutex_);
+    std::unique_lock lock(use_mutex_);
     const steady_time began = std::chrono::steady_clock::now();
-    if (failure_ && began < next_try_) std::rethrow_exception(failure_);
+    if (failure_ && began < next_try_) fail<rabbitmq_error>(*failure_);
 
-    const std::exception_ptr error = attempt([&] { publish(compose(id, headers, body)); });
-    if (error && (!channel_ || channel_->line().spent())) {
-      channel_.reset();
-      failure_ = error;
-      const duration took = std::chrono::ceil<duration>(std::chrono::steady_clock::now() - began);
-      next_try_ = time_limit((std::max)(pauses_.next(), (std::min)(took, back_off::most))).end();
-    } else {
+    read();
+    std::shared_ptr<link> used = link_;
+    std::shared_ptr<const confirmation> awaited;
+    const std::exception_ptr error = attempt([&] {
+      if (!used) used = link_ = connect();
+      const time_limit limit(how_.timeout);
+      awaited = publish(*used, compose(id, headers, body), limit);
+      await(*used, *awaited, limit, lock);
+    });
+    if (!error) {
       pauses_.reset();
+      used->through.check(*awaited);
+      return;
     }
-    if (error) std::rethrow_exception(error);
+    if (used == link_) drop(error);
+    if (!link_) {
+      failure_ = message_of(error);
+      const duration took = std::chrono::ceil<duration>(std::chrono::steady_clock::now() - began);
+      if (began >= failed_at_)
+        next_try_ = time_limit((std::max)(pauses_.next(), (std::min)(took, back_off::most))).end();
+      failed_at_ = std::chrono::steady_clock::now();
+    }
+    std::rethrow_exception(error);
   }
 
  private:
   // Well within the shortest heartbeat, which is a second.
   static constexpr std::chrono::milliseconds tending_interval{200};
+
+  // The calls that wait on a connection share it, so that its socket stays open until the last has left.
+  struct link {
+    explicit link(const settings& how) : through(how, "knell publisher") {}
+
+    channel through;
+    interrupter signal;  // another thread has read what the watcher waits for
+    bool has_watcher = false;
+    std::optional<std::string> failure;
+  };
 
   struct watch {
     const connection* line;
@@ -70,13 +108,11 @@ class publisher {
   };
 
   // An exchange that exists is used as it is, whatever its type.
-  channel& connect() {
-    scope_exit undo([this] { channel_.reset(); });
-    channel& opened = channel_.emplace(how_, "knell publisher");
-    if (!route_.exchange.empty() && !opened.has_exchange(route_.exchange)) {
-      opened.declare_exchange(route_.exchange, route_.exchange_type);
+  std::shared_ptr<link> connect() {
+    auto opened = std::make_shared<link>(how_);
+    if (!route_.exchange.empty() && !opened->through.has_exchange(route_.exchange)) {
+      opened->through.declare_exchange(route_.exchange, route_.exchange_type);
     }
-    undo.dismiss();
     return opened;
   }
 
@@ -90,17 +126,52 @@ class publisher {
     return made;
   }
 
-  void publish(const message& what) {
-    drop_if_lost();
-    channel& through = channel_ ? *channel_ : connect();
-    const time_limit limit(how_.timeout);
-    set_watch(watch{&through.line(), limit});
+  std::shared_ptr<const confirmation> publish(link& on, const message& what, const time_limit& limit) {
+    set_watch(watch{&on.through.line(), limit});
     const scope_exit unwatch([this] { set_watch(std::nullopt); });
-    through.publish(what, limit);
+    return on.through.send(what, limit);
   }
 
-  void drop_if_lost() noexcept {
-    if (channel_ && attempt([&idle = *channel_] { idle.take(); })) channel_.reset();
+  void await(link& on, const confirmation& awaited, const time_limit& limit,
+             std::unique_lock<std::mutex>& lock) {
+    const auto is_over = [&] { return awaited.has_come || on.failure; };
+    for (read(); !is_over();) {
+      if (limit.reached()) on.through.time_out(awaited);
+      if (on.has_watcher) {
+        wait_within(limit, changed_, lock, [&] { return is_over() || !on.has_watcher; });
+        continue;
+      }
+      on.has_watcher = true;
+      on.signal.lower();
+      lock.unlock();
+      static_cast<void>(on.signal.wait(on.through.line().socket(), limit));
+      lock.lock();
+      on.has_watcher = false;
+      read();
+    }
+    if (!awaited.has_come) fail<rabbitmq_error>(on.failure.value_or(""));
+  }
+
+  // Takes in what has come, without waiting.
+  void read() {
+    if (!link_) return;
+    if (const std::exception_ptr error = attempt([this] { link_->through.take(); })) {
+      drop(error);
+    } else {
+      tell_waiters();
+    }
+  }
+
+  void drop(const std::exception_ptr& cause) {
+    if (!link_) return;
+    link_->failure = message_of(cause);
+    tell_waiters();
+    link_ = nullptr;
+  }
+
+  void tell_waiters() noexcept {
+    if (link_->has_watcher) link_->signal.raise();
+    changed_.notify_all();
   }
 
   void set_watch(std::optional<watch> next) noexcept {
@@ -110,7 +181,7 @@ class publisher {
 
   void tend() noexcept {
     if (const std::unique_lock idle(use_mutex_, std::try_to_lock); idle) {
-      drop_if_lost();
+      attempt([this] { read(); });
       return;
     }
     const std::scoped_lock lock(watch_mutex_);
@@ -121,15 +192,18 @@ class publisher {
   const rabbitmq_route route_;
 
   std::mutex use_mutex_;
-  std::optional<channel> channel_;
-  std::exception_ptr failure_;
+  std::condition_variable changed_;
+  std::shared_ptr<link> link_;
+  std::optional<std::string> failure_;
+  steady_time failed_at_{};  // the calls that began before then share one pause
   steady_time next_try_{};
   back_off pauses_;
 
   std::mutex watch_mutex_;
   std::optional<watch> watched_;
 
-  heartbeat tender_{tending_interval, [this] { tend(); }};  // last, since it uses the rest
+  waker waker_;
+  std::thread tender_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

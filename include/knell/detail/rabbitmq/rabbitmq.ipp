@@ -53,4 +53,8 @@ KNELL_DETAIL_INLINE rabbitmq_driver::rabbitmq_driver(std::string_view url, const
 
 KNELL_DETAIL_INLINE rabbitmq_driver::~rabbitmq_driver() = default;
 
+KNELL_DETAIL_INLINE bool rabbitmq_driver::stop(detail::saturating_duration patience) {
+  return thread_->stop(patience.get());
+}
+
 }  // namespace knell::inline KNELL_DETAIL_ABI

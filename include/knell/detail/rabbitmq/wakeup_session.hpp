@@ -3,11 +3,13 @@
 //
 // Invariant: a wake-up is acknowledged only once a poll that began after it came has committed, and the next
 // wake-up is in the broker. So whichever instance dies, one is left.
-// Threads: thread-safe. `mutex_` guards `orders_`. The connection, `held_` and `sent_` are its thread's.
+// Threads: thread-safe. `mutex_` guards `orders_` and `errors_`. The connection, `held_` and `sent_` are its
+// thread's.
 #pragma once
 
 #include <atomic>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <exception>
@@ -17,6 +19,7 @@
 #include <string>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/percent_encode.hpp>
@@ -30,7 +33,6 @@
 #include <knell/detail/rabbitmq/topology.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/back_off.hpp>
-#include <knell/detail/util/error_sink.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/rabbitmq/options.hpp>
 
@@ -46,12 +48,11 @@ struct finding {
 class wakeup_session {
  public:
   // Connects. `prompt` asks for a poll.
-  wakeup_session(settings how, std::string prefix, const topic_id& place, const error_sink& errors,
-                 std::function<void()> prompt)
+  wakeup_session(settings how, std::string prefix, const topic_id& place, std::function<void()> prompt)
       : how_(std::move(how)),
         names_(std::move(prefix), place),
         topic_name_(name_of(place)),
-        errors_(errors),
+
         prompt_(std::move(prompt)) {
     connect();
     thread_ = std::thread([this] { run(); });
@@ -75,6 +76,12 @@ class wakeup_session {
     order([](orders& next) { next.declare = true; });
   }
 
+  // Another thread reports them, so that on_error may destroy the driver.
+  std::vector<std::exception_ptr> take_errors() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(errors_, {});
+  }
+
   // It first passes on the last finding, if it is connected.
   void stop() {
     order([](orders& next) { next.stop = true; });
@@ -94,6 +101,15 @@ class wakeup_session {
     const std::scoped_lock lock(mutex_);
     change(orders_);
     signal_.raise();
+  }
+
+  void report(const std::exception_ptr& error) {
+    constexpr std::size_t most_errors = 1000;
+    {
+      const std::scoped_lock lock(mutex_);
+      if (errors_.size() < most_errors) errors_.push_back(error);
+    }
+    prompt_();
   }
 
   orders take_orders() {
@@ -118,8 +134,7 @@ class wakeup_session {
       sent_ = {};
       held_.clear();
       reliable_ = false;
-      prompt_();
-      errors_.report(error);
+      report(error);
       if (!rest(time_limit(pauses.next()))) return;
     }
   }
@@ -171,7 +186,7 @@ class wakeup_session {
       return;
     }
     line.reject(next.tag);
-    errors_.report(std::make_exception_ptr(
+    report(std::make_exception_ptr(
         rabbitmq_error(how_.about() + "a malformed message in the queue " + in_quotes(names_.wake_queue()) +
                        " is set aside in " + in_quotes(names_.set_aside()) + ": " + in_quotes(next.body))));
   }
@@ -179,7 +194,7 @@ class wakeup_session {
   const settings how_;
   const cascade names_;
   const std::string topic_name_;
-  const error_sink& errors_;
+
   const std::function<void()> prompt_;
 
   std::optional<channel> channel_;
@@ -190,6 +205,7 @@ class wakeup_session {
 
   std::mutex mutex_;
   orders orders_;
+  std::vector<std::exception_ptr> errors_;
   interrupter signal_;
   std::thread thread_;
 };

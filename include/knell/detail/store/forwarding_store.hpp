@@ -21,21 +21,24 @@ class forwarding_store : public store {
  public:
   time_point now() override { return to_->now(); }
   time_point now_at(const topic_id& topic) override { return to_->now_at(topic); }
+  time_point rough_now(const topic_id& topic) override { return to_->rough_now(topic); }
 
   snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
     return to_->load(topic, keys, purpose);
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows) override {
-    return to_->write(topic, rows);
+  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+                                 if_locked locked) override {
+    return to_->write(topic, rows, locked);
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows) override {
-    return to_->erase(topic, rows);
+  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
+                          if_locked locked) override {
+    return to_->erase(topic, rows, locked);
   }
 
-  std::vector<row> claim(const topic_id& topic, const claim_terms& terms) override {
-    return to_->claim(topic, terms);
+  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
+    return to_->due(topic, terms);
   }
 
   std::optional<time_point> next_wake(const topic_id& topic, time_point now) override {

@@ -38,12 +38,12 @@ struct row {
   row_version version = row_version::none;
   lease_id lease = lease_id::none;
   time_point wake_at = never;  // under a lease, when that runs out
-  std::string state;
+  std::string state{};
   time_point due = never;
   bool parked = false;
   want wants = want::nothing;
-  std::string payload;  // written once, with the first version
-  std::string body;
+  std::string payload{};  // written once, with the first version
+  std::string body{};
 
   friend bool operator==(const row&, const row&) = default;
 };
@@ -56,12 +56,17 @@ struct snapshot {
   time_point now;                        // the store's clock, read no earlier than the rows
 };
 
-struct claim_terms {
+// What a write does about a row that somebody's transaction has locked. One that is skipped counts as
+// refused.
+enum class if_locked { wait, skip };
+
+struct due_terms {
   time_point due_by;
   std::size_t limit;
-  lease_id lease;
-  time_point until;  // later than `due_by`
+  std::size_t most_bytes;  // no more rows follow once those before have this much payload and body
 };
+
+inline std::size_t bytes_of(const row& stored) noexcept { return stored.payload.size() + stored.body.size(); }
 
 // The sets of rows that a store can list without reading the rest.
 struct selection {
@@ -69,6 +74,11 @@ struct selection {
 
   mark by;
   std::string state{};
+
+  // Those rows are looked through again and again, so they are listed without their payloads.
+  [[nodiscard]] bool is_want() const noexcept {
+    return by == mark::wants_handler || by == mark::wants_reminders;
+  }
 
   // Of the last two marks.
   [[nodiscard]] want wanted() const noexcept {

@@ -8,9 +8,11 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <string_view>
 #include <utility>
 
+#include <knell/detail/util/error_text.hpp>
 #include <knell/detail/util/platform.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -50,7 +52,10 @@ class error_sink {
       std::rethrow_exception(error);
     } catch (const std::exception& known) {
       const bool ours = std::string_view(known.what()).starts_with("knell: ");
-      std::fprintf(stderr, "%s%s\n", ours ? "" : "knell: uncaught exception: ", known.what());
+      attempt([&] {
+        const std::string line = without_controls(clip(known.what(), 8192));
+        std::fprintf(stderr, "%s%s\n", ours ? "" : "knell: uncaught exception: ", line.c_str());
+      });
     } catch (...) {
       std::fputs("knell: uncaught exception of a type not derived from std::exception\n", stderr);
     }

@@ -2,23 +2,40 @@
 #pragma once
 
 #include <exception>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
+#include <knell/detail/util/error_text.hpp>
 #include <knell/detail/util/platform.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
+// It is valid UTF-8, and at most 4 KiB.
 inline std::string message_of([[maybe_unused]] const std::exception_ptr& error) {
 #ifdef __cpp_exceptions
   try {
     std::rethrow_exception(error);
   } catch (const std::exception& known) {
-    return known.what();
+    return clip(known.what(), 4096);
   } catch (...) {  // NOLINT(bugprone-empty-catch): the message follows
   }
 #endif
   return "an exception of a type not derived from std::exception";
+}
+
+// A copy of the exception, if it is an `Error`.
+template <class Error>
+std::optional<Error> caught([[maybe_unused]] const std::exception_ptr& error) noexcept {
+#ifdef __cpp_exceptions
+  try {
+    std::rethrow_exception(error);
+  } catch (const Error& known) {
+    return known;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): it is some other exception
+  }
+#endif
+  return std::nullopt;
 }
 
 inline std::exception_ptr failure(const std::string& message,

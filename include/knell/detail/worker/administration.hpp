@@ -21,6 +21,7 @@
 #include <knell/detail/worker/attempts.hpp>
 #include <knell/detail/worker/requests.hpp>
 #include <knell/detail/worker/worker_context.hpp>
+#include <knell/detail/worker/worker_reports.hpp>
 #include <knell/statistics.hpp>
 #include <knell/worker.hpp>
 
@@ -60,7 +61,7 @@ page<Shown> list_by_state(worker_context& at, const std::string& wanted, std::st
   entries.reserve(found.items.size());  // `overdue` points into it
   for (row& stored : found.items) {
     std::optional<any_record> record = decode(at.place.kind, stored);
-    if (!record) at.port.errors.report(std::make_exception_ptr(at.corruption(stored.key)));
+    if (!record) at.port.errors.report(std::make_exception_ptr(corruption(at.place, stored.key)));
     const bool has_run_out = record && is_due(record->next_lapse(), now);
     entries.push_back({std::move(stored), std::move(record)});
     if (has_run_out) overdue.push_back(entries.back().stored.key);
@@ -115,14 +116,14 @@ inline bool remedy_corrupt(worker_context& at, std::string_view key, remedy chos
     const row* const target = &*found;
     if (chosen == remedy::drop) {
       if (record) return false;
-      if (at.storage.erase(at.place, {&target, 1}).front()) return true;
+      if (at.storage.erase(at.place, {&target, 1}, if_locked::wait).front()) return true;
       continue;
     }
-    if (!record) fail<store_error>(at.corruption(key, ": mend it or drop it"));
+    if (!record) fail<store_error>(corruption(at.place, key, ": mend it or drop it"));
     if (!is_set_aside(*found, record)) return false;
     const time_point now = at.now(loaded);
     const time_point wake = refile(at, *record, *found, now);
-    if (at.storage.write(at.place, {&target, 1}).front() == row_version::none) continue;
+    if (at.storage.write(at.place, {&target, 1}, if_locked::wait).front() == row_version::none) continue;
     at.announce(wake, now);
     return true;
   }

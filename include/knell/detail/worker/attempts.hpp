@@ -1,55 +1,89 @@
 // A task's attempts: beginning one, backing off after a failure, parking. Everything here is pure.
 //
-// Attempts are counted for a whole batch before any runs, so a crash charges the innocent too. Hence a task
-// that was interrupted runs alone from then on, and so does every last attempt: only its own crash can park
-// it.
+// An attempt is counted before it runs, so a crash costs an attempt to every task that the worker had in
+// hand, not only to the one that caused it. Two rules keep the others from being parked for that. A task that
+// was interrupted, or is on its last attempt, is counted only when it can start at once. And one that may be
+// the cause of a crash does not run beside another such task.
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
+#include <string>
 #include <string_view>
 
 #include <knell/clock.hpp>
+#include <knell/detail/format/bytes.hpp>
 #include <knell/detail/format/microseconds.hpp>
 #include <knell/detail/model/outbox.hpp>
+#include <knell/detail/util/error_text.hpp>
 #include <knell/state.hpp>
 #include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
+// Format 1 has no count of a task's interruptions, so its error tells one from several.
+inline constexpr std::string_view interrupted_once = "the worker died or stalled during the attempt";
+inline constexpr std::string_view interrupted_again =
+    "the worker died or stalled during the attempt, and the one before";
+
 constexpr bool is_ready(const task& owed, time_point now) noexcept {
   return owed.is != phase::parked && is_due(owed.ready_at, now);
 }
 
-constexpr bool must_run_alone(const task& owed, const retry_policy& policy) noexcept {
-  return owed.alone || owed.attempts >= policy.max_attempts - 1;
+constexpr bool has_one_attempt_left(const task& owed, const retry_policy& policy) noexcept {
+  return owed.attempts >= policy.max_attempts - 1;
 }
 
-constexpr duration pause_after(int attempts, const retry_policy& policy) noexcept {
+constexpr bool must_start_at_once(const task& owed, const retry_policy& policy) noexcept {
+  return owed.alone || has_one_attempt_left(owed, policy);
+}
+
+inline bool is_suspect(const task& owed, const retry_policy& policy) noexcept {
+  return owed.error == interrupted_again ||
+         (owed.error == interrupted_once && has_one_attempt_left(owed, policy));
+}
+
+// The jitter comes from the idempotency key, so every instance would choose the same pause.
+inline duration pause_after(int attempts, const retry_policy& policy, std::string_view idempotency_key) {
   const duration most = policy.max_delay.get();
   duration pause = policy.first_delay.get();
   for (int i = 1; i < attempts && pause < most; ++i) pause = pause > most / 2 ? most : 2 * pause;
-  return pause;
+  if (policy.jitter == 0 || pause == (duration::max)()) return pause;
+  const std::uint64_t hash = fnv1a(idempotency_key, fnv1a(std::to_string(attempts)));
+  const double from_minus_one_to_one = (static_cast<double>((hash ^ (hash >> 32U)) & 0xFFFFFU) / 0x80000) - 1;
+  return saturating_duration(pause * (1 + (policy.jitter * from_minus_one_to_one))).get();
 }
 
 inline void begin_attempt(task& owed, const retry_policy& policy) noexcept {
-  owed.alone = must_run_alone(owed, policy);
+  owed.alone = must_start_at_once(owed, policy);
   owed.is = phase::running;
   if (owed.attempts < (std::numeric_limits<int>::max)()) ++owed.attempts;
 }
 
-inline void fail_attempt(task& owed, std::string_view error, const retry_policy& policy, time_point now) {
+// The task keeps its place in the queue.
+inline void refund_attempt(task& owed) noexcept {
+  owed.is = phase::waiting;
+  if (owed.attempts > 0) --owed.attempts;
+}
+
+// It goes to the back of the queue, however short the pause.
+inline void put_off(task& owed, time_point from, duration pause) noexcept {
+  owed.ready_at = stored_after(from, (std::max)(pause, duration(1)));
+}
+
+inline void fail_attempt(task& owed, std::string_view error, bool parks) {
   constexpr std::size_t longest_error = 256;
-  owed.error = error.substr(0, longest_error);
-  owed.is = owed.attempts >= policy.max_attempts ? phase::parked : phase::waiting;
-  owed.ready_at = stored_after(now, pause_after(owed.attempts, policy));
+  owed.error = clip(error, longest_error);
+  owed.is = parks ? phase::parked : phase::waiting;
 }
 
 // For a task found running by a worker that did not begin it. The lease was its back-off.
 inline void recover_attempt(task& owed, const retry_policy& policy) {
-  owed.error = "the worker died or stalled during the attempt";
-  owed.is = owed.alone && owed.attempts >= policy.max_attempts ? phase::parked : phase::waiting;
+  fail_attempt(owed, owed.error.starts_with(interrupted_once) ? interrupted_again : interrupted_once,
+               owed.alone && owed.attempts >= policy.max_attempts);
   owed.alone = true;
 }
 

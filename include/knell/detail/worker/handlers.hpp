@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -17,6 +18,7 @@
 #include <knell/detail/model/outbox.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/platform.hpp>
+#include <knell/handler.hpp>
 #include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -24,16 +26,24 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 // A copy of all that a handler may look at, since it runs under no lock.
 struct assignment {
   std::string key;
-  std::string payload;
+  std::shared_ptr<const std::string> payload;
   any_record record;
   task_id id;
   int attempt;
+  stop_signal stop;
 };
 
 // A question's answer, as the transition that takes it in. An effect returns none.
 using amendment = std::function<void(any_record&, const transition_context&)>;
 
-using task_handler = std::function<amendment(assignment)>;
+// Where an asynchronous attempt's result goes. If it is destroyed without one, the attempt has failed.
+using result_receiver = receiver<amendment>;
+
+// Exactly one of the two is set.
+struct task_handler {
+  std::function<amendment(assignment)> blocking{};
+  std::function<void(assignment, std::shared_ptr<result_receiver>)> asynchronous{};
+};
 
 inline std::string describe(trigger on, const std::string& name) {
   if (is_question(on)) return on == trigger::pick ? "pick" : "the last check";
@@ -53,6 +63,9 @@ class handlers {
     entries_.push_back({std::move(what), std::move(run)});
   }
 
+  // Destroys what the handlers have captured. None may be running.
+  void clear() noexcept { entries_.clear(); }
+
   void seal() noexcept { sealed_.store(true, std::memory_order_relaxed); }
 
   [[nodiscard]] const task_handler* find(trigger on, const std::string& name) const {
@@ -63,8 +76,9 @@ class handlers {
 
   [[nodiscard]] bool can_run(const task& owed) const { return find(owed.id.on, owed.id.name) != nullptr; }
   [[nodiscard]] bool empty() const noexcept { return entries_.empty(); }
-  [[nodiscard]] bool remind() const {
-    return std::ranges::count(effects_, trigger::reminder, &effect_spec::on) > 0;
+  [[nodiscard]] bool has(trigger on) const { return std::ranges::count(effects_, on, &effect_spec::on) > 0; }
+  [[nodiscard]] bool any_blocks() const {
+    return std::ranges::any_of(entries_, [](const entry& each) { return each.run.blocking != nullptr; });
   }
   [[nodiscard]] std::span<const effect_spec> effects() const noexcept { return effects_; }
 

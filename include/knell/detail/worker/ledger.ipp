@@ -16,6 +16,7 @@
 #include <knell/detail/model/deadline_record.hpp>
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/checks.hpp>
+#include <knell/detail/worker/adapt_handler.hpp>
 #include <knell/detail/worker/administration.hpp>
 #include <knell/detail/worker/entropy.hpp>
 #include <knell/detail/worker/handlers.hpp>
@@ -48,16 +49,22 @@ inline std::vector<verdict> open_deadlines(worker_context& at, std::span<const s
                      });
 }
 
-inline void declare_effect(worker_context& at, effect_spec what, std::function<void(const effect&)> handler) {
-  require(handler != nullptr, "an effect's handler is empty");
-  at.declared.declare(std::move(what), [topic = at.place.topic, run = std::move(handler)](assignment work) {
+inline void declare_effect(worker_context& at, effect_spec what, any_handler<effect> users) {
+  const auto show = [topic = at.place.topic](assignment work) -> effect {
     const auto& found = work.record.as<deadline_record>();
     const bool is_refund = work.id.on == trigger::refused;
-    run({std::move(work.key), std::move(work.payload),
-         is_refund ? found.refused.at(work.id.number).event_id : found.event_id, work.attempt,
-         found.owed.idempotency_key(work.id), topic, work.id.name, found.state, found.due});
-    return amendment();
-  });
+    return {std::move(work.key),
+            *work.payload,
+            is_refund ? found.refused.at(work.id.number).event_id : found.event_id,
+            work.attempt,
+            found.owed.idempotency_key(work.id),
+            topic,
+            work.id.name,
+            found.state,
+            found.due,
+            std::move(work.stop)};
+  };
+  at.declared.declare(std::move(what), adapt(std::move(users), show));
 }
 
 inline amendment take_in(check_answer given, const retry_policy& retry) {
@@ -143,17 +150,17 @@ KNELL_DETAIL_INLINE page<record> ledger::list(knell::state state, std::string_vi
 }
 
 KNELL_DETAIL_INLINE void ledger::on(knell::state outcome, std::string name,
-                                    std::function<void(const effect&)> handler) {
+                                    detail::any_handler<effect> handler) {
   detail::require(outcome != state::pending, "on(pending) is not an outcome; for a reminder, use remind()");
   declare_effect(engine().context, {detail::trigger_of(outcome), std::move(name)}, std::move(handler));
 }
 
-KNELL_DETAIL_INLINE void ledger::on_refused(std::string name, std::function<void(const effect&)> handler) {
+KNELL_DETAIL_INLINE void ledger::on_refused(std::string name, detail::any_handler<effect> handler) {
   declare_effect(engine().context, {detail::trigger::refused, std::move(name)}, std::move(handler));
 }
 
 KNELL_DETAIL_INLINE void ledger::remind(detail::saturating_duration before_due, std::string name,
-                                        std::function<void(const effect&)> handler) {
+                                        detail::any_handler<effect> handler) {
   detail::require(before_due.get() > duration::zero(),
                   "a reminder's time before the deadline must be positive");
   declare_effect(engine().context,
@@ -161,15 +168,16 @@ KNELL_DETAIL_INLINE void ledger::remind(detail::saturating_duration before_due, 
                  std::move(handler));
 }
 
-KNELL_DETAIL_INLINE void ledger::last_check(std::function<check_result(const record&)> ask) {
-  detail::require(ask != nullptr, "the last check's function is empty");
+KNELL_DETAIL_INLINE void ledger::last_check(detail::any_handler<record, check_result> ask) {
+  detail::require(!ask.empty(), "the last check's function is empty");
   detail::worker_context& at = engine().context;
-  at.declared.declare({detail::trigger::last_check, {}}, [retry = at.options.retry,
-                                                          check = std::move(ask)](detail::assignment work) {
-    check_result given =
-        check(show_record(std::move(work.key), std::move(work.payload), std::move(work.record)));
+  const auto show = [](detail::assignment work) {
+    return show_record(std::move(work.key), *work.payload, std::move(work.record));
+  };
+  const auto answer = [retry = at.options.retry](const record& /*asked*/, check_result given) {
     return take_in(std::move(detail::access::inside(given)), retry);
-  });
+  };
+  at.declared.declare({detail::trigger::last_check, {}}, adapt(std::move(ask), show, answer));
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

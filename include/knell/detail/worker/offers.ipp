@@ -15,6 +15,7 @@
 #include <knell/detail/model/offer_record.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/platform.hpp>
+#include <knell/detail/worker/adapt_handler.hpp>
 #include <knell/detail/worker/administration.hpp>
 #include <knell/detail/worker/entropy.hpp>
 #include <knell/detail/worker/handlers.hpp>
@@ -55,10 +56,24 @@ inline amendment take_in(std::optional<std::string> next, const job& asked, dura
   };
 }
 
+// Once a job has had `most` offers, the answer is nobody and `pick` is not asked.
+inline any_handler<job, std::optional<std::string>> up_to(std::size_t most,
+                                                          any_handler<job, std::optional<std::string>> pick) {
+  if (pick.blocking) {
+    return [most, ask = std::move(pick.blocking)](const job& asked) {
+      return asked.tried.size() < most ? ask(asked) : std::nullopt;
+    };
+  }
+  return [most, ask = std::move(pick.asynchronous)](
+             const job& asked, const basic_completion<std::optional<std::string>>& done) {
+    asked.tried.size() < most ? ask(asked, done) : done(std::nullopt);
+  };
+}
+
 }  // namespace detail
 
 KNELL_DETAIL_INLINE offers::offers(store& where, std::string topic,
-                                   std::function<std::optional<std::string>(const job&)> pick,
+                                   detail::any_handler<job, std::optional<std::string>> pick,
                                    offer_options options)
     : worker_base(std::make_shared<detail::worker>(
           where, detail::topic_id{std::string(detail::offer_record::kind), std::move(topic)}, options.clock,
@@ -66,13 +81,16 @@ KNELL_DETAIL_INLINE offers::offers(store& where, std::string topic,
   const duration window = options.window.get();
   detail::require(window > duration::zero(), "the window must be positive");
   detail::require(options.max_offers >= 1 && options.max_offers <= 1000, "max_offers must be from 1 to 1000");
-  if (!pick) return;
-  const auto most = static_cast<std::size_t>(options.max_offers);
+  if (pick.empty()) return;
+  const auto show = [](detail::assignment work) {
+    return show_job(std::move(work.key), *work.payload, std::move(work.record));
+  };
+  const auto answer = [window](const job& asked, std::optional<std::string> next) {
+    return detail::take_in(std::move(next), asked, window);
+  };
   engine().context.declared.declare(
-      {detail::trigger::pick, {}}, [ask = std::move(pick), window, most](detail::assignment work) {
-        const job asked = show_job(std::move(work.key), std::move(work.payload), std::move(work.record));
-        return detail::take_in(asked.tried.size() < most ? ask(asked) : std::nullopt, asked, window);
-      });
+      {detail::trigger::pick, {}},
+      adapt(up_to(static_cast<std::size_t>(options.max_offers), std::move(pick)), show, answer));
 }
 
 KNELL_DETAIL_INLINE verdict offers::open(std::string_view key, std::string_view payload) {
@@ -107,18 +125,23 @@ KNELL_DETAIL_INLINE page<job> offers::list(job_state state, std::string_view aft
 }
 
 KNELL_DETAIL_INLINE void offers::on(offer_event event, std::string name,
-                                    std::function<void(const offer_effect&)> handler) {
+                                    detail::any_handler<offer_effect> handler) {
   detail::require(event >= offer_event::offered && event <= offer_event::withdrawn, "there is no such event");
-  detail::require(handler != nullptr, "an effect's handler is empty");
   detail::worker_context& at = engine().context;
-  const auto call = [topic = at.place.topic, event, run = std::move(handler)](detail::assignment work) {
+  const auto show = [topic = at.place.topic, event](detail::assignment work) -> offer_effect {
     const auto& found = work.record.as<detail::offer_record>();
-    run({std::move(work.key), found.contractor_of(work.id), std::move(work.payload), event,
-         event == offer_event::offered ? found.due : time_point(never), work.attempt,
-         found.owed.idempotency_key(work.id), topic, work.id.name});
-    return detail::amendment();
+    return {std::move(work.key),
+            found.contractor_of(work.id),
+            *work.payload,
+            event,
+            event == offer_event::offered ? found.due : time_point(never),
+            work.attempt,
+            found.owed.idempotency_key(work.id),
+            topic,
+            work.id.name,
+            std::move(work.stop)};
   };
-  at.declared.declare({detail::trigger_of(event), std::move(name)}, call);
+  at.declared.declare({detail::trigger_of(event), std::move(name)}, adapt(std::move(handler), show));
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -22,6 +22,7 @@
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/worker/task_planner.hpp>
 #include <knell/detail/worker/worker_context.hpp>
+#include <knell/detail/worker/worker_reports.hpp>
 #include <knell/state.hpp>
 #include <knell/store.hpp>
 
@@ -42,7 +43,7 @@ inline entry read_entry(const worker_context& at, std::string_view key, std::opt
     return found;
   }
   found.record = decode(at.place.kind, *stored);
-  if (!found.record) fail<store_error>(at.corruption(key));
+  if (!found.record) fail<store_error>(corruption(at.place, key));
   found.stored = std::move(*stored);
   return found;
 }
@@ -55,6 +56,14 @@ inline time_point refile(const worker_context& at, any_record& record, row& stor
   stored.wants = next.wants;
   if (stored.lease == lease_id::none) stored.wake_at = next.at;
   return next.at;
+}
+
+inline void note_expiry(worker_context& at, std::string_view key, const any_record& before,
+                        const any_record& after, time_point now) {
+  at.counters.count_expiry(before, after, now);
+  if (after.lapses() > before.lapses() && before.owed().has(trigger::offered)) {
+    at.port.errors.report(untold_offer(at.place, key));
+  }
 }
 
 // A try that takes the keys for new needs no load: the write is refused where that was wrong.
@@ -101,7 +110,7 @@ inline std::vector<std::size_t> try_changes(worker_context& at, std::span<const 
   std::vector<const row*> rows;
   rows.reserve(drafts.size());
   for (const draft& each : drafts) rows.push_back(&each.stored);
-  const std::vector<row_version> versions = at.storage.write(at.place, rows);
+  const std::vector<row_version> versions = at.storage.write(at.place, rows, if_locked::wait);
 
   std::vector<std::size_t> again;
   for (std::size_t i = 0; i < drafts.size(); ++i) {
@@ -110,7 +119,7 @@ inline std::vector<std::size_t> try_changes(worker_context& at, std::span<const 
       again.push_back(each.index);
       continue;
     }
-    if (each.before) at.counters.count_expiry(*each.before, each.after, here.now);
+    if (each.before) note_expiry(at, each.stored.key, *each.before, each.after, here.now);
     at.announce(each.wake, here.now);
   }
   again.insert(again.end(), repeats.begin(), repeats.end());

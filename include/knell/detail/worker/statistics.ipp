@@ -37,6 +37,9 @@ KNELL_DETAIL_INLINE std::string to_prometheus(std::span<const statistics> all) {
   family("parked_records", "gauge", "Records that wait for an operator.", &statistics::parked_records);
   family("unhandled_records", "gauge", "Records that wait for a handler.", &statistics::unhandled_records);
   family("oldest_overdue_seconds", "gauge", "Age of the oldest overdue record.", &statistics::oldest_overdue);
+  family("in_flight", "gauge", "Attempts that are running.", &statistics::in_flight);
+  family("longest_running_seconds", "gauge", "Age of the oldest running attempt.",
+         &statistics::longest_running);
 
   text.family("lateness_seconds", "histogram", "How long after its time an expiry was recorded.");
   for (const statistics& each : all) {

@@ -1,4 +1,4 @@
-// When a record next needs a worker, and what a worker that holds it should begin. Everything here is pure.
+// When a record next needs a worker, and which worker can help it. Everything here is pure.
 //
 // Work that a poller lacks the handler for is left out of the wake-up, and the row is marked as wanting a
 // handler instead. Left due, it would spin that poller; put off, it could be put off again each time, just
@@ -6,9 +6,6 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
-#include <optional>
-#include <vector>
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
@@ -50,7 +47,7 @@ inline wake_up next_wake_up(const any_record& record, time_point now, const hand
 // Whether this instance can do something for a record that others have left wanting.
 inline bool can_help(const any_record& record, const handlers& ours, time_point now) {
   return (!record.owed().unseen.empty() && !ours.effects().empty()) ||
-         (record.wants_reminders() && ours.remind()) ||
+         (record.wants_reminders() && ours.has(trigger::reminder)) ||
          std::ranges::any_of(record.owed().tasks,
                              [&](const task& owed) { return is_ready(owed, now) && ours.can_run(owed); });
 }
@@ -63,38 +60,6 @@ inline void update_retention(any_record& record, duration retention, time_point 
   } else if (!owed.erase_at) {
     owed.erase_at = stored_after(now, retention);
   }
-}
-
-// Brings a record up to date for a worker that has none of its tasks in flight.
-inline void review(any_record& record, const handlers& ours, const retry_policy& policy, time_point now) {
-  const transition_context here{now, ours.effects()};
-  record.tend(here);
-  record.owed().see(here);
-  for (task& owed : record.owed().tasks) {
-    if (owed.is == phase::running && ours.can_run(owed)) recover_attempt(owed, policy);
-  }
-}
-
-struct task_plan {
-  std::vector<task*> together;  // may be in flight with other records' tasks
-  task* alone = nullptr;        // of those that may not, the one tried least: it is the least suspect
-  std::vector<task_id> lacking;
-};
-
-inline task_plan plan_tasks(any_record& record, const handlers& ours, const retry_policy& policy,
-                            time_point now) {
-  task_plan ready;
-  for (task& owed : record.owed().tasks) {
-    if (!is_ready(owed, now)) continue;
-    if (!ours.can_run(owed)) {
-      ready.lacking.push_back(owed.id);
-    } else if (!must_run_alone(owed, policy)) {
-      ready.together.push_back(&owed);
-    } else if (ready.alone == nullptr || owed.attempts < ready.alone->attempts) {
-      ready.alone = &owed;
-    }
-  }
-  return ready;
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

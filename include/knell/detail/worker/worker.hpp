@@ -1,32 +1,234 @@
-// What is behind one ledger or offers.
+// What is behind one ledger or offers. It puts the parts together: the finder reads, the state decides, the
+// completer writes and the executor runs. It has no thread of its own.
+//
+// Threads: thread-safe. `commit_mutex_` lets one thread at a time read for claims and commit. It is taken
+// before the monitor's mutex, and is never held across user code.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <exception>
+#include <memory>
+#include <mutex>
 #include <optional>
+#include <stdexcept>
 #include <utility>
 
 #include <knell/clock.hpp>
 #include <knell/detail/driver/poll_source.hpp>
-#include <knell/detail/worker/poller.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
+#include <knell/detail/worker/administration.hpp>
+#include <knell/detail/worker/completer.hpp>
+#include <knell/detail/worker/executor.hpp>
+#include <knell/detail/worker/finder.hpp>
+#include <knell/detail/worker/monitor.hpp>
 #include <knell/detail/worker/worker_context.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-class worker final : public poll_source {
+class worker final : public std::enable_shared_from_this<worker> {
  public:
+  // When a commit that claims nothing is worth making.
+  enum class urgency { when_due, when_worn, at_once };
+
   worker(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options options)
       : context(where, std::move(topic), clock, std::move(options)) {}
 
   worker_context context;
-  poller polls{context};
+  monitor shared{context.rules, context.counters};
 
-  driver_port& port() noexcept override { return context.port; }
-  std::size_t poll() override { return polls.poll(context.options.batch_size); }
+  std::size_t poll(std::size_t limit) {
+    const std::shared_ptr<executor> runner(shared_from_this(), &executor_);
+    const monitor::visit here(shared);
+    const scope_exit tell([this] { executor_.deliver(); });
+    search pass;
+    begin(pass, limit, true);
+    std::size_t asynchronous = 0;
+    for (bool is_moving = true; is_moving && !shared.closed();) {
+      const std::size_t before = given_back();
+      const std::size_t taken = claim_and_commit(pass, nullptr);
+      executor_.deliver();
+      const executor::progress made = executor_.run_queued(runner, nullptr, nullptr);
+      asynchronous += made.asynchronous;
+      is_moving = taken > 0 || made.started > 0;
 
-  outlook look_ahead() override {
-    const std::optional<time_point> work = polls.next_work();
-    return {context.now(), work};
+      // What was claimed ahead and given back is due again, and has not been attended to.
+      const std::size_t returned =
+          made.started > 0 ? (std::min)(given_back() - before, limit - pass.left) : 0;
+      pass.left += returned;
+      pass.is_open[search::due] = pass.is_open[search::due] || returned > 0;
+    }
+    finder_.end(pass, limit > 0);
+    return (std::max)(limit - pass.left, (std::min)(asynchronous, limit));
   }
+
+  // A driver's poll: one commit, and then what can start. Returns how many records it claimed.
+  std::size_t turn(driver_status& driver, search& pass, const spawner& spawn) {
+    const std::shared_ptr<executor> runner(shared_from_this(), &executor_);
+    const monitor::visit here(shared);
+    if (!here) return 0;
+    const scope_exit tell([&] {
+      executor_.deliver();
+      shared.with([&](worker_state& /*state*/) { driver.turning = false; });
+    });
+    const bool is_idle = shared.with([&](worker_state& state) {
+      driver.turning = true;
+      return state.empty();
+    });
+    // The free slots are filled first, since the commit may take long.
+    if (!is_idle && (driver.has_threads || !context.declared.any_blocks()))
+      executor_.run_queued(runner, &driver, spawn);
+    if (shared.closed()) return 0;
+    begin(pass, no_limit, is_idle);
+    const std::size_t taken = claim_and_commit(pass, &driver);
+    finder_.end(pass, true);
+    executor_.deliver();
+    executor_.run_queued(runner, &driver, spawn);
+    if (shared.with([&](worker_state& /*state*/) { return driver.stopped; })) maintain(urgency::at_once);
+    return taken;
+  }
+
+  // While it has no room, what the store holds is of no concern. A driver that has stopped speaks for others.
+  outlook look_ahead(const driver_status* driver) {
+    const monitor::visit here(shared);
+    if (!here) return {};
+    const time_point now = context.now();
+    bool reads = false;
+    const time_point chore = shared.with([&](worker_state& state) {
+      const time_point next = state.next_turn(driver, now);
+      reads = (next > now && state.room(driver, now)) || (driver != nullptr && driver->stopped);
+      return next;
+    });
+    const time_point work = reads ? (std::min)(finder_.next_wake(now).value_or(never), chore) : chore;
+    return {now, work == never ? std::nullopt : std::optional(work), chore};
+  }
+
+  // Times out what is overdue, renews leases and stores results, but begins nothing. Returns whether any of
+  // that was due. With `may_write` false it leaves the store alone.
+  bool maintain(urgency how, bool may_write = true) {
+    const monitor::visit here(shared);
+    if (!here) return false;
+    const scope_exit tell([this] { executor_.deliver(); });
+    bool has_ticked = false;
+    const auto needs_write = [&](worker_state& state) {
+      const time_point now = context.rough_now();
+      has_ticked = has_ticked || is_due(state.runs.next_tick(), now);
+      state.runs.tick(now);
+      return is_due(state.next_write(), now) || (how == urgency::when_worn && state.is_worn(now)) ||
+             (how == urgency::at_once && state.has_unsaved());
+    };
+    if (!shared.with(needs_write) || !may_write || context.storage.in_transaction()) return has_ticked;
+    // A commit that is under way will do, unless the caller needs to know that this one has been made.
+    std::unique_lock lock(commit_mutex_, std::defer_lock);
+    how == urgency::when_due ? static_cast<void>(lock.try_lock()) : lock.lock();
+    if (!lock) return has_ticked;
+    if (shared.with(needs_write)) commit({});
+    return true;
+  }
+
+  // The driver starts nothing more, what is queued is given back, and what it has started is signalled.
+  void halt(driver_status& driver) {
+    shared.with([&](worker_state& state) {
+      if (std::exchange(driver.stopped, true) || shared.closed() || state.empty()) return;
+      const time_point now = context.rough_now();
+      state.runs.withdraw([](const task_run& /*any*/) { return true; }, now);
+      state.runs.interrupt([&](const task_run& run) { return run.driver == &driver; }, now);
+    });
+  }
+
+  // Gives back the driver's asynchronous runs, whose executor may have ended.
+  void abandon(const driver_status& driver) {
+    shared.with([&](worker_state& state) {
+      if (shared.closed() || state.empty()) return;
+      state.runs.abandon([&](const task_run& run) { return run.driver == &driver; }, context.rough_now());
+    });
+  }
+
+  void report(const std::exception_ptr& error) noexcept {
+    if (!error) return;
+    const monitor::visit here(shared);
+    executor_.report(error);
+  }
+
+  statistics stats() {
+    statistics figures = read_statistics(context);
+    shared.with([&](worker_state& state) {
+      figures.in_flight = state.runs.in_flight();
+      figures.longest_running = state.runs.longest_running(context.rough_now());
+    });
+    return figures;
+  }
+
+  // The ledger is being destroyed. Its hooks are not called, since what they use may be gone already, and so
+  // may a borrowed connection.
+  void close() noexcept {
+    const bool is_inside = shared.is_inside();
+    shared.close();
+    attempt([&] {
+      const bool has_unsaved = shared.with([&](worker_state& state) {
+        if (state.empty()) return false;
+        const auto all = [](const task_run& /*any*/) { return true; };
+        const time_point now = context.rough_now();
+        state.runs.withdraw(all, now);
+        state.runs.interrupt(all, now);
+        state.runs.abandon(all, now);
+        return state.has_unsaved();
+      });
+      const std::scoped_lock lock(commit_mutex_);
+      if (has_unsaved && !context.storage.borrowed()) commit({});
+    });
+    if (!is_inside) context.declared.clear();
+  }
+
+ private:
+  std::size_t given_back() {
+    return shared.with([](worker_state& state) { return state.given_back(); });
+  }
+
+  void begin(search& pass, std::size_t limit, bool is_idle) {
+    if (context.storage.in_transaction()) {
+      fail<std::logic_error>(
+          "knell: poll() was called inside an open transaction, whose rollback could not undo an effect");
+    }
+    context.declared.seal();
+    finder_.begin(pass, limit, is_idle, context.now());
+  }
+
+  void commit(const writer& by) {
+    claim nothing;
+    completer_.commit(by, nothing);
+  }
+
+  // Returns how many records it claimed. The results so far share that commit.
+  std::size_t claim_and_commit(search& pass, const driver_status* driver) {
+    const std::scoped_lock lock(commit_mutex_);
+    const auto room = [&](worker_state& state) {
+      const time_point now = context.rough_now();
+      state.runs.tick(now);
+      return state.room(driver, now);
+    };
+    bool has_committed = false;
+    while (const std::optional<claim_budget> left = shared.with(room)) {
+      std::optional<claim> page = finder_.next_page(pass, left->slots);
+      if (!page) break;
+      completer_.commit({true, driver}, *page);
+      finder_.took(pass, *page);
+      if (page->taken > 0 || page->looked_at < page->rows.size()) return page->taken;
+      has_committed = true;
+    }
+    const auto wants_commit = [&](worker_state& state) {
+      return driver == nullptr ? !state.empty() : state.wants_commit(driver, context.rough_now());
+    };
+    if (!has_committed && shared.with(wants_commit)) commit({true, driver});
+    return 0;
+  }
+
+  std::mutex commit_mutex_;
+  finder finder_{context};
+  completer completer_{context, shared};
+  executor executor_{context, shared};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,6 +1,7 @@
 // The bodies of the members that a ledger and offers have in common.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -8,6 +9,7 @@
 #include <utility>
 
 #include <knell/detail/worker/administration.hpp>
+#include <knell/detail/worker/driver_session.hpp>
 #include <knell/detail/worker/worker.hpp>
 #include <knell/worker.hpp>
 
@@ -16,17 +18,23 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 KNELL_DETAIL_INLINE worker_base::worker_base(std::shared_ptr<worker> engine) noexcept
     : worker_(std::move(engine)) {}
 
-KNELL_DETAIL_INLINE worker_base::~worker_base() = default;
+KNELL_DETAIL_INLINE worker_base::~worker_base() { worker_->close(); }
 
-KNELL_DETAIL_INLINE std::size_t worker_base::poll(std::size_t limit) { return engine().polls.poll(limit); }
+KNELL_DETAIL_INLINE std::size_t worker_base::poll(std::size_t limit) { return engine().poll(limit); }
 
+// Without a driver there is no `max_idle` in it, or virtual time would have to stop every second.
 KNELL_DETAIL_INLINE std::optional<time_point> worker_base::next_wake() const {
-  return engine().polls.next_wake();
+  const outlook ahead = engine().look_ahead(nullptr);
+  if (!engine().context.driven()) return ahead.work;
+  return (std::min)(ahead.work.value_or(never),
+                    saturating_add(ahead.now, engine().context.options.max_idle.get()));
 }
 
 KNELL_DETAIL_INLINE time_point worker_base::now() const { return engine().context.now(); }
 
-KNELL_DETAIL_INLINE void worker_base::keep_alive() { engine().polls.keep_alive(); }
+KNELL_DETAIL_INLINE void worker_base::keep_alive() {
+  std::shared_ptr(worker_)->maintain(worker::urgency::when_worn);
+}
 
 KNELL_DETAIL_INLINE page<parked_effect> worker_base::parked(std::string_view after, std::size_t limit) {
   return list_parked(engine().context, after, limit);
@@ -40,9 +48,11 @@ KNELL_DETAIL_INLINE bool worker_base::drop(std::string_view key, std::string_vie
   return remedy_parked(engine().context, key, idempotency_key, remedy::drop);
 }
 
-KNELL_DETAIL_INLINE statistics worker_base::stats() { return read_statistics(engine().context); }
+KNELL_DETAIL_INLINE statistics worker_base::stats() { return engine().stats(); }
 
-KNELL_DETAIL_INLINE std::shared_ptr<poll_source> worker_base::source() { return worker_; }
+KNELL_DETAIL_INLINE std::shared_ptr<poll_source> worker_base::source() {
+  return std::make_shared<driver_session>(worker_);
+}
 
 KNELL_DETAIL_INLINE const topic_id& worker_base::topic() const noexcept { return engine().context.place; }
 

@@ -5,21 +5,18 @@
 
 #include <atomic>
 #include <cstddef>
-#include <exception>
 #include <mutex>
 #include <optional>
-#include <string>
-#include <string_view>
 #include <utility>
 
 #include <knell/clock.hpp>
 #include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/format/encoding.hpp>
-#include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/worker/handlers.hpp>
 #include <knell/detail/worker/metrics.hpp>
+#include <knell/detail/worker/worker_rules.hpp>
 #include <knell/state.hpp>
 #include <knell/store.hpp>
 #include <knell/worker.hpp>
@@ -38,6 +35,10 @@ inline void check_options(const worker_options& options) {
   require(retry.max_delay.get() >= retry.first_delay.get(), "retry.max_delay must be at least first_delay");
   require(options.batch_size >= 1 && options.batch_size <= most_rows_at_once,
           "batch_size must be from 1 to 10000");
+  require(options.concurrency >= 1 && options.concurrency <= 10'000, "concurrency must be from 1 to 10000");
+  require(options.timeout.get() > duration::zero(),
+          "the timeout must be positive; for none, leave it at never");
+  require(retry.jitter >= 0 && retry.jitter <= 1, "retry.jitter must be from 0 to 1");
 }
 
 class worker_context {
@@ -49,7 +50,10 @@ class worker_context {
     port.errors.set(options.on_error);
     port.max_idle = options.max_idle.get();
     port.while_driven = [this] {
-      return storage.subscribe(place, [this](time_point wake) { prompt(wake); });
+      return storage.subscribe(place, [this](time_point wake) {
+        if (wake == time_point()) is_wanted_ = true;
+        prompt(wake);
+      });
     };
   }
 
@@ -59,9 +63,13 @@ class worker_context {
   handlers declared;
   metrics counters;
   driver_port port;
+  const worker_rules rules{place, declared, options};
 
   [[nodiscard]] time_point now() const { return clock_ ? clock_->now() : storage.now_at(place); }
   [[nodiscard]] time_point now(const snapshot& loaded) const { return clock_ ? clock_->now() : loaded.now; }
+
+  // It never waits for a server, so it can time handlers during an outage. No verdict may rest on it.
+  [[nodiscard]] time_point rough_now() const { return clock_ ? clock_->now() : storage.rough_now(place); }
 
   [[nodiscard]] bool driven() {
     bool attached = false;
@@ -79,21 +87,15 @@ class worker_context {
   // How many records requests have made due at once, ever.
   [[nodiscard]] std::size_t made_due() const noexcept { return made_due_.load(std::memory_order_relaxed); }
 
+  // Whether, since the last call, a hint has said that another instance left a record for lack of a handler.
+  bool take_want() noexcept { return is_wanted_.exchange(false); }
+
   // A write announced before this lock is in the store. One announced after finds the port listening.
   std::optional<time_point> stored_wake(time_point now) {
     {
       const std::scoped_lock lock(wake_mutex_);
     }
     return storage.next_wake(place, now);
-  }
-
-  // The start of a message.
-  [[nodiscard]] std::string about(std::string_view key) const {
-    return "knell: key " + in_quotes(key) + " of topic " + in_quotes(place.topic) + ": ";
-  }
-
-  [[nodiscard]] store_error corruption(std::string_view key, std::string_view consequence = {}) const {
-    return {store_fault::corrupt, about(key).append("its stored record is corrupt").append(consequence)};
   }
 
  private:
@@ -105,6 +107,7 @@ class worker_context {
   std::optional<any_clock> clock_;
   std::mutex wake_mutex_;
   std::atomic<std::size_t> made_due_{0};
+  std::atomic<bool> is_wanted_{false};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

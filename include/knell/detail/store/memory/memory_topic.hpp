@@ -1,11 +1,9 @@
-// One topic of a memory_store: rows by key, a wheel of their wake-ups, and the sets that scan() lists.
+// One topic of a memory_store: rows by key, their wake-ups in order, and the sets that scan() lists.
 //
-// Invariant: a row has a timer exactly if its `wake_at` is not `never`, and is in the sets that its fields
-// name.
-// Threads: one owner; the caller locks.
+// Invariant: a row is among the wake-ups exactly if its `wake_at` is not `never`, and is in the sets that its
+// fields name. Threads: one owner; the caller locks.
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <functional>
@@ -19,19 +17,14 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/store/row.hpp>
-#include <knell/detail/util/saturate.hpp>
-#include <knell/wheel.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class memory_topic {
  public:
-  // Nothing says where an injected clock starts, and a wheel is at its best on times after its own.
-  memory_topic() : wake_ups_((time_point::min)()) {}
-
   [[nodiscard]] std::optional<row> load(std::string_view key) const {
     const auto found = entries_.find(key);
-    return found == entries_.end() ? std::nullopt : std::optional(found->second.value);
+    return found == entries_.end() ? std::nullopt : std::optional(found->second.whole());
   }
 
   row_version write(const row& next) {
@@ -39,15 +32,12 @@ class memory_topic {
     const bool is_new = found == entries_.end();
     if (next.version != (is_new ? row_version::none : found->second.value.version)) return row_version::none;
 
-    row value = next;
-    if (is_new) {
-      found = entries_.try_emplace(next.key).first;
-    } else {
-      unlist(found->second);
-      value.payload = std::move(found->second.value.payload);
-    }
+    if (is_new) found = entries_.try_emplace(next.key).first;
     entry& place = found->second;
-    place.value = std::move(value);
+    if (!is_new) unlist(place);
+    place.value = next;
+    std::string given = std::exchange(place.value.payload, {});
+    if (is_new) place.payload = std::move(given);
     place.value.version = last_version_ = successor(last_version_);
     list(place);
     return place.value.version;
@@ -61,37 +51,26 @@ class memory_topic {
     return true;
   }
 
-  std::vector<row> claim(const claim_terms& terms) {
-    std::vector<row> claimed;
-    const auto take = [&](entry* due) {
-      due->value.version = last_version_ = successor(last_version_);
-      due->value.lease = terms.lease;
-      due->value.wake_at = terms.until;
-      arm(*due);
-      claimed.push_back(due->value);
-    };
-    wake_ups_.advance(terms.due_by, take, terms.limit);
-    return claimed;
+  [[nodiscard]] std::vector<row> due(const due_terms& terms) const {
+    std::vector<row> rows;
+    std::size_t bytes = 0;
+    for (const auto& [wake, place] : wake_ups_) {
+      if (wake > terms.due_by || rows.size() == terms.limit || bytes >= terms.most_bytes) break;
+      bytes += bytes_of(rows.emplace_back(place->whole()));
+    }
+    return rows;
   }
 
-  // The wheel's own answer may be early. Only by delivering a timer does it show that one is overdue.
-  std::optional<time_point> next_wake(time_point now) {
-    std::optional<time_point> overdue;
-    const auto put_back = [&](entry* first) {
-      arm(*first);
-      overdue = first->value.wake_at;
-    };
-    wake_ups_.advance(now, put_back, 1);
-    if (overdue) return overdue;
-    const auto wake = wake_ups_.next_wake();
-    return wake ? std::optional((std::max)(*wake, saturating_add(now, duration(1)))) : std::nullopt;
+  [[nodiscard]] std::optional<time_point> next_wake() const {
+    return wake_ups_.empty() ? std::nullopt : std::optional(wake_ups_.begin()->first);
   }
 
   std::vector<row> scan(const selection& which, std::string_view after, std::size_t limit) {
     const auto& keys = sets_[which];
     std::vector<row> rows;
     for (auto key = keys.upper_bound(after); key != keys.end() && rows.size() < limit; ++key) {
-      rows.push_back(entries_.find(*key)->second.value);
+      const entry& place = entries_.find(*key)->second;
+      rows.push_back(which.is_want() ? place.value : place.whole());
     }
     return rows;
   }
@@ -99,15 +78,22 @@ class memory_topic {
   std::size_t count(const selection& which) { return sets_[which].size(); }
 
  private:
+  struct entry;
+  using wake_order =
+      std::multimap<time_point, const entry*>;  // those at one time are in the order of their writes
+
   struct entry {
-    row value;
-    timer_id timer;
+    row value;  // without its payload
+    std::string payload;
+    wake_order::iterator wake_up;
+
+    [[nodiscard]] row whole() const {
+      row copy = value;
+      copy.payload = payload;
+      return copy;
+    }
   };
   using key_set = std::set<std::string_view>;
-
-  void arm(entry& place) {
-    place.timer = place.value.wake_at == never ? timer_id() : wake_ups_.schedule(place.value.wake_at, &place);
-  }
 
   void each_set(const row& value, std::invocable<key_set&> auto visit) {
     visit(sets_[{selection::mark::state, value.state}]);
@@ -117,17 +103,18 @@ class memory_topic {
   }
 
   void list(entry& place) {
-    arm(place);
+    if (place.value.wake_at != never)
+      place.wake_up = wake_ups_.emplace_hint(wake_ups_.end(), place.value.wake_at, &place);
     each_set(place.value, [&](key_set& keys) { keys.insert(place.value.key); });
   }
 
   void unlist(const entry& place) {
-    wake_ups_.cancel(place.timer);
+    if (place.value.wake_at != never) wake_ups_.erase(place.wake_up);
     each_set(place.value, [&](key_set& keys) { keys.erase(place.value.key); });
   }
 
   std::map<std::string, entry, std::less<>> entries_;
-  wheel<entry*> wake_ups_;
+  wake_order wake_ups_;
   std::map<selection, key_set> sets_;
   row_version last_version_ = row_version::none;
 };

@@ -31,22 +31,24 @@ class backend final : public store {
     return {each(topic, keys, [](auto& from, std::string_view key) { return from.load(key); }), now()};
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows) override {
+  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+                                 if_locked /*locked*/) override {
     return each(topic, rows, [](auto& to, const row* each) { return to.write(*each); });
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows) override {
+  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
+                          if_locked /*locked*/) override {
     return each(topic, rows, [](auto& from, const row* each) { return from.erase(*each); });
   }
 
-  std::vector<row> claim(const topic_id& topic, const claim_terms& terms) override {
+  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
     const std::scoped_lock lock(mutex_);
-    return topics_[topic].claim(terms);
+    return topics_[topic].due(terms);
   }
 
-  std::optional<time_point> next_wake(const topic_id& topic, time_point now) override {
+  std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {
     const std::scoped_lock lock(mutex_);
-    return topics_[topic].next_wake(now);
+    return topics_[topic].next_wake();
   }
 
   std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,

@@ -65,6 +65,23 @@ inline std::vector<row> read_rows(const result& found) {
   return rows;
 }
 
+// A statement that writes, in the two ways of meeting a locked row. Its SQL has one FOR UPDATE.
+class locking_statement {
+ public:
+  explicit locking_statement(const char* sql) : waiting_(sql), skipping_(sql) {
+    constexpr std::string_view clause = "FOR UPDATE";
+    skipping_.insert(skipping_.find(clause) + clause.size(), " SKIP LOCKED");
+  }
+
+  statement operator[](if_locked locked) const noexcept {
+    return {statement::access::writes, locked == if_locked::wait ? waiting_ : skipping_.c_str()};
+  }
+
+ private:
+  const char* waiting_;
+  std::string skipping_;
+};
+
 // For each of `rows`, from the key and version of those that were changed.
 inline std::vector<row_version> read_versions(const result& changed, std::span<const row* const> rows) {
   std::unordered_map<std::string_view, row_version> by_key;
@@ -154,8 +171,9 @@ inline row_version write_row(const runner& run, const topic_id& to, const row& n
 // writes. The search goes backwards and stops a second into the past, since until a vacuum the front of the
 // index holds a dead entry for each record that has been worked.
 inline std::vector<row_version> write_rows(const runner& run, const topic_id& to,
-                                           std::span<const row* const> rows, const hint& news) {
-  static constexpr statement write{statement::access::writes, R"(
+                                           std::span<const row* const> rows, if_locked locked,
+                                           const hint& news) {
+  static const locking_statement write{R"(
       WITH given AS MATERIALIZED (
         SELECT *
         FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
@@ -191,7 +209,7 @@ inline std::vector<row_version> write_rows(const runner& run, const topic_id& to
       )
       SELECT f.version, clock_timestamp(), w.key, w.version, (SELECT count(*) FROM hinted)
       FROM knell_format f LEFT JOIN written w ON true)"};
-  if (rows.size() == 1) return {write_row(run, to, *rows.front(), news)};
+  if (rows.size() == 1 && locked == if_locked::wait) return {write_row(run, to, *rows.front(), news)};
   parameters values = on(to);
   values.add_each(rows, key_of).add_each(rows, &row::version).add_each(rows, &row::lease);
   values.add_each(rows, &row::wake_at).add_each(rows, &row::state).add_each(rows, &row::due);
@@ -201,12 +219,12 @@ inline std::vector<row_version> write_rows(const runner& run, const topic_id& to
   values.add_each(rows, [](const row* each) {
     return each->version == row_version::none ? bytea{each->payload} : bytea{};
   });
-  return read_versions(run(write, values.add(news.wake).add(news.text())), rows);
+  return read_versions(run(write[locked], values.add(news.wake).add(news.text())), rows);
 }
 
-inline std::vector<bool> erase_rows(const runner& run, const topic_id& from,
-                                    std::span<const row* const> rows) {
-  static constexpr statement erase{statement::access::writes, R"(
+inline std::vector<bool> erase_rows(const runner& run, const topic_id& from, std::span<const row* const> rows,
+                                    if_locked locked) {
+  static const locking_statement erase{R"(
       WITH unchanged AS MATERIALIZED (
         SELECT g.version, r.place
         FROM (SELECT * FROM unnest($3, $4) AS u (key, version) ORDER BY key) g, LATERAL (
@@ -218,32 +236,27 @@ inline std::vector<bool> erase_rows(const runner& run, const topic_id& from,
         RETURNING r.key, r.version
       )
       SELECT f.version, clock_timestamp(), e.key, e.version FROM knell_format f LEFT JOIN erased e ON true)"};
-  const result found = run(erase, on(from).add_each(rows, key_of).add_each(rows, &row::version));
+  const result found = run(erase[locked], on(from).add_each(rows, key_of).add_each(rows, &row::version));
   std::vector<bool> erased;
   for (const row_version version : read_versions(found, rows)) erased.push_back(version != row_version::none);
   return erased;
 }
 
-// A WITH query is run once. As a plain subquery it could run again, and find more rows.
-inline std::vector<row> claim_rows(const runner& run, const topic_id& from, const claim_terms& terms) {
-  static constexpr statement claim{statement::access::writes, R"(
-      WITH ready AS MATERIALIZED (
-        SELECT ctid AS place, wake_at FROM knell_records
-        WHERE kind = $1 AND topic = $2 AND wake_at <= $3 AND wake_at < 'infinity'
-          AND (SELECT version FROM knell_format) = 1
-        ORDER BY wake_at LIMIT $4
-        FOR UPDATE SKIP LOCKED
-      ), claimed AS (
-        UPDATE knell_records r SET version = DEFAULT, lease = $5, wake_at = $6
-        FROM ready WHERE r.ctid = ready.place
-        RETURNING key, version, lease, r.wake_at, state, due, parked, wants, payload, body,
-                  ready.wake_at AS woke_at
-      )
-      SELECT f.version, clock_timestamp(), c.* FROM knell_format f LEFT JOIN claimed c ON true
-      ORDER BY c.woke_at, c.version)"};
-  return read_rows(run(
-      claim,
-      on(from).add(round_down(terms.due_by)).add(to_limit(terms.limit)).add(terms.lease).add(terms.until)));
+// A length is known without reading the value, so a payload past the limit of bytes costs nothing.
+inline std::vector<row> due_rows(const runner& run, const topic_id& from, const due_terms& terms) {
+  static constexpr statement due{statement::access::reads, R"(
+      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
+        SELECT *, row_number() OVER earlier AS position,
+               coalesce(sum(octet_length(payload) + octet_length(body)) OVER earlier, 0) AS bytes_before
+        FROM (SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
+              WHERE kind = $1 AND topic = $2 AND wake_at <= $3 AND wake_at < 'infinity'
+              ORDER BY wake_at LIMIT $4) oldest
+        WINDOW earlier AS (ORDER BY wake_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+      ) r ON r.bytes_before < $5
+      ORDER BY r.position)"};
+  return read_rows(
+      run(due,
+          on(from).add(round_down(terms.due_by)).add(to_limit(terms.limit)).add(to_limit(terms.most_bytes))));
 }
 
 inline std::optional<time_point> earliest_wake(const runner& run, const topic_id& from) {
@@ -284,7 +297,7 @@ inline constexpr selection_sql by_parked{{statement::access::reads, R"(
 
 inline constexpr selection_sql by_wants{{statement::access::reads, R"(
       SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
-        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
+        SELECT key, version, lease, wake_at, state, due, parked, wants, ''::bytea, body FROM knell_records
         WHERE kind = $1 AND topic = $2 AND wants = $3 AND key > $4
         ORDER BY key LIMIT $5) r ON true ORDER BY r.key)"},
                                         {statement::access::reads, R"(

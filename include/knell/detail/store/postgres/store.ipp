@@ -67,21 +67,25 @@ class backend final : public store {
     return run_(select_time, {}).time(0, time_column);
   }
 
+  time_point rough_now(const topic_id& /*topic*/) override { return clock_.estimate(); }
+
   snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
     return load_rows(run_, topic, keys, purpose == intent::write && in_transaction());
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows) override {
+  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+                                 if_locked locked) override {
     check_commit_size(rows);
-    return write_rows(run_, topic, rows, hint::about(topic, sends_hints_ ? rows : rows.first(0)));
+    return write_rows(run_, topic, rows, locked, hint::about(topic, sends_hints_ ? rows : rows.first(0)));
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows) override {
-    return erase_rows(run_, topic, rows);
+  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
+                          if_locked locked) override {
+    return erase_rows(run_, topic, rows, locked);
   }
 
-  std::vector<row> claim(const topic_id& topic, const claim_terms& terms) override {
-    return claim_rows(run_, topic, terms);
+  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
+    return due_rows(run_, topic, terms);
   }
 
   std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {

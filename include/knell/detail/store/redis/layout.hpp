@@ -118,8 +118,8 @@ end
 -- Text that is no record becomes the body of one, so that it can be set aside like any that is corrupt.
 local function parse(text)
   if not text then return nil end
-  local version, wake, rest, state, parked, wants =
-      string.match(text, '^([1-9]%d*) [^ ]+ ([^ ]+) ()[^ ]+ ([^ ]*) ([01]) ([^ ]+) ')
+  local version, wake, state, parked, wants, body =
+      string.match(text, '^([1-9]%d*) [^ ]+ ([^ ]+) [^ ]+ ([^ ]*) ([01]) ([^ ]+) ()')
   if not version or #version > 16 then
     local record = parse('1 0 never never corrupt 0 - ' .. text)
     record.damaged = true
@@ -128,7 +128,7 @@ local function parse(text)
   local marks = {['state:' .. state] = true}
   if parked == '1' then marks.parked = true end
   if wants ~= '-' then marks['wants:' .. wants] = true end
-  return {text = text, version = version, wake = wake, rest = rest, marks = marks}
+  return {text = text, version = version, wake = wake, body_size = #text - body + 1, marks = marks}
 end
 
 local function fetch(keys)
@@ -137,8 +137,8 @@ local function fetch(keys)
   return found
 end
 
-local function answer_with(keys, found)
-  local stored = in_bulk('HMGET', payloads, keys)
+local function answer_with(keys, found, without_payloads)
+  local stored = without_payloads and {} or in_bulk('HMGET', payloads, keys)
   for i, key in ipairs(keys) do push(answer, key, found[i] and found[i].text or '', stored[i] or '') end
 end
 )";

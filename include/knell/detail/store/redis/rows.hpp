@@ -138,32 +138,35 @@ commit())");
   return erased;
 }
 
-// An entry is stale if its record is gone, or has another.
-inline std::vector<row> claim_rows(const runner& run, const claim_terms& terms) {
-  static const script claim = make_script(access::writes, R"(
-local due_by, limit, lease, lease_end = unpack(ARGV)
-local entries = redis.call('ZRANGEBYLEX', wakeups, '-', '(' .. due_by .. '!', 'LIMIT', '0', limit)
-local keys = {}
-for i, entry in ipairs(entries) do keys[i] = string.match(entry, '^[^ ]* ?(.*)') end
-
-local taken, claimed, seen = {}, {}, {}
-for i, old in ipairs(fetch(keys)) do
-  local key = keys[i]
-  local its_own = old and old.wake .. ' ' .. key
-  if its_own ~= entries[i] then push(drop_wakeups, entries[i]) end
-  if old and not seen[key] and (its_own == entries[i] or not redis.call('ZSCORE', wakeups, its_own)) then
-    local new = parse(version .. ' ' .. lease .. ' ' .. lease_end .. ' ' .. string.sub(old.text, old.rest))
-    replace(key, old, new)
-    seen[key] = true
-    push(taken, key)
-    push(claimed, new)
+// An entry is stale if its record is gone, or has another. Mending the entries changes no record, and a
+// server that is full or a replica may refuse it. A damaged record keeps its entry until it has been set
+// aside.
+inline std::vector<row> due_rows(const runner& run, const due_terms& terms) {
+  static const script due = make_script(access::reads, R"(
+local due_by, wanted, room = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+local from, seen = '-', {}
+while wanted > 0 and room > 0 do
+  local entries = redis.call('ZRANGEBYLEX', wakeups, from, '(' .. due_by .. '!', 'LIMIT', '0', math.min(wanted, 32))
+  if #entries == 0 then break end
+  from = '(' .. entries[#entries]
+  local keys = {}
+  for i, entry in ipairs(entries) do keys[i] = string.match(entry, '^[^ ]* ?(.*)') end
+  local stored = in_bulk('HMGET', payloads, keys)
+  for i, record in ipairs(fetch(keys)) do
+    local key, payload = keys[i], stored[i] or ''
+    local its_own = record and record.wake .. ' ' .. key
+    if its_own ~= entries[i] and not (record and record.damaged) then
+      local added = record and record.wake ~= 'never' and redis.pcall('ZADD', wakeups, '0', its_own)
+      if type(added) ~= 'table' then redis.pcall('ZREM', wakeups, entries[i]) end
+    elseif room > 0 and not seen[key] then
+      seen[key] = true
+      push(answer, key, record.text, payload)
+      wanted, room = wanted - 1, room - #payload - record.body_size
+    end
   end
-end
-answer_with(taken, claimed)
-commit())");
+end)");
   return read_rows(
-      run(claim, {time_text(round_down(terms.due_by)), limit_text(terms.limit),
-                  std::to_string(static_cast<std::int64_t>(terms.lease)), time_text(terms.until)}));
+      run(due, {time_text(round_down(terms.due_by)), limit_text(terms.limit), limit_text(terms.most_bytes)}));
 }
 
 inline std::optional<time_point> earliest_wake(const runner& run) {
@@ -196,8 +199,8 @@ repeat
   end
   last = entries[#entries]
 until #entries < wanted or #listed == limit
-answer_with(listed, kept))");
-  return read_rows(run(scan, {mark_of(which), after, limit_text(limit)}));
+answer_with(listed, kept, ARGV[4] == 'bare'))");
+  return read_rows(run(scan, {mark_of(which), after, limit_text(limit), which.is_want() ? "bare" : "whole"}));
 }
 
 inline std::size_t count_rows(const runner& run, const selection& which) {

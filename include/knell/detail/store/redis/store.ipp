@@ -52,21 +52,27 @@ class backend final : public store {
     return known ? *known : read_time(on(topic));
   }
 
+  time_point rough_now(const topic_id& topic) override {
+    return router_.route_to(name_of(topic)).clock.estimate();
+  }
+
   snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent /*purpose*/) override {
     return load_rows(on(topic), keys);
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows) override {
+  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+                                 if_locked /*locked*/) override {
     check_commit_size(rows);
     return write_rows(on(topic), rows, channel_, hint::about(topic, hints_ ? rows : rows.first(0)));
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows) override {
+  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
+                          if_locked /*locked*/) override {
     return erase_rows(on(topic), rows);
   }
 
-  std::vector<row> claim(const topic_id& topic, const claim_terms& terms) override {
-    return claim_rows(on(topic), terms);
+  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
+    return due_rows(on(topic), terms);
   }
 
   std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {

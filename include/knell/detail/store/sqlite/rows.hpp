@@ -28,15 +28,24 @@ inline std::int64_t to_limit(std::size_t limit) {
       std::min<std::uint64_t>(limit, (std::numeric_limits<std::int64_t>::max)()));
 }
 
-// `sql` selects every column, in the table's order.
-std::vector<row> select_rows(connection& db, const char* sql, const topic_id& from, const auto&... values) {
+// The query selects every column, in the table's order.
+inline row read_row(query& found) {
   enum column { key = 3, state, due, wake_at, version, lease, parked, wants, body, payload };
+  return {found.bytes(key),
+          row_version{found.integer(version)},
+          lease_id{found.integer(lease)},
+          found.time(wake_at),
+          found.bytes(state),
+          found.time(due),
+          found.integer(parked) != 0,
+          want_named(found.bytes(wants)),
+          found.bytes(payload),
+          found.bytes(body)};
+}
+
+std::vector<row> select_rows(connection& db, const char* sql, const topic_id& from, const auto&... values) {
   std::vector<row> rows;
-  for (query found(db, sql, from.kind, from.topic, values...); found.next();) {
-    rows.push_back({found.bytes(key), row_version{found.integer(version)}, lease_id{found.integer(lease)},
-                    found.time(wake_at), found.bytes(state), found.time(due), found.integer(parked) != 0,
-                    want_named(found.bytes(wants)), found.bytes(payload), found.bytes(body)});
-  }
+  for (query found(db, sql, from.kind, from.topic, values...); found.next();) rows.push_back(read_row(found));
   return rows;
 }
 
@@ -113,23 +122,14 @@ inline bool erase_row(connection& db, const topic_id& from, const row& gone) {
   return true;
 }
 
-// Inside a transaction, so that both statements see the same rows.
-inline std::vector<row> claim_rows(connection& db, const topic_id& from, const claim_terms& terms) {
-  static constexpr const char* select_due = R"(
+inline std::vector<row> due_rows(connection& db, const topic_id& from, const due_terms& terms) {
+  static constexpr const char* sql = R"(
       SELECT * FROM knell_records WHERE kind = ?1 AND topic = ?2 AND wake_at <= ?3
       ORDER BY wake_at, id LIMIT ?4)";
-  static constexpr const char* lease_due = R"(
-      UPDATE knell_records SET version = version + 1, lease = ?5, wake_at = ?6
-      WHERE id IN (SELECT id FROM knell_records WHERE kind = ?1 AND topic = ?2 AND wake_at <= ?3
-                   ORDER BY wake_at, id LIMIT ?4))";
-  const time_point due_by = round_down(terms.due_by);
-  std::vector<row> rows = select_rows(db, select_due, from, due_by, to_limit(terms.limit));
-  execute(db, lease_due, from.kind, from.topic, due_by, rows.size(), terms.lease, terms.until);
-  for (row& claimed : rows) {
-    claimed.version = successor(claimed.version);
-    claimed.lease = terms.lease;
-    claimed.wake_at = terms.until;
-  }
+  std::vector<row> rows;
+  query found(db, sql, from.kind, from.topic, round_down(terms.due_by), to_limit(terms.limit));
+  for (std::size_t bytes = 0; bytes < terms.most_bytes && found.next();)
+    bytes += bytes_of(rows.emplace_back(read_row(found)));
   return rows;
 }
 
@@ -164,7 +164,8 @@ inline selection_sql sql_for(const selection& which) {
                WHERE kind = ?1 AND topic = ?2 AND parked AND ?3 = '')",
             ""};
   }
-  return {R"(SELECT * FROM knell_records INDEXED BY knell_by_wants
+  return {R"(SELECT id, kind, topic, key, state, due, wake_at, version, lease, parked, wants, body, x''
+             FROM knell_records INDEXED BY knell_by_wants
              WHERE kind = ?1 AND topic = ?2 AND wants = ?3 AND key > ?4 ORDER BY key LIMIT ?5)",
           R"(SELECT count(*) FROM knell_records INDEXED BY knell_by_wants
              WHERE kind = ?1 AND topic = ?2 AND wants = ?3)",

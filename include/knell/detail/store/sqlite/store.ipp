@@ -56,11 +56,13 @@ class backend final : public store {
     });
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows) override {
+  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+                                 if_locked /*locked*/) override {
     return in_one_commit([&] { return write_rows(db_, topic, rows); });
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows) override {
+  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
+                          if_locked /*locked*/) override {
     return in_one_commit([&] {
       std::vector<bool> erased;
       for (const row* const each : rows) erased.push_back(erase_row(db_, topic, *each));
@@ -68,11 +70,8 @@ class backend final : public store {
     });
   }
 
-  // It looks first, so that an idle poll takes no write lock.
-  std::vector<row> claim(const topic_id& topic, const claim_terms& terms) override {
-    const auto earliest = next_wake(topic, terms.due_by);
-    if (!earliest || *earliest > terms.due_by) return {};
-    return in_one_commit([&] { return claim_rows(db_, topic, terms); });
+  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
+    return use(intent::read, [&] { return due_rows(db_, topic, terms); });
   }
 
   std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {

@@ -1,0 +1,100 @@
+// The parameter that takes a user's handler, in either of its forms.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <type_traits>
+#include <utility>
+
+#ifdef __cpp_impl_coroutine
+#include <coroutine>
+#endif
+
+#include <knell/handler.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+// A coroutine's result does nothing until it is awaited, so the effect would count as done and never run.
+#ifdef __cpp_impl_coroutine
+template <class Result, class... Arguments>
+concept coroutine_result = requires { typename std::coroutine_traits<Result, Arguments...>::promise_type; };
+#else
+template <class Result, class... Arguments>
+concept coroutine_result = false;
+#endif
+
+template <class Result>
+concept future_like = requires(Result result) {
+  result.wait();
+  result.get();
+  { result.valid() } -> std::same_as<bool>;
+};
+
+// `Answer` is empty for an effect. A callable that takes both one argument and two is a blocking one.
+template <class Subject, class... Answer>
+class any_handler {
+  using result = typename std::conditional_t<sizeof...(Answer) == 0, std::type_identity<void>,
+                                             std::common_type<Answer...>>::type;
+
+ public:
+  using blocking_form = std::function<result(const Subject&)>;
+  using asynchronous_form = std::function<void(const Subject&, basic_completion<Answer...>)>;
+
+  blocking_form blocking;  // at most one of the two is set
+  asynchronous_form asynchronous;
+
+  any_handler() noexcept = default;
+  any_handler(std::nullptr_t /*none*/) noexcept {}
+
+  template <class Callable>
+    requires(std::invocable<Callable&, const Subject&> || std::convertible_to<Callable, blocking_form> ||
+             std::convertible_to<Callable, asynchronous_form>)
+  any_handler(Callable call) {
+    if constexpr (std::invocable<Callable&, const Subject&>) {
+      refuse_coroutine<Callable, const Subject&>();
+      set_blocking<std::invoke_result_t<Callable&, const Subject&>>(std::move(call));
+    } else if constexpr (std::convertible_to<Callable, blocking_form>) {
+      blocking = convert<blocking_form>(std::move(call));
+    } else {
+      refuse_coroutine<Callable, const Subject&, basic_completion<Answer...>>();
+      asynchronous = convert<asynchronous_form>(std::move(call));
+    }
+  }
+
+  [[nodiscard]] bool empty() const noexcept { return !blocking && !asynchronous; }
+
+ private:
+  template <class Form>
+  static Form convert(Form converted) noexcept {
+    return converted;
+  }
+
+  template <class Callable, class... Arguments>
+  static constexpr void refuse_coroutine() noexcept {
+    if constexpr (std::invocable<Callable&, Arguments...>) {
+      static_assert(!coroutine_result<std::invoke_result_t<Callable&, Arguments...>, Arguments...>,
+                    "knell: nothing would await this coroutine; pass knell::spawn_on(executor, coroutine)");
+    }
+  }
+
+  template <class Returned, class Callable>
+  void set_blocking(Callable call) {
+    if constexpr (future_like<Returned>) {
+      std::function<Returned(const Subject&)> start = std::move(call);
+      if (!start) return;
+      blocking = [begin = std::move(start)](const Subject& subject) -> result {
+        auto promised = begin(subject);
+        if constexpr (!std::is_void_v<result>) {
+          return promised.get();
+        } else if (promised.valid()) {
+          static_cast<void>(promised.get());
+        }
+      };
+    } else if constexpr (!coroutine_result<Returned, const Subject&>) {
+      blocking = std::move(call);
+    }
+  }
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

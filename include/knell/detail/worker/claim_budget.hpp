@@ -1,0 +1,43 @@
+// How many more tasks one commit may count attempts for. Everything here is pure.
+#pragma once
+
+#include <cstddef>
+
+#include <knell/detail/model/outbox.hpp>
+#include <knell/detail/worker/attempts.hpp>
+#include <knell/worker.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+enum class admission {
+  granted,
+  no_room,
+  needs_slot,  // there may be room in the queue, but this task may not wait there
+  suspect,     // another that may have caused a crash is in flight
+};
+
+struct claim_budget {
+  std::size_t slots = 0;  // those that can start at once
+  std::size_t queue = 0;  // those that are likely to start within a moment
+  bool runs_inline = false;
+  bool allows_suspect = true;
+
+  [[nodiscard]] bool empty() const noexcept { return slots == 0 && queue == 0; }
+
+  // A record that is being written anyway queues all its tasks, since each would otherwise cost a write.
+  admission admit(const task& owed, const retry_policy& policy, bool blocks, bool follows_sibling) noexcept {
+    const bool suspect = is_suspect(owed, policy);
+    if (slots > 0) {
+      if (suspect && !allows_suspect) return admission::suspect;
+      slots = blocks && runs_inline ? 0 : slots - 1;
+      allows_suspect = allows_suspect && !suspect;
+      return admission::granted;
+    }
+    if (must_start_at_once(owed, policy)) return admission::needs_slot;
+    if (queue == 0) return follows_sibling ? admission::granted : admission::no_room;
+    --queue;
+    return admission::granted;
+  }
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

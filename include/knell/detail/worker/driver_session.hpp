@@ -1,0 +1,150 @@
+// One driver's time with a ledger or offers, and the threads that its user has agreed to by making a driver.
+//
+// The keeper is a thread that renews leases, stores results and times attempts out while the driver's own
+// thread is held up in a handler. The pool runs blocking handlers when the concurrency is above 1. A borrowed
+// connection is not for a second thread, so with one there is no pool, and the keeper only watches the clock.
+// Threads: thread-safe, with one poll() at a time. Each thread keeps this object alive, since a handler or a
+// hook may destroy the driver.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <thread>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/driver/poll_source.hpp>
+#include <knell/detail/driver/waker.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/util/back_off.hpp>
+#include <knell/detail/util/thread_pool.hpp>
+#include <knell/detail/worker/worker.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+class driver_session final : public poll_source, public std::enable_shared_from_this<driver_session> {
+ public:
+  explicit driver_session(std::shared_ptr<worker> of)
+      : worker_(std::move(of)),
+        is_borrowed_(worker_->context.storage.borrowed()),
+        pool_(worker_->context.options.concurrency) {
+    status_.has_threads = !is_borrowed_ && worker_->context.options.concurrency > 1;
+  }
+
+  driver_port& port() noexcept override { return worker_->context.port; }
+
+  void begin() override {
+    worker_->context.declared.seal();
+    keeper_ = std::thread([self = shared_from_this()] { self->keep(); });
+  }
+
+  std::size_t poll() override {
+    waker_.raise(&waker::flags::woken);
+    return worker_->turn(status_, search_, [this](std::function<void()> job) {
+      pool_.post([self = shared_from_this(), run = std::move(job)] { run(); });
+    });
+  }
+
+  outlook look_ahead() override { return worker_->look_ahead(&status_); }
+  void report(const std::exception_ptr& error) noexcept override { worker_->report(error); }
+  bool is_inside() override { return worker_->shared.is_inside(); }
+
+  void halt() override {
+    worker_->halt(status_);
+    waker_.raise(&waker::flags::stopped);
+  }
+
+  bool drain(const time_limit& limit) override {
+    const auto is_done = [this](worker_state& state) { return is_drained(state); };
+    if (!is_borrowed_) return worker_->shared.wait(limit, is_done);
+    const auto has_ended = [this](worker_state& state) {
+      return !status_.turning && !state.runs.any_active(is_ours());
+    };
+    if (worker_->shared.wait(limit, has_ended) && !is_inside()) flush(true);
+    return worker_->shared.with(is_done);
+  }
+
+  void end(bool waits) noexcept override {
+    worker_->shared.with([this](worker_state& /*state*/) { status_.ending = true; });
+    waits ? keeper_.join() : keeper_.detach();
+    pool_.close(waits);
+    if (waits && is_borrowed_) flush(true);
+  }
+
+ private:
+  [[nodiscard]] auto is_ours() const -> std::function<bool(const task_run&)> {
+    return [this](const task_run& run) { return run.driver == &status_; };
+  }
+
+  [[nodiscard]] bool is_drained(const worker_state& state) const {
+    return !status_.turning && !state.runs.any_active(is_ours()) && !state.has_unsaved();
+  }
+
+  [[nodiscard]] bool may_end(const worker_state& state) const {
+    const auto blocks = [this](const task_run& run) {
+      return run.driver == &status_ && run.handler.blocking;
+    };
+    return worker_->shared.closed() || (status_.ending && !status_.turning && !state.runs.any_active(blocks));
+  }
+
+  [[nodiscard]] duration period() const noexcept {
+    const worker_context& at = worker_->context;
+    return (std::max)((std::min)(at.rules.horizon(), at.options.timeout.get()),
+                      duration(std::chrono::milliseconds(1)));
+  }
+
+  void flush(bool may_write) noexcept {
+    report(attempt([&] { worker_->maintain(worker::urgency::at_once, may_write); }));
+  }
+
+  void keep() noexcept {
+    back_off pauses;
+    // A turn that has only just begun has nothing in hand yet, so being woken counts as being busy.
+    for (waker::flags why; !why.stopped;) {
+      const std::exception_ptr error = attempt([this] {
+        if (worker_->maintain(worker::urgency::when_due, !is_borrowed_)) port().resume();
+      });
+      report(error);
+      if (!error) pauses.reset();
+      const bool is_busy = why.woken || worker_->shared.with([this](worker_state& state) {
+        return status_.turning || !state.empty();
+      });
+      const duration pause = error ? (std::max)(pauses.next(), period()) : period();
+      why = is_busy
+                ? waker_.wait(pause, pause)
+                : waker_.wait(std::clamp(worker_->context.rules.renewal_interval(), pause, longest_sleep));
+    }
+    wind_down();
+  }
+
+  // Results are stored as they come, until all is stored or the driver is destroyed.
+  void wind_down() noexcept {
+    monitor& shared = worker_->shared;
+    for (back_off pauses; !shared.with([this](worker_state& state) { return may_end(state); });) {
+      flush(!is_borrowed_);
+      const bool is_stuck = shared.with([](worker_state& state) { return state.has_unsaved(); });
+      if (shared.with([this](worker_state& state) { return is_drained(state); })) return;
+      shared.wait(time_limit(is_stuck ? (std::min)(pauses.next(), period()) : period()),
+                  [&](worker_state& state) {
+                    return may_end(state) || is_drained(state) || (!is_stuck && state.has_unsaved());
+                  });
+    }
+    report(attempt([this] { worker_->abandon(status_); }));
+    flush(!is_borrowed_);
+  }
+
+  const std::shared_ptr<worker> worker_;
+  const bool is_borrowed_;
+  driver_status status_;  // the worker's mutex guards it
+  search search_;
+  waker waker_;
+  thread_pool pool_;
+  std::thread keeper_;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,0 +1,241 @@
+// Runs handlers: on the thread that polls, on a driver's threads, or asynchronously. It is the only part of
+// the worker that calls user code, and it does so under no lock.
+//
+// Threads: thread-safe. Each member is called during a visit. A completion may come from any thread at any
+// time, so it only records the result and wakes the driver.
+#pragma once
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/encoding.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/failure.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
+#include <knell/detail/worker/handlers.hpp>
+#include <knell/detail/worker/monitor.hpp>
+#include <knell/detail/worker/task_run.hpp>
+#include <knell/detail/worker/worker_context.hpp>
+#include <knell/handler.hpp>
+#include <knell/statistics.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+// Runs a function on one of a driver's threads.
+using spawner = std::function<void(std::function<void()>)>;
+
+class executor {
+ public:
+  struct progress {
+    std::size_t started = 0;
+    std::size_t asynchronous = 0;
+  };
+
+  executor(worker_context& at, monitor& shared) noexcept : at_(at), shared_(shared) {}
+
+  // Starts what is queued, for as long as there are slots and no write is due. `self` owns this object.
+  progress run_queued(const std::shared_ptr<executor>& self, const driver_status* driver,
+                      const spawner& spawn) {
+    progress made;
+    while (!shared_.closed()) {
+      std::optional<job> next =
+          start(driver, [&](worker_state& state, const task_run& /*next*/, time_point now) {
+            return made.started == 0 || !(state.runs.has_answer() || is_due(state.next_write(), now));
+          });
+      if (!next) break;
+      ++made.started;
+      if (!next->run->handler.blocking) {
+        ++made.asynchronous;
+        begin(self, std::move(*next));
+      } else if (driver != nullptr && driver->has_threads) {
+        hand_over(self, std::move(*next), spawn);
+      } else {
+        call(std::move(*next));
+      }
+      deliver();
+    }
+    return made;
+  }
+
+  // Tells the hooks of all that has been gathered for them.
+  void deliver() noexcept {
+    const worker_reports::batch news = shared_.with([](worker_state& state) { return state.reports.take(); });
+    for (const attempt_report& each : news.attempts) {
+      if (!shared_.closed()) report(attempt([&] { at_.options.on_attempt(each); }));
+    }
+    for (const std::exception_ptr& each : news.errors) report(each);
+  }
+
+  void report(const std::exception_ptr& error) const noexcept {
+    if (!shared_.closed()) at_.port.errors.report(error);
+  }
+
+ private:
+  struct job {
+    std::shared_ptr<task_run> run;
+    assignment work;
+  };
+
+  class run_ticket final : public result_receiver {
+   public:
+    run_ticket(std::weak_ptr<executor> owner, std::shared_ptr<task_run> run, stop_signal signal) noexcept
+        : owner_(std::move(owner)), run_(std::move(run)), signal_(std::move(signal)) {}
+    run_ticket(const run_ticket&) = delete;
+    run_ticket& operator=(const run_ticket&) = delete;
+
+    ~run_ticket() override {
+      end([] {
+        return run_result{.is = run_result::outcome::failed,
+                          .error = "its completion was dropped without being called"};
+      });
+    }
+
+    void succeed(amendment answer) noexcept override {
+      end([&] { return run_result{.is = run_result::outcome::done, .answer = std::move(answer)}; });
+    }
+
+    void fail(const std::exception_ptr& error) noexcept override {
+      end([&] { return result_of(error); });
+    }
+
+    [[nodiscard]] stop_signal stop() const noexcept override { return signal_; }
+
+   private:
+    void end(const std::invocable auto& result) noexcept {
+      const std::shared_ptr<executor> owner = has_ended_.exchange(true) ? nullptr : owner_.lock();
+      if (!owner) return;
+      attempt([&] {
+        owner->finish(*run_, result());
+        owner->at_.port.resume();
+      });
+    }
+
+    std::weak_ptr<executor> owner_;
+    std::shared_ptr<task_run> run_;
+    stop_signal signal_;
+    std::atomic<bool> has_ended_{false};
+  };
+
+  static run_result result_of(const std::exception_ptr& error) {
+    using enum run_result::outcome;
+    if (const auto later = caught<retry_after>(error))
+      return {.is = postponed, .cause = error, .pause = later->pause()};
+    return {.is = caught<give_up>(error) ? given_up : failed, .error = message_of(error), .cause = error};
+  }
+
+  std::optional<job> start(const driver_status* driver,
+                           const std::predicate<worker_state&, const task_run&, time_point> auto& is_wanted) {
+    return shared_.with([&](worker_state& state) -> std::optional<job> {
+      if (!state.runs.has_waiting()) return std::nullopt;
+      const time_point now = at_.rough_now();
+      state.runs.tick(now);
+      const task_run* const next = state.runs.next(driver);
+      if (next == nullptr || !next->of->record || !is_wanted(state, *next, now)) return std::nullopt;
+      job made{nullptr, {next->of->key, next->of->payload, *next->of->record, next->id, next->attempt, {}}};
+      made.run = state.runs.start(driver, now);
+      access::inside(made.work.stop) = {made.run, &made.run->stop};
+      if (const time_point limit = saturating_add(now, at_.options.timeout.get()); limit != never) {
+        made.run->stop.set_timeout([this, limit] { return is_due(limit, at_.rough_now()); });
+      }
+      return made;
+    });
+  }
+
+  void finish(task_run& run, run_result result) {
+    shared_.with([&](worker_state& state) {
+      if (run.is == task_run::stage::running && !shared_.closed())
+        state.runs.finish(run, std::move(result), at_.rough_now());
+    });
+  }
+
+  // A reminder or an offer is pointless once its record has moved on, so the store is read just before it
+  // runs.
+  bool is_still_owed(job& next) const {
+    assignment& work = next.work;
+    if (is_perishable(work.id.on)) {
+      const std::string_view key = work.key;
+      const snapshot loaded = at_.storage.load(at_.place, {&key, 1}, intent::read);
+      const std::optional<row>& found = loaded.rows.front();
+      std::optional<any_record> record =
+          found && found->lease == next.run->of->lease ? decode(at_.place.kind, *found) : std::nullopt;
+      if (!record) return false;
+      work.record = std::move(*record);
+      work.record.tend({at_.now(loaded), at_.declared.effects()});
+    }
+    return work.record.owed().find(work.id) != nullptr && !work.stop.requested();
+  }
+
+  // False if the run has ended instead.
+  bool prepare(job& next) {
+    bool is_owed = false;
+    const std::exception_ptr error = attempt([&] { is_owed = is_still_owed(next); });
+    if (!is_owed) {
+      finish(*next.run, {.ran = false});
+      report(error);
+      return false;
+    }
+    at_.counters.add(&statistics::attempts);
+    if (next.work.attempt > 1) at_.counters.add(&statistics::retries);
+    return true;
+  }
+
+  void call(job next) {
+    if (!prepare(next)) return;
+    run_result result{.is = run_result::outcome::done};
+    const std::exception_ptr error =
+        attempt([&] { result.answer = next.run->handler.blocking(std::move(next.work)); });
+    finish(*next.run, error ? result_of(error) : std::move(result));
+  }
+
+  // The ticket is kept until the handler has returned, so that what it throws is the cause of the failure.
+  void begin(const std::shared_ptr<executor>& self, job next) {
+    if (!prepare(next)) return;
+    const auto kept = std::make_shared<run_ticket>(self, next.run, next.work.stop);
+    const std::exception_ptr error =
+        attempt([&] { next.run->handler.asynchronous(std::move(next.work), kept); });
+    if (error) kept->fail(error);
+  }
+
+  void hand_over(const std::shared_ptr<executor>& self, job first, const spawner& spawn) {
+    const std::shared_ptr<task_run> run = first.run;
+    scope_exit undo([&] { finish(*run, {.ran = false}); });
+    spawn([self, next = std::move(first)]() mutable { self->serve(std::move(next)); });
+    undo.dismiss();
+  }
+
+  // A thread takes the next blocking run itself, so that its slot does not stand idle while the driver
+  // commits.
+  void serve(job first) noexcept {
+    const monitor::visit here(shared_);
+    if (!here) return;
+    const driver_status* const driver = first.run->driver;
+    for (std::optional<job> next = std::move(first); next;) {
+      report(attempt([&] {
+        call(*std::exchange(next, std::nullopt));
+        deliver();
+        bool wants_turn = true;
+        if (shared_.closed()) return;
+        next = start(driver, [&](worker_state& state, const task_run& queued, time_point /*now*/) {
+          wants_turn = !queued.handler.blocking || state.runs.has_answer() || state.runs.is_low();
+          return queued.handler.blocking != nullptr;
+        });
+        if (wants_turn) at_.port.resume();
+      }));
+    }
+  }
+
+  worker_context& at_;
+  monitor& shared_;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

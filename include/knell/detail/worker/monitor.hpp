@@ -1,0 +1,93 @@
+// The worker's state under its mutex, and the threads that are at work in the worker.
+//
+// A handler or a hook may destroy its driver, and even its ledger. So whoever touches the store or calls user
+// code does so during a `visit`, and looks at closed() again after each call to user code.
+// Threads: thread-safe. The mutex is never held across a call to the store, a handler or a hook.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <concepts>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <type_traits>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/util/scope_exit.hpp>
+#include <knell/detail/worker/metrics.hpp>
+#include <knell/detail/worker/worker_rules.hpp>
+#include <knell/detail/worker/worker_state.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+class monitor {
+ public:
+  // It is false if the ledger has been destroyed.
+  class visit {
+   public:
+    explicit visit(monitor& of) : of_(of) {
+      const std::scoped_lock lock(of_.mutex_);
+      is_in_ = !of_.closed_;
+      if (is_in_) of_.visitors_.push_back(std::this_thread::get_id());
+    }
+    visit(const visit&) = delete;
+    visit& operator=(const visit&) = delete;
+
+    ~visit() {
+      if (!is_in_) return;
+      of_.with([this](worker_state& /*state*/) {
+        of_.visitors_.erase(std::ranges::find(of_.visitors_, std::this_thread::get_id()));
+      });
+    }
+
+    explicit operator bool() const noexcept { return is_in_; }
+
+   private:
+    monitor& of_;
+    bool is_in_;
+  };
+
+  monitor(const worker_rules& rules, metrics& counters) noexcept : state_(rules, counters) {}
+
+  template <std::invocable<worker_state&> Use>
+  std::invoke_result_t<Use, worker_state&> with(const Use& use) {
+    const std::scoped_lock lock(mutex_);
+    const scope_exit tell([this] { changed_.notify_all(); });
+    return use(state_);
+  }
+
+  // Returns whether `test` came to hold.
+  bool wait(const time_limit& limit, const std::predicate<worker_state&> auto& test) {
+    std::unique_lock lock(mutex_);
+    return wait_within(limit, changed_, lock, [&] { return test(state_); });
+  }
+
+  [[nodiscard]] bool closed() const noexcept { return closed_; }
+
+  [[nodiscard]] bool is_inside() {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::count(visitors_, std::this_thread::get_id()) > 0;
+  }
+
+  // Waits for the visits of other threads, and admits no more.
+  void close() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] {
+      return std::ranges::count(visitors_, std::this_thread::get_id()) == std::ssize(visitors_);
+    });
+    closed_ = true;
+    changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  worker_state state_;
+  std::vector<std::thread::id> visitors_;
+  std::atomic<bool> closed_{false};
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

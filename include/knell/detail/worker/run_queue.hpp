@@ -1,0 +1,253 @@
+// The runs that wait for a slot and those that have one: starting, ending, timing out and stopping them, and
+// how many more are worth claiming. It does no I/O, and is told the time.
+//
+// Invariant: a run that is over has a result.
+// Threads: the worker's mutex guards it.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/util/saturate.hpp>
+#include <knell/detail/worker/claim_budget.hpp>
+#include <knell/detail/worker/leased_record.hpp>
+#include <knell/detail/worker/task_run.hpp>
+#include <knell/detail/worker/worker_reports.hpp>
+#include <knell/detail/worker/worker_rules.hpp>
+#include <knell/state.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+class run_queue {
+ public:
+  run_queue(const worker_rules& rules, worker_reports& reports) noexcept : rules_(rules), reports_(reports) {}
+
+  [[nodiscard]] bool has_waiting() const noexcept { return !waiting_.empty(); }
+  [[nodiscard]] bool has_answer() const noexcept { return answers_ > 0; }
+  [[nodiscard]] bool is_low() const noexcept { return waiting_.size() <= low_mark_; }
+  [[nodiscard]] std::size_t in_flight() const noexcept { return active_.size() - answers_; }
+  [[nodiscard]] time_point next_tick() const noexcept { return next_tick_; }
+
+  // The time of the first result since forget_results(), or `never`.
+  [[nodiscard]] time_point first_result() const noexcept { return first_result_; }
+  void forget_results() noexcept { first_result_ = never; }
+
+  [[nodiscard]] duration longest_running(time_point now) const noexcept {
+    const auto oldest = std::ranges::find(active_, task_run::stage::running, &task_run::is);
+    return oldest == active_.end() ? duration::zero() : time_until(now, (*oldest)->since);
+  }
+
+  [[nodiscard]] bool any_active(const std::predicate<const task_run&> auto& test) const {
+    return std::ranges::any_of(active_, [&](const task_run* run) { return test(*run); });
+  }
+
+  // Null if none can start now.
+  [[nodiscard]] const task_run* next(const driver_status* driver) const noexcept {
+    const bool may_start = driver == nullptr || !driver->stopped;
+    return may_start && !waiting_.empty() && active_.size() < slots(driver) ? waiting_.front().get()
+                                                                            : nullptr;
+  }
+
+  claim_budget budget(const driver_status* driver, time_point now) {
+    const std::size_t all = slots(driver);
+    const std::size_t taken = active_.size() + waiting_.size();
+    const std::size_t ahead = lookahead(driver, now);
+    const auto is_recent_suspect = [&](const task_run& run) {
+      return run.is_suspect && time_until(now, run.since) < rules_.renewal_interval();
+    };
+    low_mark_ = ahead / 2;
+    const bool has_suspect =
+        any_active(is_recent_suspect) || std::ranges::any_of(waiting_, &task_run::is_suspect);
+    return {all - (std::min)(taken, all), all + ahead - std::clamp(taken, all, all + ahead),
+            runs_inline(driver), !has_suspect};
+  }
+
+  // An offer's window has begun, so its announcement goes first.
+  void push(std::shared_ptr<task_run> run, time_point start_by) {
+    run->start_by = start_by;
+    next_tick_ = (std::min)(next_tick_, start_by);
+    const auto is_announcement = [](const auto& each) { return each->id.on == trigger::offered; };
+    const auto place =
+        is_announcement(run) ? std::ranges::find_if_not(waiting_, is_announcement) : waiting_.end();
+    waiting_.insert(place, std::move(run));
+  }
+
+  // Starts the run that next() has shown.
+  std::shared_ptr<task_run> start(const driver_status* driver, time_point now) {
+    active_.push_back(waiting_.front().get());
+    std::shared_ptr<task_run> run = std::move(waiting_.front());
+    waiting_.pop_front();
+    run->is = task_run::stage::running;
+    run->since = now;
+    run->driver = driver;
+    run->is_inline = runs_inline(driver) && run->handler.blocking;
+    if (run->is_inline) ++inline_;
+    next_tick_ = (std::min)(next_tick_, next_check(*run));
+    run->of->tried.push_back(run->id);
+    return run;
+  }
+
+  void finish(task_run& run, run_result result, time_point now) {
+    if (run.is != task_run::stage::running) return;
+    if (result.ran) {
+      const duration took = time_until(now, run.since);
+      pace_ = pace_ ? *pace_ + ((took - *pace_) / 4) : took;
+      check(run, now);
+    }
+    const bool is_stopping = run.driver != nullptr && run.driver->stopped;
+    if (is_stopping && result.is == run_result::outcome::failed) result.is = run_result::outcome::stopped;
+    const bool is_answer =
+        !run.result && result.is == run_result::outcome::done && run.id.on == trigger::pick;
+    if (!run.result) record(run, std::move(result), now);
+    if (!is_answer || !rules_.declared.has(trigger::offered)) {
+      end(run, now);
+      return;
+    }
+    leave_thread(run);
+    run.is = task_run::stage::answered;
+    ++answers_;
+    if (is_stopping || run.of->is == leased_record::standing::gone) discard_answer(run, now);
+  }
+
+  // Fails what has timed out, and gives back what has waited too long.
+  void tick(time_point now) {
+    if (!is_due(next_tick_, now)) return;
+    for (task_run* const run : std::vector(active_)) {
+      if (run->is != task_run::stage::running) continue;
+      check(*run, now);
+      if (run->result && !run->handler.blocking) end(*run, now);
+    }
+    if (withdraw([now](const task_run& run) { return is_due(run.start_by, now); }, now)) pace_.reset();
+    plan_tick();
+  }
+
+  void plan_tick() noexcept {
+    next_tick_ = never;
+    for (const task_run* const run : active_) next_tick_ = (std::min)(next_tick_, next_check(*run));
+    for (const auto& run : waiting_) next_tick_ = (std::min)(next_tick_, run->start_by);
+  }
+
+  // Gives back the chosen runs that have not started. Returns whether there were any.
+  bool withdraw(const std::predicate<const task_run&> auto& chosen, time_point now) {
+    const auto is_withdrawn = [&](const std::shared_ptr<task_run>& run) {
+      if (!chosen(*run)) return false;
+      record(*run, {.ran = false}, now);
+      run->is = task_run::stage::over;
+      return true;
+    };
+    return std::erase_if(waiting_, is_withdrawn) > 0;
+  }
+
+  // Signals the chosen runs that have started. A pick among them that has answered will be asked again.
+  void interrupt(const std::predicate<const task_run&> auto& chosen, time_point now) {
+    for (task_run* const run : std::vector(active_)) {
+      if (!chosen(*run)) continue;
+      run->stop.request();
+      discard_answer(*run, now);
+    }
+  }
+
+  // Stops waiting for the chosen asynchronous runs, at no cost to them.
+  void abandon(const std::predicate<const task_run&> auto& chosen, time_point now) {
+    for (task_run* const run : std::vector(active_)) {
+      if (chosen(*run) && !run->handler.blocking) finish(*run, {}, now);
+    }
+  }
+
+  void discard_answer(task_run& run, time_point now) {
+    if (run.is != task_run::stage::answered) return;
+    run.result = run_result{.at = now};
+    end(run, now);
+  }
+
+  // Frees its slot.
+  void end(task_run& run, time_point now) noexcept {
+    if (run.is == task_run::stage::answered) --answers_;
+    leave_thread(run);
+    run.is = task_run::stage::over;
+    active_.erase(std::ranges::find(active_, &run));
+    first_result_ = (std::min)(first_result_, now);
+  }
+
+ private:
+  // A handler that polls runs the next one inside itself, so the stack needs a bound.
+  static constexpr std::size_t most_inline = 64;
+
+  static bool runs_inline(const driver_status* driver) noexcept {
+    return driver == nullptr || !driver->has_threads;
+  }
+
+  // Each thread that polls may run a blocking handler, whatever the concurrency.
+  [[nodiscard]] std::size_t slots(const driver_status* driver) const noexcept {
+    const std::size_t concurrency = rules_.options.concurrency;
+    if (!runs_inline(driver)) return concurrency;
+    return inline_ < most_inline ? (std::max)(concurrency, inline_ + 1) : 0;
+  }
+
+  // How many runs the slots that are not stuck will start within the horizon, at the recent pace.
+  [[nodiscard]] std::size_t lookahead(const driver_status* driver, time_point now) const {
+    if (!pace_) return 0;
+    const auto is_stuck = [&](const task_run* run) {
+      const duration age = time_until(now, run->since);
+      return age > rules_.horizon() && age / 2 > *pace_;
+    };
+    const std::size_t all = slots(driver);
+    std::size_t moving =
+        all - (std::min)(all, static_cast<std::size_t>(std::ranges::count_if(active_, is_stuck)));
+    if (runs_inline(driver) && rules_.declared.any_blocks()) moving = (std::min)(moving, std::size_t{1});
+    const double turns = std::chrono::duration<double>(rules_.horizon()) / (std::max)(*pace_, duration(1));
+    return static_cast<std::size_t>(
+        (std::min)(static_cast<double>(moving) * turns, static_cast<double>(rules_.options.batch_size)));
+  }
+
+  [[nodiscard]] time_point next_check(const task_run& run) const noexcept {
+    if (run.is != task_run::stage::running) return never;
+    const time_point times_out =
+        run.result ? time_point(never) : saturating_add(run.since, rules_.options.timeout.get());
+    return run.hang_is_reported ? times_out
+                                : (std::min)(times_out, saturating_add(run.since, rules_.lease()));
+  }
+
+  void check(task_run& run, time_point now) {
+    if (!run.result && is_due(saturating_add(run.since, rules_.options.timeout.get()), now)) {
+      record(run, {.is = run_result::outcome::timed_out, .error = "it did not end within the timeout"}, now);
+      run.stop.request();
+    }
+    if (is_due(saturating_add(run.since, rules_.lease()), now) &&
+        !std::exchange(run.hang_is_reported, true)) {
+      reports_.hangs(run);
+    }
+  }
+
+  void record(task_run& run, run_result result, time_point now) {
+    result.at = now;
+    first_result_ = (std::min)(first_result_, now);
+    run.stop.set_timeout(nullptr);
+    reports_.ended(run, run.result.emplace(std::move(result)));
+  }
+
+  void leave_thread(task_run& run) noexcept {
+    if (std::exchange(run.is_inline, false)) --inline_;
+  }
+
+  const worker_rules& rules_;
+  worker_reports& reports_;
+  std::deque<std::shared_ptr<task_run>> waiting_;
+  std::vector<task_run*> active_;  // running or answered, in the order of their starts
+  std::size_t answers_ = 0;
+  std::size_t inline_ = 0;
+  std::optional<duration> pace_;  // a moving average of how long a run takes
+  std::size_t low_mark_ = 0;
+  time_point next_tick_ = never;
+  time_point first_result_ = never;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

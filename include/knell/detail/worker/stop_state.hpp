@@ -1,0 +1,49 @@
+// What is behind a stop_signal.
+//
+// Threads: thread-safe. Both functions are called under `mutex_`, so that one which has been replaced is not
+// running. They must neither block nor call back in.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <utility>
+
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+class stop_state {
+ public:
+  [[nodiscard]] bool requested() const {
+    const std::scoped_lock lock(mutex_);
+    return requested_ || (has_timed_out_ && has_timed_out_());
+  }
+
+  void request() noexcept {
+    const std::scoped_lock lock(mutex_);
+    requested_ = true;
+    has_timed_out_ = nullptr;
+    if (on_request_) attempt(std::exchange(on_request_, nullptr));
+  }
+
+  // It is called at once if the request has come already.
+  void on_request(std::function<void()> callback) {
+    const std::scoped_lock lock(mutex_);
+    on_request_ = std::move(callback);
+    if (requested_ && on_request_) std::exchange(on_request_, nullptr)();
+  }
+
+  // Without a driver no thread watches the clock while a handler blocks, so requested() has to look itself.
+  void set_timeout(std::function<bool()> has_timed_out) noexcept {
+    const std::scoped_lock lock(mutex_);
+    has_timed_out_ = std::move(has_timed_out);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  bool requested_ = false;
+  std::function<bool()> has_timed_out_;
+  std::function<void()> on_request_;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,0 +1,121 @@
+// What the worker has to tell on_error and on_attempt. It is gathered here, since they are called under no
+// lock.
+//
+// Threads: the worker's mutex guards it.
+#pragma once
+
+#include <exception>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/percent_encode.hpp>
+#include <knell/detail/util/failure.hpp>
+#include <knell/detail/util/saturate.hpp>
+#include <knell/detail/worker/leased_record.hpp>
+#include <knell/detail/worker/metrics.hpp>
+#include <knell/detail/worker/task_run.hpp>
+#include <knell/detail/worker/worker_rules.hpp>
+#include <knell/statistics.hpp>
+#include <knell/store.hpp>
+#include <knell/worker.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+// The start of a message.
+inline std::string about(const topic_id& place, std::string_view key) {
+  return "knell: key " + in_quotes(key) + " of topic " + in_quotes(place.topic) + ": ";
+}
+
+inline store_error corruption(const topic_id& place, std::string_view key,
+                              std::string_view consequence = {}) {
+  return {store_fault::corrupt, about(place, key).append("its stored record is corrupt").append(consequence)};
+}
+
+inline std::exception_ptr untold_offer(const topic_id& place, std::string_view key) {
+  return failure(about(place, key) + "an offer ran out before its announcement had succeeded");
+}
+
+class worker_reports {
+ public:
+  struct batch {
+    std::vector<attempt_report> attempts;
+    std::vector<std::exception_ptr> errors;
+  };
+
+  worker_reports(const worker_rules& rules, metrics& counters) noexcept
+      : rules_(rules), counters_(counters) {}
+
+  batch take() noexcept { return std::exchange(gathered_, {}); }
+
+  void add(std::exception_ptr error) { gathered_.errors.push_back(std::move(error)); }
+
+  void ended(const task_run& run, const run_result& result) {
+    using enum run_result::outcome;
+    if (!result.ran) return;
+    if (rules_.options.on_attempt) {
+      gathered_.attempts.push_back({rules_.topic.topic, run.of->key,
+                                    is_question(run.id.on) ? std::string(name_of(run.id.on)) : run.id.name,
+                                    run.attempt, time_until(result.at, run.since), result.is, result.cause});
+    }
+    if (result.is == done || result.is == postponed || result.is == stopped) return;
+    counters_.add(&statistics::failures);
+    tell(*run.of, run.id, " failed on attempt " + std::to_string(run.attempt) + ": " + result.error,
+         result.cause);
+  }
+
+  void hangs(const task_run& run) {
+    tell(*run.of, run.id, " has been running for a whole lease, and may be hung");
+  }
+
+  void lost(const leased_record& record) {
+    counters_.add(&statistics::leases_lost);
+    add(failure(about(rules_.topic, record.key) +
+                "this worker's lease ran out and another took over, so an effect may run twice"));
+  }
+
+  // Call it before the record has accepted the draft.
+  void written(const lease_draft& draft) {
+    leased_record& before = *draft.of;
+    if (!before.record || !draft.record) {
+      counters_.add(&statistics::parked);
+      add(std::make_exception_ptr(
+          corruption(rules_.topic, before.key, ", and is set aside among the parked")));
+      return;
+    }
+    counters_.count_expiry(*before.record, *draft.record, draft.at);
+    if (draft.offer_was_untold) add(untold_offer(rules_.topic, before.key));
+    for (const task& owed : draft.record->owed().tasks) {
+      const task* const was = owed.is == phase::parked ? before.record->owed().find(owed.id) : nullptr;
+      if (was == nullptr || was->is == phase::parked) continue;
+      counters_.add(&statistics::parked);
+      tell(before, owed.id, " is parked after attempt " + std::to_string(owed.attempts) + ": " + owed.error);
+    }
+    for (const task_id& id : draft.lacking) lacks(before, id, draft.at);
+  }
+
+ private:
+  void tell(const leased_record& record, const task_id& id, const std::string& what,
+            const std::exception_ptr& cause = nullptr) {
+    add(failure(about(rules_.topic, record.key) + describe(id.on, id.name) + what, cause));
+  }
+
+  // Once a lease, since a backlog would repeat it for every record.
+  void lacks(const leased_record& record, const task_id& id, time_point now) {
+    const auto [last, is_new] = lacking_.try_emplace(describe(id.on, id.name), now);
+    if (!is_new && time_until(now, last->second) < rules_.lease()) return;
+    last->second = now;
+    add(failure(about(rules_.topic, record.key) + "this instance has no handler for " + last->first +
+                ", which stays owed until one that has it polls"));
+  }
+
+  const worker_rules& rules_;
+  metrics& counters_;
+  batch gathered_;
+  std::map<std::string, time_point> lacking_;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

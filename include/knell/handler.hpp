@@ -1,0 +1,101 @@
+// What passes between the worker and a handler besides its effect: the signal to stop, the completion of an
+// asynchronous handler, and the two exceptions that change what a failure costs.
+//
+// Threads: a stop_signal and a completion may be copied, kept and used on any thread, even after their ledger
+// has been destroyed.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/worker/stop_state.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
+
+// Tells a handler that its attempt has timed out or lost its lease, or that its driver is stopping. A handler
+// that gives up because of it must throw, since one that returns counts as done.
+class stop_signal {
+ public:
+  [[nodiscard]] bool requested() const { return inside_ && inside_->requested(); }
+
+ private:
+  friend detail::access;
+
+  std::shared_ptr<detail::stop_state> inside_;
+};
+
+// Throw it from a handler to be called again after `pause`, at no cost in attempts.
+class retry_after : public std::runtime_error {
+ public:
+  // Throws std::invalid_argument for `never`. A pause that is not positive is the shortest that there is.
+  explicit retry_after(detail::saturating_duration pause)
+      : std::runtime_error("knell: the handler asked to be tried again later"), pause_(pause.get()) {
+    if (pause_ == (duration::max)()) {
+      detail::fail<std::invalid_argument>(
+          "knell: retry_after's pause must be finite; to park, throw give_up");
+    }
+  }
+
+  [[nodiscard]] duration pause() const noexcept { return pause_; }
+
+ private:
+  duration pause_;
+};
+
+// Throw it from a handler to have the effect parked at once, with this text as its error.
+class give_up : public std::runtime_error {
+ public:
+  explicit give_up(const std::string& reason) : std::runtime_error(reason) {}
+};
+
+namespace detail {
+
+template <class... Answer>
+class receiver {
+ public:
+  receiver() = default;
+  receiver(const receiver&) = delete;
+  receiver& operator=(const receiver&) = delete;
+  virtual ~receiver() = default;
+
+  virtual void succeed(Answer... answer) noexcept = 0;
+  virtual void fail(const std::exception_ptr& error) noexcept = 0;
+  [[nodiscard]] virtual stop_signal stop() const noexcept = 0;
+};
+
+}  // namespace detail
+
+// The second argument of an asynchronous handler. Only the first call counts, and one that comes after a
+// timeout is ignored. If every copy is destroyed uncalled, the attempt has failed. The handler's first
+// argument stays valid for as long as a copy exists. A call never blocks on the store, and runs no handler.
+//
+// `Answer` is check_result for a last check, and std::optional<std::string> for a pick.
+template <class... Answer>
+class basic_completion {
+ public:
+  explicit basic_completion(std::shared_ptr<detail::receiver<Answer...>> to) noexcept : to_(std::move(to)) {}
+
+  void operator()(Answer... answer) const noexcept {
+    if (to_) to_->succeed(std::move(answer)...);
+  }
+
+  // As if the handler had thrown `error`. For an effect, a null one is success, as it is in Asio.
+  void operator()(const std::exception_ptr& error) const noexcept {
+    if (to_) to_->fail(error);
+  }
+
+  [[nodiscard]] stop_signal stop() const noexcept { return to_ ? to_->stop() : stop_signal(); }
+
+ private:
+  std::shared_ptr<detail::receiver<Answer...>> to_;
+};
+
+using completion = basic_completion<>;
+
+}  // namespace knell::inline KNELL_DETAIL_ABI
