@@ -31,7 +31,10 @@ if(KNELL_BENCHMARKS)
   add_executable(lateness lateness/main.cpp)
   target_link_libraries(lateness PRIVATE knell::rabbitmq knell::sqlite)
 
-  foreach(program IN ITEMS compare lateness)
+  add_executable(effects effects/main.cpp)
+  target_link_libraries(effects PRIVATE knell::asio knell::sqlite knell::postgres knell::redis)
+
+  foreach(program IN ITEMS compare lateness effects)
     target_include_directories(${program} PRIVATE . ../tests)  # the tests have the throwaway servers
   endforeach()
 endif()

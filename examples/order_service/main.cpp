@@ -1,7 +1,10 @@
 // An HTTP service whose orders close unless they are paid in time. Run as many as you like on one store.
 // docs/order_service.md has the requests.
+#include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <future>
 #include <iostream>
@@ -9,6 +12,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include <httplib.h>
@@ -27,7 +31,12 @@ using namespace std::chrono_literals;
 namespace {
 
 // A real shop calls its warehouse or payment provider here, and passes the idempotency key on.
-void log_effect(const knell::effect& owed) {
+void call_warehouse(const knell::effect& owed, std::chrono::milliseconds takes) {
+  for (auto left = takes; left > 0ms; left -= 10ms) {
+    if (owed.stop.requested())
+      throw std::runtime_error("the call was abandoned");  // returning would mean done
+    std::this_thread::sleep_for(std::min(left, 10ms));
+  }
   const shop::json line{{"effect", owed.name},
                         {"id", owed.key},
                         {"payment_id", owed.event_id},
@@ -61,11 +70,12 @@ int bind_to(httplib::Server& server, const shop::options& given) {
 
 void serve(const shop::options& given) {
   const std::unique_ptr<knell::store> store = shop::open_store(given.store);
-  knell::ledger ledger{*store, "orders"};
-  ledger.on(knell::state::settled, "ship", log_effect);
-  ledger.on(knell::state::expired, "release", log_effect);
-  ledger.on(knell::state::cancelled, "release", log_effect);
-  ledger.on_refused("refund", log_effect);
+  knell::ledger ledger{*store, "orders", {.worker = {.concurrency = given.concurrency}}};
+  const auto handler = [&given](const knell::effect& owed) { call_warehouse(owed, given.effect_time); };
+  ledger.on(knell::state::settled, "ship", handler);
+  ledger.on(knell::state::expired, "release", handler);
+  ledger.on(knell::state::cancelled, "release", handler);
+  ledger.on_refused("refund", handler);
 
   shop::orders orders{ledger};
   httplib::Server server;
@@ -74,7 +84,7 @@ void serve(const shop::options& given) {
   const int port = bind_to(server, given);
   std::cout << "listening on http://" << given.host << ':' << port << '\n' << std::flush;
 
-  const knell::thread_driver driver{ledger};
+  knell::thread_driver driver{ledger};
   std::future<bool> serving = std::async(std::launch::async, [&] {
     const bool was_stopped = server.listen_after_bind();
     kill(getpid(), SIGTERM);  // in case it ended by itself
@@ -82,11 +92,17 @@ void serve(const shop::options& given) {
   });
   int heard = 0;
   sigwait(&stop_signals, &heard);
+  const auto limit = std::chrono::steady_clock::now() + given.patience;
 
-  // The requests in flight are answered, and the driver ends its batch. stop() does nothing before the start.
+  // The server's stop() does nothing before its start. It answers the requests in flight.
   while (!server.is_running() && serving.wait_for(1ms) != std::future_status::ready) {
   }
   server.stop();
+  if (!driver.stop(given.patience) || serving.wait_until(limit) != std::future_status::ready) {
+    // The destructors would wait. Another instance takes what is unfinished once its lease has run out.
+    std::fputs("order_service: work was still in flight at the end of its patience\n", stderr);
+    std::_Exit(1);
+  }
   if (!serving.get()) throw std::runtime_error("the listening socket failed");
 }
 

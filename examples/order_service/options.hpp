@@ -2,6 +2,7 @@
 #pragma once
 
 #include <charconv>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -19,12 +20,16 @@ namespace shop {
 
 inline constexpr std::string_view usage =
     R"(usage: order_service [--store STORE] [--host ADDRESS] [--port PORT]
+                     [--concurrency N] [--patience-ms N] [--effect-ms N]
        order_service --print-schema | --help
 
   --store         an SQLite file (default: orders.db), postgresql://..., "host=... dbname=...",
                   redis://... or rediss://...
   --host          the address to listen on (default: 127.0.0.1); the service has no authentication
   --port          default: 8080; 0 takes any that is free
+  --concurrency   the most effects at once (default: 16)
+  --patience-ms   how long stopping may take (default: 10000)
+  --effect-ms     makes each effect take that long, as a call to a warehouse would (default: 0)
   --print-schema  prints the SQL that creates knell's schema in PostgreSQL
 )";
 
@@ -35,15 +40,18 @@ struct options {
   std::string store = "orders.db";
   std::string host = "127.0.0.1";
   std::uint16_t port = 8080;
+  std::uint16_t concurrency = 16;
+  std::chrono::milliseconds patience{10'000};
+  std::chrono::milliseconds effect_time{0};
 };
 
-inline std::uint16_t read_port(std::string_view text) {
-  std::uint16_t port = 0;
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), port);
+inline std::uint16_t read_number(const std::string& flag, std::string_view text) {
+  std::uint16_t number = 0;
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || rest != text.data() + text.size()) {
-    throw std::invalid_argument("--port takes a number from 0 to 65535");
+    throw std::invalid_argument(flag + " takes a number from 0 to 65535");
   }
-  return port;
+  return number;
 }
 
 // No error repeats a value, which may be a URL with a password.
@@ -64,7 +72,13 @@ inline options read_options(std::span<const std::string_view> arguments) {
     } else if (flag == "--host") {
       read.host = value();
     } else if (flag == "--port") {
-      read.port = read_port(value());
+      read.port = read_number(flag, value());
+    } else if (flag == "--concurrency") {
+      read.concurrency = read_number(flag, value());
+    } else if (flag == "--patience-ms") {
+      read.patience = std::chrono::milliseconds(read_number(flag, value()));
+    } else if (flag == "--effect-ms") {
+      read.effect_time = std::chrono::milliseconds(read_number(flag, value()));
     } else if (flag == "--print-schema") {
       read.to_do = options::task::print_schema;
     } else if (flag == "--help" || flag == "-h") {

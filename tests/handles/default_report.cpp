@@ -6,7 +6,7 @@
 
 int main() {
   knell::scheduler scheduler;
-  scheduler.after(std::chrono::seconds(0), [] { throw std::runtime_error("stock service is down"); });
+  scheduler.after(std::chrono::seconds(0), [] { throw std::runtime_error("stock service\n\x1B[2Jis down"); });
   scheduler.after(std::chrono::seconds(0), [] { throw 42; });
   scheduler.poll();
 }

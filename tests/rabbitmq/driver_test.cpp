@@ -1,6 +1,7 @@
 // The driver, on a real broker. Unless a test says otherwise, the sweep is an hour away.
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <future>
 #include <memory>
 #include <optional>
@@ -12,6 +13,7 @@
 #include <knell/offers.hpp>
 #include <knell/testing.hpp>
 
+#include "support/driven.hpp"
 #include "support/fixtures.hpp"
 #include "support/on_rabbitmq.hpp"
 #include "support/random.hpp"
@@ -23,8 +25,8 @@ using namespace support;
 
 namespace {
 
-struct driven : on_rabbitmq {
-  explicit driven(knell::duration sweep = 1h, const std::optional<knell::any_clock>& clock = {})
+struct woken : on_rabbitmq {
+  explicit woken(knell::duration sweep = 1h, const std::optional<knell::any_clock>& clock = {})
       : orders(store, topic, {.clock = clock, .worker = worker(sweep)}) {
     orders.on(knell::state::expired, "release", note(orders));
   }
@@ -52,13 +54,13 @@ struct driven : on_rabbitmq {
 struct frozen {
   knell::testing::manual_clock clock{t0};
 };
-struct driven_by_hand : frozen, driven {
-  explicit driven_by_hand(knell::duration sweep = 1h) : driven(sweep, clock) {}
+struct woken_by_hand : frozen, woken {
+  explicit woken_by_hand(knell::duration sweep = 1h) : woken(sweep, clock) {}
 };
 
 }  // namespace
 
-TEST_CASE_METHOD(driven,
+TEST_CASE_METHOD(woken,
                  "head of line: a second's delay opened after half an hour's fires first and not early") {
   start();
   REQUIRE(orders.open("long", 30min) == won);
@@ -69,7 +71,7 @@ TEST_CASE_METHOD(driven,
   CHECK(errors.lines().empty());
 }
 
-TEST_CASE_METHOD(driven, "it is the broker that wakes the driver") {
+TEST_CASE_METHOD(woken, "it is the broker that wakes the driver") {
   start();
   admin().unbind(names.wake_queue(), names.exit(), names.wake_pattern());
   const auto opened = std::chrono::steady_clock::now();
@@ -81,7 +83,7 @@ TEST_CASE_METHOD(driven, "it is the broker that wakes the driver") {
   ran.await("release A");
 }
 
-TEST_CASE_METHOD(driven, "a paid order is never announced and an extended one is at its new time") {
+TEST_CASE_METHOD(woken, "a paid order is never announced and an extended one is at its new time") {
   orders.on(knell::state::expired, "announce", publisher());
   start();
   const knell::time_point due = orders.now() + 2s;
@@ -97,7 +99,7 @@ TEST_CASE_METHOD(driven, "a paid order is never announced and an extended one is
   CHECK(got[0].body + ' ' + got[1].body == "unpaid extended");
 }
 
-TEST_CASE_METHOD(driven_by_hand, "an early or repeated message changes nothing") {
+TEST_CASE_METHOD(woken_by_hand, "an early or repeated message changes nothing") {
   start();
   REQUIRE(orders.open("A", 30min) == won);
   for ([[maybe_unused]] const int i : up_to(100)) send_wake_up(t0 + 30min);
@@ -113,7 +115,7 @@ TEST_CASE_METHOD(driven_by_hand, "an early or repeated message changes nothing")
 }
 
 // Just as one does that was cut to the cascade's length.
-TEST_CASE_METHOD(driven_by_hand, "a wake-up that comes before its time is sent again") {
+TEST_CASE_METHOD(woken_by_hand, "a wake-up that comes before its time is sent again") {
   relay network(broker.port());
   url = amqp_url(network.port());
   start();
@@ -126,14 +128,14 @@ TEST_CASE_METHOD(driven_by_hand, "a wake-up that comes before its time is sent a
   driver.reset();
 }
 
-TEST_CASE_METHOD(driven, "held message: a delay of days waits in a queue and not with a consumer") {
+TEST_CASE_METHOD(woken, "held message: a delay of days waits in a queue and not with a consumer") {
   start();
   REQUIRE(orders.open("A", 240h) == won);
   wait_until("it is at the top", [&] { return admin().count(names.entrance()) == 1; });
   CHECK(admin().count(names.wake_queue()) == 0);
 }
 
-TEST_CASE_METHOD(driven, "one wake-up stands for every later deadline") {
+TEST_CASE_METHOD(woken, "one wake-up stands for every later deadline") {
   start();
   for (const int i : up_to(500)) REQUIRE(orders.open(std::to_string(i), 30min) == won);
   driver.reset();
@@ -141,7 +143,7 @@ TEST_CASE_METHOD(driven, "one wake-up stands for every later deadline") {
   CHECK(delayed() <= 3);  // one, unless the driver was held up between reading two clocks
 }
 
-TEST_CASE_METHOD(driven_by_hand, "a wake-up is acknowledged only after the store has committed") {
+TEST_CASE_METHOD(woken_by_hand, "a wake-up is acknowledged only after the store has committed") {
   relay network(broker.port());
   url = amqp_url(network.port());
   options.heartbeat = 1s;
@@ -200,14 +202,14 @@ TEST_CASE_METHOD(on_rabbitmq, "a wake-up is kept while the store is down") {
   ran.await("release A");
 }
 
-TEST_CASE_METHOD(driven, "lost notification: what fell due with no driver up is found at the start") {
+TEST_CASE_METHOD(woken, "lost notification: what fell due with no driver up is found at the start") {
   REQUIRE(orders.open("A", 0s) == won);
   driver.emplace(url, orders, options);
   ran.await("release A");
   CHECK_THROWS_AS(knell::rabbitmq_driver(url, orders, options), std::logic_error);
 }
 
-TEST_CASE_METHOD(driven, "a deadline outlives the instance that opened it") {
+TEST_CASE_METHOD(woken, "a deadline outlives the instance that opened it") {
   start();
   {
     knell::ledger other(store, topic, {.worker = worker()});
@@ -218,7 +220,7 @@ TEST_CASE_METHOD(driven, "a deadline outlives the instance that opened it") {
   CHECK(ran.lines() == strings{"release A"});
 }
 
-TEST_CASE_METHOD(driven, "missed wake-up: instances that get each other's wake-ups lose none") {
+TEST_CASE_METHOD(woken, "missed wake-up: instances that get each other's wake-ups lose none") {
   knell::ledger other(store, topic, {.worker = worker()});
   other.on(knell::state::expired, "release", note(other));
   start();
@@ -236,7 +238,7 @@ TEST_CASE_METHOD(driven, "missed wake-up: instances that get each other's wake-u
   CHECK(ran.count("early") == 0);
 }
 
-TEST_CASE_METHOD(driven, "missed wake-up: an instance whose wake-up went to another still sends the next") {
+TEST_CASE_METHOD(woken, "missed wake-up: an instance whose wake-up went to another still sends the next") {
   start();
   admin().unbind(names.wake_queue(), names.exit(), names.wake_pattern());
   REQUIRE(orders.open("A", 300ms) == won);
@@ -247,7 +249,7 @@ TEST_CASE_METHOD(driven, "missed wake-up: an instance whose wake-up went to anot
 }
 
 // The broker refuses a declaration that differs. Without any one of these, a crash loses messages.
-TEST_CASE_METHOD(driven, "the delay queues dead-letter at least once") {
+TEST_CASE_METHOD(woken, "the delay queues dead-letter at least once") {
   start();
   amqp::table released;
   released.text("x-queue-type", "quorum").text("x-dead-letter-strategy", "at-least-once");
@@ -271,7 +273,7 @@ TEST_CASE_METHOD(on_rabbitmq, "offers and retries are woken by the broker too") 
   CHECK(jobs.find("J").value_or(knell::job{}).tried == strings{"ann", "bob"});
 }
 
-TEST_CASE_METHOD(driven, "a malformed message is set aside and reported once") {
+TEST_CASE_METHOD(woken, "a malformed message is set aside and reported once") {
   start();
   const strings bodies{"junk\xFF", "", "12 ledger:elsewhere", "1e9 ledger:" + topic,
                        std::string(3'000'000, '9')};
@@ -286,7 +288,7 @@ TEST_CASE_METHOD(driven, "a malformed message is set aside and reported once") {
   CHECK((kept == std::multiset(bodies.begin(), bodies.end())));
 }
 
-TEST_CASE_METHOD(driven, "strays in a delay queue do not block it") {
+TEST_CASE_METHOD(woken, "strays in a delay queue do not block it") {
   start();
   for ([[maybe_unused]] const int i : up_to(40)) admin().send("", names.level_name(0), "stray");
   wait_until("all are set aside", [&] { return admin().count(names.set_aside()) == 40; });
@@ -295,7 +297,7 @@ TEST_CASE_METHOD(driven, "strays in a delay queue do not block it") {
 }
 
 // The broker's own headers take it past the largest frame.
-TEST_CASE_METHOD(driven, "a message that breaks the connection is set aside in the end", "[slow]") {
+TEST_CASE_METHOD(woken, "a message that breaks the connection is set aside in the end", "[slow]") {
   start();
   const std::string padding(131'000, 'x');
   admin().send(names.entrance(), names.routing_key(amqp::ticks(3)), "poison",
@@ -306,7 +308,7 @@ TEST_CASE_METHOD(driven, "a message that breaks the connection is set aside in t
   ran.await("release A");
 }
 
-TEST_CASE_METHOD(driven, "a queue or exchange that exists with other arguments is named") {
+TEST_CASE_METHOD(woken, "a queue or exchange that exists with other arguments is named") {
   admin()->declare_queue(names.wake_queue(), {});
   CHECK_THROWS_WITH(start(),
                     mentions("declare the queue \"" + names.wake_queue()) && mentions("inequivalent arg"));
@@ -316,7 +318,7 @@ TEST_CASE_METHOD(driven, "a queue or exchange that exists with other arguments i
 }
 
 TEST_CASE("with the queues purged the sweep announces every expired order") {
-  driven_by_hand shop(300ms);
+  woken_by_hand shop(300ms);
   shop.orders.on(knell::state::expired, "announce", shop.publisher());
   shop.start();
   for (const int i : up_to(20)) REQUIRE(shop.orders.open(std::to_string(i), 30min) == won);
@@ -328,7 +330,7 @@ TEST_CASE("with the queues purged the sweep announces every expired order") {
 }
 
 TEST_CASE("queues that were deleted are declared again") {
-  driven shop(1s);
+  woken shop(1s);
   shop.start();
   shop.admin().delete_queue(shop.names.wake_queue());
   shop.errors.await("ended the subscription");
@@ -347,7 +349,7 @@ TEST_CASE("queues that were deleted are declared again") {
   });
 }
 
-TEST_CASE_METHOD(driven, "a driver whose broker is silent keeps time itself and then reconnects") {
+TEST_CASE_METHOD(woken, "a driver whose broker is silent keeps time itself and then reconnects") {
   relay network(broker.port());
   url = amqp_url(network.port());
   options = {.timeout = 2s, .heartbeat = 1s};
@@ -363,18 +365,16 @@ TEST_CASE_METHOD(driven, "a driver whose broker is silent keeps time itself and 
   driver.reset();
 }
 
-TEST_CASE_METHOD(driven, "an effect may destroy its RabbitMQ driver") {
+TEST_CASE_METHOD(woken, "an effect may destroy its RabbitMQ driver") {
   std::promise<void> made;
-  orders.on(knell::state::expired, "stop", [&, ready = made.get_future().share()](const knell::effect&) {
-    ready.wait();
-    driver.reset();
-    ran.add("stopped");
-  });
   // ThreadSanitizer cannot see inside set_value_at_thread_exit().
   const auto ended = std::make_shared<std::promise<void>>();
   std::future<void> thread_is_gone = ended->get_future();
-  orders.on(knell::state::expired, "mark", [&](const knell::effect&) {
+  orders.on(knell::state::expired, "stop", [&, ready = made.get_future().share()](const knell::effect&) {
     thread_local const auto at_exit = on_destruction([ended] { ended->set_value(); });
+    ready.wait();
+    driver.reset();
+    ran.add("stopped");
   });
   driver.emplace(url, orders, options);
   made.set_value();
@@ -382,4 +382,34 @@ TEST_CASE_METHOD(driven, "an effect may destroy its RabbitMQ driver") {
   await(std::move(thread_is_gone));
   CHECK(ran.count("stopped") == 1);
   await_no_driver();
+}
+
+TEST_CASE_METHOD(on_rabbitmq, "stop from on_error: a broker's error may destroy the driver") {
+  std::promise<void> made;
+  std::promise<void> returned;
+  std::optional<knell::rabbitmq_driver> driver;
+  const auto stop = [&, ready = made.get_future().share()](const std::exception_ptr& /*error*/) {
+    ready.wait();
+    driver.reset();
+    returned.set_value();
+  };
+  knell::ledger orders(store, topic, {.worker = {.on_error = stop}});
+  driver.emplace(url, orders, options);
+  made.set_value();
+  admin().send("", names.wake_queue(), "not a wake-up");
+  await(returned.get_future());
+}
+
+TEST_CASE_METHOD(on_rabbitmq, "a RabbitMQ driver runs effects at once and stops as the other drivers do") {
+  driven shop(
+      [this](knell::ledger& orders) { return make_driver<knell::rabbitmq_driver>(url, orders, options); },
+      topic);
+  SECTION("concurrency") { shop.runs_as_many_as_its_concurrency(); }
+  SECTION("slow stop") { shop.stops_quickly(GENERATE(1U, 4U), false); }
+  SECTION("the destructor") { shop.stops_quickly(4, true); }
+  SECTION("patience") { shop.gives_up_waiting_for_a_hung_handler(4); }
+  SECTION("asynchronous") { shop.never_waits_for_an_asynchronous_handler(); }
+  SECTION("stop from inside") { shop.is_destroyed_by_a_handler(GENERATE(1U, 4U)); }
+  SECTION("stop from on_error") { shop.is_destroyed_by_on_error(1); }
+  SECTION("one hung effect") { shop.gives_back_what_waits_behind_a_hung_handler(); }
 }

@@ -1,9 +1,10 @@
 // The publisher, on a real broker.
+#include <algorithm>
 #include <chrono>
+#include <cstddef>
 #include <fstream>
 #include <future>
 #include <optional>
-#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -199,19 +200,44 @@ TEST_CASE_METHOD(on_rabbitmq, "a broker that has stopped reading fails a call wi
   wait_until("the alarm is off", [&] { return succeeds(large); });
 }
 
-TEST_CASE_METHOD(on_rabbitmq, "threads may share a publisher") {
-  const knell::rabbitmq_publisher announce = publisher();
-  std::vector<std::future<void>> threads;
-  for (const int thread : up_to(4)) {
-    threads.push_back(std::async(std::launch::async, [announce, thread] {
-      for (const int i : up_to(25))
-        announce(knell::effect{.idempotency_key = std::to_string((25 * thread) + i)});
+TEST_CASE_METHOD(on_rabbitmq, "many messages are unconfirmed at once and each call gets its own answer") {
+  admin().unbind(topic, topic, "cancel");
+  admin()->declare_exchange(topic + "by-header", "headers");
+  output_of(outsider({url, "bind", topic, topic + "by-header", "effect", "wanted"}));
+  relay network(broker.port());
+  const knell::rabbitmq_publisher announce(amqp_url(network.port()), {topic + "by-header", ""}, options);
+
+  network.holds_replies = true;
+  std::vector<std::future<void>> calls;
+  for (const int i : up_to(30)) {
+    calls.push_back(std::async(std::launch::async, [announce, i] {
+      announce(
+          knell::effect{.name = i % 3 == 0 ? "unwanted" : "wanted", .idempotency_key = std::to_string(i)});
     }));
   }
-  for (std::future<void>& each : threads) await(std::move(each));
-  std::set<std::string> ids;
-  for (const letter& each : admin().read(topic)) ids.insert(each.id);
-  CHECK(ids.size() == 100);
+  wait_until("the broker has them all", [&] { return admin().count(topic) == 20; });
+  CHECK(
+      std::ranges::none_of(calls, [](auto& call) { return call.wait_for(0s) == std::future_status::ready; }));
+  network.holds_replies = false;
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    if (i % 3 == 0) CHECK_THROWS_WITH(calls[i].get(), mentions("no queue is bound"));
+    if (i % 3 != 0) CHECK_NOTHROW(calls[i].get());
+  }
+  CHECK(network.connections == 1);
+}
+
+TEST_CASE_METHOD(on_rabbitmq, "a lost connection fails every call that awaits a confirm") {
+  relay network(broker.port());
+  url = amqp_url(network.port());
+  const knell::rabbitmq_publisher announce = publisher();
+  network.holds_replies = true;
+  std::vector<std::future<bool>> calls(8);
+  for (std::future<bool>& each : calls) each = std::async(std::launch::async, succeeds, announce);
+  wait_until("the broker has them all", [&] { return admin().count(topic) == calls.size(); });
+  network.next_cut = relay::cut::at_reply;
+  network.holds_replies = false;
+  for (std::future<bool>& each : calls) CHECK_FALSE(each.get());
+  wait_until("it has connected again", [&] { return succeeds(announce); });
 }
 
 TEST_CASE_METHOD(on_rabbitmq, "a refused login names its cause and not the password") {

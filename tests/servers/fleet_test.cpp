@@ -48,9 +48,20 @@ TEST_CASE_METHOD(four_instances,
   shop.kill_and_replace(100);
   end_and_check(shop, SIGKILL);
   CHECK(shop.heard.repeats >= 10);
-  // A loaded machine can stall a live process past its lease.
-  CHECK(shop.heard.errors.size() == shop.heard.reported("lease ran out"));
+  CHECK(shop.heard.has_only_stalls());
 }
+
+#ifdef KNELL_RELEASED_INSTANCE
+TEST_CASE_METHOD(four_instances,
+                 "rolling deploy: the last release and this one share a topic through a hundred kills",
+                 "[released]") {
+  fleet shop(url, 200ms, true_clocks, {KNELL_RELEASED_INSTANCE, KNELL_CRASH_INSTANCE});
+  shop.kill_and_replace(100);
+  end_and_check(shop, SIGKILL);
+  CHECK(shop.heard.repeats >= 10);
+  CHECK(shop.heard.has_only_stalls());
+}
+#endif
 
 TEST_CASE_METHOD(four_instances,
                  "skew: with no kills no effect runs twice even if clocks are five minutes off", "[fleet]") {
@@ -99,5 +110,5 @@ TEST_CASE_METHOD(four_instances,
   shop.signal(0, SIGCONT);
   shop.listen_until([&] { return heard.reported("lease ran out") > before; });
   end_and_check(shop, SIGTERM);
-  CHECK(heard.errors.size() == heard.reported("lease ran out"));
+  CHECK(heard.has_only_stalls());
 }

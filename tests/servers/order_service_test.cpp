@@ -56,6 +56,8 @@ class service {
 
   void terminate() const { process_.signal(SIGTERM); }
 
+  int exit_code() { return process_.exit_code(); }
+
   // Returns the effects that were not yet read.
   strings ends_cleanly() {
     strings effects;
@@ -115,6 +117,26 @@ TEST_CASE("the order service keeps its orders in SQLite by default and across a 
   CHECK(field_of(service(home, {"--store", home.file("orders.db")}).curl("/orders/A"), "state") == "settled");
 }
 
+TEST_CASE("the order service runs effects at once and on SIGTERM leaves them to the next", "[service]") {
+  const scratch home;
+  service slow(home, {"--concurrency=3", "--effect-ms=65000"});
+  for (const char* id : {"A", "B", "C", "D"})
+    REQUIRE_THAT(slow.post("/orders", std::string(R"({"timeout_seconds": 0.001, "id": ")") + id + "\"}"),
+                 mentions("}\n201"));
+  wait_until("three are in flight", [&] {
+    return slow.curl("/metrics").find(R"(knell_in_flight{kind="ledger",topic="orders"} 3)") !=
+           std::string::npos;
+  });
+  slow.terminate();
+  CHECK(slow.ends_cleanly().empty());
+
+  service next(home);
+  CHECK(sorted({next.next_effect(), next.next_effect(), next.next_effect(), next.next_effect()}) ==
+        strings{"release A", "release B", "release C", "release D"});
+  CHECK_THAT(next.curl("/metrics"),
+             mentions(R"(knell_retries_total{kind="ledger",topic="orders"} 0)"));
+}
+
 TEST_CASE("the order service names what is wrong with a request and stores nothing", "[service]") {
   const scratch home;
   const service shop(home);
@@ -135,9 +157,9 @@ TEST_CASE("the order service names what is wrong with a request and stores nothi
   CHECK_THAT(shop.post("/orders", std::string(66'000, ' ')), mentions("}\n413"));
   CHECK_THAT(shop.curl("/orders/A"), mentions("}\n404"));
 
-  for (const strings& flags :
-       {strings{"--port", "65536"}, strings{"--store"}, strings{"--stor=redis://:hunter@127.0.0.1"},
-        strings{"--store", "mysql://:hunter@127.0.0.1"}, strings{"hunter"}}) {
+  for (const strings& flags : {strings{"--port", "65536"}, strings{"--concurrency=0"}, strings{"--store"},
+                               strings{"--stor=redis://:hunter@127.0.0.1"},
+                               strings{"--store", "mysql://:hunter@127.0.0.1"}, strings{"hunter"}}) {
     strings words{"env", "-C", home.folder(), KNELL_ORDER_SERVICE, "--port=0"};
     words.insert(words.end(), flags.begin(), flags.end());
     const finished refused = run_to_end(words);
@@ -175,6 +197,20 @@ TEST_CASE_METHOD(on_postgres, "on SIGTERM the order service answers the request 
   holder("COMMIT");
   CHECK(field_of(payment.get(), "verdict") == "won");
   shop.ends_cleanly();
+}
+
+TEST_CASE_METHOD(on_postgres, "the order service ends at its patience although a request hangs",
+                 "[service_on_postgres]") {
+  const scratch home;
+  service shop(home, {"--store", url, "--patience-ms=50"});
+  REQUIRE_THAT(shop.post("/orders", R"({"id": "A"})"), mentions("}\n201"));
+  const pg_connection holder(url);
+  holder("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  auto cancel = std::async(std::launch::async, [&] { return shop.curl("/orders/A/cancel", {"-X", "POST"}); });
+  wait_for_a_lock_wait();
+  shop.terminate();
+  CHECK(shop.exit_code() == 1);
+  CHECK(cancel.get() == "000\n");
 }
 
 TEST_CASE_METHOD(on_postgres,

@@ -133,6 +133,49 @@ TEST_CASE_METHOD(lending, "a payment that is on time but uncommitted at the dead
   CHECK(log == strings{"release B", "ship A"});
 }
 
+TEST_CASE_METHOD(lending, "one locked record: only that record waits and no effect runs twice",
+                 "[postgres]") {
+  knell::ledger& worker = bare();
+  worker.on(state::expired, "release", note([&](const knell::effect& ran) {
+              if (ran.key == "7") sql("BEGIN; SELECT FROM knell_records WHERE key = '7' FOR UPDATE");
+            }));
+  worker.open_many(numbered_orders(500, 0s));
+  run(23s, worker);
+  CHECK(admin("SELECT encode(key, 'escape') FROM knell_records WHERE lease <> 0") == "7");
+  sql("COMMIT");
+  run(1h, worker, full());
+  CHECK(log.size() == 500);
+  CHECK(must(worker.find("7")).owed.empty());
+  CHECK(errors.empty());
+}
+
+TEST_CASE_METHOD(lending, "one locked record: many at the head of the queue cost one refused write",
+                 "[postgres]") {
+  knell::ledger& worker = full();
+  worker.open_many(numbered_orders(500, 0s));
+  sql("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  open(worker, "behind", 1s);
+  clock.advance(1s);
+  stores.back().rows_written = 0;
+  CHECK(worker.poll() == 1);
+  CHECK(log == strings{"release behind"});
+  CHECK(stores.back().rows_written == 3);
+  CHECK(must(worker.next_wake()) > clock.now());
+}
+
+TEST_CASE_METHOD(lending, "closing an order takes two row writes", "[postgres]") {
+  knell::ledger& worker = full();
+  worker.open_many(numbered_orders(100, 30min));
+  admin(R"(CREATE TABLE writes (key bytea);
+           CREATE FUNCTION count_write() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN INSERT INTO writes VALUES (NEW.key); RETURN NEW; END';
+           CREATE TRIGGER counted AFTER INSERT OR UPDATE ON knell_records
+             FOR EACH ROW EXECUTE FUNCTION count_write())");
+  run(1h, worker);
+  CHECK(log.size() == 100);
+  CHECK(admin("SELECT DISTINCT count(*) FROM writes GROUP BY key") == "2");
+}
+
 TEST_CASE_METHOD(lending, "a serialization failure reaches the user unretried", "[postgres]") {
   knell::ledger& other = bare();
   open(other, "A");

@@ -51,15 +51,22 @@ class debts {
 
     world.expect(run.attempt <= world.script.max_attempts, run.key, "an effect has at most max_attempts");
     const bool is_new = past.attempts.insert(run.attempt).second;
-    world.expect(is_new || retried_.contains(run.idempotency_key), run.key, "each attempt is counted first");
+    if (!retried_.contains(run.idempotency_key)) {
+      world.expect(is_new, run.key, "each attempt is counted first");
+      world.expect(!world.script.calm || std::cmp_equal(run.attempt, past.attempts.size()), run.key,
+                   "without faults only a failure or a timeout costs an attempt");
+    }
     world.expect(!past.done || !world.script.calm, run.key, "without faults no effect runs twice");
     if (past.done) world.count("an effect that was done runs again");
   }
 
-  void done(const effect_run& run) {
-    runs_.at(run.idempotency_key).done = true;
+  // One that has outlasted its timeout or its driver has done the work, but may be asked to again.
+  void done(const effect_run& run, bool in_time) {
+    runs_.at(run.idempotency_key).done |= in_time;
     done_[{run.event, run.name}].insert(run.occasion);
   }
+
+  void refund(const effect_run& run) { runs_.at(run.idempotency_key).attempts.erase(run.attempt); }
 
   void retried(const knell::parked_effect& parked) { retried_.insert(parked.idempotency_key); }
 

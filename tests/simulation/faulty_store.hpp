@@ -1,5 +1,5 @@
 // A memory_store behind a bad network. An operation may fail before it is done, fail after, or time out and
-// be done much later. The judges are shown every commit.
+// be done much later, and a row may be locked. The judges are shown every commit.
 #pragma once
 
 #include <concepts>
@@ -19,7 +19,9 @@
 
 namespace simulation {
 
+using knell::detail::if_locked;
 using knell::detail::row;
+using knell::detail::row_version;
 using knell::detail::topic_id;
 
 class witness {
@@ -33,8 +35,10 @@ class witness {
 
 class faulty_store final : public knell::store {
  public:
-  faulty_store(stage& world, witness& of_orders, witness& of_jobs)
-      : world_(world), of_orders_(of_orders), of_jobs_(of_jobs) {}
+  using witnesses = std::vector<witness*>;
+
+  faulty_store(stage& world, witnesses of_orders, witnesses of_jobs)
+      : world_(world), of_orders_(std::move(of_orders)), of_jobs_(std::move(of_jobs)) {}
 
   time_point now() override { return world_.now(); }
   [[nodiscard]] bool remote() const override { return world_.script.remote; }
@@ -44,36 +48,42 @@ class faulty_store final : public knell::store {
     return read([&] { return knell::detail::snapshot{truth_.load(place, keys, intent).rows, now()}; });
   }
 
-  std::vector<knell::detail::row_version> write(const topic_id& place,
-                                                std::span<const row* const> rows) override {
-    return commit([this, place, sent = copies(rows)](const caller& by) {
-      auto versions = truth_.write(place, addresses(sent));
-      for (std::size_t i = 0; i < sent.size(); ++i) {
-        const bool taken = versions[i] != knell::detail::row_version::none;
-        world_.say(taken ? "writes " : "may not write ", sent[i].key, " as ", sent[i].state);
-        taken ? witness_of(place).written(sent[i], by) : world_.count("a write loses its race");
+  std::vector<row_version> write(const topic_id& place, std::span<const row* const> rows,
+                                 if_locked locked) override {
+    return commit([this, place, locked, sent = copies(rows)](const caller& by) {
+      std::vector<row_version> versions;
+      for (const row& each : sent) {
+        const row* const one = &each;
+        const bool is_skipped = skips(locked);
+        versions.push_back(is_skipped ? row_version::none : truth_.write(place, {&one, 1}, locked).front());
+        const bool taken = versions.back() != row_version::none;
+        world_.say(taken ? "writes " : "may not write ", each.key, " as ", each.state,
+                   each.lease == knell::detail::lease_id::none ? "" : ", leased");
+        if (!taken && !is_skipped) world_.count("a write loses its race");
+        if (!taken) continue;
+        for (witness* const judge : witnesses_of(place)) judge->written(each, by);
       }
       return versions;
     });
   }
 
-  std::vector<bool> erase(const topic_id& place, std::span<const row* const> rows) override {
-    return commit([this, place, sent = copies(rows)](const caller& by) {
-      std::vector<bool> gone = truth_.erase(place, addresses(sent));
-      for (std::size_t i = 0; i < sent.size(); ++i) {
-        world_.say(gone[i] ? "erases " : "may not erase ", sent[i].key);
-        if (gone[i]) witness_of(place).erased(sent[i], by);
+  std::vector<bool> erase(const topic_id& place, std::span<const row* const> rows,
+                          if_locked locked) override {
+    return commit([this, place, locked, sent = copies(rows)](const caller& by) {
+      std::vector<bool> gone;
+      for (const row& each : sent) {
+        const row* const one = &each;
+        gone.push_back(!skips(locked) && truth_.erase(place, {&one, 1}, locked).front());
+        world_.say(gone.back() ? "erases " : "may not erase ", each.key);
+        if (!gone.back()) continue;
+        for (witness* const judge : witnesses_of(place)) judge->erased(each, by);
       }
       return gone;
     });
   }
 
-  std::vector<row> claim(const topic_id& place, const knell::detail::claim_terms& terms) override {
-    return commit([this, place, terms](const caller& /*by*/) {
-      std::vector<row> claimed = truth_.claim(place, terms);
-      for (const row& each : claimed) world_.say("claims ", each.key);
-      return claimed;
-    });
+  std::vector<row> due(const topic_id& place, const knell::detail::due_terms& terms) override {
+    return read([&] { return truth_.due(place, terms); });
   }
 
   std::optional<time_point> next_wake(const topic_id& place, time_point now) override {
@@ -100,9 +110,15 @@ class faulty_store final : public knell::store {
   }
 
  private:
-  witness& witness_of(const topic_id& place) { return place.kind == "ledger" ? of_orders_ : of_jobs_; }
+  witnesses& witnesses_of(const topic_id& place) { return place.kind == "ledger" ? of_orders_ : of_jobs_; }
 
   bool strikes() { return world_.luck.one_in(world_.faults.store_error); }
+
+  bool skips(if_locked locked) {
+    if (locked == if_locked::wait || !strikes()) return false;
+    world_.count("a locked row is skipped");
+    return true;
+  }
 
   [[noreturn]] void fail(const char* how, bool may_have_written) {
     world_.count(how);
@@ -138,16 +154,9 @@ class faulty_store final : public knell::store {
     return all;
   }
 
-  static std::vector<const row*> addresses(const std::vector<row>& rows) {
-    std::vector<const row*> all;
-    all.reserve(rows.size());
-    for (const row& each : rows) all.push_back(&each);
-    return all;
-  }
-
   stage& world_;
-  witness& of_orders_;
-  witness& of_jobs_;
+  witnesses of_orders_;
+  witnesses of_jobs_;
   knell::memory_store truth_;
   std::vector<std::function<void()>> delayed_;
 };

@@ -1,21 +1,28 @@
-// One life of one process: a real ledger and real offers, with handlers that fail, and report to the judges.
+// One life of one process: a real ledger and real offers, with handlers that take time, fail and hang, and
+// report to the judges.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <list>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/ledger.hpp>
 #include <knell/offers.hpp>
 
 #include "simulation/debts.hpp"
+#include "simulation/driver.hpp"
 #include "simulation/faulty_store.hpp"
 #include "simulation/job_judge.hpp"
 #include "simulation/order_judge.hpp"
 #include "simulation/stage.hpp"
+#include "simulation/worker_judge.hpp"
 
 namespace simulation {
 
@@ -24,107 +31,222 @@ struct setting {
   stage& world;
   order_judge of_orders{world};
   job_judge of_jobs{world};
-  faulty_store store{world, of_orders, of_jobs};
+  worker_judge of_order_workers{world, "ledger"};
+  worker_judge of_job_workers{world, "offers"};
+  faulty_store store{world, {&of_orders, &of_order_workers}, {&of_jobs, &of_job_workers}};
 };
 
 inline std::string contractor(std::size_t number) { return "contractor " + std::to_string(number); }
+
+inline constexpr const char* reason_to_give_up = "the card is closed";
+
+// The drivers that one ledger or offers has had. Only the last may be at work.
+struct driving {
+  knell::detail::worker* worker = nullptr;
+  worker_judge& judge;
+  std::list<driver> drivers{};
+
+  [[nodiscard]] bool has_driver() const { return !drivers.empty() && !drivers.back().has_ended(); }
+  [[nodiscard]] bool is_stopping() const { return has_driver() && drivers.back().is_stopped(); }
+};
+
+template <std::derived_from<knell::detail::worker_base> Worker>
+struct with_engine : Worker {
+  using Worker::engine;
+  using Worker::Worker;
+};
 
 class instance {
  public:
   instance(setting& place, const role& is)
       : life{&is},
         orders(place.store, "orders", {.grace = is.grace, .worker = worker_options(place.world, is)}),
-        jobs(place.store, "jobs",
-             is.picks ? picker([this](const knell::job& job) { return pick(job); }) : nullptr,
+        jobs(place.store, "jobs", is.picks ? picker() : nullptr,
              {.window = plan::window,
               .max_offers = plan::max_offers,
               .worker = worker_options(place.world, is)}),
+        of_orders{&orders.engine(), place.of_order_workers},
+        of_jobs{&jobs.engine(), place.of_job_workers},
         place_(place),
         world_(place.world) {
     for (const std::string& name : is.effects) declare(name);
-    if (is.checks) orders.last_check([this](const knell::record& order) { return check(order); });
+    if (is.checks) orders.last_check(checker());
     if (!is.reminds) return;
-    orders.remind(plan::reminder_lead, "nudge", [this](const knell::effect& e) {
-      place_.of_orders.reminded(e.key, e.due);
-      const std::string due = std::to_string(e.due.time_since_epoch().count());
-      run(place_.of_orders, orders, {e.key, "reminder", due, e.name, e.idempotency_key, e.attempt});
-    });
+    orders.remind(plan::reminder_lead, "nudge", of_an_order("nudge", [this](const knell::effect& e) {
+                    place_.of_orders.reminded(e.key, e.due);
+                    return std::pair("reminder", std::to_string(e.due.time_since_epoch().count()));
+                  }));
   }
 
   process life;
-  knell::ledger orders;
-  knell::offers jobs;
-  // A worker holds its own locks across the store's operations, which a second fiber could not wait for.
-  bool polling = false;
+  with_engine<knell::ledger> orders;
+  with_engine<knell::offers> jobs;
+  driving of_orders;
+  driving of_jobs;
+  std::size_t polls = 0;  // under way
 
  private:
-  using picker = std::function<std::optional<std::string>(const knell::job&)>;
+  template <class Subject, class... Answer>
+  using handler = knell::detail::any_handler<Subject, Answer...>;
+  using running = worker_judge::running;
 
-  static knell::worker_options worker_options(const stage& world, const role& is) {
+  static knell::worker_options worker_options(stage& world, const role& is) {
     return {.lease = world.script.lease,
+            .max_idle = plan::max_idle,
             .retention = world.script.retention,
             .retry = {world.script.max_attempts, 1s, 5s},
             .on_error = [](const std::exception_ptr& /*expected*/) {},
-            .batch_size = is.batch_size};
+            .batch_size = is.batch_size,
+            .concurrency = is.concurrency,
+            .timeout = is.timeout,
+            .on_attempt =
+                [&world](const knell::attempt_report& ended) {
+                  world.count("an attempt ends " + to_string(ended.result));
+                }};
+  }
+
+  // The handler is blocking or asynchronous, as the role says. `announce` tells the judges that it has been
+  // called, and `work` is its body.
+  template <class Subject, class... Answer>
+  handler<Subject, Answer...> make(driving& part, const std::string& name, auto announce, auto work) {
+    const auto begin = [this, &part, announce](const Subject& subject,
+                                               std::optional<knell::stop_signal> stop) {
+      if (!world_.is_alive()) world_.step();
+      handler_run run{&life, subject.key, "", stop.has_value(), stop.value_or(knell::stop_signal())};
+      run.is_stopped = part.is_stopping();
+      announce(subject, run);
+      return part.judge.begin(std::move(run));
+    };
+    const auto perform = [&part, work](const Subject& subject, running run) {
+      const knell::detail::scope_exit end([&] { part.judge.end(run); });
+      return work(subject, *run);
+    };
+    if (!life.is->asynchronous.contains(name)) {
+      return
+          [begin, perform](const Subject& subject) { return perform(subject, begin(subject, std::nullopt)); };
+    }
+    return [this, begin, perform](const Subject& subject, knell::basic_completion<Answer...> done) {
+      world_.begin(life, [this, perform, &subject, done, run = begin(subject, done.stop())] {
+        try {
+          if constexpr (sizeof...(Answer) == 0) {
+            perform(subject, run);
+            done();
+          } else {
+            done(perform(subject, run));
+          }
+        } catch (const std::domain_error&) {
+          world_.count("a completion is dropped");
+        } catch (...) {
+          done(std::current_exception());
+        }
+      });
+    };
+  }
+
+  // `cause` gives an effect's event and occasion.
+  template <class Effect>
+  handler<Effect> effect_handler(driving& part, auto& judge, const std::string& name, auto cause) {
+    const auto describe = [cause](const Effect& e) {
+      auto [event, occasion] = cause(e);
+      return effect_run{e.key, event, occasion, e.name, e.idempotency_key, e.attempt};
+    };
+    const auto announce = [this, &judge, describe](const Effect& e, handler_run& run) {
+      if (world_.script.poison && e.name == "b" && e.key.ends_with('1')) {
+        world_.crash();
+        world_.step();
+      }
+      const effect_run effect = describe(e);
+      world_.say("runs ", e.name, " for ", e.key, ' ', effect.event, ", attempt ", e.attempt);
+      if (auto* const page = judge.open_book(e.key)) page->owed.begun(world_, effect);
+      run.task = e.idempotency_key;
+      run.stop = e.stop;
+      run.refund = [&judge, effect] {
+        if (auto* const page = judge.open_book(effect.key)) page->owed.refund(effect);
+      };
+    };
+    return make<Effect>(part, name, announce,
+                        [this, &part, &judge, describe](const Effect& e, handler_run& run) {
+                          call_out(part, run, world_.script.poison && e.name == "a" && e.key.ends_with('0'));
+                          const bool in_time = !run.is_abandoned && !part.judge.has_timed_out(run);
+                          if (auto* const page = judge.open_book(e.key))
+                            page->owed.done(describe(e), in_time);
+                          world_.say("has done ", e.name, " for ", e.key);
+                          if (!world_.script.calm) world_.step();
+                        });
+  }
+
+  handler<knell::effect> of_an_order(const std::string& name, auto cause) {
+    return effect_handler<knell::effect>(of_orders, place_.of_orders, name, cause);
   }
 
   void declare(const std::string& name) {
     using knell::state;
-    for (const state outcome : {state::settled, state::cancelled, state::expired}) {
-      orders.on(outcome, name, [this, outcome](const knell::effect& e) {
-        run(place_.of_orders, orders,
-            {e.key, to_string(outcome), e.event_id, e.name, e.idempotency_key, e.attempt});
-      });
-    }
-    orders.on_refused(name, [this](const knell::effect& e) {
-      run(place_.of_orders, orders, {e.key, "refused", e.event_id, e.name, e.idempotency_key, e.attempt});
-    });
+    const auto after = [&](const std::string& event) {
+      return of_an_order(name, [event](const knell::effect& e) { return std::pair(event, e.event_id); });
+    };
+    for (const state outcome : {state::settled, state::cancelled, state::expired})
+      orders.on(outcome, name, after(to_string(outcome)));
+    orders.on_refused(name, after("refused"));
     using enum knell::offer_event;
-    for (const knell::offer_event event : {offered, missed, declined, accepted, exhausted, withdrawn}) {
-      jobs.on(event, name, [this](const knell::offer_effect& e) {
-        run(place_.of_jobs, jobs,
-            {e.key, to_string(e.event), e.contractor, e.name, e.idempotency_key, e.attempt});
-      });
-    }
+    const auto cause = [](const knell::offer_effect& e) {
+      return std::pair(to_string(e.event), e.contractor);
+    };
+    for (const knell::offer_event event : {offered, missed, declined, accepted, exhausted, withdrawn})
+      jobs.on(event, name, effect_handler<knell::offer_effect>(of_jobs, place_.of_jobs, name, cause));
   }
 
-  void call_out() {
+  // The call to another service that every handler makes.
+  void call_out(driving& part, const handler_run& run, bool is_poison = false) {
+    dice& luck = world_.luck;
+    const bool heeds_stop = luck.one_in(2);
+    const auto is_cut_short = [&] { return heeds_stop && run.stop.requested(); };
+    const auto is_woken = [&] { return world_.storm_is_over || is_cut_short(); };
+    if (luck.one_in(world_.faults.hung_handler)) {
+      world_.count("a handler hangs");
+      world_.sleep((duration::max)(), is_woken);
+    } else if (luck.one_in(world_.faults.slow_handler)) {
+      world_.sleep(luck.any_of({1s, 1s, 3s, 12s}), is_woken);
+    }
     world_.step();
-    if (!world_.luck.one_in(world_.faults.handler_error)) return;
-    world_.count("a handler throws");
+    if (luck.one_in(10))
+      knell::detail::attempt([&] { part.worker->maintain(knell::detail::worker::urgency::when_worn); });
+    if (!is_poison && !is_cut_short() && !luck.one_in(world_.faults.handler_error)) return;
+
+    const std::size_t how = is_poison || is_cut_short() ? 0 : luck.below(12);
+    if (how == 1) throw knell::give_up(reason_to_give_up);
+    const bool postpones = how > 8;
+    const bool is_free = (postpones || run.is_stopped) && !run.is_abandoned && !part.judge.has_timed_out(run);
+    if (is_free && run.refund) run.refund();
+    if (postpones) throw knell::retry_after(luck.any_of({0s, 5s}));
+    if (how == 2) throw std::domain_error("the reply is lost");
     throw std::runtime_error("the service is down");
   }
 
-  void run(auto& judge, auto& worker, const effect_run& effect) {
-    if (world_.script.poison && effect.name == "b" && effect.key.ends_with('1')) world_.crash();
-    if (!world_.is_alive()) world_.step();
-    world_.say("runs ", effect.name, " for ", effect.key, ' ', effect.event, ", attempt ", effect.attempt);
-    if (auto* const page = judge.open_book(effect.key)) page->owed.begun(world_, effect);
-    call_out();
-    if (world_.script.poison && effect.name == "a" && effect.key.ends_with('0'))
-      throw std::runtime_error("poison");
-    if (world_.luck.one_in(10)) worker.keep_alive();
-    if (auto* const page = judge.open_book(effect.key)) page->owed.done(effect);
-    world_.step();
-  }
-
-  knell::check_result check(const knell::record& order) {
-    call_out();
-    world_.count("a last check is asked");
-    place_.of_orders.asked(order.key, order.due + order.grace);
-    if (world_.luck.one_in(world_.faults.handler_error)) return knell::check_result::ask_later();
-    auto* const page = place_.of_orders.open_book(order.key);
-    if (page != nullptr) page->check_is_over = true;
-    if (page == nullptr || page->payments.empty()) return knell::check_result::unpaid();
-    return knell::check_result::paid(page->payments.front().id, page->payments.front().made_at);
+  handler<knell::record, knell::check_result> checker() {
+    const auto announce = [](const knell::record& /*order*/, handler_run& run) { run.task = "check"; };
+    const auto check = [this](const knell::record& order, const handler_run& run) {
+      call_out(of_orders, run);
+      world_.count("a last check is asked");
+      place_.of_orders.asked(order.key, order.due + order.grace);
+      if (world_.luck.one_in(world_.faults.handler_error)) return knell::check_result::ask_later();
+      auto* const page = place_.of_orders.open_book(order.key);
+      if (page != nullptr) page->check_is_over = true;
+      if (page == nullptr || page->payments.empty()) return knell::check_result::unpaid();
+      return knell::check_result::paid(page->payments.front().id, page->payments.front().made_at);
+    };
+    return make<knell::record, knell::check_result>(of_orders, "check", announce, check);
   }
 
   // A careless one: it sometimes names a contractor who was tried.
-  std::optional<std::string> pick(const knell::job& job) {
-    call_out();
-    if (world_.luck.one_in(12)) return std::nullopt;
-    const bool is_careless = world_.luck.one_in(world_.faults.handler_error);
-    return contractor(is_careless ? world_.luck.below(job.tried.size() + 1) : job.tried.size());
+  handler<knell::job, std::optional<std::string>> picker() {
+    const auto announce = [](const knell::job& /*job*/, handler_run& run) { run.task = "pick"; };
+    const auto pick = [this](const knell::job& job, const handler_run& run) -> std::optional<std::string> {
+      call_out(of_jobs, run);
+      if (world_.luck.one_in(12)) return std::nullopt;
+      const bool is_careless = world_.luck.one_in(world_.faults.handler_error);
+      return contractor(is_careless ? world_.luck.below(job.tried.size() + 1) : job.tried.size());
+    };
+    return make<knell::job, std::optional<std::string>>(of_jobs, "pick", announce, pick);
   }
 
   setting& place_;

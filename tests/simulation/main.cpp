@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include <pthread.h>
+
 #include <knell/detail/util/to_number.hpp>
 
 #include "simulation/run.hpp"
@@ -24,7 +26,7 @@ constexpr const char* usage = R"(usage: tests/simulate [COMMAND]
 )";
 
 // The kinds of thing that stage::count is told of. A thousand seeds that miss one have stopped testing it.
-constexpr std::size_t kinds_of_event = 32;
+constexpr std::size_t kinds_of_event = 44;
 
 class campaign {
  public:
@@ -94,6 +96,16 @@ void obey(const std::vector<std::string>& words) {
 }
 
 }  // namespace
+
+// Takes the place of the C library's, so that a fiber can wait for a mutex that another holds.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
+  while (pthread_mutex_trylock(mutex) != 0) {
+    simulation::stage::active->block_until(
+        [mutex] { return pthread_mutex_trylock(mutex) == 0 && pthread_mutex_unlock(mutex) == 0; });
+  }
+  return 0;
+}
 
 int main(int argc, char** argv) try {
   obey(argc > 1 ? std::vector<std::string>(argv + 1, argv + argc)

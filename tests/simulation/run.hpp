@@ -1,14 +1,16 @@
-// One run. In the storm, requests, polls, faults and the clock take turns at random. Then the faults stop,
-// and the instances must finish all that is owed.
+// One run. In the storm, requests, polls, drivers, faults and the clock take turns at random. Then the faults
+// and the drivers stop, and the instances must finish all that is owed.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <optional>
 #include <ostream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <knell/detail/util/no_limit.hpp>
@@ -40,6 +42,12 @@ class run {
 
     world_.say("the faults stop");
     world_.faults = {};
+    world_.storm_is_over = true;
+    for (instance* const each : live_) {
+      for (driving* const part : {&each->of_orders, &each->of_jobs}) {
+        if (part->has_driver() && !each->life.dead) part->drivers.back().stop(1h);
+      }
+    }
     finish_calls();
     while (place_.store.land_one()) {
     }
@@ -55,8 +63,8 @@ class run {
   }
 
  private:
-  static constexpr int storm_turns = 900;
-  static constexpr std::size_t most_calls = 5;
+  static constexpr int storm_turns = 1200;
+  static constexpr std::size_t most_requests = 5;
   static constexpr std::size_t most_steps = 100'000;
 
   bool is_sound() {
@@ -71,26 +79,65 @@ class run {
 
   void take_turn() {
     dice& luck = world_.luck;
-    if (luck.one_in(40)) world_.move_clock(luck.any_of({1s, 5s, 5s, 10s}));
+    if (luck.one_in(world_.script.punctual ? 80 : 50)) pass(luck.any_of({1s, 5s, 5s, 10s}));
     if (luck.one_in(world_.faults.clock_step) && luck.one_in(4)) {
       const duration step = luck.any_of({-20s, -5s, 60s});
       world_.move_clock(step);
       world_.count(step < 0s ? "the clock steps back" : "the clock steps forward");
     }
     if (luck.one_in(30)) place_.store.land_one();
-    if ((world_.calls() >= most_calls || !luck.one_in(8)) && world_.resume_one()) return;
+    if (luck.one_in(world_.faults.stop)) stop_a_driver();
+    if ((requests_ >= most_requests || !luck.one_in(10)) && world_.resume_one()) return;
 
     instance& at = revived(luck.below(live_.size()));
-    if (at.polling || !luck.one_in(3)) {
-      world_.begin(at.life, [&at, send = clients_.next()] { send(at); });
+    if (at.life.is->has_driver) {
+      for (driving* const part : {&at.of_orders, &at.of_jobs}) {
+        if (!part->has_driver()) part->drivers.emplace_back(world_, at.life, *part->worker, part->judge);
+      }
+    } else if (at.polls < 2 && luck.one_in(3)) {
+      const auto limit = luck.any_of<std::size_t>({1, 2, knell::no_limit});
+      begin(at, at.polls, [&at, limit, of_jobs = luck.one_in(2)] {
+        of_jobs ? at.jobs.poll(limit) : at.orders.poll(limit);
+      });
       return;
     }
-    at.polling = true;
-    const auto limit = luck.any_of<std::size_t>({1, 2, knell::no_limit});
-    world_.begin(at.life, [&at, limit, of_jobs = luck.one_in(2)] {
-      const knell::detail::scope_exit done([&] { at.polling = false; });
-      of_jobs ? at.jobs.poll(limit) : at.orders.poll(limit);
+    begin(at, requests_, [&at, send = clients_.next()] { send(at); });
+  }
+
+  void begin(instance& at, std::size_t& under_way, std::function<void()> call) {
+    ++under_way;
+    world_.begin(at.life, [&under_way, body = std::move(call)] {
+      const knell::detail::scope_exit done([&] { --under_way; });
+      body();
     });
+  }
+
+  void stop_a_driver() {
+    instance& at = *live_[world_.luck.below(live_.size())];
+    driving& part = world_.luck.one_in(2) ? at.of_orders : at.of_jobs;
+    if (part.has_driver() && !at.life.dead) part.drivers.back().stop(world_.luck.any_of({0s, 5s, 60s}));
+  }
+
+  void pass(duration span) {
+    if (!world_.script.punctual) {
+      world_.move_clock(span);
+      return;
+    }
+    for (; span > 0s; span -= 1s) {
+      while (is_sound() && world_.resume_one()) {
+      }
+      place_.of_order_workers.second_passes(driven(&instance::of_orders));
+      place_.of_job_workers.second_passes(driven(&instance::of_jobs));
+      world_.move_clock(1s);
+    }
+  }
+
+  std::vector<const process*> driven(driving instance::* part) const {
+    std::vector<const process*> at_work;
+    for (const instance* const each : live_) {
+      if ((each->*part).has_driver() && !(each->*part).is_stopping()) at_work.push_back(&each->life);
+    }
+    return at_work;
   }
 
   void finish_calls() {
@@ -102,6 +149,7 @@ class run {
   // Idle is when a round of polls did nothing, and nothing but retention is left to wait for.
   void poll_until_idle() {
     for (bool idle = false; !idle && is_sound();) {
+      const bool had_work_in_hand = std::ranges::any_of(live_, has_work_in_hand);
       std::size_t idle_instances = 0;
       for (std::size_t i = 0; i < live_.size(); ++i) {
         instance& at = revived(i);
@@ -111,9 +159,16 @@ class run {
         });
       }
       finish_calls();
-      idle = idle_instances == live_.size();
-      world_.move_clock(std::max<duration>(world_.script.lease, 30s));
+      idle = !had_work_in_hand && idle_instances == live_.size();
+      if (std::ranges::none_of(live_, has_work_in_hand))
+        world_.move_clock(std::max<duration>(world_.script.lease, 30s));
     }
+  }
+
+  // Without a driver, an asynchronous handler's result waits for the next poll.
+  static bool has_work_in_hand(instance* at) {
+    const auto is_empty = [](knell::detail::worker_state& state) { return state.empty(); };
+    return !at->orders.engine().shared.with(is_empty) || !at->jobs.engine().shared.with(is_empty);
   }
 
   // A poll may stop at a batch of records that want a handler it lacks, so it takes several to pass them all.
@@ -137,7 +192,8 @@ class run {
   void audit(auto& judge, auto& worker) {
     for (const knell::parked_effect& parked : worker.parked().items) {
       world_.count("an effect ends parked");
-      world_.expect(parked.attempts >= world_.script.max_attempts, parked.key, "only the last attempt parks");
+      world_.expect(parked.attempts >= world_.script.max_attempts || parked.error == reason_to_give_up,
+                    parked.key, "only the last attempt or give_up parks");
       if (auto* const page = judge.open_book(parked.key)) {
         page->owed.excuse(parked);
         page->has_parked = true;
@@ -151,6 +207,7 @@ class run {
   clients clients_{place_};
   std::list<instance> lives_;  // those that crashed too, since their calls may still be unwinding
   std::vector<instance*> live_;
+  std::size_t requests_ = 0;  // under way
 };
 
 }  // namespace simulation

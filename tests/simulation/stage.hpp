@@ -1,5 +1,5 @@
 // Where the instances' calls run: each on a fiber, one step at a time, in an order that the seed decides.
-// A step ends before and after every operation of the store, and inside every handler.
+// A step ends before and after every operation of the store, inside every handler, and at a locked mutex.
 //
 // A process that has crashed still runs to its end, to free its memory, but its every step throws.
 #pragma once
@@ -35,6 +35,7 @@ struct process {
 
 // Who made a call, and the span of what the clock has shown since it began.
 struct caller {
+  const process* from;
   const role* is;
   time_point earliest;
   time_point latest;
@@ -50,9 +51,14 @@ class stage {
   dice luck;
   const plan script;
   odds faults;
+  bool storm_is_over = false;
+
+  // The one whose call is running, if any.
+  static inline stage* active = nullptr;
 
   [[nodiscard]] time_point now() const { return now_; }
   [[nodiscard]] time_point high_water() const { return high_water_; }
+  [[nodiscard]] duration elapsed() const { return elapsed_; }  // as by a steady clock
   [[nodiscard]] std::size_t steps() const { return steps_; }
   [[nodiscard]] std::size_t calls() const { return actors_.size(); }
   [[nodiscard]] const std::string& violation() const { return violation_; }
@@ -79,6 +85,7 @@ class stage {
 
   void move_clock(duration by) {
     now_ += by;
+    elapsed_ += std::max(by, duration::zero());
     high_water_ = std::max(high_water_, now_);
     for (actor& each : actors_) {
       each.call.earliest = std::min(each.call.earliest, now_);
@@ -98,48 +105,67 @@ class stage {
     });
   }
 
-  // Gives one of the calls that are not stalled a step. False if there is none.
+  // Gives one of the calls that are neither stalled nor waiting a step. False if there is none.
   bool resume_one() {
     std::vector<actor*> ready;
     for (actor& each : actors_) {
-      if (each.stalled_until <= high_water_ || each.owner.dead) ready.push_back(&each);
+      const bool is_stalled = each.stalled_until > high_water_ && !each.owner.dead;
+      if (!is_stalled && (!each.awaits || each.awaits())) ready.push_back(&each);
     }
     if (ready.empty()) return false;
     running_ = ready[luck.below(ready.size())];
+    active = this;
     running_->work.resume();
+    active = nullptr;
     running_ = nullptr;
     actors_.remove_if([](const actor& each) { return each.work.done(); });
     return true;
   }
 
-  // From inside a call: lets others run.
+  // From inside a call: lets others run. Only the destructors of the dead come from outside one.
   void step() {
-    actor& self = *running_;
-    if (!self.owner.dead) {
+    if (is_alive()) {
       if (luck.one_in(faults.stall)) {
         count("a call stalls past the lease");
-        self.stalled_until = high_water_ + script.lease + 1s;
+        running_->stalled_until = high_water_ + script.lease + 1s;
       }
-      self.work.yield();
+      running_->work.yield();
       if (steps_++ == crash_at_ || luck.one_in(faults.crash)) crash();
     }
-    if (self.owner.dead) throw knell::store_error(knell::store_fault::unavailable, "it has crashed", true);
+    if (!is_alive()) throw knell::store_error(knell::store_fault::unavailable, "it has crashed", true);
+  }
+
+  // From inside a call: lets others run until `holds` does, even in a process that has crashed.
+  void block_until(std::function<bool()> holds) {
+    actor& self = *running_;
+    self.awaits = std::move(holds);
+    self.work.yield();
+    self.awaits = nullptr;
+    ++steps_;
+  }
+
+  // It ends early if the process crashes.
+  void sleep(duration span, const std::function<bool()>& is_woken) {
+    block_until([&, &owner = running_->owner, since = elapsed_] {
+      return owner.dead || elapsed_ - since >= span || is_woken();
+    });
   }
 
   void crash() {
     if (!std::exchange(running_->owner.dead, true)) count("an instance crashes");
   }
 
-  [[nodiscard]] bool is_alive() const { return !running_->owner.dead; }
+  [[nodiscard]] bool is_alive() const { return running_ != nullptr && !running_->owner.dead; }
 
  private:
   struct actor {
     actor(process& of, time_point now, std::function<void()> body)
-        : owner(of), call{of.is, now, now}, work(std::move(body)) {}
+        : owner(of), call{&of, of.is, now, now}, work(std::move(body)) {}
 
     process& owner;
     caller call;
     time_point stalled_until;
+    std::function<bool()> awaits;
     support::fiber work;
   };
 
@@ -148,6 +174,7 @@ class stage {
   std::ostream* trace_;
   time_point now_ = start;
   time_point high_water_ = start;
+  duration elapsed_{};
   std::size_t steps_ = 0;
   std::list<actor> actors_;
   actor* running_ = nullptr;

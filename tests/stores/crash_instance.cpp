@@ -1,5 +1,6 @@
 // crash_instance STORE SERIAL SEED LEASE_MS: one instance of a busy shop. It writes a line to stdout for each
-// answer that it gets and each effect that it runs.
+// answer that it gets and each effect that it runs. With an odd SERIAL it runs eight effects at once.
+// With KNELL_RELEASED it is compiled against the headers of the last release.
 //
 // SIGTERM ends it cleanly. After SIGUSR1 it stops itself in its next effect, as if paused by a debugger.
 // CLOCK_SKEW is how many seconds its wall clock is off.
@@ -20,9 +21,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <knell/detail/util/back_off.hpp>
-#include <knell/detail/util/failure.hpp>
-#include <knell/detail/util/to_number.hpp>
 #include <knell/ledger.hpp>
 #include <knell/store/postgres.hpp>
 #include <knell/store/redis.hpp>
@@ -47,11 +45,17 @@ void say(std::string line) {
   if (write(STDOUT_FILENO, line.data(), line.size()) < 0) std::_Exit(1);
 }
 
-void report(const std::exception_ptr& error) { say("error " + knell::detail::message_of(error)); }
+void report(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& known) {
+    say(std::string("error ") + known.what());
+  }
+}
 
 // As a caller does whose answer was lost.
 auto until_answered(const auto& request) {
-  for (knell::detail::back_off pauses;; std::this_thread::sleep_for(pauses.next())) {
+  for (;; std::this_thread::sleep_for(20ms)) {
     try {
       return request();
     } catch (const std::runtime_error&) {
@@ -110,10 +114,12 @@ std::string key_of(int instance, int number) {
 
 void serve(const std::string& where, int serial, unsigned long seed, std::chrono::milliseconds lease) {
   const auto store = until_answered([&] { return open_store(where); });
-  knell::ledger orders{
-      *store,
-      "orders",
-      {.worker = {.lease = lease, .max_idle = 10ms, .retry = {.max_attempts = 200}, .on_error = report}}};
+  knell::worker_options options{
+      .lease = lease, .max_idle = 10ms, .retry = {.max_attempts = 200}, .on_error = report};
+#ifndef KNELL_RELEASED
+  options.concurrency = serial % 2 == 0 ? 1 : 8;
+#endif
+  knell::ledger orders{*store, "orders", {.worker = options}};
   orders.on(knell::state::settled, "ship", run_effect);
   orders.on(knell::state::expired, "release", run_effect);
   orders.on(knell::state::expired, "notify", run_effect);
@@ -155,7 +161,7 @@ int main(int argc, char** argv) try {
   serve(arguments.at(1), std::stoi(arguments.at(2)), std::stoul(arguments.at(3)),
         std::chrono::milliseconds(std::stoi(arguments.at(4))));
   return 0;
-} catch (...) {
-  say("failed " + knell::detail::message_of(std::current_exception()));
+} catch (const std::exception& error) {
+  say(std::string("failed ") + error.what());
   return 1;
 }

@@ -17,8 +17,7 @@ TEST_CASE_METHOD(on_a_file,
   shop.kill_and_replace(100);
   shop.end(SIGKILL);
 
-  // A loaded machine can stall a live process past its lease.
-  CHECK(shop.heard.errors.size() == shop.heard.reported("lease ran out"));
+  CHECK(shop.heard.has_only_stalls());
   shop.heard.check_against(*this);
   CHECK(shop.heard.repeats >= 10);
   CHECK(sql("SELECT id FROM orders ORDER BY 1") == sql("SELECT key FROM knell_records ORDER BY 1"));

@@ -26,8 +26,8 @@ using any_driver = std::function<bool(knell::duration patience)>;
 
 template <class Driver>
 any_driver make_driver(auto&&... arguments) {
-  return [driver = std::make_shared<Driver>(arguments...)](knell::duration patience) {
-    return driver->stop(patience);
+  return [driver = std::make_shared<Driver>(arguments...)](knell::duration limit) {
+    return driver->stop(limit);
   };
 }
 

@@ -18,9 +18,14 @@ namespace support {
 
 class fleet {
  public:
-  // There is one instance for each of `skews`: how far its wall clock is off.
-  fleet(std::string store, std::chrono::milliseconds lease, std::vector<std::chrono::seconds> skews)
-      : store_(std::move(store)), lease_(lease), skews_(std::move(skews)), instances_(skews_.size()) {
+  // There is one instance for each of `skews`: how far its wall clock is off. They take `programs` in turn.
+  fleet(std::string store, std::chrono::milliseconds lease, std::vector<std::chrono::seconds> skews,
+        strings programs = {KNELL_CRASH_INSTANCE})
+      : store_(std::move(store)),
+        lease_(lease),
+        skews_(std::move(skews)),
+        programs_(std::move(programs)),
+        instances_(skews_.size()) {
     for (std::size_t i = 0; i < instances_.size(); ++i) start(i);
   }
 
@@ -78,8 +83,9 @@ class fleet {
     instances_[instance].reset();
     instances_[instance] = std::make_unique<child>(
         strings{"env", random_.one_in(2) ? "TZ=EAST-14" : "TZ=WEST+11",
-                "CLOCK_SKEW=" + std::to_string(skews_[instance].count()), KNELL_CRASH_INSTANCE, store_,
-                std::to_string(++serial_), std::to_string(random_.bits()), std::to_string(lease_.count())},
+                "CLOCK_SKEW=" + std::to_string(skews_[instance].count()),
+                programs_[instance % programs_.size()], store_, std::to_string(++serial_),
+                std::to_string(random_.bits()), std::to_string(lease_.count())},
         output_.write_end());
     listen_until([this, before = heard.started.size()] { return heard.started.size() > before; });
   }
@@ -87,6 +93,7 @@ class fleet {
   std::string store_;
   std::chrono::milliseconds lease_;
   std::vector<std::chrono::seconds> skews_;
+  strings programs_;
   dice random_{0};
   line_pipe output_;
   std::vector<std::unique_ptr<child>> instances_;

@@ -32,6 +32,11 @@ class journal {
     return static_cast<std::size_t>(std::ranges::count_if(errors, has_them));
   }
 
+  // A loaded machine can stall a live process past its lease.
+  [[nodiscard]] bool has_only_stalls() const {
+    return errors.size() == reported("lease ran out") + reported("may be hung");
+  }
+
   void hear(const std::string& line) {
     std::string what;
     std::string key;
@@ -51,7 +56,7 @@ class journal {
       started.emplace_back(std::stoll(key));
     } else if (what == "stalls") {
       stalled_in.push_back(detail);
-    } else if (what == "error") {
+    } else if (what == "error" || what == "WARNING:") {  // libpq prints one that comes while it connects
       errors.push_back(line);
     } else {
       FAIL(line);

@@ -2,6 +2,7 @@
 
     outsider.py URL read QUEUE COUNT     prints that many messages, one a line, as they come
     outsider.py URL send QUEUE BODY...   publishes them, and waits for their confirms
+    outsider.py URL bind QUEUE EXCHANGE HEADER VALUE
 """
 
 import itertools
@@ -33,6 +34,10 @@ def send(channel, queue, *bodies):
         channel.basic_publish("", queue, body, pika.BasicProperties(delivery_mode=2), mandatory=True)
 
 
+def bind(channel, queue, exchange, header, value):
+    channel.queue_bind(queue, exchange, "", {header: value})
+
+
 url, task, *arguments = sys.argv[1:]
 with pika.BlockingConnection(pika.URLParameters(url)) as connection:
-    {"read": read, "send": send}[task](connection.channel(), *arguments)
+    {"read": read, "send": send, "bind": bind}[task](connection.channel(), *arguments)

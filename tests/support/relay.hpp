@@ -36,10 +36,11 @@ class relay {
 
   [[nodiscard]] std::uint16_t port() const { return door_.number; }
 
-  std::atomic<cut> next_cut{cut::none};  // closes one connection, in place of passing those bytes on
-  std::atomic<bool> silent{false};       // swallows everything, as a dead network does
-  std::atomic<bool> refusing{false};     // closes each new connection at once
-  std::atomic<int> connections{0};       // ever
+  std::atomic<cut> next_cut{cut::none};    // closes one connection, in place of passing those bytes on
+  std::atomic<bool> silent{false};         // swallows everything, as a dead network does
+  std::atomic<bool> holds_replies{false};  // until it is false again
+  std::atomic<bool> refusing{false};       // closes each new connection at once
+  std::atomic<int> connections{0};         // ever
   std::atomic<int> open{0};
   std::atomic<int> requests{0};  // reads from a client: a small request is one
 
@@ -55,13 +56,14 @@ class relay {
     while (stop_.wait(-1, knell::detail::time_limit({})) != knell::detail::interrupter::woken_by::raised) {
       std::vector<pollfd> sockets{{door_.holder.get(), POLLIN, 0}};
       for (const link& each : links_) {
-        sockets.insert(sockets.end(), {{each.client.get(), POLLIN, 0}, {each.server.get(), POLLIN, 0}});
+        const int server = holds_replies ? -1 : each.server.get();
+        sockets.insert(sockets.end(), {{each.client.get(), POLLIN, 0}, {server, POLLIN, 0}});
       }
       if (poll(sockets.data(), sockets.size(), 10) <= 0) continue;
       std::size_t at = 1;
       links_.remove_if([&](const link& each) {
         const bool asks = sockets[at++].revents != 0;
-        const bool answers = sockets[at++].revents != 0;
+        const bool answers = sockets[at++].revents != 0 && !holds_replies;
         return (asks && !pass(each.client, each.server, cut::at_request)) ||
                (answers && !pass(each.server, each.client, cut::at_reply));
       });

@@ -63,7 +63,8 @@ enum class if_locked { wait, skip };
 struct due_terms {
   time_point due_by;
   std::size_t limit;
-  std::size_t most_bytes;  // no more rows follow once those before have this much payload and body
+  std::size_t most_bytes;     // no more rows follow once those before have this much payload and body
+  bool skips_locked = false;  // leaves out what a transaction has locked, which may cost as much as a write
 };
 
 inline std::size_t bytes_of(const row& stored) noexcept { return stored.payload.size() + stored.body.size(); }

@@ -39,6 +39,7 @@ struct search {
   time_point began{};
   time_point looked_for_wants = (time_point::min)();
   std::map<std::string, row_version> passed_over{};
+  bool skips_locked = false;  // a whole page has been refused, so more such may follow
 
   // Since the last whole batch of due records.
   std::size_t taken = 0;
@@ -62,6 +63,7 @@ class finder {
     pass.left = limit;
     pass.began = now;
     pass.passed_over.clear();
+    pass.skips_locked = false;
     pass.taken = 0;
     pass.made_due = at_.made_due();
   }
@@ -92,6 +94,7 @@ class finder {
     for (const row& each : page.passed_over) pass.passed_over[each.key] = each.version;
     if (pass.at == search::due) {
       pass.taken += page.taken;
+      pass.skips_locked = pass.skips_locked || (page.taken == 0 && page.refused > 0);
       pass.is_open[pass.at] = is_cut || has_more_ || !page.passed_over.empty();
     } else if (is_cut) {
       cursors_[pass.at] = std::move(page_start_);
@@ -108,7 +111,7 @@ class finder {
   std::optional<time_point> next_wake(time_point now) {
     const std::optional<time_point> wake = at_.stored_wake(now);
     if (more_wanting_) return (std::min)(wake.value_or(never), now);
-    return wake && *wake == stuck_at_.load() && is_due(*wake, now) ? saturating_add(now, stuck_pause) : wake;
+    return wake && *wake <= (std::min)(stuck_until_.load(), now) ? saturating_add(now, stuck_pause) : wake;
   }
 
  private:
@@ -130,15 +133,14 @@ class finder {
     }
     size = (std::min)(size, at_.options.batch_size - pass.taken);
     due_terms terms{(std::min)(pass.began, at_.now()), size + pass.passed_over.size(),
-                    worker_rules::most_bytes_read};
+                    worker_rules::most_bytes_read, pass.skips_locked};
     for (;; terms.most_bytes += worker_rules::most_bytes_read) {
       std::vector<row> rows = at_.storage.due(at_.place, terms);
       std::size_t bytes = 0;
       for (const row& each : rows) bytes += bytes_of(each);
       has_more_ = rows.size() == terms.limit || bytes >= terms.most_bytes;
-      const time_point first = rows.empty() ? time_point(never) : rows.front().wake_at;
       std::erase_if(rows, [&](const row& each) { return was_passed_over(pass, each); });
-      stuck_at_ = rows.empty() ? first : time_point(never);
+      stuck_until_ = rows.empty() && !pass.passed_over.empty() ? terms.due_by : (time_point::min)();
       has_more_ = has_more_ || rows.size() > size;
       if (rows.size() > size) rows.resize(size);
       if (!rows.empty() || !has_more_) return rows;
@@ -189,8 +191,7 @@ class finder {
   std::array<std::string, search::stages> cursors_;
   std::string page_start_;  // the cursor just before the last page of wanting rows
   std::atomic<bool> more_wanting_{false};
-  std::atomic<time_point> stuck_at_{
-      never};  // the first wake-up, if the last read found only rows that it had passed over
+  std::atomic<time_point> stuck_until_{(time_point::min)()};  // the last read could take nothing due by then
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -36,7 +36,8 @@ struct lease_draft {
   time_point at;
   std::optional<any_record> record{};
   fate then = fate::set_aside;
-  std::vector<task_run*> applied{};
+  std::vector<task_run*> applied{};  // the runs whose results it stores
+  std::vector<task_run*> spent{};    // those that had ended too; one that ends later needs another write
   std::vector<std::shared_ptr<task_run>> begun{};
   admission refusal = admission::granted;  // why a task that is ready was not begun
   time_point turn_at = never;              // when a task that was not begun is worth another look
@@ -140,8 +141,7 @@ class leased_record {
     is_in_doubt = may_be_released = false;
     if (!written.begun.empty()) ++rounds_;
     for (task_run* const run : written.applied) run->result_is_stored = true;
-    std::erase_if(runs,
-                  [](const auto& run) { return run->result_is_stored && run->is == task_run::stage::over; });
+    std::erase_if(runs, [&](const auto& run) { return std::ranges::count(written.spent, run.get()) > 0; });
   }
 
  private:
@@ -162,8 +162,9 @@ class leased_record {
   void take_results(lease_draft& made, any_record& into, const retry_policy& policy,
                     const transition_context& here, bool can_announce) const {
     for (const auto& run : runs) {
-      if (!run->result || run->result_is_stored || (run->is == task_run::stage::answered && !can_announce))
-        continue;
+      if (!run->result || (run->is == task_run::stage::answered && !can_announce)) continue;
+      if (run->is != task_run::stage::running) made.spent.push_back(run.get());
+      if (run->result_is_stored) continue;
       made.applied.push_back(run.get());
       task* const owed = into.owed().find(run->id);
       if (owed == nullptr || owed->is != phase::running || owed->attempts != run->attempt) continue;

@@ -215,7 +215,8 @@ class worker final : public std::enable_shared_from_this<worker> {
       if (!page) break;
       completer_.commit({true, driver}, *page);
       finder_.took(pass, *page);
-      if (page->taken > 0 || page->looked_at < page->rows.size()) return page->taken;
+      const bool had_no_room = page->looked_at < page->rows.size() && page->passed_over.empty();
+      if (page->taken > 0 || had_no_room) return page->taken;
       has_committed = true;
     }
     const auto wants_commit = [&](worker_state& state) {

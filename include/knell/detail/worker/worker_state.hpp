@@ -38,6 +38,7 @@ struct claim {
 
   std::size_t looked_at = 0;  // there was no room for the rest
   std::size_t taken = 0;
+  std::size_t refused = 0;         // by the store
   std::vector<row> passed_over{};  // only the key, the version and the wake-up of each
 };
 
@@ -119,6 +120,7 @@ class worker_state {
         if (is_offered) ++offered.taken;
         accept(drafts[i], versions[i], now);
       } else if (is_offered) {
+        ++offered.refused;
         offered.passed_over.push_back(each.identity());
       } else {
         refused.push_back(&each);

@@ -244,16 +244,22 @@ inline std::vector<bool> erase_rows(const runner& run, const topic_id& from, std
 
 // A length is known without reading the value, so a payload past the limit of bytes costs nothing.
 inline std::vector<row> due_rows(const runner& run, const topic_id& from, const due_terms& terms) {
-  static constexpr statement due{statement::access::reads, R"(
+  constexpr auto with = [](const std::string& locking) {
+    return R"(
       SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
         SELECT *, row_number() OVER earlier AS position,
                coalesce(sum(octet_length(payload) + octet_length(body)) OVER earlier, 0) AS bytes_before
         FROM (SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
               WHERE kind = $1 AND topic = $2 AND wake_at <= $3 AND wake_at < 'infinity'
-              ORDER BY wake_at LIMIT $4) oldest
+              ORDER BY wake_at LIMIT $4)" +
+           locking + R"() oldest
         WINDOW earlier AS (ORDER BY wake_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
       ) r ON r.bytes_before < $5
-      ORDER BY r.position)"};
+      ORDER BY r.position)";
+  };
+  static const std::string plain = with("");
+  static const std::string skipping = with(" FOR UPDATE SKIP LOCKED");
+  const statement due{statement::access::reads, (terms.skips_locked ? skipping : plain).c_str()};
   return read_rows(
       run(due,
           on(from).add(round_down(terms.due_by)).add(to_limit(terms.limit)).add(to_limit(terms.most_bytes))));

@@ -120,7 +120,7 @@ local function parse(text)
   if not text then return nil end
   local version, wake, state, parked, wants, body =
       string.match(text, '^([1-9]%d*) [^ ]+ ([^ ]+) [^ ]+ ([^ ]*) ([01]) ([^ ]+) ()')
-  if not version or #version > 16 then
+  if not version or #version > 16 or (wake ~= 'never' and not string.match(wake, '^[0-]%d+$')) then
     local record = parse('1 0 never never corrupt 0 - ' .. text)
     record.damaged = true
     return record

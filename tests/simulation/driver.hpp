@@ -1,0 +1,119 @@
+// A driver whose threads are fibers: one takes turns through the real poll step, one keeps the leases, and
+// one is made for each blocking handler. It makes the calls that detail::driver_session makes.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include <knell/detail/driver/poll_step.hpp>
+#include <knell/detail/worker/worker.hpp>
+
+#include "simulation/stage.hpp"
+#include "simulation/worker_judge.hpp"
+
+namespace simulation {
+
+class driver final : knell::detail::driver_base, knell::detail::poll_source {
+ public:
+  driver(stage& world, process& owner, knell::detail::worker& of, worker_judge& judge)
+      : world_(world), owner_(owner), worker_(of), judge_(judge) {
+    status_.has_threads = owner.is->concurrency > 1;
+    world_.begin(owner_, [this] { take_turns(); });
+    world_.begin(owner_, [this] { keep(); });
+  }
+
+  [[nodiscard]] bool is_stopped() const { return status_.stopped; }
+  [[nodiscard]] bool has_ended() const { return has_ended_; }
+
+  // As stop(patience), and then the destructor.
+  void stop(duration patience) {
+    if (is_stopped()) return;
+    world_.say(owner_.is->name, " stops a driver");
+    gives_up_at_ = world_.elapsed() + patience;
+    step_.stop(0s);
+    judge_.stopping(owner_);
+  }
+
+ private:
+  using worker_state = knell::detail::worker_state;
+  using task_run = knell::detail::task_run;
+  using urgency = knell::detail::worker::urgency;
+
+  void wake() override { is_woken_ = true; }
+  knell::detail::driver_port& port() noexcept override { return worker_.context.port; }
+  knell::detail::outlook look_ahead() override { return worker_.look_ahead(&status_); }
+  bool is_inside() override { return true; }  // so that the poll step never blocks the only thread
+  void halt() override { worker_.halt(status_); }
+
+  std::size_t poll() override {
+    return worker_.turn(status_, search_,
+                        [this](std::function<void()> job) { world_.begin(owner_, std::move(job)); });
+  }
+
+  void take_turns() {
+    while (!is_stopped() && !owner_.dead) {
+      world_.sleep(step_.turn().value_or(0s), [this] { return is_woken_ || is_stopped(); });
+      is_woken_ = false;
+    }
+  }
+
+  void maintain(urgency how) {
+    knell::detail::attempt([&] {
+      if (worker_.maintain(how)) wake();
+    });
+  }
+
+  void keep() {
+    while (!is_stopped() && !owner_.dead) {
+      maintain(urgency::when_due);
+      world_.sleep(1s, [this] { return is_stopped(); });
+    }
+    while (!owner_.dead && !is_drained() && !gives_up()) {
+      maintain(urgency::at_once);
+      world_.sleep(1s, [this] { return has_unsaved() || is_drained() || gives_up(); });
+    }
+    if (owner_.dead) return;
+    if (is_drained()) {
+      world_.count("a driver stops cleanly");
+      judge_.stopped_cleanly(owner_);
+      judge_.abandoned(owner_);
+    } else {
+      world_.count("a driver ends with work in flight");
+      judge_.abandoned(owner_);
+      worker_.abandon(status_);
+      maintain(urgency::at_once);
+    }
+    step_.release();
+    has_ended_ = true;
+  }
+
+  bool is_busy(bool blocking_only) {
+    return status_.turning || worker_.shared.with([&](worker_state& state) {
+      return state.runs.any_active([&](const task_run& run) {
+        return run.driver == &status_ && (run.handler.blocking || !blocking_only);
+      });
+    });
+  }
+
+  bool has_unsaved() {
+    return worker_.shared.with([](worker_state& state) { return state.has_unsaved(); });
+  }
+
+  bool is_drained() { return !is_busy(false) && !has_unsaved(); }
+  bool gives_up() { return world_.elapsed() >= gives_up_at_ && !is_busy(true); }
+
+  stage& world_;
+  process& owner_;
+  knell::detail::worker& worker_;
+  worker_judge& judge_;
+  knell::detail::driver_status status_;
+  knell::detail::search search_;
+  duration gives_up_at_{};
+  bool is_woken_ = false;
+  bool has_ended_ = false;
+  knell::detail::poll_step step_{std::shared_ptr<poll_source>(std::shared_ptr<void>(), this), *this};
+};
+
+}  // namespace simulation

@@ -1,0 +1,178 @@
+// Holds one topic's workers to docs/effects.md: what they run at once, what they claim first, how long work
+// waits, and what a stop leaves behind.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <knell/detail/format/encoding.hpp>
+#include <knell/handler.hpp>
+
+#include "simulation/faulty_store.hpp"
+#include "simulation/stage.hpp"
+
+namespace simulation {
+
+// A handler that has been called and has not ended.
+struct handler_run {
+  const process* at;
+  std::string key;
+  std::string task;  // an idempotency key, or a question's name
+  bool is_asynchronous;
+  knell::stop_signal stop;
+  std::function<void()> refund{};  // tells the judges that this attempt must cost nothing
+  time_point began{};
+  bool is_stopped = false;    // its driver has been told to stop
+  bool is_abandoned = false;  // its driver has ended
+};
+
+class worker_judge final : public witness {
+ public:
+  using running = std::list<handler_run>::iterator;
+
+  worker_judge(stage& world, std::string kind) : world_(world), kind_(std::move(kind)) {}
+
+  running begin(handler_run run) {
+    std::size_t in_flight = 1;
+    for (const handler_run& other : runs_) {
+      if (other.at != run.at || !holds_slot(other)) continue;
+      ++in_flight;
+      world_.expect(other.key != run.key || other.task != run.task, run.key,
+                    "nothing runs twice at once in one worker");
+    }
+    const role& is = *run.at->is;
+    world_.expect(!is.has_driver || in_flight <= is.concurrency, run.key, "the concurrency holds");
+    if (in_flight > 2) world_.count("three handlers are in flight in one worker");
+    run.began = world_.now();
+    return runs_.insert(runs_.end(), std::move(run));
+  }
+
+  void end(running run) { runs_.erase(run); }
+
+  // It is exact only in a calm run. In others it is false.
+  [[nodiscard]] bool has_timed_out(const handler_run& run) const {
+    return world_.script.calm && world_.now() - run.began >= run.at->is->timeout;
+  }
+
+  void stopping(const process& at) {
+    for (handler_run& run : runs_) {
+      if (run.at != &at) continue;
+      run.is_stopped = true;
+      world_.expect(run.stop.requested() || (!run.is_asynchronous && !run.refund), run.key,
+                    "stopping signals all that is in flight");
+    }
+  }
+
+  void abandoned(const process& at) {
+    for (handler_run& run : runs_) {
+      if (run.at != &at || std::exchange(run.is_abandoned, true)) continue;
+      if (run.refund && !has_timed_out(run)) run.refund();
+    }
+  }
+
+  void stopped_cleanly(const process& at) {
+    for (const auto& [key, kept] : rows_) {
+      world_.expect(kept.lease == lease_id::none || holders_.at(kept.lease) != &at, key,
+                    "a clean stop leaves nothing claimed");
+    }
+  }
+
+  // In a punctual run, when all have done what they can. `driven` are those whose drivers are at work.
+  void second_passes(const std::vector<const process*>& driven) {
+    std::map<std::string, waits> still_waiting;
+    for (const process* const at : driven) {
+      const auto occupies = [&](const handler_run& run) { return run.at == at && holds_slot(run); };
+      if (at->is->effects.empty()) continue;
+      if (std::cmp_greater_equal(std::ranges::count_if(runs_, occupies), at->is->concurrency)) continue;
+      for (const auto& [key, kept] : rows_) {
+        if (!kept.record) continue;
+        for (const std::string& task : waiting_for(*at, key, *kept.record)) {
+          const duration waited = still_waiting[key][{at, task}] = waits_[key][{at, task}] + 1s;
+          if (waited > 1s) world_.count("work waits beside a free slot");
+          world_.expect(waited <= (world_.script.lease / 4) + plan::max_idle + 1s, key,
+                        "with a slot free, work waits only until it is given back and found");
+        }
+      }
+    }
+    waits_ = std::move(still_waiting);
+  }
+
+  void written(const row& stored, const caller& by) override {
+    // What an instance has left for lack of a handler is searched for a batch at a time, which has no bound.
+    const bool is_left = stored.wants == knell::detail::want::handler;
+    if (is_left) waits_.erase(stored.key);
+    kept_row& kept = rows_[stored.key];
+    if (kept.lease == lease_id::none && stored.lease != lease_id::none) check_claim(stored.key, kept);
+    holders_.try_emplace(stored.lease, by.from);
+    kept = {stored.lease, stored.wake_at, world_.now(),
+            is_left ? std::nullopt : knell::detail::decode_unchecked(kind_, stored)};
+  }
+
+  void erased(const row& stored, const caller& /*by*/) override { rows_.erase(stored.key); }
+
+ private:
+  using lease_id = knell::detail::lease_id;
+  using waits = std::map<std::pair<const process*, std::string>, duration>;  // by who is free, and task
+
+  struct kept_row {
+    lease_id lease = lease_id::none;
+    time_point wake_at = knell::never;
+    time_point written_at{};
+    std::optional<knell::detail::any_record> record{};
+  };
+
+  // The worker forgets an asynchronous attempt at its timeout, and when its driver ends.
+  [[nodiscard]] bool holds_slot(const handler_run& run) const {
+    const bool may_have_timed_out = world_.script.calm
+                                        ? has_timed_out(run)
+                                        : run.at->is->timeout != (duration::max)() && run.stop.requested();
+    return !run.is_asynchronous || !(run.is_abandoned || may_have_timed_out);
+  }
+
+  // A row that was written this very second may have come after the worker's read.
+  void check_claim(const std::string& key, const kept_row& claimed) {
+    const auto was_waiting = [&](const kept_row& kept) {
+      return kept.lease == lease_id::none && kept.written_at < world_.now() && kept.wake_at <= world_.now();
+    };
+    if (!world_.script.punctual || !was_waiting(claimed)) return;
+    for (const auto& [other, kept] : rows_) {
+      world_.expect(!was_waiting(kept) || kept.wake_at >= claimed.wake_at, key,
+                    "the oldest is claimed first");
+    }
+  }
+
+  // A lease is on a whole record, so one with a handler running can be helped only by that worker.
+  std::vector<std::string> waiting_for(const process& at, const std::string& key,
+                                       const knell::detail::any_record& record) const {
+    names started;
+    for (const handler_run& run : runs_) {
+      if (run.key != key || !holds_slot(run)) continue;
+      if (run.at != &at) return {};
+      started.insert(run.task);
+    }
+    std::vector<std::string> waiting;
+    if (record.next_lapse() <= world_.now()) waiting.push_back(key);
+    for (const knell::detail::task& owed : record.owed().tasks) {
+      const std::string task = record.owed().idempotency_key(owed.id);
+      const bool is_ready = owed.is != knell::detail::phase::parked && owed.ready_at <= world_.now();
+      if (is_ready && owed.id.name == common_effect && !started.contains(task)) waiting.push_back(task);
+    }
+    return waiting;
+  }
+
+  stage& world_;
+  std::string kind_;
+  std::list<handler_run> runs_;
+  std::map<std::string, kept_row> rows_;
+  std::map<lease_id, const process*> holders_;
+  std::map<std::string, waits> waits_;  // by key
+};
+
+}  // namespace simulation
