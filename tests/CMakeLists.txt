@@ -1,5 +1,6 @@
-# For code that runs too briefly to repay the optimiser's time.
+# For code that runs too briefly to repay the optimiser's time, and for code that runs long.
 set(unoptimised $<$<CXX_COMPILER_ID:GNU,Clang>:-O0>)
+set(optimised $<$<AND:$<CXX_COMPILER_ID:GNU,Clang>,$<NOT:$<BOOL:${KNELL_SANITIZED}>>>:-O2>)
 
 add_library(catch_main STATIC support/catch_main.cpp)
 target_compile_options(catch_main PRIVATE ${unoptimised})
@@ -29,7 +30,7 @@ function(knell_test label name)
 endfunction()
 
 # The headers are most of what a file costs to compile and to lint, so these targets' files go in one unit each.
-# The examples and the replay are what compiles ledgers and stores with the optimiser and its warnings.
+# The benchmarks are what compiles ledgers and stores with the whole optimiser and its warnings.
 function(compile_quickly)
   set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   foreach(target IN LISTS ARGN)

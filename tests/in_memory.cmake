@@ -12,6 +12,7 @@ set_target_properties(core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZ
 set_source_files_properties(rule/table_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 knell_tests(allocation allocation/heap.cpp allocation/failure_test.cpp allocation/steady_state_test.cpp)
+set_source_files_properties(allocation/steady_state_test.cpp PROPERTIES COMPILE_OPTIONS "${optimised}")
 
 # Compiled once, and linked with each store's definition of support::backend.
 add_library(on_every_store OBJECT

@@ -15,6 +15,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "s
     knell_test(simulation "every promise holds through the faults of 20 seeds" simulate seeds 20)
   else()
     target_compile_options(simulate PRIVATE -O1)
+    target_compile_options(explore PRIVATE ${optimised})
     knell_test(simulation "every promise holds through the faults of 1000 seeds" simulate seeds 1000)
     knell_test(simulation "every promise holds with a crash at any step" simulate crashes 2)
     knell_test(interleavings "every interleaving of two calls follows the rule" explore 11 2)

@@ -212,7 +212,7 @@ TEST_CASE_METHOD(on_rabbitmq, "many messages are unconfirmed at once and each ca
   for (const int i : up_to(30)) {
     calls.push_back(std::async(std::launch::async, [announce, i] {
       announce(
-          knell::effect{.name = i % 3 == 0 ? "unwanted" : "wanted", .idempotency_key = std::to_string(i)});
+          knell::effect{.idempotency_key = std::to_string(i), .name = i % 3 == 0 ? "unwanted" : "wanted"});
     }));
   }
   wait_until("the broker has them all", [&] { return admin().count(topic) == 20; });

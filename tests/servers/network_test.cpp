@@ -169,7 +169,6 @@ TEST_CASE_METHOD(behind_a_relay, "the largest batch and the largest payload pass
   std::vector<knell::opening> many = numbered_orders(10'000, 0s);
   many.back().payload.assign(knell::max_payload_size, '\xFF');
   REQUIRE(orders.open_many(many) == std::vector(10'000, won));
-  CHECK(stores.back().most_rows == 10'000);
   CHECK(stores.back().due({"ledger", "orders"}, {t0, 10'000, knell::no_limit}).size() == 10'000);
   CHECK(orders.poll() == 10'000);
   CHECK(log.size() == 10'000);

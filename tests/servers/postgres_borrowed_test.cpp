@@ -160,6 +160,7 @@ TEST_CASE_METHOD(lending, "one locked record: many at the head of the queue cost
   CHECK(worker.poll() == 1);
   CHECK(log == strings{"release behind"});
   CHECK(stores.back().rows_written == 3);
+  CHECK(worker.poll() == 0);
   CHECK(must(worker.next_wake()) > clock.now());
 }
 

@@ -20,7 +20,9 @@ if(knell_SOURCE_DIR)
 endif()
 
 add_executable(shop main.cpp)
+add_executable(light light.cpp)
 target_link_libraries(shop PRIVATE knell::sqlite)
+target_link_libraries(light PRIVATE knell::sqlite)
 
 if(EVERYTHING)
   add_executable(everything first.cpp second.cpp)
