@@ -214,6 +214,20 @@ TEST_CASE_METHOD(working, "two writes close a record and one erases it") {
   CHECK_FALSE(orders.find("0"));
 }
 
+TEST_CASE_METHOD(working,
+                 "a worker that loses a page to a rival reads elsewhere and still leaves nothing behind") {
+  knell::ledger& orders = full({.worker = {.batch_size = 50}});
+  knell::ledger& rival = full({.worker = {.batch_size = 50}});
+  std::vector<knell::opening> backlog;
+  for (const int i : up_to(2000)) backlog.push_back({std::to_string(i), t0 - 1h + (i * 1s)});
+  orders.open_many(backlog);
+  orders.poll(200);
+  stores[0].before_write = [&] { rival.poll(50); };
+  orders.poll();
+  CHECK(all_ran_once(2000));
+  CHECK_FALSE(std::ranges::is_sorted(effects, {}, &effect::due));
+}
+
 TEST_CASE_METHOD(working, "memory in hand is bounded in bytes however quick the handlers have been") {
   knell::ledger& orders = awaiting();
   open_large(orders, 220);

@@ -230,6 +230,8 @@ TEST_CASE_METHOD(on_a_store, "what is due is read oldest first and within both l
   CHECK(keys_of(other.due(t0, 100, 2500)) == strings{"4", "3", "2"});
   CHECK(keys_of(one.due(t0 + 1us - support::tick)) == strings{"4", "3", "2", "1", "0"});
   CHECK(one.due(t0).at(0) == other.load("4"));
+  CHECK(keys_of(one.store->due(one.topic, {t0, 2, knell::no_limit, false, 2})) == strings{"2", "1"});
+  CHECK(one.store->due(one.topic, {t0, 2, knell::no_limit, false, 5}).empty());
 }
 
 TEST_CASE_METHOD(on_a_store, "a claimed row is hidden until its lease runs out") {

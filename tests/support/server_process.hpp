@@ -37,10 +37,14 @@ class server_process : public scratch {
     const int output = ::open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
     child& started = process_.emplace(command_, output, crash_signal_, user_);
     close(output);
-    wait_until(command_.at(0) + " is ready", [&] {
-      if (!started.running()) throw std::runtime_error(command_.at(0) + " did not start: " + text_of(log));
-      return text_of(log).find(ready_words_) != std::string::npos;
-    });
+    wait_until(
+        command_.at(0) + " is ready",
+        [&] {
+          if (!started.running())
+            throw std::runtime_error(command_.at(0) + " did not start: " + text_of(log));
+          return text_of(log).find(ready_words_) != std::string::npos;
+        },
+        4 * patience);  // RabbitMQ reads a thousand files, which takes that long from a cold disk
   }
 
   // With no chance to save anything.

@@ -65,6 +65,7 @@ struct due_terms {
   std::size_t limit;
   std::size_t most_bytes;     // no more rows follow once those before have this much payload and body
   bool skips_locked = false;  // leaves out what a transaction has locked, which may cost as much as a write
+  std::size_t offset = 0;     // leaves out that many of the earliest
 };
 
 inline std::size_t bytes_of(const row& stored) noexcept { return stored.payload.size() + stored.body.size(); }

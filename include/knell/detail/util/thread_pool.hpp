@@ -5,8 +5,8 @@
 
 #include <condition_variable>
 #include <cstddef>
-#include <deque>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -49,7 +49,7 @@ class thread_pool {
   struct queue {
     std::mutex mutex;  // it also guards `threads_`
     std::condition_variable changed;
-    std::deque<std::function<void()>> jobs;
+    std::list<std::function<void()>> jobs;
     std::size_t idle = 0;
     bool closed = false;
 

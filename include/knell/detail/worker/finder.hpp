@@ -94,6 +94,7 @@ class finder {
     for (const row& each : page.passed_over) pass.passed_over[each.key] = each.version;
     if (pass.at == search::due) {
       pass.taken += page.taken;
+      spread_ = page.refused >= costly_race ? most_spread : spread_ - (std::min)(spread_, std::size_t{1});
       pass.skips_locked = pass.skips_locked || (page.taken == 0 && page.refused > 0);
       pass.is_open[pass.at] = is_cut || has_more_ || !page.passed_over.empty();
     } else if (is_cut) {
@@ -116,6 +117,8 @@ class finder {
 
  private:
   static constexpr std::size_t least_appetite = 8;
+  static constexpr std::size_t costly_race = 32;  // rows lost in one page
+  static constexpr std::size_t most_spread = 16;
   static constexpr duration stuck_pause = std::chrono::milliseconds(20);
 
   static bool was_passed_over(const search& pass, const row& found) {
@@ -135,16 +138,28 @@ class finder {
     due_terms terms{(std::min)(pass.began, at_.now()), size + pass.passed_over.size(),
                     worker_rules::most_bytes_read, pass.skips_locked};
     for (;; terms.most_bytes += worker_rules::most_bytes_read) {
-      std::vector<row> rows = at_.storage.due(at_.place, terms);
+      std::vector<row> rows = read_apart(terms);
+      const bool is_apart = !rows.empty();
+      if (!is_apart) rows = at_.storage.due(at_.place, terms);
       std::size_t bytes = 0;
       for (const row& each : rows) bytes += bytes_of(each);
-      has_more_ = rows.size() == terms.limit || bytes >= terms.most_bytes;
+      has_more_ = is_apart || rows.size() == terms.limit || bytes >= terms.most_bytes;
       std::erase_if(rows, [&](const row& each) { return was_passed_over(pass, each); });
       stuck_until_ = rows.empty() && !pass.passed_over.empty() ? terms.due_by : (time_point::min)();
       has_more_ = has_more_ || rows.size() > size;
       if (rows.size() > size) rows.resize(size);
       if (!rows.empty() || !has_more_) return rows;
     }
+  }
+
+  // Instances that all read the head of a backlog would lose all but one of their claims. So after such a
+  // race each takes one of the first few pages at random, and drifts back to the head.
+  std::vector<row> read_apart(due_terms terms) {
+    terms.offset = spread_ == 0 ? 0 : terms.limit * (random_word() % spread_);
+    if (terms.offset == 0) return {};
+    std::vector<row> rows = at_.storage.due(at_.place, terms);
+    if (rows.empty()) spread_ /= 2;
+    return rows;
   }
 
   // It goes on from where the last poll stopped. A whole page that it cannot help with ends this poll's
@@ -187,6 +202,7 @@ class finder {
 
   worker_context& at_;
   std::size_t appetite_ = least_appetite;  // about as many rows as recent commits have had room for
+  std::size_t spread_ = 0;                 // how many pages from the head the next read may start
   bool has_more_ = false;                  // the last page was limited by its size
   std::array<std::string, search::stages> cursors_;
   std::string page_start_;  // the cursor just before the last page of wanting rows

@@ -9,7 +9,7 @@
 #include <chrono>
 #include <concepts>
 #include <cstddef>
-#include <deque>
+#include <list>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -240,7 +240,7 @@ class run_queue {
 
   const worker_rules& rules_;
   worker_reports& reports_;
-  std::deque<std::shared_ptr<task_run>> waiting_;
+  std::list<std::shared_ptr<task_run>> waiting_;
   std::vector<task_run*> active_;  // running or answered, in the order of their starts
   std::size_t answers_ = 0;
   std::size_t inline_ = 0;

@@ -97,6 +97,7 @@ class worker_state {
     settle();
     claim_budget left = budget(by.driver, now);
     std::vector<lease_draft> drafts;
+    drafts.reserve(records_.size() + offered.rows.size());
     for (leased_record& each : records_) {
       if (each.is == leased_record::standing::gone) continue;
       const bool has_turn = by.may_begin() && left.slots > 0 && is_due(each.turn_at, now);

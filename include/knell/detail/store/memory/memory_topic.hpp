@@ -4,7 +4,6 @@
 // fields name. Threads: one owner; the caller locks.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -34,19 +33,18 @@ class memory_topic {
 
     if (is_new) found = entries_.try_emplace(next.key).first;
     entry& place = found->second;
-    if (!is_new) unlist(place);
+    relist(found->first, place, next);
     place.value = next;
     std::string given = std::exchange(place.value.payload, {});
     if (is_new) place.payload = std::move(given);
     place.value.version = last_version_ = successor(last_version_);
-    list(place);
     return place.value.version;
   }
 
   bool erase(const row& gone) {
     const auto found = entries_.find(gone.key);
     if (found == entries_.end() || found->second.value.version != gone.version) return false;
-    unlist(found->second);
+    relist(found->first, found->second, row{});
     entries_.erase(found);
     return true;
   }
@@ -54,9 +52,10 @@ class memory_topic {
   [[nodiscard]] std::vector<row> due(const due_terms& terms) const {
     std::vector<row> rows;
     std::size_t bytes = 0;
+    std::size_t passed = 0;
     for (const auto& [wake, place] : wake_ups_) {
       if (wake > terms.due_by || rows.size() == terms.limit || bytes >= terms.most_bytes) break;
-      bytes += bytes_of(rows.emplace_back(place->whole()));
+      if (passed++ >= terms.offset) bytes += bytes_of(rows.emplace_back(place->whole()));
     }
     return rows;
   }
@@ -93,29 +92,29 @@ class memory_topic {
       return copy;
     }
   };
-  using key_set = std::set<std::string_view>;
 
-  void each_set(const row& value, std::invocable<key_set&> auto visit) {
-    visit(sets_[{selection::mark::state, value.state}]);
-    if (value.parked) visit(sets_[{selection::mark::parked}]);
-    if (value.wants == want::handler) visit(sets_[{selection::mark::wants_handler}]);
-    if (value.wants == want::reminders) visit(sets_[{selection::mark::wants_reminders}]);
-  }
-
-  void list(entry& place) {
-    if (place.value.wake_at != never)
-      place.wake_up = wake_ups_.emplace_hint(wake_ups_.end(), place.value.wake_at, &place);
-    each_set(place.value, [&](key_set& keys) { keys.insert(place.value.key); });
-  }
-
-  void unlist(const entry& place) {
-    if (place.value.wake_at != never) wake_ups_.erase(place.wake_up);
-    each_set(place.value, [&](key_set& keys) { keys.erase(place.value.key); });
+  // A row that is new, or erased, has no state and no wake-up.
+  void relist(std::string_view key, entry& place, const row& next) {
+    const row& old = place.value;
+    const auto move = [&](const selection& which, bool was_in, bool is_in) {
+      if (was_in && !is_in) sets_[which].erase(key);
+      if (is_in && !was_in) sets_[which].insert(key);
+    };
+    using enum selection::mark;
+    if (old.state != next.state) {
+      move({state, old.state}, !old.state.empty(), false);
+      move({state, next.state}, false, !next.state.empty());
+    }
+    move({parked}, old.parked, next.parked);
+    move({wants_handler}, old.wants == want::handler, next.wants == want::handler);
+    move({wants_reminders}, old.wants == want::reminders, next.wants == want::reminders);
+    if (old.wake_at != never) wake_ups_.erase(place.wake_up);
+    if (next.wake_at != never) place.wake_up = wake_ups_.emplace_hint(wake_ups_.end(), next.wake_at, &place);
   }
 
   std::map<std::string, entry, std::less<>> entries_;
   wake_order wake_ups_;
-  std::map<selection, key_set> sets_;
+  std::map<selection, std::set<std::string_view>> sets_;
   row_version last_version_ = row_version::none;
 };
 

@@ -251,7 +251,7 @@ inline std::vector<row> due_rows(const runner& run, const topic_id& from, const 
                coalesce(sum(octet_length(payload) + octet_length(body)) OVER earlier, 0) AS bytes_before
         FROM (SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
               WHERE kind = $1 AND topic = $2 AND wake_at <= $3 AND wake_at < 'infinity'
-              ORDER BY wake_at LIMIT $4)" +
+              ORDER BY wake_at LIMIT $4 OFFSET $6)" +
            locking + R"() oldest
         WINDOW earlier AS (ORDER BY wake_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
       ) r ON r.bytes_before < $5
@@ -260,9 +260,9 @@ inline std::vector<row> due_rows(const runner& run, const topic_id& from, const 
   static const std::string plain = with("");
   static const std::string skipping = with(" FOR UPDATE SKIP LOCKED");
   const statement due{statement::access::reads, (terms.skips_locked ? skipping : plain).c_str()};
-  return read_rows(
-      run(due,
-          on(from).add(round_down(terms.due_by)).add(to_limit(terms.limit)).add(to_limit(terms.most_bytes))));
+  parameters values = on(from);
+  values.add(round_down(terms.due_by)).add(to_limit(terms.limit)).add(to_limit(terms.most_bytes));
+  return read_rows(run(due, values.add(to_limit(terms.offset))));
 }
 
 inline std::optional<time_point> earliest_wake(const runner& run, const topic_id& from) {

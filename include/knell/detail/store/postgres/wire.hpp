@@ -11,7 +11,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
-#include <ranges>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -80,15 +80,15 @@ class parameters {
   }
 
   // An array of `field` of each item.
-  template <std::ranges::sized_range Items, std::invocable<std::ranges::range_value_t<Items>> Field>
-  parameters& add_each(const Items& items, Field field) {
-    using value = std::remove_cvref_t<std::invoke_result_t<Field, std::ranges::range_value_t<Items>>>;
+  template <class Item, std::invocable<Item> Field>
+  parameters& add_each(std::span<const Item> items, Field field) {
+    using value = std::remove_cvref_t<std::invoke_result_t<Field, Item>>;
     std::string one;
     const sql_type type = put(one, value{});
     std::string& array = values_.emplace_back();
     // Dimensions, whether it has nulls, the element's type, the length, and the first index.
     for (const std::int64_t word : {std::int64_t{1}, std::int64_t{0}, std::int64_t{type.single},
-                                    static_cast<std::int64_t>(std::ranges::size(items)), std::int64_t{1}}) {
+                                    static_cast<std::int64_t>(items.size()), std::int64_t{1}}) {
       put_integer(array, word, 4);
     }
     for (const auto& item : items) {

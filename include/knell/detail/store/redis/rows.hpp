@@ -144,11 +144,11 @@ commit())");
 inline std::vector<row> due_rows(const runner& run, const due_terms& terms) {
   static const script due = make_script(access::reads, R"(
 local due_by, wanted, room = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
-local from, seen = '-', {}
+local from, offset, seen = '-', ARGV[4], {}
 while wanted > 0 and room > 0 do
-  local entries = redis.call('ZRANGEBYLEX', wakeups, from, '(' .. due_by .. '!', 'LIMIT', '0', math.min(wanted, 32))
+  local entries = redis.call('ZRANGEBYLEX', wakeups, from, '(' .. due_by .. '!', 'LIMIT', offset, math.min(wanted, 32))
   if #entries == 0 then break end
-  from = '(' .. entries[#entries]
+  from, offset = '(' .. entries[#entries], '0'
   local keys = {}
   for i, entry in ipairs(entries) do keys[i] = string.match(entry, '^[^ ]* ?(.*)') end
   local stored = in_bulk('HMGET', payloads, keys)
@@ -165,8 +165,8 @@ while wanted > 0 and room > 0 do
     end
   end
 end)");
-  return read_rows(
-      run(due, {time_text(round_down(terms.due_by)), limit_text(terms.limit), limit_text(terms.most_bytes)}));
+  return read_rows(run(due, {time_text(round_down(terms.due_by)), limit_text(terms.limit),
+                             limit_text(terms.most_bytes), limit_text(terms.offset)}));
 }
 
 inline std::optional<time_point> earliest_wake(const runner& run) {

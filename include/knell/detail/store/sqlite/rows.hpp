@@ -125,9 +125,10 @@ inline bool erase_row(connection& db, const topic_id& from, const row& gone) {
 inline std::vector<row> due_rows(connection& db, const topic_id& from, const due_terms& terms) {
   static constexpr const char* sql = R"(
       SELECT * FROM knell_records WHERE kind = ?1 AND topic = ?2 AND wake_at <= ?3
-      ORDER BY wake_at, id LIMIT ?4)";
+      ORDER BY wake_at, id LIMIT ?4 OFFSET ?5)";
   std::vector<row> rows;
-  query found(db, sql, from.kind, from.topic, round_down(terms.due_by), to_limit(terms.limit));
+  query found(db, sql, from.kind, from.topic, round_down(terms.due_by), to_limit(terms.limit),
+              to_limit(terms.offset));
   for (std::size_t bytes = 0; bytes < terms.most_bytes && found.next();)
     bytes += bytes_of(rows.emplace_back(read_row(found)));
   return rows;
