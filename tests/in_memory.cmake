@@ -32,7 +32,7 @@ endfunction()
 add_executable(default_report handles/default_report.cpp)
 target_link_libraries(default_report PRIVATE knell::knell)
 prints("by default a handler's exception is one plain line on stderr"
-  "^knell: [^\n]*stock service%0A%1B.2Jis down\nknell: [^\n]*std::exception\n$" default_report)
+  "^knell: [^\n]*stock service%0a%1b.2Jis down\nknell: [^\n]*std::exception\n$" default_report)
 
 if(NOT KNELL_SANITIZED)
   add_executable(no_exceptions modes/no_exceptions.cpp)
