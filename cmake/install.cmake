@@ -32,12 +32,24 @@ _knell_install_pc(knell-rabbitmq "knell librabbitmq" "" "")
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ DEB)
   set(CPACK_PACKAGE_FILE_NAME knell-${PROJECT_VERSION})
-  set(CPACK_PACKAGE_CONTACT "The knell authors")
+  set(CPACK_PACKAGE_CONTACT "The knell authors <nobody@knell.invalid>" CACHE STRING "Who maintains the packages")
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_NAME libknell-dev)
   set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE all)
   set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
   set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "A header-only C++20 library of deadlines that a payment either beats or misses.")
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libasio-dev, libsqlite3-dev, libpq-dev, libhiredis-dev, libssl-dev, librabbitmq-dev")
+
+  # Debian asks for these two files, in a folder named after the package.
+  set(debian "${PROJECT_BINARY_DIR}/debian")
+  string(TIMESTAMP now "%a, %d %b %Y %H:%M:%S +0000" UTC)
+  file(WRITE "${debian}/changelog" "libknell-dev (${PROJECT_VERSION}) unstable; urgency=medium\n\n"
+    "  * Built from knell's source.\n\n -- ${CPACK_PACKAGE_CONTACT}  ${now}\n")
+  configure_file(LICENSE "${debian}/doc/copyright" COPYONLY NO_SOURCE_PERMISSIONS)
+  file(ARCHIVE_CREATE OUTPUT "${debian}/doc/changelog.gz" PATHS "${debian}/changelog" FORMAT raw COMPRESSION GZip
+    COMPRESSION_LEVEL 9)
+  set(CPACK_PROJECT_CONFIG_FILE "${debian}/only-for-deb.cmake")
+  file(WRITE "${CPACK_PROJECT_CONFIG_FILE}" "if(CPACK_GENERATOR STREQUAL DEB)\n"
+    "  set(CPACK_INSTALLED_DIRECTORIES \"${debian}/doc\" usr/share/doc/libknell-dev)\nendif()\n")
   include(CPack)
 endif()

@@ -100,6 +100,10 @@ endmacro()
 
 macro(_knell_find_rabbitmq)
   _knell_find_files(RABBITMQ rabbitmq "rabbitmq-c (Debian, Ubuntu: librabbitmq-dev)" rabbitmq-c/amqp.h amqp.h)
+  if(KNELL_RABBITMQ_LIBRARY MATCHES "\\.a$")  # a static library does not bring its own dependencies
+    find_package(OpenSSL QUIET)
+    _knell_link(OpenSSL::SSL "OpenSSL, for a static rabbitmq-c (Debian, Ubuntu: libssl-dev)")
+  endif()
 endmacro()
 
 # Makes the interface library `target` that component. Its property KNELL_MISSING names what was not found.

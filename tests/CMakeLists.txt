@@ -44,8 +44,8 @@ if(KNELL_STD_ONLY)
   return()
 endif()
 
-set(of_drivers drivers/asio_driver_test.cpp drivers/async_wait_test.cpp drivers/both_test.cpp
-  drivers/coroutine_test.cpp drivers/records_test.cpp drivers/stopping_test.cpp)
+set(of_drivers drivers/asio_driver_test.cpp drivers/asio_operations_test.cpp drivers/async_wait_test.cpp
+  drivers/both_test.cpp drivers/coroutine_test.cpp drivers/records_test.cpp drivers/stopping_test.cpp)
 knell_tests(drivers ${of_drivers} LINK knell::asio)
 if(NOT lacks_boost_asio)  # for scripts/check-portability
   add_executable(boost_tests EXCLUDE_FROM_ALL ${of_drivers})
@@ -82,11 +82,12 @@ endforeach()
 if(NOT KNELL_SANITIZED)
   set(use ${CMAKE_COMMAND} -E env "CXX=${CMAKE_CXX_COMPILER}" "${CMAKE_CURRENT_SOURCE_DIR}/package/run")
   knell_test(build "find_package finds an archive that was moved and every header links twice" ${use} archive)
-  knell_test(build "pkg-config finds the files of the deb and src.hpp compiles the bodies once" ${use} deb)
+  knell_test(build "packages: lintian and pkg-config accept the deb and src.hpp compiles the bodies once" ${use} deb)
   knell_test(build "FetchContent gets knell from a git URL" ${use} git)
   knell_test(build "a project can embed knell with add_subdirectory" ${use} folder)
   knell_test(build "a copy of the headers is enough" ${use} copy)
   knell_test(build "a library is needed only by its own component and is named if it is missing" ${use} missing)
+  knell_test(build "packages: a static rabbitmq-c links" ${use} static)
   include(manual.cmake)
 
   add_library(plain_coroutine OBJECT EXCLUDE_FROM_ALL modes/plain_coroutine.cc)

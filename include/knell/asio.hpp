@@ -51,16 +51,17 @@ class asio_driver {
 template <class Token>
 auto async_wait(const deadline& handle, Token&& token) {
   return detail::net::async_initiate<Token, void(detail::net_error, state)>(
-      detail::start_wait{}, token, detail::access::reference(handle));
+      detail::start_wait(detail::access::reference(handle)), token);
 }
 
 // Runs `call`, such as a ledger's, on the `blocking` executor, and completes on the token's executor with
 // `void(exception_ptr, result)`. A token that has none completes on `blocking`. With an exception, the result
 // is a default one, or `verdict::unknown`. The call cannot be cancelled, so its answer is never lost.
+// If either context is destroyed first, so is the handler, once a call that has begun has returned.
 template <std::invocable Call, class Token>
 auto async_call(detail::net::any_io_executor blocking, Call call, Token&& token) {
   return detail::net::async_initiate<Token, typename detail::traits_of_call<Call>::signature>(
-      detail::start_call{}, token, std::move(blocking), std::move(call));
+      detail::start_call{std::move(blocking)}, token, std::move(call));
 }
 
 // Makes an asynchronous handler of a coroutine that takes an effect and returns `awaitable<void>`, or of one

@@ -4,8 +4,7 @@
 // Both take amqp://user:password@host:port/vhost, or amqps:// for TLS. Their constructors connect, and throw
 // rabbitmq_error if the broker cannot be used, and std::invalid_argument or std::length_error for a bad
 // argument. After that they reconnect by themselves.
-// Threads: a publisher is thread-safe, and has one thread for its heartbeats. A driver has one more than a
-// thread_driver.
+// Threads: a publisher is thread-safe. It and a driver each have two threads for the connection.
 #pragma once
 
 #include <memory>
@@ -14,6 +13,7 @@
 #include <knell/detail/driver/poll_source.hpp>
 #include <knell/detail/rabbitmq/library.hpp>
 #include <knell/detail/util/access.hpp>
+#include <knell/detail/util/fork.hpp>
 #include <knell/job.hpp>
 #include <knell/pollable.hpp>
 #include <knell/rabbitmq/options.hpp>
@@ -50,7 +50,7 @@ class rabbitmq_publisher {
   void operator()(const offer_effect& owed) const;
 
  private:
-  std::shared_ptr<detail::rabbitmq::publisher> publisher_;
+  std::shared_ptr<detail::per_process<detail::rabbitmq::publisher>> publisher_;
 };
 
 // Polls a ledger or offers, on a thread of its own, when a delayed message comes from the broker. A message

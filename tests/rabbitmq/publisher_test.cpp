@@ -13,6 +13,7 @@
 #include <knell/testing.hpp>
 
 #include "support/fixtures.hpp"
+#include "support/forked.hpp"
 #include "support/on_rabbitmq.hpp"
 #include "support/relay.hpp"
 
@@ -199,6 +200,42 @@ TEST_CASE_METHOD(on_rabbitmq, "a broker that has stopped reading fails a call wi
   }
   wait_until("the alarm is off", [&] { return succeeds(large); });
 }
+
+TEST_CASE_METHOD(on_rabbitmq,
+                 "a frozen broker: a send just after two missed heartbeats ends at the timeout") {
+  relay network(broker.port());
+  const amqp::settings how = amqp::settings_from(amqp_url(network.port()), {.heartbeat = 1s});
+  amqp::channel through(how, "frozen");
+  network.holds_replies = true;
+  wait_until("two heartbeats are overdue", [overdue = std::chrono::steady_clock::now() + 2100ms] {
+    return std::chrono::steady_clock::now() > overdue;
+  });
+  auto sent = std::async(std::launch::async,
+                         [&] { through.send({topic, "cancel", ""}, knell::detail::time_limit(300ms)); });
+  const bool has_ended = sent.wait_for(patience) == std::future_status::ready;
+  network.holds_replies = false;
+  CHECK(has_ended);
+  // From 0.14 on, rabbitmq-c finds out by itself.
+  CHECK_THROWS_WITH(sent.get(), mentions("timeout") || mentions("heartbeat"));
+}
+
+#if !KNELL_SANITIZED
+TEST_CASE_METHOD(on_rabbitmq,
+                 "fork: a child publishes on a connection of its own and leaves its parent's open") {
+  relay network(broker.port());
+  url = amqp_url(network.port());
+  std::optional announce = publisher();
+  const bool child_publishes = GENERATE(false, true);
+  forked child([&] {
+    if (child_publishes) (*announce)(knell::effect{});
+    announce.reset();
+    return "done";
+  });
+  CHECK(child.answer() == "done");
+  CHECK(succeeds(*announce));
+  CHECK(network.connections == (child_publishes ? 2 : 1));
+}
+#endif
 
 TEST_CASE_METHOD(on_rabbitmq, "many messages are unconfirmed at once and each call gets its own answer") {
   admin().unbind(topic, topic, "cancel");

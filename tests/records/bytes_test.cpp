@@ -2,15 +2,20 @@
 #include <chrono>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include <knell/detail/format/bytes.hpp>
 #include <knell/detail/model/deadline_record.hpp>
+#include <knell/detail/worker/prometheus_writer.hpp>
+#include <knell/ledger.hpp>
+#include <knell/store/memory.hpp>
 
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
+#include "support/watched_store.hpp"
 
 using namespace std::chrono_literals;
 using namespace std::string_literals;
@@ -55,4 +60,28 @@ TEST_CASE("bytes that are not exactly one record are refused") {
   CHECK_FALSE(reads(to_bytes(std::int64_t{1} << 31U), 0));
   CHECK_FALSE(reads(std::string(11, '\x80') + '\0', std::uint64_t{0}));
   CHECK_FALSE(reads(to_bytes(~std::uint64_t{0}), std::vector<std::string>()));
+}
+
+TEST_CASE("macOS: seconds are written for Prometheus without floating-point to_chars") {
+  const auto text = [](double seconds) {
+    return knell::detail::prometheus_writer::number(std::chrono::duration<double>(seconds));
+  };
+  CHECK(text(0) == "0");
+  CHECK(text(30) == "30");
+  CHECK(text(0.005) == "0.005");
+  CHECK(text(1.000000001) == "1.000000001");
+  CHECK(text(1.9999999999) == "2");
+}
+
+TEST_CASE("fork: an answer for another key is refused") {
+  struct checked : knell::detail::forwarding_store {
+    explicit checked(const std::shared_ptr<knell::store>& to) : forwarding_store(to) {}
+  };
+  const auto crossed = std::make_shared<support::watched_store>(std::make_shared<knell::memory_store>());
+  checked store(crossed);
+  knell::ledger orders{store, "orders"};
+  for (const char* const key : {"A", "B"}) REQUIRE(orders.open(key, knell::never) == knell::verdict::won);
+  crossed->answers_for = "B";
+  CHECK_THROWS_WITH(orders.settle("A", "evt"), mentions("another key"));
+  CHECK(orders.settle("B", "evt") == knell::verdict::won);
 }

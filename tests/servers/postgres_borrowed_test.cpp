@@ -1,4 +1,5 @@
 // A postgres_store on the user's connection, inside the user's transactions and outside them.
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <functional>
@@ -6,6 +7,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include <knell/detail/store/postgres/schema.hpp>
 #include <knell/ledger.hpp>
@@ -162,6 +164,23 @@ TEST_CASE_METHOD(lending, "one locked record: many at the head of the queue cost
   CHECK(stores.back().rows_written == 3);
   CHECK(worker.poll() == 0);
   CHECK(must(worker.next_wake()) > clock.now());
+}
+
+TEST_CASE_METHOD(lending, "a pool of waiters: requests for a locked key keep no other order waiting",
+                 "[postgres]") {
+  const auto shared = server.open(server.port(), {.max_connections = 2});
+  knell::ledger service{*shared, "orders", {.clock = clock}};
+  service.open_many(numbered_orders(21, 1h));
+  sql("BEGIN");
+  REQUIRE(orders.settle("20", "evt") == won);
+  std::array<std::future<knell::verdict>, 8> waiters;
+  for (auto& each : waiters)
+    each = std::async(std::launch::async, [&] { return service.settle("20", "evt"); });
+  wait_for_a_lock_wait();
+
+  for (const int i : up_to(20)) CHECK(service.settle(std::to_string(i), "evt") == won);
+  sql("COMMIT");
+  for (auto& each : waiters) CHECK(await(std::move(each)) == duplicate);
 }
 
 TEST_CASE_METHOD(lending, "closing an order takes two row writes", "[postgres]") {

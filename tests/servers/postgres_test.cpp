@@ -193,6 +193,34 @@ TEST_CASE_METHOD(on_postgres, "a host that is silent for the whole timeout is pa
   CHECK(dead.connections == 1);
 }
 
+TEST_CASE_METHOD(on_postgres,
+                 "idle connections: keepalives begin after a minute unless the string says otherwise",
+                 "[direct_postgres]") {
+  const auto idle_seconds = [](const std::string& conninfo) {
+    const knell::detail::postgres::connection db(conninfo, knell::detail::time_limit(patience));
+    int seconds = 0;
+    socklen_t size = sizeof seconds;
+    getsockopt(PQsocket(db.handle()), IPPROTO_TCP, TCP_KEEPIDLE, &seconds, &size);
+    return seconds;
+  };
+  CHECK(idle_seconds(url) == 60);
+  CHECK(idle_seconds(url + "&keepalives_idle=7") == 7);
+}
+
+TEST_CASE_METHOD(on_postgres, "shared by accident: a store uses the first knell schema on its search_path",
+                 "[direct_postgres]") {
+  open(bare(), "A");
+  admin("DROP SCHEMA IF EXISTS tenant CASCADE; CREATE SCHEMA tenant");
+  const auto finds_it = [&](const std::string& path) {
+    knell::postgres_store store{url + "&options=-csearch_path%3D" + path};
+    return knell::ledger(store, "orders", {.clock = clock}).find("A").has_value();
+  };
+  CHECK(finds_it("tenant,public"));
+  CHECK_FALSE(finds_it("tenant"));
+  CHECK_FALSE(finds_it("tenant,public"));
+  admin("DROP SCHEMA tenant CASCADE");
+}
+
 TEST_CASE_METHOD(on_postgres, "a store behind a pooler leaves nothing on the pooler's sessions", "[pooled]") {
   knell::postgres_store store{url};
   CHECK_FALSE(store.subscribe({"ledger", "orders"}, [](knell::time_point) {}));

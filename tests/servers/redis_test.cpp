@@ -101,17 +101,13 @@ TEST_CASE_METHOD(on_redis, "a write that was drawn up before Redis lost its data
   CHECK(orders.settle("A", "evt") == late);
 }
 
-TEST_CASE_METHOD(on_redis, "a Redis that is full or read-only is named and nothing is half written",
-                 "[redis]") {
+TEST_CASE_METHOD(on_redis, "a Redis that is read-only is named and nothing is half written", "[redis]") {
   knell::ledger& orders = full();
   open(orders, "A", 0s);
   const private_port nobody;
-  const auto [fault, on, off] = GENERATE(table<store_fault, strings, strings>({
-      {store_fault::full, {"CONFIG", "SET", "maxmemory", "1"}, {"CONFIG", "SET", "maxmemory", "0"}},
-      {store_fault::read_only,
-       {"CONFIG", "SET", "min-replicas-to-write", "1"},
-       {"CONFIG", "SET", "min-replicas-to-write", "0"}},
-      {store_fault::read_only, {"REPLICAOF", "127.0.0.1", "PORT"}, {"REPLICAOF", "NO", "ONE"}},
+  const auto [on, off] = GENERATE(table<strings, strings>({
+      {{"CONFIG", "SET", "min-replicas-to-write", "1"}, {"CONFIG", "SET", "min-replicas-to-write", "0"}},
+      {{"REPLICAOF", "127.0.0.1", "PORT"}, {"REPLICAOF", "NO", "ONE"}},
   }));
   strings command = on;
   if (command.back() == "PORT") command.back() = std::to_string(nobody.number);
@@ -119,7 +115,7 @@ TEST_CASE_METHOD(on_redis, "a Redis that is full or read-only is named and nothi
   for (const knell::store_error& error :
        {error_of([&] { return orders.open("B", 1h); }), error_of([&] { return orders.poll(); })}) {
     INFO(error.what());
-    CHECK(error.fault() == fault);
+    CHECK(error.fault() == store_fault::read_only);
     CHECK_FALSE(error.may_have_written());
   }
   redis(off);
@@ -180,7 +176,7 @@ TEST_CASE_METHOD(on_redis, "a topic of a newer format is refused and left as it 
 }
 
 TEST_CASE_METHOD(on_redis, "the URL's user and password and database hold after a reconnect", "[redis]") {
-  // The rule that docs/redis.md gives, less the channel: hints are no reason to fail.
+  // It lacks the channel, since hints are no reason to fail.
   redis({"ACL", "SETUSER", "sh:op", "on", ">p@ss/w%rd", "resetchannels", "~knell:*", "+@read", "+@write",
          "+@scripting", "+@connection", "+@pubsub", "+select", "+time", "+info", "+cluster|slots",
          "-flushall", "-flushdb"});

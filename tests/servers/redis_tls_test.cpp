@@ -67,6 +67,17 @@ TEST_CASE("a server's certificate must be for the host in the URL", "[redis]") {
   CHECK_THROWS_WITH(misnamed.connect(), mentions("ostname mismatch"));
 }
 
+TEST_CASE("managed Redis: tls_name is what the certificate must have in place of the host", "[redis]") {
+  over_tls managed("DNS:cache.example");
+  managed.options.tls_name = "cache.example";
+  open(managed.bare(), "A");
+  managed.options.tls_name = "other.example";
+  CHECK_THROWS_WITH(managed.connect(), mentions("ostname mismatch"));
+  managed.url = managed.redis.url();
+  managed.options.tls = {};
+  CHECK_THROWS_WITH(managed.connect(), mentions("not rediss://"));
+}
+
 TEST_CASE_METHOD(over_tls, "TLS that cannot be trusted or set up is refused with its cause", "[redis]") {
   const knell::tls_files right = options.tls;
   options.tls.ca_file.clear();

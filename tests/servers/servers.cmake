@@ -3,8 +3,9 @@
 
 add_executable(server_tests
   servers/backend.cpp servers/network_test.cpp servers/hints_test.cpp servers/fleet_test.cpp servers/history_test.cpp
-  servers/postgres_test.cpp servers/postgres_borrowed_test.cpp
-  servers/redis_test.cpp servers/redis_tls_test.cpp servers/redis_cluster_test.cpp)
+  servers/postgres_test.cpp servers/postgres_borrowed_test.cpp servers/postgres_failover_test.cpp
+  servers/redis_test.cpp servers/redis_tls_test.cpp servers/redis_cluster_test.cpp servers/redis_degraded_test.cpp)
+target_compile_definitions(server_tests PRIVATE KNELL_DOCS="${PROJECT_SOURCE_DIR}/docs")
 target_link_libraries(server_tests PRIVATE test_support on_every_store order_history knell::postgres knell::redis)
 
 # server_group(SERVER NAME TAGS): SERVER is the test's KNELL_SERVER, and its label beside `server`.
@@ -17,7 +18,7 @@ endfunction()
 
 set(untagged "~[.]")
 foreach(tag IN ITEMS server direct hints fleet history postgres direct_postgres pooled redis cluster manual
-                     released service service_on_a_server service_on_postgres)
+                     degraded failover fork plans released service service_on_a_server service_on_postgres)
   string(APPEND untagged "~[${tag}]")
 endforeach()
 
@@ -28,6 +29,8 @@ foreach(server IN ITEMS postgres redis)
 endforeach()
 server_group(postgres "its schema and the user's transactions" "[postgres],[direct_postgres]")
 server_group(redis "its keys and settings and TLS" "[redis]")
+server_group(postgres "a standby that stalls" "[failover]~[rounds]")
+server_group(redis "full and demoted and failed over" "[degraded]")
 server_group(redis_cluster "moving slots and failover" "[cluster]")
 
 # These run no code that the above do not, so they are left out under the sanitizers, which take long enough.
@@ -39,11 +42,15 @@ if(NOT KNELL_SANITIZED)
   server_group(redis_cluster "${common}" "${untagged}")
   server_group(redis_cluster "hints and a replay" "[hints],[history]")
 
-  target_sources(server_tests PRIVATE servers/manual_test.cpp)
+  target_sources(server_tests PRIVATE servers/fork_test.cpp servers/manual_test.cpp servers/plans_test.cpp)
+  target_link_libraries(server_tests PRIVATE knell::sqlite)
   target_compile_definitions(server_tests PRIVATE KNELL_MANUAL="${CMAKE_CURRENT_BINARY_DIR}/manual_")
+  server_group(postgres "four processes through a failover" "[rounds]")
+  server_group(postgres "its plans and SQLite's" "[plans]")
   server_group(postgres "the tutorial's last program" "[tutorial]")
   foreach(server IN ITEMS postgres redis)
     server_group(${server} "four processes" "[fleet]")
+    server_group(${server} "fork" "[fork]")
     server_group(${server} "the program of ${server}.md" "[manual]")
     if(DEFINED ENV{KNELL_OLIST_ORDERS})
       server_group(${server} "the Olist orders" "[olist]")

@@ -1,6 +1,6 @@
-// crash_instance STORE SERIAL SEED LEASE_MS: one instance of a busy shop. It writes a line to stdout for each
-// answer that it gets and each effect that it runs. With an odd SERIAL it runs eight effects at once.
-// With KNELL_RELEASED it is compiled against the headers of the last release.
+// crash_instance STORE SERIAL SEED LEASE_MS TIMEOUT_MS: one instance of a busy shop. It writes a line to
+// stdout for each answer that it gets and each effect that it runs. With an odd SERIAL it runs eight effects
+// at once. With KNELL_RELEASED it is compiled against the headers of the last release.
 //
 // SIGTERM ends it cleanly. After SIGUSR1 it stops itself in its next effect, as if paused by a debugger.
 // CLOCK_SKEW is how many seconds its wall clock is off.
@@ -64,9 +64,11 @@ auto until_answered(const auto& request) {
   }
 }
 
-std::unique_ptr<knell::store> open_store(const std::string& where) {
-  if (where.starts_with("redis:")) return std::make_unique<knell::redis_store>(where);
-  if (where.starts_with("postgresql:")) return std::make_unique<knell::postgres_store>(where);
+std::unique_ptr<knell::store> open_store(const std::string& where, std::chrono::milliseconds timeout) {
+  if (where.starts_with("redis:"))
+    return std::make_unique<knell::redis_store>(where, knell::redis_options{timeout});
+  if (where.starts_with("postgresql:"))
+    return std::make_unique<knell::postgres_store>(where, knell::postgres_options{timeout});
   return std::make_unique<knell::sqlite_store>(where);
 }
 
@@ -112,8 +114,9 @@ std::string key_of(int instance, int number) {
   return std::to_string(instance) + "-" + std::to_string(number) + (has_time(number) ? "-unhurried" : "");
 }
 
-void serve(const std::string& where, int serial, unsigned long seed, std::chrono::milliseconds lease) {
-  const auto store = until_answered([&] { return open_store(where); });
+void serve(const std::string& where, int serial, unsigned long seed, std::chrono::milliseconds lease,
+           std::chrono::milliseconds store_timeout) {
+  const auto store = until_answered([&] { return open_store(where, store_timeout); });
   knell::worker_options options{
       .lease = lease, .max_idle = 10ms, .retry = {.max_attempts = 200}, .on_error = report};
 #ifndef KNELL_RELEASED
@@ -159,7 +162,8 @@ int main(int argc, char** argv) try {
   clock_skew = skew != nullptr ? std::stol(skew) : 0;
   say("started " + std::to_string(std::chrono::system_clock::to_time_t(std::chrono::system_clock::now())));
   serve(arguments.at(1), std::stoi(arguments.at(2)), std::stoul(arguments.at(3)),
-        std::chrono::milliseconds(std::stoi(arguments.at(4))));
+        std::chrono::milliseconds(std::stoi(arguments.at(4))),
+        std::chrono::milliseconds(std::stoi(arguments.at(5))));
   return 0;
 } catch (const std::exception& error) {
   say(std::string("failed ") + error.what());

@@ -2,8 +2,11 @@
 #include <array>
 #include <chrono>
 #include <future>
+#include <memory>
 #include <stdexcept>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include <knell/ledger.hpp>
 #include <knell/store/sqlite.hpp>
@@ -168,4 +171,42 @@ TEST_CASE_METHOD(borrowing, "a borrowed store refuses a newer format too") {
   open(orders, "A");
   sql("UPDATE knell_meta SET value = 2 WHERE name = 'format'");
   CHECK(error_of([&] { return orders.find("A"); }).fault() == store_fault::newer_format);
+}
+
+TEST_CASE_METHOD(borrowing, "busy for ever: a write of the user's that was not reset is named at once") {
+  open(orders, "A");
+  const bool in_transaction = GENERATE(false, true);
+  if (in_transaction) sql("BEGIN");
+  sqlite3_stmt* insert = nullptr;
+  sqlite3_prepare_v2(sql.get(), "INSERT INTO orders VALUES (7) RETURNING id", -1, &insert, nullptr);
+  REQUIRE(sqlite3_step(insert) == SQLITE_ROW);
+  const knell::store_error error = error_of([&] { return orders.open("7", 1h); });
+  CHECK_THAT(error.what(), mentions("sqlite3_reset"));
+  CHECK_FALSE(error.may_have_written());
+
+  sqlite3_finalize(insert);
+  open(orders, "7");
+  if (in_transaction) sql("COMMIT");
+  CHECK(sql("SELECT id FROM orders") == "7");
+}
+
+TEST_CASE_METHOD(borrowing,
+                 "a pool of waiters: a payment is judged when it comes though a request waits for the file") {
+  const std::shared_ptr<knell::store> shared = connect();
+  connect = [&] { return shared; };
+  std::vector<std::future<knell::verdict>> payments;
+  for (const char* const key : {"A", "B"}) open(orders, key);
+  sql("BEGIN IMMEDIATE");
+  for (const char* const key : {"A", "B"}) {
+    knell::ledger& service = bare();
+    std::promise<void> judged;
+    stores.back().before_write = [&judged] { std::exchange(judged, {}).set_value(); };
+    std::future<void> has_judged = judged.get_future();
+    payments.push_back(
+        std::async(std::launch::async, [&service, key] { return service.settle(key, "evt"); }));
+    await(std::move(has_judged));
+  }
+  clock.advance(1h);
+  sql("COMMIT");
+  for (auto& each : payments) CHECK(await(std::move(each)) == won);
 }

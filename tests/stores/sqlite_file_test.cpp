@@ -224,3 +224,13 @@ TEST_CASE_METHOD(on_a_file, "SQLite busy: instances that start together on a new
   for (auto& each : instances) wins += await(std::move(each));
   CHECK(wins == 60);
 }
+
+TEST_CASE_METHOD(on_a_file, "macOS: a sync goes past the drive's cache") {
+  const bool each_commit = GENERATE(false, true);
+  const sql_connection sql(file());
+  knell::detail::sqlite::connection db(sql.get(), knell::detail::sqlite::connection::ownership::borrowed,
+                                       "the file", patience);
+  knell::detail::sqlite::set_up(db, each_commit);
+  CHECK(sql(each_commit ? "PRAGMA fullfsync" : "PRAGMA checkpoint_fullfsync") == "1");
+  db.forget_statements();
+}

@@ -20,9 +20,11 @@ class fleet {
  public:
   // There is one instance for each of `skews`: how far its wall clock is off. They take `programs` in turn.
   fleet(std::string store, std::chrono::milliseconds lease, std::vector<std::chrono::seconds> skews,
-        strings programs = {KNELL_CRASH_INSTANCE})
+        strings programs = {KNELL_CRASH_INSTANCE},
+        std::chrono::milliseconds timeout = std::chrono::seconds(10))
       : store_(std::move(store)),
         lease_(lease),
+        timeout_(timeout),
         skews_(std::move(skews)),
         programs_(std::move(programs)),
         instances_(skews_.size()) {
@@ -81,17 +83,19 @@ class fleet {
   // They differ in time zone too, which must not matter.
   void start(std::size_t instance) {
     instances_[instance].reset();
-    instances_[instance] = std::make_unique<child>(
-        strings{"env", random_.one_in(2) ? "TZ=EAST-14" : "TZ=WEST+11",
-                "CLOCK_SKEW=" + std::to_string(skews_[instance].count()),
-                programs_[instance % programs_.size()], store_, std::to_string(++serial_),
-                std::to_string(random_.bits()), std::to_string(lease_.count())},
-        output_.write_end());
+    instances_[instance] =
+        std::make_unique<child>(strings{"env", random_.one_in(2) ? "TZ=EAST-14" : "TZ=WEST+11",
+                                        "CLOCK_SKEW=" + std::to_string(skews_[instance].count()),
+                                        programs_[instance % programs_.size()], store_,
+                                        std::to_string(++serial_), std::to_string(random_.bits()),
+                                        std::to_string(lease_.count()), std::to_string(timeout_.count())},
+                                output_.write_end());
     listen_until([this, before = heard.started.size()] { return heard.started.size() > before; });
   }
 
   std::string store_;
   std::chrono::milliseconds lease_;
+  std::chrono::milliseconds timeout_;
   std::vector<std::chrono::seconds> skews_;
   strings programs_;
   dice random_{0};

@@ -13,8 +13,7 @@ namespace support {
 inline constexpr std::chrono::seconds patience{30};
 
 // For a condition that nothing signals.
-void wait_until(const std::string& what, const std::predicate auto& holds,
-                std::chrono::seconds limit = patience) {
+void wait_until(const std::string& what, std::predicate auto&& holds, std::chrono::seconds limit = patience) {
   const auto bound = std::chrono::steady_clock::now() + limit;
   while (!holds()) {
     if (std::chrono::steady_clock::now() > bound) throw std::runtime_error("waited in vain until " + what);

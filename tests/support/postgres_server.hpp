@@ -39,11 +39,17 @@ class postgres_server : public server_process {
                "--encoding=UTF8", "--username=postgres", data},
               "postgres");
     std::ofstream(data + "/pg_hba.conf") << "host all guarded 127.0.0.1/32 scram-sha-256\n"
-                                            "host all all 127.0.0.1/32 trust\n";
-    launch({"env", "-C", folder(), postgres_program("postgres"), "-D", data, "-h", "127.0.0.1", "-p",
-            std::to_string(port()),
-            "--unix_socket_directories=", to_disk == syncs::yes ? "--fsync=on" : "--fsync=off",
-            "--timezone=Pacific/Chatham", "--datestyle=German", "--lc_messages=C"});
+                                            "host all,replication all 127.0.0.1/32 trust\n";
+    serve(to_disk);
+  }
+
+  // A standby of the server at that URL.
+  explicit postgres_server(const std::string& primary)
+      : server_process("ready to accept read", SIGQUIT, "postgres") {
+    output_of({"env", "-C", folder(), postgres_program("pg_basebackup"), "--no-sync", "--checkpoint=fast",
+               "--write-recovery-conf", "--dbname", primary, "--pgdata", file("data")},
+              "postgres");
+    serve(syncs::no);
   }
 
   [[nodiscard]] std::string url(const std::string& user = "postgres") const {
@@ -51,6 +57,14 @@ class postgres_server : public server_process {
   }
 
   void wipe() const { pg_connection{url()}("DROP SCHEMA public CASCADE; CREATE SCHEMA public"); }
+
+ private:
+  void serve(syncs to_disk) {
+    launch({"env", "-C", folder(), postgres_program("postgres"), "-D", file("data"), "-h", "127.0.0.1", "-p",
+            std::to_string(port()),
+            "--unix_socket_directories=", to_disk == syncs::yes ? "--fsync=on" : "--fsync=off",
+            "--timezone=Pacific/Chatham", "--datestyle=German", "--lc_messages=C"});
+  }
 };
 
 // In transaction mode, with few sessions, taken in turn.

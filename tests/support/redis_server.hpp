@@ -1,4 +1,4 @@
-// A throwaway Redis, and a cluster of them.
+// A throwaway Redis, a Sentinel, and a cluster.
 #pragma once
 
 #include <csignal>
@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <filesystem>
+#include <fstream>
 #include <stdexcept>
 #include <string>
 
@@ -52,6 +53,18 @@ class redis_server : public server_process {
   }
 
   void wipe() const { (*this)({"FLUSHALL"}); }
+};
+
+// It watches that server under the name `shop`, and decides alone.
+class redis_sentinel : public server_process {
+ public:
+  explicit redis_sentinel(const redis_server& primary) : server_process("+monitor", SIGKILL) {
+    std::ofstream(file("sentinel.conf"))
+        << "bind 127.0.0.1\nport " << port() << "\ndir " << folder() << "\nsentinel monitor shop 127.0.0.1 "
+        << primary.port()
+        << " 1\nsentinel down-after-milliseconds shop 1000\nsentinel failover-timeout shop 5000\n";
+    launch({"redis-server", file("sentinel.conf"), "--sentinel"});
+  }
 };
 
 // Three primaries. The first has one slot, so that a store which starts there is redirected.

@@ -30,6 +30,7 @@ class watched_store final : public knell::store {
   std::function<void()> after_next_wake;
 
   std::optional<knell::any_clock> clock;  // in place of the store's own
+  std::string_view answers_for;           // if set, every load gets this key's row
   std::atomic<bool> dead = false;         // as a killed process: nothing more reaches the store
   std::atomic<std::size_t> commits = 0;   // a write of which every row is refused is none
   std::atomic<std::size_t> rows_written = 0;
@@ -51,7 +52,8 @@ class watched_store final : public knell::store {
 
   knell::detail::snapshot load(const topic_id& from, std::span<const std::string_view> keys,
                                knell::detail::intent intent) override {
-    knell::detail::snapshot loaded = real().load(from, keys, intent);
+    knell::detail::snapshot loaded =
+        real().load(from, answers_for.empty() ? keys : std::span(&answers_for, 1), intent);
     for (const auto& each : loaded.rows) payload_bytes += each ? each->payload.size() : 0;
     if (clock) loaded.now = clock->now();
     return loaded;

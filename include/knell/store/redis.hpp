@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <knell/clock.hpp>
 #include <knell/detail/store/forwarding_store.hpp>
@@ -30,6 +31,13 @@ struct redis_options {
   // Turn it off only for a server that is known to evict nothing, and does not allow INFO.
   bool check_eviction = true;
   tls_files tls{};
+  // The name that every server's certificate must have. By default it is the host that was dialled.
+  std::string tls_name{};
+  // The URLs of Sentinels, which are asked where the primary is. The store's own URL then has the primary's
+  // name in place of a host.
+  std::vector<std::string> sentinels{};
+  // A write waits until this many replicas have it, and otherwise throws with may_have_written().
+  std::size_t wait_for_replicas = 0;
 };
 
 inline namespace KNELL_DETAIL_REDIS_ABI {

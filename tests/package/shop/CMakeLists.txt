@@ -24,6 +24,11 @@ add_executable(light light.cpp)
 target_link_libraries(shop PRIVATE knell::sqlite)
 target_link_libraries(light PRIVATE knell::sqlite)
 
+if(KNELL_RABBITMQ_LIBRARY MATCHES "\\.a$")
+  add_executable(tls_socket tls_socket.cpp)
+  target_link_libraries(tls_socket PRIVATE knell::rabbitmq)
+endif()
+
 if(EVERYTHING)
   add_executable(everything first.cpp second.cpp)
   target_link_libraries(everything PRIVATE knell::asio knell::sqlite knell::postgres knell::redis knell::rabbitmq)

@@ -1,18 +1,16 @@
 // One async_wait. It ends by an outcome, by cancellation, or with its execution context.
 //
-// Threads: those three may race. Whichever takes `completion_` under `mutex_` ends the wait. The lock is held
-// while posting, so a context that is shutting down waits for that before it goes.
+// Threads: those three may race, as for any operation.
 #pragma once
 
 #include <concepts>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <utility>
 
 #include <knell/detail/asio/cancellation.hpp>
 #include <knell/detail/asio/library.hpp>
-#include <knell/detail/asio/wait_registry.hpp>
+#include <knell/detail/asio/operation.hpp>
 #include <knell/detail/scheduler/node_ref.hpp>
 #include <knell/detail/scheduler/watchers.hpp>
 #include <knell/detail/util/scope_exit.hpp>
@@ -20,131 +18,98 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
-template <class Executor>
-concept has_context = requires(const Executor& executor) {
-  { net::query(executor, net::execution::context) } -> std::convertible_to<net::execution_context&>;
-};
-
-// A copy of the executor that keeps its context running. Executors of the older model are counted by a guard.
-template <class Executor>
-auto track_work(const Executor& executor) {
-  if constexpr (net::execution::is_executor<Executor>::value) {
-    return net::prefer(executor, net::execution::outstanding_work_t::tracked);
-  } else {
-    return net::executor_work_guard<Executor>(executor);
-  }
-}
-
-template <class Handler, class Executor>
-class asio_wait final : public watcher,
-                        public abandonable,
-                        public std::enable_shared_from_this<asio_wait<Handler, Executor>> {
+template <class Handler, class Executor, class Entry>
+class asio_wait final : public watcher, public operation<Handler, Executor, Entry> {
  public:
-  asio_wait(node_ref deadline, Handler handler, const Executor& executor)
-      : deadline_(std::move(deadline)),
-        completion_(new completion{std::move(handler), executor, track_work(executor)}) {}
+  asio_wait(node_ref deadline, Handler handler, const Executor& executor, const Entry& entry)
+      : base(std::move(handler), executor, entry), deadline_(std::move(deadline)) {}
 
-  void start() {
-    const auto self = this->shared_from_this();
+  void start(const std::shared_ptr<asio_wait>& self) {
     const state found = deadline_ ? deadline_.core().ask(*deadline_, action::read).state : state::cancelled;
-    if (found != state::pending) return post(found);
+    if (found != state::pending) return complete(found);
 
-    scope_exit undo([this] { take(std::unique_lock(mutex_)); });
-    if constexpr (has_context<Executor> && !runs_anywhere) {
-      net::execution_context& context = net::query(completion_->executor, net::execution::context);
-      registry_ = &net::use_service<wait_registry>(context);
-      registry_->add(self);
-    }
-    on_cancellation(completion_->handler, [weak = this->weak_from_this()] {
+    scope_exit undo([this] { base::abandon(); });
+    this->end_with_context();
+    on_cancellation(this->handler(), [weak = std::weak_ptr(self)] {
       if (const auto wait = weak.lock()) wait->cancel();
     });
-    if (!deadline_.core().watch(*deadline_, self)) post((*deadline_).outcome.state());
+    if (!deadline_.core().watch(*deadline_, self)) complete((*deadline_).outcome.state());
     undo.dismiss();
   }
 
+  // A handler with no executor is called where the outcome is found, rather than start Asio's pool of
+  // threads.
   void finish(state outcome) override {
-    if constexpr (runs_anywhere) {
-      if (auto taken = take(std::unique_lock(mutex_))) complete(std::move(taken->handler), outcome);
+    if constexpr (std::same_as<Executor, net::system_executor>) {
+      if (std::optional<Handler> taken = this->take()) {
+        clear_cancellation(*taken);
+        std::move (*taken)(error_of(outcome), outcome);
+      }
     } else {
-      post(outcome);
+      complete(outcome);
     }
   }
 
   void abandon() noexcept override {
     deadline_.core().unwatch(*deadline_, *this);
-    take(std::unique_lock(mutex_));
+    base::abandon();
   }
 
  private:
-  // Such a handler is called where the outcome is found, rather than start Asio's pool of threads for it.
-  static constexpr bool runs_anywhere = std::same_as<Executor, net::system_executor>;
+  using base = operation<Handler, Executor, Entry>;
 
-  struct completion {
-    Handler handler;
-    Executor executor;
-    decltype(track_work(std::declval<const Executor&>())) work;
-  };
-
-  static void complete(Handler handler, state outcome) {
-    clear_cancellation(handler);
-    const net_error error = outcome == state::pending ? net::error::operation_aborted : net_error();
-    std::move(handler)(error, outcome);
+  static net_error error_of(state outcome) {
+    return outcome == state::pending ? net::error::operation_aborted : net_error();
   }
+
+  void complete(state outcome) { this->post(error_of(outcome), outcome); }
 
   void cancel() {
     deadline_.core().unwatch(*deadline_, *this);
-    post((*deadline_).outcome.state());
-  }
-
-  void post(state outcome) {
-    std::unique_lock lock(mutex_);
-    if (!completion_) return;
-    const scope_exit ended([&] {
-      completion_.reset();  // its work guard touches the context, so it goes while the registry still has us
-      take(std::move(lock));
-    });
-    net::post(completion_->executor, [handler = std::move(completion_->handler), outcome]() mutable {
-      complete(std::move(handler), outcome);
-    });
-  }
-
-  // Ends the wait. Null if it had ended.
-  std::unique_ptr<completion> take(std::unique_lock<std::mutex> lock) noexcept {
-    if (registry_ != nullptr) std::exchange(registry_, nullptr)->remove(this->shared_from_this());
-    auto taken = std::move(completion_);
-    lock.unlock();
-    return taken;
+    complete((*deadline_).outcome.state());
   }
 
   const node_ref deadline_;
-  std::mutex mutex_;
-  std::unique_ptr<completion> completion_;
-  wait_registry* registry_ = nullptr;
 };
 
-struct start_wait {
+class start_wait {
+ public:
+  using executor_type = net::any_io_executor;
+
+  explicit start_wait(node_ref deadline) noexcept : deadline_(std::move(deadline)) {}
+
+  // For a token that needs a timer of its own, such as cancel_after.
+  [[nodiscard]] executor_type get_executor() const {
+    return driver_executor().value_or(net::system_executor());
+  }
+
   template <class Handler>
-  void operator()(Handler handler, const node_ref& deadline) const {
-    const auto start = [&]<class Executor>(const Executor& executor) {
-      std::make_shared<asio_wait<Handler, Executor>>(deadline, std::move(handler), executor)->start();
+  void operator()(Handler handler) const {
+    const auto start = [&]<class Executor, class Entry>(const Executor& executor, const Entry& entry) {
+      const auto wait = std::make_shared<asio_wait<Handler, Executor, Entry>>(deadline_, std::move(handler),
+                                                                              executor, entry);
+      wait->start(wait);
     };
     // The fallback is named, since Asio 1.38's own is an executor that takes no posts.
     using home = net::associated_executor_t<Handler, net::system_executor>;
-    if constexpr (std::same_as<home, net::system_executor>) {
-      if (const auto driven_on = driver_executor(deadline)) return start(*driven_on);
+    if constexpr (std::same_as<home, net::system_executor> || !has_context<home>) {
+      if (const auto driven_on = driver_executor()) return with_executors(handler, *driven_on, start);
     }
-    start(home(net::get_associated_executor(handler, net::system_executor())));
+    with_executors(handler, net::system_executor(), start);
   }
 
-  static std::optional<net::any_io_executor> driver_executor(const node_ref& deadline) {
+ private:
+  [[nodiscard]] std::optional<net::any_io_executor> driver_executor() const {
     std::optional<net::any_io_executor> found;
-    if (!deadline) return found;
-    deadline.core().port().with_driver([&](const driver_base& driver) {
+    if (!deadline_) return found;
+    deadline_.core().port().with_driver([&](const driver_base& driver) {
       if (const void* executor = driver.asio_executor(asio_library))
         found = *static_cast<const net::any_io_executor*>(executor);
     });
     return found;
   }
+
+  node_ref deadline_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI

@@ -1,4 +1,4 @@
-// The waits that will complete on one execution context.
+// The operations that will complete on one execution context.
 //
 // A context may be destroyed before the scheduler. Like Asio's own operations, its waits are then destroyed
 // without completing; otherwise a later outcome would be posted to a context that is gone.

@@ -15,9 +15,11 @@
 #include <mutex>
 #include <stdexcept>
 #include <string_view>
+#include <utility>
 
 #include <knell/clock.hpp>
 #include <knell/detail/util/error_sink.hpp>
+#include <knell/detail/util/fork.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
 
@@ -53,12 +55,14 @@ class driver_port {
     const std::scoped_lock lock(mutex_);
     if (driver_ != nullptr) fail<std::logic_error>("knell: a pollable can have only one driver at a time");
     driver_ = &driver;
+    attached_ = {};
     kept_.swap(kept);
   }
 
   void detach() noexcept {
     std::shared_ptr<void> kept;  // released outside the lock: it may wait for a thread that is in wake()
     const std::scoped_lock lock(mutex_);
+    if (attached_.is_inherited()) leave_alone(std::move(kept_));
     kept_.swap(kept);
     driver_ = nullptr;
     sleep_until(awake);
@@ -95,6 +99,7 @@ class driver_port {
   std::mutex mutex_;
   driver_base* driver_ = nullptr;
   std::shared_ptr<void> kept_;
+  birthplace attached_;
   std::atomic<time_point> asleep_until_{awake};
 };
 

@@ -1,6 +1,7 @@
 // Runs a driver's loop on a thread, for as long as this object lives.
 //
-// Threads: the loop is shared with the thread, so that a handler may destroy this.
+// Threads: the loop is shared with the thread, so that a handler may destroy this. A forked child has no such
+// thread.
 #pragma once
 
 #include <memory>
@@ -8,6 +9,7 @@
 #include <utility>
 
 #include <knell/clock.hpp>
+#include <knell/detail/util/fork.hpp>
 #include <knell/detail/util/platform.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -27,11 +29,18 @@ class loop_thread {
   loop_thread(const loop_thread&) = delete;
   loop_thread& operator=(const loop_thread&) = delete;
 
-  ~loop_thread() { loop_->release() ? thread_.join() : thread_.detach(); }
+  ~loop_thread() {
+    if (made_.is_inherited()) {
+      leave_alone(std::pair(std::move(loop_), std::move(thread_)));
+      return;
+    }
+    loop_->release() ? thread_.join() : thread_.detach();
+  }
 
-  bool stop(duration patience) { return std::shared_ptr(loop_)->stop(patience); }
+  bool stop(duration patience) { return !made_.is_inherited() && std::shared_ptr(loop_)->stop(patience); }
 
  private:
+  birthplace made_;
   std::shared_ptr<Loop> loop_;
   std::thread thread_;
 };

@@ -109,8 +109,10 @@ class channel {
     what.properties.delivery_mode = AMQP_DELIVERY_PERSISTENT;
     unconfirmed_.emplace(sent_ + 1, awaited);
     ++sent_;
-    const int status = amqp_basic_publish(state(), id, bytes(what.exchange), bytes(what.routing_key),
-                                          /*mandatory=*/1, 0, &what.properties, bytes(what.body));
+    const int status = to_.within(limit, [&] {
+      return amqp_basic_publish(state(), id, bytes(what.exchange), bytes(what.routing_key), /*mandatory=*/1,
+                                0, &what.properties, bytes(what.body));
+    });
     if (status != AMQP_STATUS_OK && limit.reached()) time_out(*awaited);
     to_.check(status, awaited->task);
     return awaited;
@@ -143,20 +145,21 @@ class channel {
     return std::exchange(delivered_, {});
   }
 
-  void acknowledge(delivery_tag tag) {
-    to_.check(amqp_basic_ack(state(), id, static_cast<std::uint64_t>(tag), 0), "acknowledge a message");
-  }
+  void acknowledge(delivery_tag tag) { reply_to(amqp_basic_ack, tag, "acknowledge a message"); }
 
   // To the queue's dead-letter exchange.
-  void reject(delivery_tag tag) {
-    to_.check(amqp_basic_reject(state(), id, static_cast<std::uint64_t>(tag), 0), "reject a message");
-  }
+  void reject(delivery_tag tag) { reply_to(amqp_basic_reject, tag, "reject a message"); }
 
  private:
   static constexpr amqp_channel_t id = 1;
 
   [[nodiscard]] amqp_connection_state_t state() const noexcept { return to_.state(); }
   void check(const std::string& task) { to_.check(amqp_get_rpc_reply(state()), task); }
+
+  void reply_to(decltype(&amqp_basic_ack) method, delivery_tag tag, const std::string& task) {
+    const auto call = [&] { return method(state(), id, static_cast<std::uint64_t>(tag), 0); };
+    to_.check(to_.within(time_limit(to_.how().timeout), call), task);
+  }
 
   void open() {
     amqp_channel_open(state(), id);

@@ -1,20 +1,20 @@
 // A connection to the broker, logged in, whose failures become rabbitmq_errors.
 //
-// rabbitmq-c puts no limit on sending. That blocks only once the socket's buffer is full, so whoever sends a
-// large message must see to cut().
-// Threads: one owner. Any thread may call cut().
+// Invariant: no call outlasts its limit by more than a moment.
+// Threads: one owner.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
+#include <concepts>
 #include <memory>
 #include <new>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include <fcntl.h>
-#include <sys/socket.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -24,7 +24,9 @@
 #include <knell/detail/rabbitmq/library.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
 #include <knell/detail/rabbitmq/tls.hpp>
+#include <knell/detail/rabbitmq/watchdog.hpp>
 #include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/rabbitmq/options.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
@@ -61,9 +63,13 @@ class connection {
     amqp_set_rpc_timeout(state(), &patience);
     check(amqp_socket_open_noblock(opened, how.server.host.c_str(), how.server.port, &patience), "connect");
     log_in(name);
-    // The library closes its own descriptor when it sees fit, so cut() could hit another file with that one.
+    // The library closes its own descriptor when it sees fit, so the watchdog could hit another file with
+    // that one.
     socket_ = ::fcntl(amqp_get_sockfd(state()), F_DUPFD_CLOEXEC, 0);
     if (socket_ < 0) give_up("cannot connect: " + last_system_error());
+    scope_exit undo([this] { ::close(socket_); });
+    watchdog_ = std::make_unique<watchdog>(socket_);
+    undo.dismiss();
   }
   connection(const connection&) = delete;
   connection& operator=(const connection&) = delete;
@@ -71,10 +77,10 @@ class connection {
   // The answer to a goodbye shows that the broker has read all that was sent before it.
   ~connection() {
     if (!spent_) {
-      const timeval patience = to_timeval((std::min)(how_.timeout, duration(std::chrono::seconds(1))));
-      amqp_set_rpc_timeout(state(), &patience);
-      amqp_connection_close(state(), AMQP_REPLY_SUCCESS);
+      const duration patience = (std::min)(how_.timeout, duration(std::chrono::seconds(1)));
+      within(time_limit(patience), [this] { return amqp_connection_close(state(), AMQP_REPLY_SUCCESS); });
     }
+    watchdog_.reset();
     ::close(socket_);
   }
 
@@ -86,8 +92,12 @@ class connection {
     return std::chrono::seconds(amqp_get_heartbeat(state()));
   }
 
-  // Fails the call that is under way, and all later ones.
-  void cut() const noexcept { ::shutdown(socket_, SHUT_RDWR); }
+  // Makes a call of the library's that sends, and returns its result. It fails if `limit` comes first.
+  template <std::invocable Call>
+  std::invoke_result_t<Call> within(const time_limit& limit, Call call) {
+    const auto watching = watchdog_->watch(limit);
+    return call();
+  }
 
   [[noreturn]] void give_up(const std::string& cause) {
     spent_ = true;
@@ -110,7 +120,8 @@ class connection {
     amqp_maybe_release_buffers(state());
     const timeval patience = to_timeval(limit.left());
     amqp_frame_t frame{};
-    const int status = amqp_simple_wait_frame_noblock(state(), &frame, &patience);
+    const int status = within(time_limit(limit.left() + how_.timeout),
+                              [&] { return amqp_simple_wait_frame_noblock(state(), &frame, &patience); });
     if (status == AMQP_STATUS_TIMEOUT) return std::nullopt;
     if (status != AMQP_STATUS_OK) give_up(meaning_of(status));
     return frame;
@@ -134,6 +145,7 @@ class connection {
   std::unique_ptr<amqp_connection_state_t_, int (*)(amqp_connection_state_t)> state_{amqp_new_connection(),
                                                                                      amqp_destroy_connection};
   int socket_ = -1;
+  std::unique_ptr<watchdog> watchdog_;
   bool spent_ = false;
 };
 

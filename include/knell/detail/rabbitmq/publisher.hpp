@@ -1,10 +1,10 @@
 // What the copies of a publisher share: one connection, opened again when it is lost, and a thread that keeps
-// its heartbeats going and cuts a send that the broker has stopped reading.
+// its heartbeats going.
 //
 // Any number of calls wait for their confirms at once. One of them watches the socket for all.
 // Invariant: a connection that the broker closed while it was idle fails no call.
 // Threads: thread-safe. `use_mutex_` guards the connection and the back-off, and is released while a call
-// waits. `watch_mutex_` is taken after it, and guards `watched_`.
+// waits.
 #pragma once
 
 #include <algorithm>
@@ -30,7 +30,6 @@
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/failure.hpp>
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/util/scope_exit.hpp>
 #include <knell/rabbitmq/options.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
@@ -69,7 +68,7 @@ class publisher {
     const std::exception_ptr error = attempt([&] {
       if (!used) used = link_ = connect();
       const time_limit limit(how_.timeout);
-      awaited = publish(*used, compose(id, headers, body), limit);
+      awaited = used->through.send(compose(id, headers, body), limit);
       await(*used, *awaited, limit, lock);
     });
     if (!error) {
@@ -102,11 +101,6 @@ class publisher {
     std::optional<std::string> failure;
   };
 
-  struct watch {
-    const connection* line;
-    time_limit limit;
-  };
-
   // An exchange that exists is used as it is, whatever its type.
   std::shared_ptr<link> connect() {
     auto opened = std::make_shared<link>(how_);
@@ -124,12 +118,6 @@ class publisher {
     made.properties.headers = headers.get();
     made.properties.content_type = bytes(route_.content_type);
     return made;
-  }
-
-  std::shared_ptr<const confirmation> publish(link& on, const message& what, const time_limit& limit) {
-    set_watch(watch{&on.through.line(), limit});
-    const scope_exit unwatch([this] { set_watch(std::nullopt); });
-    return on.through.send(what, limit);
   }
 
   void await(link& on, const confirmation& awaited, const time_limit& limit,
@@ -174,18 +162,8 @@ class publisher {
     changed_.notify_all();
   }
 
-  void set_watch(std::optional<watch> next) noexcept {
-    const std::scoped_lock lock(watch_mutex_);
-    watched_ = next;
-  }
-
   void tend() noexcept {
-    if (const std::unique_lock idle(use_mutex_, std::try_to_lock); idle) {
-      attempt([this] { read(); });
-      return;
-    }
-    const std::scoped_lock lock(watch_mutex_);
-    if (watched_ && watched_->limit.reached()) watched_->line->cut();
+    if (const std::unique_lock idle(use_mutex_, std::try_to_lock); idle) attempt([this] { read(); });
   }
 
   const settings how_;
@@ -198,9 +176,6 @@ class publisher {
   steady_time failed_at_{};  // the calls that began before then share one pause
   steady_time next_try_{};
   back_off pauses_;
-
-  std::mutex watch_mutex_;
-  std::optional<watch> watched_;
 
   waker waker_;
   std::thread tender_;

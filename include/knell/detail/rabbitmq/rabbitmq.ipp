@@ -29,15 +29,17 @@ void send_effect(publisher& through, const auto& owed, std::string_view outcome,
 
 KNELL_DETAIL_INLINE rabbitmq_publisher::rabbitmq_publisher(std::string_view url, rabbitmq_route route,
                                                            const rabbitmq_options& options)
-    : publisher_(std::make_shared<detail::rabbitmq::publisher>(detail::rabbitmq::settings_from(url, options),
-                                                               std::move(route))) {}
+    : publisher_(std::make_shared<detail::per_process<detail::rabbitmq::publisher>>(
+          [how = detail::rabbitmq::settings_from(url, options), to = std::move(route)] {
+            return std::make_shared<detail::rabbitmq::publisher>(how, to);
+          })) {}
 
 KNELL_DETAIL_INLINE void rabbitmq_publisher::operator()(const effect& owed) const {
-  send_effect(*publisher_, owed, to_string(owed.state), "event_id", owed.event_id);
+  send_effect(**publisher_, owed, to_string(owed.state), "event_id", owed.event_id);
 }
 
 KNELL_DETAIL_INLINE void rabbitmq_publisher::operator()(const offer_effect& owed) const {
-  send_effect(*publisher_, owed, to_string(owed.event), "contractor", owed.contractor);
+  send_effect(**publisher_, owed, to_string(owed.event), "contractor", owed.contractor);
 }
 
 class rabbitmq_driver::thread : public detail::loop_thread<detail::rabbitmq::loop> {

@@ -1,5 +1,5 @@
 // A store that passes every operation on to one that it owns. Each public store is one, so that its header
-// need not show how it works.
+// need not show how it works. In a forked child, a store with connections of its own is made anew.
 #pragma once
 
 #include <cstddef>
@@ -13,6 +13,8 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/util/fork.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -24,7 +26,15 @@ class forwarding_store : public store {
   time_point rough_now(const topic_id& topic) override { return to_->rough_now(topic); }
 
   snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
-    return to_->load(topic, keys, purpose);
+    snapshot loaded = to_->load(topic, keys, purpose);
+    // No order may be decided by another's record, whatever has crossed the answers.
+    bool is_asked_for = loaded.rows.size() == keys.size();
+    for (std::size_t i = 0; is_asked_for && i < keys.size(); ++i)
+      is_asked_for = !loaded.rows[i] || loaded.rows[i]->key == keys[i];
+    if (!is_asked_for)
+      fail<store_error>(store_fault::unavailable,
+                        "knell: the store answered for another key; is its connection shared?");
+    return loaded;
   }
 
   std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
@@ -58,15 +68,17 @@ class forwarding_store : public store {
     return to_->subscribe(topic, hear);
   }
 
-  [[nodiscard]] bool remote() const override { return to_->remote(); }
-  [[nodiscard]] bool borrowed() const override { return to_->borrowed(); }
-  [[nodiscard]] bool in_transaction() const override { return to_->in_transaction(); }
+  [[nodiscard]] bool remote() const override { return to_.any().remote(); }
+  [[nodiscard]] bool borrowed() const override { return to_.any().borrowed(); }
+  [[nodiscard]] bool in_transaction() const override { return to_.any().in_transaction(); }
 
  protected:
-  explicit forwarding_store(std::shared_ptr<store> to) noexcept : to_(std::move(to)) {}
+  explicit forwarding_store(const per_process<store>::maker& connect) : to_(connect) {}
+  explicit forwarding_store(std::shared_ptr<store> to, per_process<store>::maker in_a_child = nullptr)
+      : to_(std::move(to), std::move(in_a_child)) {}
 
  private:
-  std::shared_ptr<store> to_;
+  per_process<store> to_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -39,11 +39,13 @@ class driver_session final : public poll_source, public std::enable_shared_from_
   driver_port& port() noexcept override { return worker_->context.port; }
 
   void begin() override {
+    worker_->enter();
     worker_->context.declared.seal();
     keeper_ = std::thread([self = shared_from_this()] { self->keep(); });
   }
 
   std::size_t poll() override {
+    worker_->check_process();
     waker_.raise(&waker::flags::woken);
     return worker_->turn(status_, search_, [this](std::function<void()> job) {
       pool_.post([self = shared_from_this(), run = std::move(job)] { run(); });
@@ -52,14 +54,16 @@ class driver_session final : public poll_source, public std::enable_shared_from_
 
   outlook look_ahead() override { return worker_->look_ahead(&status_); }
   void report(const std::exception_ptr& error) noexcept override { worker_->report(error); }
-  bool is_inside() override { return worker_->shared.is_inside(); }
+  bool is_inside() override { return worker_->is_inherited() || worker_->shared.is_inside(); }
 
   void halt() override {
+    if (worker_->is_inherited()) return;
     worker_->halt(status_);
     waker_.raise(&waker::flags::stopped);
   }
 
   bool drain(const time_limit& limit) override {
+    if (worker_->is_inherited()) return false;
     const auto is_done = [this](worker_state& state) { return is_drained(state); };
     if (!is_borrowed_) return worker_->shared.wait(limit, is_done);
     const auto has_ended = [this](worker_state& state) {
@@ -70,10 +74,12 @@ class driver_session final : public poll_source, public std::enable_shared_from_
   }
 
   void end(bool waits) noexcept override {
+    if (worker_->is_inherited()) return;
     worker_->shared.with([this](worker_state& /*state*/) { status_.ending = true; });
     waits ? keeper_.join() : keeper_.detach();
     pool_.close(waits);
     if (waits && is_borrowed_) flush(true);
+    worker_->leave();
   }
 
  private:

@@ -55,7 +55,10 @@ class monitor {
   template <std::invocable<worker_state&> Use>
   std::invoke_result_t<Use, worker_state&> with(const Use& use) {
     const std::scoped_lock lock(mutex_);
-    const scope_exit tell([this] { changed_.notify_all(); });
+    const scope_exit tell([this] {
+      holds_records_.store(!state_.empty(), std::memory_order_relaxed);
+      changed_.notify_all();
+    });
     return use(state_);
   }
 
@@ -65,7 +68,9 @@ class monitor {
     return wait_within(limit, changed_, lock, [&] { return test(state_); });
   }
 
+  // These two take no lock.
   [[nodiscard]] bool closed() const noexcept { return closed_; }
+  [[nodiscard]] bool holds_records() const noexcept { return holds_records_; }
 
   [[nodiscard]] bool is_inside() {
     const std::scoped_lock lock(mutex_);
@@ -88,6 +93,7 @@ class monitor {
   worker_state state_;
   std::vector<std::thread::id> visitors_;
   std::atomic<bool> closed_{false};
+  std::atomic<bool> holds_records_{false};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

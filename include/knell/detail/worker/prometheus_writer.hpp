@@ -1,9 +1,9 @@
 // Writes Prometheus's text format. No number depends on the locale.
 #pragma once
 
-#include <array>
-#include <charconv>
+#include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -16,9 +16,15 @@ class prometheus_writer {
  public:
   static std::string number(std::uint64_t count) { return std::to_string(count); }
 
+  // To the nanosecond. macOS has to_chars for a double only from 13.3 on.
   static std::string number(std::chrono::duration<double> span) {
-    std::array<char, 32> digits{};
-    return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), span.count()).ptr};
+    constexpr std::uint64_t billion = 1'000'000'000;
+    const double seconds = std::clamp(span.count(), 0.0, 1e18);
+    const auto whole = static_cast<std::uint64_t>(seconds);
+    const auto part = static_cast<std::uint64_t>(std::llround((seconds - static_cast<double>(whole)) * 1e9));
+    std::string fraction = std::to_string(billion + (part % billion)).replace(0, 1, ".");
+    fraction.erase(fraction.find_last_not_of('0') + 1);
+    return std::to_string(whole + (part / billion)) + (fraction == "." ? "" : fraction);
   }
 
   void family(std::string_view name, std::string_view type, std::string_view help) {

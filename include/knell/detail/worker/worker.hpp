@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <exception>
 #include <memory>
@@ -17,6 +18,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/driver/poll_source.hpp>
 #include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/util/fork.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
 #include <knell/detail/worker/administration.hpp>
@@ -39,8 +41,31 @@ class worker final : public std::enable_shared_from_this<worker> {
   worker_context context;
   monitor shared{context.rules, context.counters};
 
+  // Whether the process forked while a driver or a poll was at work here, or records were in hand. Those are
+  // the parent's, and the child would run their effects a second time.
+  [[nodiscard]] bool is_inherited() const noexcept {
+    return (users_ > 0 || shared.holds_records()) && forks_ != fork_count();
+  }
+
+  void check_process() const {
+    if (!is_inherited()) return;
+    fail<std::logic_error>(
+        "knell: this ledger was at work when the process forked; in the child, make another to poll or "
+        "drive");
+  }
+
+  // A poll or a driver calls these two around all that it does.
+  void enter() {
+    check_process();
+    forks_ = fork_count();
+    ++users_;
+  }
+  void leave() noexcept { --users_; }
+
   std::size_t poll(std::size_t limit) {
     const std::shared_ptr<executor> runner(shared_from_this(), &executor_);
+    enter();
+    const scope_exit left([this] { leave(); });
     const monitor::visit here(shared);
     const scope_exit tell([this] { executor_.deliver(); });
     search pass;
@@ -108,6 +133,7 @@ class worker final : public std::enable_shared_from_this<worker> {
   // Times out what is overdue, renews leases and stores results, but begins nothing. Returns whether any of
   // that was due. With `may_write` false it leaves the store alone.
   bool maintain(urgency how, bool may_write = true) {
+    check_process();
     const monitor::visit here(shared);
     if (!here) return false;
     const scope_exit tell([this] { executor_.deliver(); });
@@ -164,6 +190,10 @@ class worker final : public std::enable_shared_from_this<worker> {
   // The ledger is being destroyed. Its hooks are not called, since what they use may be gone already, and so
   // may a borrowed connection.
   void close() noexcept {
+    if (is_inherited()) {
+      leave_alone(shared_from_this());
+      return;
+    }
     const bool is_inside = shared.is_inside();
     shared.close();
     attempt([&] {
@@ -226,6 +256,8 @@ class worker final : public std::enable_shared_from_this<worker> {
     return 0;
   }
 
+  std::atomic<unsigned> forks_{0};  // as of the last enter()
+  std::atomic<int> users_{0};
   std::mutex commit_mutex_;
   finder finder_{context};
   completer completer_{context, shared};

@@ -57,12 +57,16 @@ class connection {
     const auto seconds =
         (std::max)(std::chrono::ceil<std::chrono::seconds>(limit.left()), std::chrono::seconds(2));
     const std::string patience = std::to_string(seconds.count());
-    const std::array<const char*, 4> keywords{"connect_timeout", "fallback_application_name", "dbname",
-                                              nullptr};
-    const std::array<const char*, 4> values{patience.c_str(), "knell", conninfo.c_str(), nullptr};
+    // The system's first keepalive comes after two hours, long after a balancer has dropped an idle
+    // connection.
+    constexpr auto keywords =
+        std::to_array<const char*>({"connect_timeout", "fallback_application_name", "keepalives_idle",
+                                    "keepalives_interval", "keepalives_count", "dbname", nullptr});
+    const auto values =
+        std::to_array<const char*>({patience.c_str(), "knell", "60", "10", "3", conninfo.c_str(), nullptr});
     handle_.reset(PQconnectdbParams(keywords.data(), values.data(), 1));
     if (PQstatus(handle()) != CONNECTION_OK) refuse(store_fault::unavailable, libpq_message());
-    PQsetNoticeProcessor(handle(), [](void* /*none*/, const char* /*notice*/) {}, nullptr);
+    PQsetNoticeReceiver(handle(), take_notice, is_unreplicated_.get());
     PQsetnonblocking(handle(), 1);
     direct_ = set_up_if_direct(time_limit(seconds));  // hosts that were silent may have used up `limit`
   }
@@ -87,6 +91,7 @@ class connection {
   answer try_run(const statement& what, const parameters& values, const time_limit& limit) {
     check_ready();
     joined_ = in_transaction();
+    *is_unreplicated_ = false;
     for (;;) {
       answer got = send(what, values, limit);
       if (joined_ || !lost_a_race(got.last.sqlstate()) || limit.reached()) return got;
@@ -95,6 +100,10 @@ class connection {
 
   // Throws unless the last statement, which is `what`, succeeded.
   result check(const statement& what, answer got, std::string_view advice = {}) {
+    if (*is_unreplicated_ && what.does == statement::access::writes) {
+      refuse(store_fault::unavailable, "somebody cancelled the commit's wait for the synchronous standby",
+             true);
+    }
     if (got.last.ok()) return std::move(got.last);
     const std::string_view code = got.last.sqlstate();
     // The server rolls back a statement that it refuses. If it goes away, that may be after the commit.
@@ -130,6 +139,13 @@ class connection {
   }
 
  private:
+  // The server answers success then, with only a warning, whose text depends on its language.
+  static void take_notice(void* is_unreplicated, const PGresult* notice) {
+    const char* const source = PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
+    if (source != nullptr && std::string_view(source) == "SyncRepWaitForLSN")
+      *static_cast<bool*>(is_unreplicated) = true;
+  }
+
   static bool lost_a_race(std::string_view sqlstate) noexcept {
     return sqlstate == "40001" || sqlstate == "40P01";
   }
@@ -171,12 +187,14 @@ class connection {
       values.push_back(value.data());
       sizes.push_back(static_cast<int>(value.size()));
     }
+    const when_late remedy =
+        joined_ || what.does == statement::access::reads ? when_late::cancel : when_late::hang_up;
     if (!direct_) {
       const auto unnamed = [&] {
         return PQsendQueryParams(handle(), what.sql, count, given.types().data(), values.data(), sizes.data(),
                                  formats.data(), binary);
       };
-      return exchange(handle(), unnamed, limit);
+      return exchange(handle(), unnamed, limit, remedy);
     }
 
     auto known = prepared_.find(what.sql);
@@ -185,16 +203,17 @@ class connection {
       const auto prepare = [&] {
         return PQsendPrepare(handle(), name.c_str(), what.sql, count, given.types().data());
       };
-      if (answer got = exchange(handle(), prepare, limit); !got.last.ok()) return got;
+      if (answer got = exchange(handle(), prepare, limit, when_late::cancel); !got.last.ok()) return got;
       known = prepared_.emplace(what.sql, std::move(name)).first;
     }
     const auto named = [&] {
       return PQsendQueryPrepared(handle(), known->second.c_str(), count, values.data(), sizes.data(),
                                  formats.data(), binary);
     };
-    return exchange(handle(), named, limit);
+    return exchange(handle(), named, limit, remedy);
   }
 
+  std::unique_ptr<bool> is_unreplicated_ = std::make_unique<bool>();  // libpq has its address
   std::unique_ptr<PGconn, void (*)(PGconn*)> handle_;
   std::map<const char*, std::string> prepared_;  // names, by the address of their SQL
   bool direct_ = false;

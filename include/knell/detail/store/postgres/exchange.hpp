@@ -1,13 +1,14 @@
 // One request to PostgreSQL and its answer, within a time limit, which libpq's own calls do not have.
 //
-// Invariant: afterwards the connection is either ready for the next statement or CONNECTION_BAD.
+// Invariants: afterwards the connection is either ready for the next statement or CONNECTION_BAD. A statement
+// that may be committing is never cancelled. If it is waiting for a synchronous standby, a cancel would end
+// that wait and show everybody a commit that a failover loses (SyncRepWaitForLSN in the server's syncrep.c).
 // Threads: one owner. A statement that runs out of time is cancelled from a short-lived thread, because
 // PQcancel() can block for as long as the server likes.
 #pragma once
 
 #include <chrono>
 #include <concepts>
-#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,14 +54,13 @@ inline bool read_answer(PGconn* db, std::optional<result>& last, const time_limi
   }
 }
 
-// Ready once the server has taken the request, so that it cannot strike a later statement.
-inline std::future<bool> start_cancel(PGconn* db) {
-  std::packaged_task<bool()> cancel([request = std::shared_ptr<PGcancel>(PQgetCancel(db), PQfreeCancel)] {
+// The result is raised once the server has taken the request, so that it cannot strike a later statement.
+inline std::shared_ptr<const interrupter> start_cancel(PGconn* db) {
+  auto taken = std::make_shared<const interrupter>();
+  std::thread([taken, request = std::shared_ptr<PGcancel>(PQgetCancel(db), PQfreeCancel)] {
     std::string why(256, '\0');
-    return PQcancel(request.get(), why.data(), static_cast<int>(why.size())) == 1;
-  });
-  std::future<bool> taken = cancel.get_future();
-  std::thread(std::move(cancel)).detach();
+    if (PQcancel(request.get(), why.data(), static_cast<int>(why.size())) == 1) taken->raise();
+  }).detach();
   return taken;
 }
 
@@ -72,8 +72,10 @@ inline void hang_up(PGconn* db) {
   while (PGresult* const rest = PQgetResult(db)) PQclear(rest);
 }
 
+enum class when_late { cancel, hang_up };
+
 // `send` is one of libpq's PQsend calls.
-answer exchange(PGconn* db, std::invocable auto send, const time_limit& limit) {
+answer exchange(PGconn* db, std::invocable auto send, const time_limit& limit, when_late remedy) {
   constexpr std::chrono::seconds time_to_cancel(1);
   const scope_exit restore([db, before = PQisnonblocking(db)] { PQsetnonblocking(db, before); });
   if (PQsetnonblocking(db, 1) != 0 || send() != 1) return {result()};
@@ -83,9 +85,10 @@ answer exchange(PGconn* db, std::invocable auto send, const time_limit& limit) {
 
   // Left alone, a statement that waits for a lock would hold a server process for as long as that lock lasts.
   const time_limit grace(time_to_cancel);
-  std::future<bool> cancelled;
-  const bool answered = !attempt([&] { cancelled = start_cancel(db); }) && read_answer(db, last, grace);
-  if (!answered || cancelled.wait_until(grace.end()) != std::future_status::ready) hang_up(db);
+  std::shared_ptr<const interrupter> cancelled;
+  if (remedy == when_late::cancel) attempt([&] { cancelled = start_cancel(db); });
+  const bool answered = cancelled && read_answer(db, last, grace);
+  if (!answered || cancelled->wait(-1, grace) != interrupter::woken_by::raised) hang_up(db);
   return {answered ? std::move(last).value_or(result()) : result(), true};
 }
 

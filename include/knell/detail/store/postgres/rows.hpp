@@ -2,6 +2,8 @@
 //
 // In each, $1 and $2 are the topic. Each answers with the format and the server's time, and then its own
 // columns, which are NULL in the one row that stands for none. None writes unless the format is ours.
+// The last parameter of one that writes is how long it may wait for a lock, or empty for the session's own
+// limit.
 //
 // A row is looked up in a subquery that cannot be flattened, and then changed by its ctid. Given a plain join
 // and stale statistics, the planner would read the whole topic. Rows are locked in the order of their keys,
@@ -30,7 +32,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
-using runner = std::function<result(const statement&, const parameters&)>;
+using runner = std::function<result(const statement&, parameters&)>;
 
 inline constexpr int time_column = 1;
 inline constexpr int first_column = 2;
@@ -134,7 +136,9 @@ inline row_version write_row(const runner& run, const topic_id& to, const row& n
   static constexpr statement insert{statement::access::writes, R"(
       WITH written AS (
         INSERT INTO knell_records (kind, topic, key, lease, wake_at, state, due, parked, wants, body, payload)
-        SELECT $1, $2, $3, $4, $5, $6, $7, $8, nullif($9, ''), $10, $13 FROM knell_format WHERE version = 1
+        SELECT $1, $2, $3, $4, $5, $6, $7, $8, nullif($9, ''), $10, $13
+        WHERE (SELECT version FROM knell_format
+               WHERE CASE WHEN $14 = '' THEN true ELSE set_config('lock_timeout', $14, true) <> '' END) = 1
         ON CONFLICT (kind, topic, key) DO NOTHING
         RETURNING version, CASE WHEN $11 < 'infinity' AND (
           SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
@@ -147,7 +151,9 @@ inline row_version write_row(const runner& run, const topic_id& to, const row& n
         UPDATE knell_records
         SET version = DEFAULT, lease = $4, wake_at = $5, state = $6, due = $7, parked = $8,
             wants = nullif($9, ''), body = $10
-        WHERE kind = $1 AND topic = $2 AND key = $3 AND version = $13 AND (SELECT version FROM knell_format) = 1
+        WHERE kind = $1 AND topic = $2 AND key = $3 AND version = $13
+          AND (SELECT version FROM knell_format
+               WHERE CASE WHEN $14 = '' THEN true ELSE set_config('lock_timeout', $14, true) <> '' END) = 1
         RETURNING version, CASE WHEN $11 < 'infinity' AND (
           SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
             AND wake_at BETWEEN least($11, statement_timestamp()) - interval '1 s' AND $11
@@ -178,7 +184,8 @@ inline std::vector<row_version> write_rows(const runner& run, const topic_id& to
         SELECT *
         FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
              AS g (key, version, lease, wake_at, state, due, parked, wants, body, payload)
-        WHERE (SELECT version FROM knell_format) = 1
+        WHERE (SELECT version FROM knell_format
+               WHERE CASE WHEN $15 = '' THEN true ELSE set_config('lock_timeout', $15, true) <> '' END) = 1
         ORDER BY key
       ), inserted AS (
         INSERT INTO knell_records (kind, topic, key, lease, wake_at, state, due, parked, wants, body, payload)
@@ -230,7 +237,8 @@ inline std::vector<bool> erase_rows(const runner& run, const topic_id& from, std
         FROM (SELECT * FROM unnest($3, $4) AS u (key, version) ORDER BY key) g, LATERAL (
           SELECT ctid AS place FROM knell_records
           WHERE kind = $1 AND topic = $2 AND key = g.key AND version = g.version FOR UPDATE) r
-        WHERE (SELECT version FROM knell_format) = 1
+        WHERE (SELECT version FROM knell_format
+               WHERE CASE WHEN $5 = '' THEN true ELSE set_config('lock_timeout', $5, true) <> '' END) = 1
       ), erased AS (
         DELETE FROM knell_records r USING unchanged g WHERE r.ctid = g.place AND r.version = g.version
         RETURNING r.key, r.version
@@ -271,11 +279,14 @@ inline std::optional<time_point> earliest_wake(const runner& run, const topic_id
         SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
         ORDER BY wake_at LIMIT 1), 'infinity')
       FROM knell_format)"};
-  const time_point wake = run(earliest, on(from)).time(0, first_column);
+  parameters values = on(from);
+  const time_point wake = run(earliest, values).time(0, first_column);
   return wake == never ? std::nullopt : std::optional(wake);
 }
 
-// Each repeats the condition of the partial index that serves it.
+// Each repeats the condition of the partial index that serves it. A state or a want is asked for as a range,
+// so that the order is that index's alone. Given `wants = $3 ORDER BY key`, and statistics in which most rows
+// have one want, the planner would walk the primary key for another.
 struct selection_sql {
   statement scan;
   statement count;
@@ -284,11 +295,13 @@ struct selection_sql {
 inline constexpr selection_sql by_state{{statement::access::reads, R"(
       SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
         SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
-        WHERE kind = $1 AND topic = $2 AND state = $3 AND state <> '' AND key > $4
-        ORDER BY key LIMIT $5) r ON true ORDER BY r.key)"},
+        WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, $4) AND state <= $3 AND state <> ''
+        ORDER BY state, key LIMIT $5) r ON true ORDER BY r.key)"},
                                         {statement::access::reads, R"(
-      SELECT version, clock_timestamp(), (
-        SELECT count(*) FROM knell_records WHERE kind = $1 AND topic = $2 AND state = $3 AND state <> '')
+      SELECT version, clock_timestamp(), (SELECT count(*) FROM (
+        SELECT FROM knell_records
+        WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, '') AND state <= $3 AND state <> ''
+        ORDER BY state, key) r)
       FROM knell_format)"}};
 
 inline constexpr selection_sql by_parked{{statement::access::reads, R"(
@@ -304,11 +317,12 @@ inline constexpr selection_sql by_parked{{statement::access::reads, R"(
 inline constexpr selection_sql by_wants{{statement::access::reads, R"(
       SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
         SELECT key, version, lease, wake_at, state, due, parked, wants, ''::bytea, body FROM knell_records
-        WHERE kind = $1 AND topic = $2 AND wants = $3 AND key > $4
-        ORDER BY key LIMIT $5) r ON true ORDER BY r.key)"},
+        WHERE kind = $1 AND topic = $2 AND (wants, key) > ($3, $4) AND wants <= $3
+        ORDER BY wants, key LIMIT $5) r ON true ORDER BY r.key)"},
                                         {statement::access::reads, R"(
-      SELECT version, clock_timestamp(), (
-        SELECT count(*) FROM knell_records WHERE kind = $1 AND topic = $2 AND wants = $3)
+      SELECT version, clock_timestamp(), (SELECT count(*) FROM (
+        SELECT FROM knell_records WHERE kind = $1 AND topic = $2 AND (wants, key) > ($3, '') AND wants <= $3
+        ORDER BY wants, key) r)
       FROM knell_format)"}};
 
 inline const selection_sql& sql_for(const selection& which) {
@@ -329,7 +343,8 @@ inline std::vector<row> scan_rows(const runner& run, const topic_id& from, const
 }
 
 inline std::size_t count_rows(const runner& run, const topic_id& from, const selection& which) {
-  return static_cast<std::size_t>(run(sql_for(which).count, on(from, which)).integer(0, first_column));
+  parameters values = on(from, which);
+  return static_cast<std::size_t>(run(sql_for(which).count, values).integer(0, first_column));
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::postgres

@@ -74,9 +74,7 @@ inline bool ensure_schema(connection& db, const time_limit& limit) {
 }
 
 // A newer format need not have the columns that a statement names.
-inline result run_in_format(connection& db, const statement& what, const parameters& values,
-                            const time_limit& limit) {
-  answer got = db.try_run(what, values, limit);
+inline result check_in_format(connection& db, const statement& what, answer got, const time_limit& limit) {
   if (got.last.sqlstate().starts_with("42") && !db.in_transaction())
     check_format(db.run(select_time, {}, limit));
   result found = db.check(what, std::move(got));

@@ -4,8 +4,11 @@
 // connection is used only inside the user's calls, on the user's thread.
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -13,6 +16,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -31,6 +35,7 @@
 #include <knell/detail/store/postgres/wire.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/store.hpp>
 #include <knell/store/postgres.hpp>
 
@@ -64,7 +69,7 @@ class backend final : public store {
 
   time_point now() override {
     if (const std::optional<time_point> known = clock_.recent()) return *known;
-    return run_(select_time, {}).time(0, time_column);
+    return run_once(select_time, {}).time(0, time_column);
   }
 
   time_point rough_now(const topic_id& /*topic*/) override { return clock_.estimate(); }
@@ -115,29 +120,96 @@ class backend final : public store {
     return options.timeout.get();
   }
 
-  result run(const statement& what, const parameters& values) {
-    const auto own = pool_ ? pool_->take(time_limit(timeout_)) : pool<connection>::loan();
+  result run(const statement& what, parameters& values) {
+    if (what.does == statement::access::reads) return run_once(what, values);
+    if (in_transaction()) return run_once(what, values.add(std::string_view()));
+    return commit(what, values.add(lock_timeout_));
+  }
+
+  // The server ends a wait for a lock after a moment, and the statement is sent again. Those that have met a
+  // lock take turns, so they hold one connection between them, and requests for other keys are not kept
+  // waiting.
+  result commit(const statement& what, const parameters& values) {
+    constexpr std::chrono::milliseconds pause(10);
     const time_limit limit(timeout_);
-    if (own) return run_on(*own, what, values, limit);
+    if (std::optional<result> done = try_commit(what, values)) return std::move(*done);
+    while (!limit.reached()) {
+      std::this_thread::sleep_for(pause);
+      if (is_retrying_.exchange(true)) continue;
+      const scope_exit next_turn([this] { is_retrying_ = false; });
+      if (std::optional<result> done = try_commit(what, values)) return std::move(*done);
+    }
+    connection::refuse(store_fault::busy, "a record was locked for longer than the timeout");
+  }
+
+  // Empty if it met a lock, and so did nothing.
+  std::optional<result> try_commit(const statement& what, const parameters& values) {
+    if (is_in_doubt_) check_nothing_waits();
+    pool<connection>::loan own;
+    connection& db = take(own);
+    const steady_time asked = std::chrono::steady_clock::now();
+    const time_limit limit(timeout_);
+    answer got = db.try_run(what, values, limit);
+    if (got.last.sqlstate() == "55P03") return std::nullopt;  // lock_not_available
+    if (got.timed_out) is_in_doubt_ = true;
+    return learn(check_in_format(db, what, std::move(got), limit), asked);
+  }
+
+  // A commit that timed out may still hold a server process. No more are sent until it has ended, or each
+  // would add another. A server that has taken over has none waiting.
+  void check_nothing_waits() {
+    static constexpr statement waiting{statement::access::reads, R"(
+        SELECT version, clock_timestamp(), (
+          SELECT min(wait_event) FROM pg_stat_activity
+          WHERE wait_event IN ('SyncRep', 'relation') AND datname = current_database()
+            AND query LIKE '%knell_format%' AND query_start < clock_timestamp() - $1 * interval '1 ms')
+        FROM knell_format)"};
+    const std::int64_t half = std::chrono::floor<std::chrono::milliseconds>(timeout_ / 2).count();
+    const result found = run_once(waiting, parameters().add(half));
+    is_in_doubt_ = !found.is_null(0, first_column);
+    if (!is_in_doubt_) return;
+    const bool is_standby = found.bytes(0, first_column) == "SyncRep";
+    connection::refuse(store_fault::busy,
+                       std::string("an earlier commit is still waiting for ") +
+                           (is_standby ? "the synchronous standby" : "a lock on the table"));
+  }
+
+  connection& take(pool<connection>::loan& own) {
+    if (pool_) own = pool_->take(time_limit(timeout_));
+    if (own) return *own;
     // A schema that was made in the user's transaction may yet be rolled back.
     if (!has_schema_) {
-      made_schema_ = !ensure_schema(borrowed_, limit) || made_schema_;
+      made_schema_ = !ensure_schema(borrowed_, time_limit(timeout_)) || made_schema_;
       has_schema_ = !made_schema_ || !in_transaction();
     }
-    return run_on(borrowed_, what, values, limit);
+    return borrowed_;
+  }
+
+  result run_once(const statement& what, const parameters& values) {
+    pool<connection>::loan own;
+    connection& db = take(own);
+    return run_on(db, what, values, time_limit(timeout_));
   }
 
   result run_on(connection& db, const statement& what, const parameters& values, const time_limit& limit) {
     const steady_time asked = std::chrono::steady_clock::now();
-    result found = run_in_format(db, what, values, limit);
+    return learn(check_in_format(db, what, db.try_run(what, values, limit), limit), asked);
+  }
+
+  result learn(result found, steady_time asked) {
     clock_.learn(found.time(found.rows() - 1, time_column), asked);
     return found;
   }
 
   const duration timeout_;
   const bool sends_hints_;
+  const std::string lock_timeout_ =
+      std::to_string(std::clamp<std::int64_t>(timeout_ / std::chrono::milliseconds(2), 1, 100)) + "ms";
   const runner run_ = std::bind_front(&backend::run, this);
   server_clock clock_;
+
+  std::atomic<bool> is_retrying_{false};
+  std::atomic<bool> is_in_doubt_{false};  // a commit has timed out
 
   std::unique_ptr<pool<connection>> pool_;
   std::unique_ptr<notification_listener<listener>> listener_;
@@ -151,7 +223,8 @@ class backend final : public store {
 
 KNELL_DETAIL_INLINE postgres_store::postgres_store(const std::string& conninfo,
                                                    const postgres_options& options)
-    : forwarding_store(std::make_shared<detail::postgres::backend>(conninfo, options)) {}
+    : forwarding_store(
+          [conninfo, options] { return std::make_shared<detail::postgres::backend>(conninfo, options); }) {}
 
 KNELL_DETAIL_INLINE postgres_store::postgres_store(PGconn* theirs, const postgres_options& options)
     : forwarding_store(std::make_shared<detail::postgres::backend>(theirs, options)) {}

@@ -7,6 +7,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstddef>
+#include <exception>
 #include <map>
 #include <memory>
 #include <new>
@@ -23,6 +25,7 @@
 #include <knell/detail/store/redis/settings.hpp>
 #include <knell/detail/store/redis/stream.hpp>
 #include <knell/detail/store/redis/url.hpp>
+#include <knell/detail/util/failure.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 
@@ -50,6 +53,7 @@ class connection {
     if (how.to.database != 0) demand({"SELECT", std::to_string(how.to.database)}, limit);
   }
 
+  [[nodiscard]] const address& node() const noexcept { return node_; }
   [[nodiscard]] int socket() const noexcept { return context_->fd; }
   [[nodiscard]] bool spent() const noexcept { return spent_ || awaits_reply_ || !stream_->failure().empty(); }
   [[nodiscard]] bool quiet() const { return is_quiet(socket()); }
@@ -63,7 +67,7 @@ class connection {
       refuse(node_, store_fault::unavailable, "it did not answer within the timeout", does == access::writes);
     awaits_reply_ = false;
     // After a failover, a new connection may reach the new primary.
-    if (answer->code() == "READONLY") spent_ = true;
+    if (answer->says("READONLY") || answer->says("MASTERDOWN")) spent_ = true;
     return std::move(*answer);
   }
 
@@ -91,6 +95,24 @@ class connection {
     // The script cache may be flushed at any time. EVAL fills it again.
     reply answer = evaluate("EVALSHA", known->second);
     return answer.code() == "NOSCRIPT" ? evaluate("EVAL", what.lua) : std::move(answer);
+  }
+
+  // WAIT covers all that this connection has written. It gets half the time, so that the server answers
+  // first.
+  void wait_for_replicas(std::size_t wanted, duration timeout) {
+    const auto patience = std::chrono::ceil<std::chrono::milliseconds>((timeout + duration(1)) / 2);
+    const std::string count = std::to_string(wanted);
+    std::optional<reply> answer;
+    // Whatever goes wrong from here on, the script has run.
+    const std::exception_ptr error = attempt(
+        [&] { answer = call({"WAIT", count, std::to_string(patience.count())}, time_limit(timeout)); });
+    if (answer && std::cmp_greater_equal(answer->integer(), wanted)) return;
+    std::string cause = "only " + std::to_string(answer ? answer->integer() : 0) + " of " + count +
+                        " replicas confirmed the write in time";
+    if (!answer || answer->is_error())
+      cause = "WAIT failed: " + (answer ? std::string(answer->text()) : message_of(error));
+    spent_ = true;  // a primary that has lost its replicas may have been replaced
+    refuse(node_, store_fault::unavailable, cause, true);
   }
 
   // A command that is not sent whole is not run.

@@ -24,16 +24,14 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_RED
     refuse(got.from, store_fault::newer_format, newer_format_cause(stored, format));
   }
 
-  // Before Redis 7, the error of a command in a script is quoted inside another, with its leading -.
-  const auto says = [&](const std::string& word) {
-    return code == word || text.find(" -" + word + " ") != std::string_view::npos;
-  };
+  const auto says = [&](std::string_view word) { return got.answer.says(word); };
   const std::string cause(text);
   if (says("OOM") || says("MISCONF")) refuse(got.from, store_fault::full, cause);
   if (says("READONLY") || says("NOREPLICAS")) refuse(got.from, store_fault::read_only, cause);
   if (code == "BUSY" || code == "TRYAGAIN") refuse(got.from, store_fault::busy, cause);
 
   const bool never_started = router::passes(code) || code == "MOVED" || code == "ASK" || code == "NOAUTH" ||
+                             says("MASTERDOWN") ||
                              (code == "NOPERM" && text.find("script:") == std::string_view::npos);
   const bool wrong_type = text.find("WRONGTYPE") != std::string_view::npos;
   refuse(got.from, wrong_type ? store_fault::corrupt : store_fault::unavailable, cause,

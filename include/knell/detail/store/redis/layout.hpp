@@ -12,6 +12,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -83,6 +84,17 @@ inline std::string mark_of(const selection& which) {
   return std::string("wants:").append(name_of(which.wanted()).value_or(""));
 }
 
+// ElastiCache Serverless takes 3,999 arguments in a command. More than this go to a script as one, each after
+// its length, and a sixth key says so.
+inline constexpr std::size_t most_arguments = 3900;  // also in the Lua below
+
+inline std::string pack(std::span<const std::string_view> values) {
+  std::string packed;
+  for (const std::string_view each : values)
+    packed.append(std::to_string(each.size())).append(" ").append(each);
+  return packed;
+}
+
 // Every script answers {now, ...}, or with the error KNELLFORMAT and a format that is not ours.
 //
 // An error does not undo a script's earlier writes. So a script reads all first, and commit() adds entries
@@ -96,6 +108,17 @@ local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 local answer = {now}
 
+local ARGV = ARGV
+if KEYS[6] then
+  local packed, at = ARGV[1], 1
+  ARGV = {}
+  while at <= #packed do
+    local size, first = string.match(packed, '^(%d+) ()', at)
+    at = first + size
+    ARGV[#ARGV + 1] = string.sub(packed, first, at - 1)
+  end
+end
+
 local function push(list, first, second, third)
   local size = #list
   list[size + 1] = first
@@ -103,11 +126,10 @@ local function push(list, first, second, third)
   if third then list[size + 3] = third end
 end
 
--- unpack() fails near 8,000 items.
 local function in_bulk(command, key, list)
   local replies = {}
-  for first = 1, #list, 4000 do
-    local reply = redis.call(command, key, unpack(list, first, math.min(first + 3999, #list)))
+  for first = 1, #list, 3900 do
+    local reply = redis.call(command, key, unpack(list, first, math.min(first + 3899, #list)))
     if type(reply) == 'table' then
       for i = 1, #reply do replies[first + i - 1] = reply[i] end
     end
@@ -165,8 +187,10 @@ local function replace(key, old, new)
   end
 end
 
--- Redis that is out of memory refuses a script's first write, and never a later one.
-local function commit()
+-- Redis that is out of memory refuses a script's first write if that could need more, and never a later one.
+-- Only new keys are to be refused, since records are erased only after they have been closed.
+local function commit(adds_keys)
+  if not adds_keys and #set_records > 0 then redis.call('HDEL', meta, 'nothing') end
   if #set_records > 0 then redis.call('HSET', meta, 'format', '1', 'version', version) end
   in_bulk('ZADD', wakeups, add_wakeups)
   in_bulk('ZADD', index, add_marks)

@@ -3,6 +3,7 @@
 // Threads: one owner.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,34 +13,32 @@
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/store/redis/connection.hpp>
 #include <knell/detail/store/redis/reply.hpp>
-#include <knell/detail/store/redis/settings.hpp>
-#include <knell/detail/store/redis/url.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 class listener {
  public:
-  listener(const settings& how, const address& node, const std::string& channel)
-      : to_(how, node, time_limit(how.timeout)), timeout_(how.timeout) {
-    to_.demand({"SUBSCRIBE", channel}, time_limit(timeout_));
+  listener(std::unique_ptr<connection> to, duration timeout, const std::string& channel)
+      : to_(std::move(to)), timeout_(timeout) {
+    to_->demand({"SUBSCRIBE", channel}, time_limit(timeout_));
   }
 
-  [[nodiscard]] int socket() const { return to_.socket(); }
+  [[nodiscard]] int socket() const { return to_->socket(); }
 
   std::vector<std::string> take() {
-    while (const std::optional<reply> next = to_.receive(time_limit(duration::zero()))) note(*next);
+    while (const std::optional<reply> next = to_->receive(time_limit(duration::zero()))) note(*next);
     return std::exchange(heard_, {});
   }
 
   // A hint that comes before the answer shows life as well.
-  void ping() { note(to_.call({"PING"}, time_limit(timeout_))); }
+  void ping() { note(to_->call({"PING"}, time_limit(timeout_))); }
 
  private:
   void note(const reply& next) {
     if (next[0].text() == "message") heard_.emplace_back(next[2].text());
   }
 
-  connection to_;
+  std::unique_ptr<connection> to_;
   duration timeout_;
   std::vector<std::string> heard_;
 };

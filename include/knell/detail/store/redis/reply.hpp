@@ -45,6 +45,12 @@ class reply {
     return is_error() ? text().substr(0, text().find(' ')) : "";
   }
 
+  // Before Redis 7, the error of a command in a script is quoted inside another, with its leading -.
+  [[nodiscard]] bool says(std::string_view word) const {
+    return is_error() &&
+           (code() == word || text().find(" -" + std::string(word) + " ") != std::string_view::npos);
+  }
+
   [[nodiscard]] std::string_view text() const noexcept {
     const bool has_text = is(REDIS_REPLY_STRING) || is(REDIS_REPLY_STATUS) || is_error();
     return has_text ? std::string_view(value_->str, value_->len) : "";

@@ -23,6 +23,7 @@
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/store/redis/connection.hpp>
 #include <knell/detail/store/redis/reply.hpp>
+#include <knell/detail/store/redis/sentinel.hpp>
 #include <knell/detail/store/redis/settings.hpp>
 #include <knell/detail/store/redis/url.hpp>
 #include <knell/detail/util/back_off.hpp>
@@ -92,6 +93,9 @@ class router {
   }
 
   [[nodiscard]] const settings& how() const noexcept { return how_; }
+  std::unique_ptr<connection> open(const address& node, const time_limit& limit) {
+    return dialler_.open(node, limit);
+  }
 
   route& route_to(const std::string& topic_name) {
     const std::scoped_lock lock(mutex_);
@@ -150,7 +154,9 @@ class router {
       reply answer = to->run(what, words, asking.has_value(), time_limit(how_.timeout));
       move_on.dismiss();
       if (node != first) reroute(way, node);
-      return {std::move(answer), node, asked};
+      if (what.does == access::writes && how_.wait_for_replicas > 0 && !answer.is_error())
+        to->wait_for_replicas(how_.wait_for_replicas, how_.timeout);
+      return {std::move(answer), to->node(), asked};
     }
   }
 
@@ -165,18 +171,19 @@ class router {
   }
 
   pool<connection>& pool_of(const address& node) {
-    const auto open = [this, node](const time_limit& limit) {
-      auto opened = std::make_unique<connection>(how_, node, limit);
-      if (how_.check_eviction) check_eviction(*opened, node, limit);
+    const auto connect = [this, node](const time_limit& limit) {
+      std::unique_ptr<connection> opened = open(node, limit);
+      if (how_.check_eviction) check_eviction(*opened, opened->node(), limit);
       return opened;
     };
     const std::scoped_lock lock(mutex_);
     if (const auto found = pools_.find(node); found != pools_.end()) return found->second;
-    return pools_.try_emplace(node, "Redis at " + node.name(), max_connections_, open).first->second;
+    return pools_.try_emplace(node, "Redis at " + node.name(), max_connections_, connect).first->second;
   }
 
   const settings how_;
   const std::size_t max_connections_;
+  dialler dialler_{how_};
   std::mutex mutex_;
   std::map<address, pool<connection>> pools_;
   std::map<std::string, route> routes_;  // by the topic's name

@@ -76,7 +76,7 @@ inline std::vector<row_version> write_rows(const runner& run, std::span<const ro
                                            const std::string& channel, const hint& news) {
   static const script write = make_script(access::writes, R"(
 local channel, hint, soonest = ARGV[1], ARGV[2], ARGV[3]
-local keys = {}
+local keys, adds_keys = {}, false
 for at = 4, #ARGV, 4 do push(keys, ARGV[at]) end
 local is_earliest = soonest ~= 'never' and
     #redis.call('ZRANGEBYLEX', wakeups, '-', '(' .. soonest .. '!', 'LIMIT', '0', '1') == 0
@@ -85,6 +85,7 @@ for i, old in ipairs(fetch(keys)) do
   local key, expected, record, payload = unpack(ARGV, 4 * i, 4 * i + 3)
   if expected == (old and old.version or '0') then
     replace(key, old, parse(version .. ' ' .. record))
+    adds_keys = adds_keys or not old
     if not old and payload ~= '' then push(set_payloads, key, payload) end
     if not old and payload == '' then push(drop_payloads, key) end
     push(answer, version)
@@ -92,7 +93,7 @@ for i, old in ipairs(fetch(keys)) do
     push(answer, '0')
   end
 end
-commit()
+commit(adds_keys)
 if is_earliest and #set_records > 0 then redis.pcall('PUBLISH', channel, hint) end)");
 
   std::vector<std::string> texts{news.text(), time_text(news.wake)};

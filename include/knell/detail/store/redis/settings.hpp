@@ -1,8 +1,10 @@
 // How every connection of one Redis store is made.
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <knell/clock.hpp>
 #include <knell/detail/store/redis/url.hpp>
@@ -17,7 +19,10 @@ struct settings {
   url to;
   duration timeout;
   bool check_eviction;
-  std::shared_ptr<const tls_context> tls;  // null for plain TCP
+  std::shared_ptr<const tls_context> tls;  // null unless a URL asks for TLS
+  std::string tls_name{};
+  std::vector<url> sentinels{};
+  std::size_t wait_for_replicas = 0;
 };
 
 [[noreturn]] inline void refuse(const address& node, store_fault fault, const std::string& cause,

@@ -100,10 +100,15 @@ class backend final : public store {
     if (options.prefix.empty() || options.prefix.find_first_of("{}") != std::string::npos) {
       fail<std::invalid_argument>("knell: the Redis prefix is empty, or has a { or } in it");
     }
-    settings how{read_url(url), options.timeout.get(), options.check_eviction, nullptr};
-    if (!how.to.tls) {
-      if (options.tls == tls_files{}) return how;
-      fail<std::invalid_argument>("knell: redis_options::tls is set, but the URL is not rediss://");
+    settings how{read_url(url), options.timeout.get(), options.check_eviction, nullptr, options.tls_name};
+    how.wait_for_replicas = options.wait_for_replicas;
+    bool has_tls = how.to.tls;
+    for (const std::string& each : options.sentinels)
+      has_tls |= how.sentinels.emplace_back(read_url(each, 26379)).tls;
+    if (!has_tls) {
+      if (options.tls == tls_files{} && options.tls_name.empty()) return how;
+      fail<std::invalid_argument>(
+          "knell: redis_options::tls or tls_name is set, but the URL is not rediss://");
     }
 #ifdef KNELL_REDIS_TLS
     how.tls = std::make_shared<const tls_context>(options.tls);
@@ -116,10 +121,12 @@ class backend final : public store {
   runner on(const topic_id& topic) {
     return [this, &topic](const script& what, const command& values) {
       const auto keys = keys_of(prefix_, topic);
-      const std::string count = std::to_string(keys.size());
+      const std::string packed = values.size() > most_arguments ? pack(values) : "";
+      const std::string count = std::to_string(keys.size() + (packed.empty() ? 0 : 1));
       command words{"", "", count};
       words.insert(words.end(), keys.begin(), keys.end());
-      words.insert(words.end(), values.begin(), values.end());
+      if (packed.empty()) words.insert(words.end(), values.begin(), values.end());
+      if (!packed.empty()) words.insert(words.end(), {keys.front(), packed});
 
       router::route& way = router_.route_to(name_of(topic));
       routed got = router_.run(way, what, words);
@@ -135,13 +142,17 @@ class backend final : public store {
   router router_;
   // Each try goes to another of a cluster's nodes.
   notification_listener<listener> listener_{[this, next = router_.how().to.server]() mutable {
-    return listener(router_.how(), std::exchange(next, router_.after(next)), channel_);
+    const duration timeout = router_.how().timeout;
+    return listener(router_.open(std::exchange(next, router_.after(next)), time_limit(timeout)), timeout,
+                    channel_);
   }};
 };
 
 }  // namespace detail::redis::inline KNELL_DETAIL_REDIS_ABI
 
 KNELL_DETAIL_INLINE redis_store::redis_store(std::string_view url, const redis_options& options)
-    : forwarding_store(std::make_shared<detail::redis::backend>(url, options)) {}
+    : forwarding_store([text = std::string(url), options] {
+        return std::make_shared<detail::redis::backend>(text, options);
+      }) {}
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

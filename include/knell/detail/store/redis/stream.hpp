@@ -95,7 +95,9 @@ inline std::unique_ptr<plain_stream> open_stream(int socket, [[maybe_unused]] co
                                                  [[maybe_unused]] const address& node,
                                                  [[maybe_unused]] const time_limit& limit) {
 #ifdef KNELL_REDIS_TLS
-  if (how.tls) return std::make_unique<tls_stream>(socket, *how.tls, node.host, limit);
+  if (how.to.tls)
+    return std::make_unique<tls_stream>(socket, *how.tls, how.tls_name.empty() ? node.host : how.tls_name,
+                                        limit);
 #endif
   return std::make_unique<plain_stream>(socket);
 }

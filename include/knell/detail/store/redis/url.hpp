@@ -20,8 +20,8 @@ struct url {
 };
 
 // A lone word before the @ is the password, as it is to redis-cli.
-inline url read_url(std::string_view text) {
-  constexpr url_form form{"Redis", "redis", "database", 6379, 6379};
+inline url read_url(std::string_view text, std::uint16_t usual_port = 6379) {
+  const url_form form{"Redis", "redis", "database", usual_port, usual_port};
   const url_parts parts = form.read(text);
   const auto database = to_number<std::uint32_t>(parts.path.empty() ? "0" : parts.path);
   if (!database) form.refuse("has a database that is not a number");

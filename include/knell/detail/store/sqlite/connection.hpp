@@ -11,6 +11,7 @@
 #include <concepts>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -65,13 +66,24 @@ class connection {
 
   void forget_statements() noexcept { statements_.clear(); }
 
-  // Only for a statement's first step, since waiting starts it again.
-  int start(sqlite3_stmt* statement) {
-    return patiently([&] {
+  // Only for a statement's first step, since waiting starts it again. `lock` is released for each pause.
+  int start(sqlite3_stmt* statement, std::unique_lock<std::mutex>* lock = nullptr) {
+    const auto step = [&] {
       const int code = sqlite3_step(statement);
       if (primary(code) == SQLITE_BUSY) sqlite3_reset(statement);
       return code;
-    });
+    };
+    return patiently(step, lock);
+  }
+
+  // While one is, SQLite answers a savepoint or a commit with SQLITE_BUSY, which no wait would end.
+  void check_no_write_is_unfinished() const {
+    for (sqlite3_stmt* each = nullptr; (each = sqlite3_next_stmt(handle_, each)) != nullptr;) {
+      if (sqlite3_stmt_busy(each) == 0 || sqlite3_stmt_readonly(each) != 0) continue;
+      refuse(store_fault::busy,
+             "a statement of yours that writes, such as INSERT ... RETURNING, has not ended; call "
+             "sqlite3_reset on it first");
+    }
   }
 
   void check(int code, bool may_have_written = false) const {
@@ -112,7 +124,7 @@ class connection {
     return sqlite3_txn_state(handle_, "main") == SQLITE_TXN_READ;
   }
 
-  int patiently(std::invocable auto call) {
+  int patiently(std::invocable auto call, std::unique_lock<std::mutex>* lock = nullptr) {
     constexpr std::chrono::microseconds longest_pause{1000};
     const auto began = std::chrono::steady_clock::now();
     for (;;) {
@@ -121,8 +133,10 @@ class connection {
       if (primary(code) != SQLITE_BUSY || holds_snapshot()) return code;
       const auto waited = std::chrono::steady_clock::now() - began;
       if (waited >= patience_) return code;
+      if (lock != nullptr) lock->unlock();
       // Uneven pauses keep two waiters from falling into step.
       std::this_thread::sleep_for(waited % longest_pause);
+      if (lock != nullptr) lock->lock();
     }
   }
 

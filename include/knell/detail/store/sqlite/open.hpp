@@ -41,6 +41,8 @@ inline void set_up(connection& db, bool sync_each_commit) {
   const bool exists = has_schema(db);
   if (exists) check_format(db);
   execute(db, sync_each_commit ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
+  // On macOS a plain fsync leaves the data in the drive's cache. Elsewhere these two do nothing.
+  execute(db, sync_each_commit ? "PRAGMA fullfsync = ON" : "PRAGMA checkpoint_fullfsync = ON");
   execute(db, "PRAGMA journal_mode = WAL");
   if (exists) return;
   create_schema(db);

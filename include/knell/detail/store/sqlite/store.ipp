@@ -98,11 +98,16 @@ class backend final : public store {
     return options.busy_timeout.get();
   }
 
-  // The format is checked every time: a newer process may migrate the file, and the user's rollback may take
-  // the tables away.
   template <std::invocable Work>
   std::invoke_result_t<Work> use(intent purpose, Work work) {
     const std::scoped_lock lock(mutex_);
+    return use_locked(purpose, work);
+  }
+
+  // The format is checked every time: a newer process may migrate the file, and the user's rollback may take
+  // the tables away.
+  template <std::invocable Work>
+  std::invoke_result_t<Work> use_locked(intent purpose, Work work) {
     const scope_exit leave_no_trace([this, row_id = sqlite3_last_insert_rowid(db_.handle())] {
       if (!borrowed()) return;
       db_.forget_statements();
@@ -119,8 +124,9 @@ class backend final : public store {
 
   template <std::invocable Work>
   std::invoke_result_t<Work> in_one_commit(Work work) {
-    return use(intent::write, [&] {
-      transaction together(db_);
+    std::unique_lock lock(mutex_);
+    return use_locked(intent::write, [&] {
+      transaction together(db_, &lock);
       check_format(db_);  // again, now that nobody can change it
       auto result = work();
       together.commit();
@@ -132,11 +138,18 @@ class backend final : public store {
   connection db_;
 };
 
+// SQLite keeps one record of a file's locks for each process. A child has that record and not the locks, so
+// not even a new connection to the file would be safe.
+[[noreturn]] inline std::shared_ptr<store> refuse_in_a_child() {
+  fail<std::logic_error>("knell: this sqlite_store was opened before a fork(); open it in the child instead");
+}
+
 }  // namespace detail::sqlite
 
 KNELL_DETAIL_INLINE sqlite_store::sqlite_store(const std::filesystem::path& file,
                                                const sqlite_options& options)
-    : forwarding_store(std::make_shared<detail::sqlite::backend>(file, options)) {}
+    : forwarding_store(std::make_shared<detail::sqlite::backend>(file, options),
+                       detail::sqlite::refuse_in_a_child) {}
 
 KNELL_DETAIL_INLINE sqlite_store::sqlite_store(sqlite3* connection, const sqlite_options& options)
     : forwarding_store(std::make_shared<detail::sqlite::backend>(connection, options)) {}

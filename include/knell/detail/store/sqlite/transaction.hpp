@@ -3,6 +3,8 @@
 // Our own takes the write lock at once, so it never has to upgrade a read.
 #pragma once
 
+#include <mutex>
+
 #include <knell/detail/store/sqlite/connection.hpp>
 #include <knell/detail/store/sqlite/query.hpp>
 
@@ -10,8 +12,13 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
 class transaction {
  public:
-  explicit transaction(connection& db) : db_(db), nested_(db.in_transaction()) {
-    execute(db_, nested_ ? "SAVEPOINT knell" : "BEGIN IMMEDIATE");
+  // While it waits for another writer it releases `lock`, so that other requests can read their records in
+  // time.
+  explicit transaction(connection& db, std::unique_lock<std::mutex>* lock = nullptr)
+      : db_(db), nested_(db.in_transaction()) {
+    if (db_.borrowed()) db_.check_no_write_is_unfinished();
+    db_.check(db_.start(db_.prepare(nested_ ? "SAVEPOINT knell" : "BEGIN IMMEDIATE"),
+                        db_.borrowed() ? nullptr : lock));
   }
   transaction(const transaction&) = delete;
   transaction& operator=(const transaction&) = delete;

@@ -1,0 +1,51 @@
+// Cuts a connection that a call has been stuck on past its limit.
+//
+// rabbitmq-c puts no limit on sending. And from 0.11 to 0.13, a call that finds the broker's heartbeats
+// overdue waits for the next byte for ever, in amqp_try_recv(). Threads: one owner makes the calls, and the
+// watchdog has a thread of its own.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include <sys/socket.h>
+
+#include <knell/detail/driver/waker.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
+
+class watchdog {
+ public:
+  explicit watchdog(int socket)
+      : thread_([this, socket] {
+          while (!waker_.wait(interval).stopped) {
+            if (std::chrono::steady_clock::now() >= end_.load()) ::shutdown(socket, SHUT_RDWR);
+          }
+        }) {}
+  watchdog(const watchdog&) = delete;
+  watchdog& operator=(const watchdog&) = delete;
+
+  ~watchdog() {
+    waker_.raise(&waker::flags::stopped);
+    thread_.join();
+  }
+
+  // It watches for as long as the result lives.
+  [[nodiscard]] auto watch(const time_limit& limit) {
+    end_ = limit.end();
+    return scope_exit([this] { end_ = (steady_time::max)(); });
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds interval{200};
+
+  std::atomic<steady_time> end_{(steady_time::max)()};
+  waker waker_;
+  std::thread thread_;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

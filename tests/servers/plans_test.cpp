@@ -1,0 +1,74 @@
+// No statement's work grows with the topic, on PostgreSQL or SQLite, whatever the statistics say.
+#include "support/plans.hpp"
+
+#include <string>
+
+#include <knell/detail/store/postgres/connection.hpp>
+#include <knell/store/postgres.hpp>
+#include <knell/store/sqlite.hpp>
+
+#include "support/on_postgres.hpp"
+#include "support/sql.hpp"
+
+using namespace support;
+
+TEST_CASE_METHOD(on_postgres, "a plan that reads it all: no PostgreSQL statement has one", "[plans]") {
+  namespace postgres = knell::detail::postgres;
+  const crowd most = GENERATE(from_range(crowd::kinds()));
+  bare();
+  admin(
+      "ALTER TABLE knell_records SET (autovacuum_enabled = off); "
+      "INSERT INTO knell_records (kind, topic, key, state, due, wake_at, lease, parked, wants, body, "
+      "payload) "
+      "SELECT 'ledger', '" +
+      most.topic + "', n::text::bytea, '" + most.state + "', 'infinity', to_timestamp(" +
+      most.first_wake_in_microseconds() + " / 1e6 + n / 1e3), 0, false, " + most.wants +
+      ", repeat('b', 60)::bytea, '' FROM generate_series(1, " + std::to_string(crowd::size) + ") n");
+
+  for (const bool is_analysed : {false, true}) {
+    if (is_analysed) admin("ANALYZE knell_records");
+    // A session as the store sets its own up, and one as a user or a pooler leaves it.
+    const postgres::connection ours(direct_url, knell::detail::time_limit(patience));
+    const pg_connection users(direct_url);
+    for (PGconn* const session : {ours.handle(), users.get()}) {
+      CAPTURE(is_analysed, session == users.get());
+      const auto pages_read = [session] {
+        const postgres::result found(PQexec(session, R"(
+            SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relname LIKE 'knell%')"));
+        return std::stol(std::string(found.bytes(0, 0)));
+      };
+      knell::postgres_store store{session};
+      PQclear(PQexec(session, "BEGIN"));
+      check_plans(store, most, pages_read, 150);  // the smallest full index has over 400
+      PQclear(PQexec(session, "ROLLBACK"));
+    }
+  }
+}
+
+TEST_CASE("a plan that reads it all: no SQLite statement has one", "[plans]") {
+  const crowd most = GENERATE(from_range(crowd::kinds()));
+  const sql_connection sql(":memory:");
+  knell::sqlite_store store{sql.get()};
+  REQUIRE_FALSE(store.next_wake({"ledger", "orders"}, t0));
+  sql("WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT " +
+      std::to_string(crowd::size) +
+      ") INSERT INTO knell_records (kind, topic, key, state, wake_at, version, lease, parked, wants, body, "
+      "payload) "
+      "SELECT 'ledger', '" +
+      most.topic + "', n, '" + most.state + "', " + most.first_wake_in_microseconds() +
+      " + n * 1000, 1, 0, 0, " + most.wants + ", zeroblob(60), x'' FROM numbers");
+
+  long steps = 0;
+  const auto count_step = [](void* counted) {
+    ++*static_cast<long*>(counted);
+    return 0;
+  };
+  for (const bool is_analysed : {false, true}) {
+    CAPTURE(is_analysed);
+    sql(is_analysed ? "ANALYZE; BEGIN" : "BEGIN");
+    sqlite3_progress_handler(sql.get(), 1, count_step, &steps);
+    check_plans(store, most, [&] { return steps; }, 2000);  // each row that is read takes a step or more
+    sqlite3_progress_handler(sql.get(), 0, nullptr, nullptr);
+    sql("ROLLBACK");
+  }
+}
