@@ -30,7 +30,7 @@ struct with_a_standby : site {
   postgres_server primary;
   pg_connection admin{primary.url()};
   std::unique_ptr<relay> replication = std::make_unique<relay>(primary.port());
-  postgres_server standby{postgres_url(replication->port())};
+  postgres_server standby{primary, replication->port()};
   const std::string url = "postgresql://postgres@127.0.0.1:" + std::to_string(primary.port()) +
                           ",127.0.0.1:" + std::to_string(standby.port()) +
                           "/postgres?sslmode=disable&gssencmode=disable&target_session_attrs=read-write";

@@ -43,12 +43,14 @@ class postgres_server : public server_process {
     serve(to_disk);
   }
 
-  // A standby of the server at that URL.
-  explicit postgres_server(const std::string& primary)
+  // A standby, which follows `primary` through that port.
+  postgres_server(const postgres_server& primary, std::uint16_t through)
       : server_process("ready to accept read", SIGQUIT, "postgres") {
     output_of({"env", "-C", folder(), postgres_program("pg_basebackup"), "--no-sync", "--checkpoint=fast",
-               "--write-recovery-conf", "--dbname", primary, "--pgdata", file("data")},
+               "--write-recovery-conf", "--dbname", primary.url(), "--pgdata", file("data")},
               "postgres");
+    std::ofstream(file("data/postgresql.auto.conf"))
+        << "primary_conninfo = '" << postgres_url(through) << "'\n";
     serve(syncs::no);
   }
 
@@ -61,9 +63,9 @@ class postgres_server : public server_process {
  private:
   void serve(syncs to_disk) {
     launch({"env", "-C", folder(), postgres_program("postgres"), "-D", file("data"), "-h", "127.0.0.1", "-p",
-            std::to_string(port()),
-            "--unix_socket_directories=", to_disk == syncs::yes ? "--fsync=on" : "--fsync=off",
-            "--timezone=Pacific/Chatham", "--datestyle=German", "--lc_messages=C"});
+            std::to_string(port()), "--unix_socket_directories=",
+            to_disk == syncs::yes ? "--fsync=on" : "--fsync=off", "--timezone=Pacific/Chatham",
+            "--datestyle=German", "--lc_messages=C", "--wal_retrieve_retry_interval=50ms"});
   }
 };
 
