@@ -133,8 +133,7 @@ TEST_CASE("the order service runs effects at once and on SIGTERM leaves them to 
   service next(home);
   CHECK(sorted({next.next_effect(), next.next_effect(), next.next_effect(), next.next_effect()}) ==
         strings{"release A", "release B", "release C", "release D"});
-  CHECK_THAT(next.curl("/metrics"),
-             mentions(R"(knell_retries_total{kind="ledger",topic="orders"} 0)"));
+  CHECK_THAT(next.curl("/metrics"), mentions(R"(knell_retries_total{kind="ledger",topic="orders"} 0)"));
 }
 
 TEST_CASE("the order service names what is wrong with a request and stores nothing", "[service]") {
