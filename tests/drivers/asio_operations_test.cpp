@@ -156,7 +156,7 @@ struct last_words final : asio::execution_context::service {
 
 // Its end counts as a call, whether it returns or is destroyed.
 template <class Result>
-asio::awaitable<void> await_one(asio::awaitable<Result> operation, std::shared_ptr<int> calls) {
+static asio::awaitable<void> await_one(asio::awaitable<Result> operation, std::shared_ptr<int> calls) {
   const auto counted = support::on_destruction([calls] { ++*calls; });
   co_await std::move(operation);
 }

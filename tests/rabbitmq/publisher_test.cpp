@@ -222,7 +222,7 @@ TEST_CASE_METHOD(on_rabbitmq,
 #if !KNELL_SANITIZED
 TEST_CASE_METHOD(on_rabbitmq,
                  "fork: a child publishes on a connection of its own and leaves its parent's open") {
-  relay network(broker.port());
+  const relay network(broker.port());
   url = amqp_url(network.port());
   std::optional announce = publisher();
   const bool child_publishes = GENERATE(false, true);

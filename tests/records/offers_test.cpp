@@ -273,7 +273,7 @@ TEST_CASE_METHOD(agency, "a pick and an announcement may be asynchronous") {
   std::vector<knell::completion> telling;
   knell::offers jobs{new_store(),
                      "jobs",
-                     [&](const job&, auto done) { asked.push_back(done); },
+                     [&](const job&, auto done) { asked.push_back(std::move(done)); },
                      {.clock = clock, .max_offers = 1, .worker = reporting({})}};
   jobs.on(offer_event::offered, "tell",
           [&](const knell::offer_effect&, knell::completion done) { telling.push_back(std::move(done)); });

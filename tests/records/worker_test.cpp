@@ -378,7 +378,7 @@ TEST_CASE_METHOD(working, "on_attempt is told of an asynchronous last check and 
   std::vector<knell::attempt_report> heard;
   knell::ledger& orders = full({.worker = {.on_attempt = [&](const auto& each) { heard.push_back(each); }}});
   std::vector<knell::basic_completion<knell::check_result>> asked;
-  orders.last_check([&](const knell::record&, auto done) { asked.push_back(done); });
+  orders.last_check([&](const knell::record&, auto done) { asked.push_back(std::move(done)); });
   open(orders, "A", 1s);
   run(4s, orders);
   asked.at(0)(knell::check_result::paid("evt", t0));

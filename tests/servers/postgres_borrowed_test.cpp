@@ -7,7 +7,6 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
-#include <utility>
 
 #include <knell/detail/store/postgres/schema.hpp>
 #include <knell/ledger.hpp>
@@ -180,7 +179,7 @@ TEST_CASE_METHOD(lending, "a pool of waiters: requests for a locked key keep no 
 
   for (const int i : up_to(20)) CHECK(service.settle(std::to_string(i), "evt") == won);
   sql("COMMIT");
-  for (auto& each : waiters) CHECK(await(std::move(each)) == duplicate);
+  for (auto& each : waiters) CHECK(each.get() == duplicate);
 }
 
 TEST_CASE_METHOD(lending, "closing an order takes two row writes", "[postgres]") {

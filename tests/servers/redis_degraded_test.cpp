@@ -58,7 +58,7 @@ TEST_CASE_METHOD(on_redis, "full for good: a full Redis refuses new orders and c
 }
 
 TEST_CASE_METHOD(on_redis, "a demoted primary: its connection is left for a new one", "[degraded]") {
-  relay network(redis.port());
+  const relay network(redis.port());
   url = redis_url(network.port());
   knell::ledger& orders = bare();
   open(orders, "A");

@@ -192,8 +192,7 @@ TEST_CASE_METHOD(borrowing, "busy for ever: a write of the user's that was not r
 
 TEST_CASE_METHOD(borrowing,
                  "a pool of waiters: a payment is judged when it comes though a request waits for the file") {
-  const std::shared_ptr<knell::store> shared = connect();
-  connect = [&] { return shared; };
+  connect = [shared = connect()] { return shared; };
   std::vector<std::future<knell::verdict>> payments;
   for (const char* const key : {"A", "B"}) open(orders, key);
   sql("BEGIN IMMEDIATE");
@@ -208,5 +207,5 @@ TEST_CASE_METHOD(borrowing,
   }
   clock.advance(1h);
   sql("COMMIT");
-  for (auto& each : payments) CHECK(await(std::move(each)) == won);
+  for (auto& each : payments) CHECK(each.get() == won);
 }

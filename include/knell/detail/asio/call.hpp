@@ -66,7 +66,7 @@ class asio_call final : public operation<Handler, Executor, Entry> {
 
   void run() {
     const std::scoped_lock lock(running_);
-    if (is_abandoned_) return;
+    if (is_abandoned_ || !call_) return;
     auto outcome = traits_of_call<Call>::run(*call_);
     call_.reset();
     std::apply([this](auto&... result) { this->post(std::move(result)...); }, outcome);

@@ -29,8 +29,10 @@ class forwarding_store : public store {
     snapshot loaded = to_->load(topic, keys, purpose);
     // No order may be decided by another's record, whatever has crossed the answers.
     bool is_asked_for = loaded.rows.size() == keys.size();
-    for (std::size_t i = 0; is_asked_for && i < keys.size(); ++i)
-      is_asked_for = !loaded.rows[i] || loaded.rows[i]->key == keys[i];
+    for (std::size_t i = 0; is_asked_for && i < keys.size(); ++i) {
+      const std::optional<row>& found = loaded.rows[i];
+      is_asked_for = !found || found->key == keys[i];
+    }
     if (!is_asked_for)
       fail<store_error>(store_fault::unavailable,
                         "knell: the store answered for another key; is its connection shared?");

@@ -50,7 +50,7 @@ class any_handler {
   template <class Callable>
     requires(std::invocable<Callable&, const Subject&> || std::convertible_to<Callable, blocking_form> ||
              std::convertible_to<Callable, asynchronous_form>)
-  any_handler(Callable call) {
+  any_handler(Callable call) {  // NOLINT(performance-unnecessary-value-param): most callables can be moved
     if constexpr (std::invocable<Callable&, const Subject&>) {
       refuse_coroutine<Callable, const Subject&>();
       set_blocking<std::invoke_result_t<Callable&, const Subject&>>(std::move(call));
@@ -79,7 +79,7 @@ class any_handler {
   }
 
   template <class Returned, class Callable>
-  void set_blocking(Callable call) {
+  void set_blocking(Callable call) {  // NOLINT(performance-unnecessary-value-param): as above
     if constexpr (future_like<Returned>) {
       std::function<Returned(const Subject&)> start = std::move(call);
       if (!start) return;
