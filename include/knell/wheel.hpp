@@ -17,7 +17,6 @@
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/no_limit.hpp>
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/util/scope_exit.hpp>
 #include <knell/detail/wheel/record.hpp>
 #include <knell/detail/wheel/record_queue.hpp>
 #include <knell/detail/wheel/slab.hpp>
@@ -60,11 +59,13 @@ class wheel {
   // Ids follow their timers, and `other` is left empty. Not from inside either wheel's advance().
   wheel(wheel&& other) noexcept
       : size_(std::exchange(other.size_, 0)),
+        room_(std::exchange(other.room_, 0)),
         records_(std::exchange(other.records_, detail::record_queue(detail::time_key::lowest))),
         values_(std::move(other.values_)) {}
   wheel& operator=(wheel&& other) noexcept {
     wheel taken(std::move(other));
     std::swap(size_, taken.size_);
+    std::swap(room_, taken.room_);
     std::swap(records_, taken.records_);
     std::swap(values_, taken.values_);
     return *this;
@@ -72,12 +73,14 @@ class wheel {
   ~wheel() = default;
 
   // Throws std::length_error if 2^30 timers are pending.
-  timer_id schedule(TimePoint due, T value) {
-    if (size_ == records_.most_live()) grow();
-    prepare(due);
+  KNELL_DETAIL_ALWAYS_INLINE timer_id schedule(TimePoint due, T value) {
+    const detail::time_key key = detail::to_key(due);
+    if (room_ == 0 || !records_.is_ahead(key)) [[unlikely]]
+      return make_room_and_schedule(key, std::move(value));
     const auto [index, generation] = values_.insert(std::move(value));
-    records_.push({detail::to_key(due), index, 0});
+    --room_;
     ++size_;
+    records_.push_ahead({key, index, detail::alias_id::none});
     return {index, generation};
   }
 
@@ -103,24 +106,9 @@ class wheel {
   // If it throws, its timer is spent and the rest stay pending. Calling advance() there is a logic_error.
   template <std::invocable<T&&> OnDue>
   std::size_t advance(TimePoint now, OnDue&& on_due, std::size_t limit = no_limit) {
-    if (advancing_) detail::fail<std::logic_error>("knell: wheel::advance was called from its own callback");
-    advancing_ = true;
-    const detail::scope_exit done([this] { advancing_ = false; });
-
-    const detail::time_key until = detail::to_key(now);
-    const auto soon = [this](detail::timer_record record) { values_.prefetch(record.index); };
-    records_.begin_round(until, timers());
-    std::size_t delivered = 0;
-    for (; delivered < limit; ++delivered) {
-      const auto first = records_.front(until, timers(), soon);
-      if (first.record == nullptr) break;
-      T value(std::move(values_[first.record->index]));
-      --size_;
-      values_.erase(first.record->index, [&] { records_.pop(first, timers()); });
-      static_cast<void>(on_due(std::move(value)));
-    }
-    records_.end_round(until, timers());
-    return delivered;
+    if (records_.is_delivering())
+      detail::fail<std::logic_error>("knell: wheel::advance was called from its own callback");
+    return deliver(now, on_due, limit, nullptr);
   }
 
   // Empty if nothing is pending; never later than the earliest `due`. It may be early, but advancing to it
@@ -149,6 +137,17 @@ class wheel {
   static constexpr std::size_t least_growth = 64;
   static constexpr std::size_t most_growth = 4096;
 
+  KNELL_DETAIL_NEVER_INLINE timer_id make_room_and_schedule(detail::time_key due, T value) {
+    if (size_ == records_.most_live()) grow();
+    records_.prepare(due, timers());
+    values_.make_room();
+    const auto [index, generation] = values_.insert(std::move(value));
+    ++size_;
+    records_.push({due, index, detail::alias_id::none});
+    room_ = (std::min)({records_.most_live() - size_, records_.room(timers()), timers().indexes().in_hand()});
+    return {index, generation};
+  }
+
   void grow() {
     const std::size_t wanted = size_ + std::clamp(size_, least_growth, most_growth);
     reserve(size_ < most_timers ? (std::min)(wanted, most_timers) : wanted);
@@ -163,14 +162,30 @@ class wheel {
   }
 
   // The two halves of reschedule(), for a caller with its own commit between them. Only the first can fail.
-  void prepare(TimePoint due) { records_.prepare(detail::to_key(due), timers()); }
+  void prepare(TimePoint due) {
+    records_.prepare(detail::to_key(due), timers());
+    values_.prepare_renewal();
+  }
   void move(timer_id id, TimePoint due) noexcept {
-    if (timers().stamps_spent()) records_.restart_stamps(timers());
+    if (room_ > 0) --room_;
     records_.push({detail::to_key(due), id.index_, timers().renew(id.index_)});
   }
 
+  // advance(), for a caller that may unlock in `pause`: see record_queue::deliver().
+  std::size_t deliver(TimePoint now, auto& on_due, std::size_t limit, const auto& pause) {
+    const auto soon = [this](detail::timer_record record) { values_.prefetch(record.index); };
+    const auto take = [&](detail::timer_record record, const auto& forget) {
+      T value(std::move(values_[record.index]));
+      forget();
+      --size_;
+      values_.erase(record);
+      static_cast<void>(on_due(std::move(value)));
+    };
+    return records_.deliver(detail::to_key(now), limit, timers(), soon, take, pause);
+  }
+
   std::size_t size_ = 0;
-  bool advancing_ = false;
+  std::size_t room_ = 0;  // how many more timers need no growth, no sweep and no more indexes
   detail::record_queue records_;
   detail::slab<T> values_;  // destroyed first, since a value's destructor may cancel another
 };

@@ -2,14 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <stdexcept>
 #include <string>
-#include <utility>
+#include <vector>
 
 #include <knell/wheel.hpp>
 
@@ -26,106 +24,134 @@ struct knell::detail::inspector {
     expect(found.records == timers.records(), "the table counts the records");
     expect(found.records <= queue.most_records_, "records stay within their room");
     std::size_t pending = 0;
-    for (const auto& [index, tally] : found.by_timer) {
-      expect(tally.counting == (timers.pending(index) ? 1U : 0U), "one record counts for each pending timer");
-      expect(tally.records == (timers.shared(index) ? timers.shares_[index].holders : 1),
-             "holders are counted");
-      pending += tally.counting;
+    std::size_t held = 0;
+    std::size_t held_twice = 0;
+    for (std::uint32_t index = 0; index < timers.capacity(); ++index) {
+      const census::tally& of_timer = found.by_timer[index];
+      expect(of_timer.counting == (timers.pending(index) ? 1U : 0U),
+             "one record counts for each pending timer");
+      const std::uint64_t holders = of_timer.first_records + timers.moved_.bit(index);
+      expect(holders <= 2 && timers.held_twice_.test(index) == (holders == 2), "holders are counted");
+      pending += of_timer.counting;
+      held += holders > 0 ? 1U : 0U;
+      held_twice += holders / 2;
     }
     expect(pending == wheel.size(), "every pending timer has a record");
-    std::size_t free = 0;
-    for (const std::uint64_t word : timers.free_.free_) free += static_cast<std::size_t>(std::popcount(word));
-    expect(free + found.by_timer.size() == timers.capacity(), "no index leaks");
+    expect(in_use(timers.indexes_) == held, "no index leaks");
+    expect(in_use(timers.aliases_) == found.aliases, "no alias leaks");
+    expect(timers.irregular_ == found.aliases + held_twice, "the table counts what is irregular");
   }
 
+  // The ways of holding a record that are in use.
+  struct shape {
+    bool has_lane;
+    bool has_split;
+    bool has_split_part;
+  };
+
   template <class Wheel>
-  static bool has_split(const Wheel& wheel) {
-    return wheel.records_.levels_.has_split_.any();
+  static shape shape_of(const Wheel& wheel) {
+    const slot_levels& levels = wheel.records_.levels_;
+    shape found{levels.lists_.occupied().first_from(slots::lane) == slots::lane, levels.split_levels_ != 0,
+                false};
+    for (std::size_t level = 0; level < slots::levels; ++level) {
+      if ((levels.split_levels_ & bit_of(level)) != 0 && levels.split_slots_.at(level) >= slots::in_levels)
+        found.has_split_part = true;
+    }
+    return found;
   }
 
   // How many chunks the next cascade has to move, at most.
   template <class Wheel>
   static std::uint32_t next_cascade(const Wheel& wheel) {
-    const slot_levels& levels = wheel.records_.levels_;
-    if (levels.occupied_.empty()) return 0;
-    const slot& first = levels.slots_[levels.occupied_.first()];
-    return first.sorted ? 0 : first.chunks;
+    const slot_lists& lists = wheel.records_.levels_.lists_;
+    if (lists.occupied().empty()) return 0;
+    std::size_t number = lists.occupied().first();
+    if (lists[number].sorted) return 0;
+    std::uint32_t chunks = lists[number].chunks;
+    for (; lists[number].split; chunks += lists[number].chunks) number = slots::first_part(number);
+    return chunks;
   }
 
   // As though every index had been used all but `uses` of the times that a generation can count.
   template <class Wheel>
   static void age_generations(Wheel& wheel, std::uint32_t uses) {
-    wheel.timers().free_.lap_ = timer_table::last_number - uses;
-  }
-
-  // As though there had been as many reschedules as a stamp can count.
-  template <class Wheel>
-  static void spend_stamps(Wheel& wheel) {
-    wheel.timers().last_stamp_ = timer_table::last_number;
+    wheel.timers().indexes_.lap_ = wheel.timers().aliases_.lap_ = ~uses;
   }
 
  private:
   struct census {
     struct tally {
-      std::uint32_t records = 0;
+      std::uint32_t first_records = 0;
       std::uint32_t counting = 0;
     };
 
     void add(timer_record record) {
       ++records;
-      tally& of_timer = by_timer[record.index];
-      ++of_timer.records;
+      tally& of_timer = by_timer.at(record.index);
+      if (record.alias == alias_id::none) ++of_timer.first_records;
+      if (record.alias != alias_id::none) ++aliases;
       of_timer.counting += timers.counts(record) ? 1U : 0U;
     }
 
     const timer_table& timers;
-    std::map<std::uint32_t, tally> by_timer{};
+    std::vector<tally> by_timer = std::vector<tally>(timers.capacity());
     std::size_t records = 0;
+    std::size_t aliases = 0;
   };
+
+  static std::size_t in_use(const index_pool& pool) {
+    std::size_t count = pool.capacity() - static_cast<std::size_t>(std::popcount(pool.in_hand_));
+    for (std::uint32_t index = 0; index < pool.capacity(); ++index) count -= pool.free_.bit(index);
+    return count;
+  }
 
   static void expect(bool holds, const char* invariant) {
     if (!holds) throw std::logic_error(std::string("broken invariant: ") + invariant);
   }
 
-  // Where a record belongs that was found in the slot or part `number`.
-  static std::size_t slot_for(const slot_levels& levels, time_key due, std::size_t number) {
-    const std::size_t whole = slots::of(due, levels.origin_);
-    if (number < slots::in_levels) return whole;
-    expect(levels.slots_[whole].split && due >= levels.slots_[whole].earliest,
-           "a split slot stands for its parts");
-    return slots::part_for(due, whole);
+  static bool belongs_in(const slot_levels& levels, time_key due, std::size_t number) {
+    if (number == slots::lane) return due <= levels.lane_end_;
+    std::size_t at = slots::of(due, levels.origin_);
+    for (; at != number && levels.lists_[at].split; at = slots::part_for(due, at))
+      expect(due >= levels.lists_[at].earliest, "a split slot stands for its parts");
+    return at == number && due >= levels.origin_;
   }
 
   static void check_levels(const record_queue& queue, census& found) {
     const slot_levels& levels = queue.levels_;
     std::size_t partly_used = 0;
-    std::array<bool, slots::levels> has_split{};
-    for (std::size_t number = 0; number < levels.slots_.size(); ++number) {
-      const slot& held = levels.slots_[number];
-      expect((levels.occupied_.first_from(number) == number) == (held.head != nullptr || held.split),
+    std::size_t chunks_held = 0;
+    std::uint64_t split_levels = 0;
+    for (std::size_t number = 0; number < levels.lists_.slots_.size(); ++number) {
+      const slot& held = levels.lists_[number];
+      expect((levels.lists_.occupied().first_from(number) == number) == (held.head != nullptr || held.split),
              "the set marks used slots");
+      held.seal();
       std::uint32_t chunks = 0;
       time_key floor = held.earliest;
       for (chunk* each = held.head; each != nullptr; each = each->next, ++chunks) {
-        expect(!each->empty(), "no chunk in a slot is empty");
         expect((each->next == nullptr) == (each == held.tail), "the tail is the last chunk");
         if (each != held.tail && each->records().size() < chunk::capacity) ++partly_used;
         for (const timer_record record : each->records()) {
-          expect(record.due >= levels.origin_ && slot_for(levels, record.due, number) == number,
-                 "a record is in its slot");
+          expect(belongs_in(levels, record.due, number), "a record is in its slot");
           expect(record.due >= floor, "earliest bounds a slot, and a sorted one is in order");
-          expect(!held.sorted || record.due <= held.last, "last bounds a sorted slot");
           if (held.sorted) floor = record.due;
           found.add(record);
         }
       }
       expect(chunks == held.chunks, "a slot counts its chunks");
-      expect(held.filled == (held.tail != nullptr ? held.tail->end : chunk::capacity),
-             "a slot knows its room");
-      expect(!held.split || (!held.sorted && !std::exchange(has_split.at(slots::level_of(number)), true)),
-             "a level has one split slot");
+      chunks_held += chunks;
+      if (!held.split) continue;
+      const std::size_t level = slots::level_of(number);
+      expect(!held.sorted && levels.split_slots_.at(level) == number, "a level has one split slot");
+      split_levels |= bit_of(level);
     }
-    expect(partly_used <= 2, "but for tails, at most two chunks are partly used");
+    expect(split_levels == levels.split_levels_, "the levels know which are split");
+    expect(partly_used <= 3, "but for tails, at most three chunks are partly used");
+    for (const chunk* spare = levels.lists_.chunks_.next(); spare != nullptr; spare = spare->next)
+      ++chunks_held;
+    expect(chunks_held == levels.lists_.chunks_.capacity(), "no chunk leaks");
   }
 
   static void check_overdue(const record_queue& queue, census& found) {

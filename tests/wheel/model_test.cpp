@@ -37,7 +37,23 @@ class experiment {
     return *this;
   }
 
-  int steps_with_a_split = 0;
+  experiment& bunched() {
+    is_bunched_ = true;
+    crowd_ = 16'384;
+    return *this;
+  }
+
+  // Time jumps over whole slots, which are then sorted at once.
+  experiment& jumpy() {
+    stride_ = 0;
+    calm_ = 8192;
+    return *this;
+  }
+
+  // The steps at which the wheel had each.
+  int with_a_lane = 0;
+  int with_a_split = 0;
+  int with_a_split_part = 0;
 
   void run(int steps) {
     for (int step = 0; step < steps; ++step) {
@@ -48,7 +64,10 @@ class experiment {
         change();
       }
       compare();
-      steps_with_a_split += knell::detail::inspector::has_split(wheel_) ? 1 : 0;
+      const auto shape = knell::detail::inspector::shape_of(wheel_);
+      with_a_lane += shape.has_lane ? 1 : 0;
+      with_a_split += shape.has_split ? 1 : 0;
+      with_a_split_part += shape.has_split_part ? 1 : 0;
       if (step % (crowd_ > 4096 ? 1024 : 128) == 0) knell::detail::inspector::check(wheel_);
     }
     while (!model_.empty()) advance(time_point::max(), knell::no_limit);
@@ -72,14 +91,26 @@ class experiment {
     return knell::detail::saturating_add(now_, dice_.one_in(16) ? -distance : distance);
   }
 
+  // Near the start of the next slot, so that what falls just after it is in that slot's first part.
+  time_point near_an_edge(bool is_after) {
+    const std::size_t bits = reach_ / 8 * 8;
+    const auto key = static_cast<std::uint64_t>(knell::detail::to_key(now_));
+    const std::uint64_t edge = ((key >> bits) + 1) << bits;
+    const std::uint64_t gap = (dice_.bits() >> (64 - bits)) >> (dice_.one_in(2) ? 8 : 16);
+    return knell::detail::from_key<time_point>(
+        knell::detail::time_key{is_after ? edge + gap : edge - 1 - gap});
+  }
+
   time_point next_due() {
     const bool tie = !timers_.empty() && !orderly_ && dice_.one_in(5);
+    if (is_bunched_ && !dice_.one_in(4)) return near_an_edge(true);
     return tie ? timers_[recent()].at.first : ahead(reach_);
   }
 
   time_point next_now() {
-    const time_point next =
-        dice_.one_in(3) ? wheel_.next_wake().value_or(now_) : ahead(reach_ > 6 ? reach_ - 5 : 1);
+    if (is_bunched_ && !dice_.one_in(16)) return now_ = near_an_edge(false);
+    const time_point next = dice_.one_in(3) ? wheel_.next_wake().value_or(now_)
+                                            : ahead(reach_ > stride_ + 1 ? reach_ - stride_ : 1);
     if (next != time_point::max() && next != time_point::min()) now_ = next;
     return now_;
   }
@@ -122,11 +153,17 @@ class experiment {
       ++seen;
       while (now != time_point::max() && dice_.one_in(4)) change();
     };
-    const std::size_t delivered = wheel_.advance(now, on_due, limit);
+    // As the scheduler calls it, with other threads' changes between the steps.
+    const auto pause = [&] {
+      if (now != time_point::max() && dice_.one_in(2)) change();
+    };
+    const std::size_t delivered =
+        dice_.one_in(2) ? wheel_.advance(now, on_due, limit)
+                        : knell::detail::access::advance_in_steps(wheel_, now, on_due, limit, pause);
     expect(delivered == seen && seen <= limit, "advance counts, and keeps its limit");
     expect(seen == limit || first_owed() == model_.end(), "all that is due is delivered");
     if (seen == 0 && limit != 0 && !model_.empty())
-      expect(wheel_.next_wake() > now, "next_wake makes progress");
+      expect(order_ != last_before || wheel_.next_wake() > now, "next_wake makes progress");
   }
 
   void compare() const {
@@ -145,6 +182,8 @@ class experiment {
   std::size_t crowd_;  // timers pending, roughly
   std::size_t calm_;   // changes between advances, roughly
   bool orderly_;
+  std::size_t stride_ = 5;  // by how many bits time moves less than the reach
+  bool is_bunched_ = false;
   std::uint64_t order_ = 0;
   knell::wheel<std::size_t> wheel_;
   std::map<place, std::size_t> model_;
@@ -160,32 +199,69 @@ TEST_CASE("the wheel agrees with an ordered map and keeps its invariants") {
 }
 
 TEST_CASE("the wheel agrees with an ordered map while it splits crowded slots") {
-  int steps_with_a_split = 0;
-  for (std::uint64_t variant = 200; variant < 216; ++variant) {
+  int with_a_lane = 0;
+  int with_a_split = 0;
+  int with_a_split_part = 0;
+  for (std::uint64_t variant = 200; variant < 224; ++variant) {
     CAPTURE(variant);
     experiment busy(variant);
-    CHECK_NOTHROW(busy.crowded().run(40'000));
-    steps_with_a_split += busy.steps_with_a_split;
+    if (busy.crowded(); variant % 3 == 0) busy.bunched();
+    CHECK_NOTHROW(busy.run(40'000));
+    with_a_lane += busy.with_a_lane;
+    with_a_split += busy.with_a_split;
+    with_a_split_part += busy.with_a_split_part;
   }
-  CHECK(steps_with_a_split > 10'000);
+  CHECK(with_a_lane > 10'000);
+  CHECK(with_a_split > 10'000);
+  CHECK(with_a_split_part > 100);
+}
+
+TEST_CASE("the wheel agrees with an ordered map when time jumps over crowded slots") {
+  const auto variant = GENERATE(range<std::uint64_t>(300, 316));
+  CAPTURE(variant);
+  experiment busy(variant);
+  if (busy.crowded(); variant % 2 == 0) busy.bunched();
+  CHECK_NOTHROW(busy.jumpy().run(40'000));
 }
 
 TEST_CASE("with time moving in small steps no call is left a large cascade") {
   using namespace std::chrono_literals;
   support::dice dice(0);
+  // The first due time is in the middle of a slot, and the last is past a multiple of 2^40 ticks.
+  const duration unit(std::int64_t{1} << 20U);
   const bool is_fixed = GENERATE(false, true);
-  constexpr std::size_t count = 100'000;
+  constexpr std::size_t count = 300'000;
   knell::wheel<int> wheel(time_point{});
-  for (std::size_t i = 0; i < count; ++i) {
-    wheel.schedule(time_point(1100s + (11ms * (is_fixed ? i : dice.below(count)))), 0);
-  }
+  wheel.schedule(time_point(1000h), 0);  // so that none goes to the lane
+  for (std::size_t i = 0; i < count; ++i)
+    wheel.schedule(time_point(unit * (1'900'000 + (is_fixed ? i : dice.below(count)))), 0);
   std::uint32_t most_chunks = 0;
-  for (time_point now; wheel.size() > 0; now += 100ms) {
-    if (dice.one_in(100)) wheel.schedule(now + 150ms, 0);  // a short timeout among the long ones
+  for (time_point now; wheel.size() > 1; now += 20 * unit) {
+    if (dice.one_in(100)) wheel.schedule(now + (30 * unit), 0);  // a short timeout among the long ones
     if (wheel.next_wake() <= now)
       most_chunks = std::max(most_chunks, knell::detail::inspector::next_cascade(wheel));
     wheel.advance(now, [](int) {});
   }
-  CHECK(most_chunks > 0);
-  CHECK(most_chunks < 32);  // of over 3,000
+  CHECK((most_chunks > 0 || is_fixed));
+  CHECK(most_chunks < 32);  // of nearly 10,000
+}
+
+TEST_CASE("advancing in steps looks at a bounded number of records in each") {
+  support::dice dice(0);
+  const std::size_t spread = GENERATE(as<std::size_t>(), 300, 1'000'000, 1'000'000'000'000);
+  knell::wheel<int> wheel(time_point{});
+  for (int i = 0; i < 100'000; ++i)
+    wheel.schedule(time_point(duration((std::size_t{1} << 41U) + dice.below(spread))), 0);
+
+  std::uint32_t most_moved = 0;
+  std::uint32_t before = knell::detail::inspector::next_cascade(wheel);
+  const auto pause = [&] {
+    const std::uint32_t after = knell::detail::inspector::next_cascade(wheel);
+    most_moved = std::max(most_moved, before - std::min(before, after));
+    before = after;
+  };
+  CHECK(knell::detail::access::advance_in_steps(
+            wheel, time_point::max(), [](int) {}, knell::no_limit, pause) == 100'000);
+  CHECK(most_moved > 0);
+  CHECK(most_moved <= 200);  // of over 3,000
 }

@@ -51,12 +51,12 @@ TEST_CASE("reused handle: an old id never touches a later timer") {
   }
 }
 
-TEST_CASE("after four billion reschedules no timer fires at a former time") {
+TEST_CASE("when aliases have been reused four billion times no timer fires at a former time") {
   const knell::time_point former = GENERATE(t0 + 2s, t0 - 2s);
   knell::wheel<int> wheel(t0);
   const auto id = wheel.schedule(t0 + 1s, 1);
-  wheel.reschedule(id, former);
-  inspector::spend_stamps(wheel);
+  inspector::age_generations(wheel, 2);
+  for (int i = 0; i < 2000; ++i) wheel.reschedule(id, former);
   wheel.reschedule(id, t0 + 1h);
   inspector::check(wheel);
   CHECK(deliver(wheel, t0 + 1min).empty());

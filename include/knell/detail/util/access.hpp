@@ -1,6 +1,8 @@
 // The two friends through which private parts are reached without becoming public.
 #pragma once
 
+#include <cstddef>
+
 #include <knell/detail/util/platform.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -37,6 +39,12 @@ struct access {
   template <class Wheel, class Id, class TimePoint>
   static void move(Wheel& wheel, Id id, TimePoint due) noexcept {
     wheel.move(id, due);
+  }
+
+  template <class Wheel, class TimePoint>
+  static std::size_t advance_in_steps(Wheel& wheel, TimePoint now, const auto& on_due, std::size_t limit,
+                                      const auto& pause) {
+    return wheel.deliver(now, on_due, limit, pause);
   }
 
   template <class Wheel, class Id>

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <bit>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include <knell/detail/util/platform.hpp>
 
@@ -20,9 +20,37 @@ constexpr std::uint32_t lowest_bit(std::uint64_t word) noexcept {
   return static_cast<std::uint32_t>(std::countr_zero(word));
 }
 
-// From the lowest up.
-constexpr void for_each_bit(std::uint64_t word, std::invocable<std::uint32_t> auto visit) {
-  for (; word != 0; word &= word - 1) visit(lowest_bit(word));
-}
+class bitmap {
+ public:
+  [[nodiscard]] std::size_t words() const noexcept { return words_.size(); }
+
+  // If it throws, nothing has changed.
+  void grow_to(std::size_t words, std::uint64_t fill = 0) {
+    if (words > words_.size()) words_.resize(words, fill);
+  }
+
+  [[nodiscard]] std::uint64_t bit(std::uint32_t at) const noexcept {
+    return (words_[at / word_bits] >> (at % word_bits)) & 1U;
+  }
+  [[nodiscard]] bool test(std::uint32_t at) const noexcept { return bit(at) != 0; }
+
+  // Flips the bit if `by` is 1, and leaves it if that is 0, without a branch.
+  void flip(std::uint32_t at, std::uint64_t by = 1) noexcept {
+    words_[at / word_bits] ^= by << (at % word_bits);
+  }
+
+  // Says whether it was set.
+  bool clear(std::uint32_t at) noexcept {
+    std::uint64_t& word = words_[at / word_bits];
+    if ((word & bit_of(at)) == 0) return false;
+    word ^= bit_of(at);
+    return true;
+  }
+
+  std::uint64_t& word(std::size_t number) noexcept { return words_[number]; }
+
+ private:
+  std::vector<std::uint64_t> words_;
+};
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

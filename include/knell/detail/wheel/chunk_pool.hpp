@@ -12,7 +12,6 @@
 #include <vector>
 
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/wheel/bits.hpp>
 #include <knell/detail/wheel/record.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -26,20 +25,18 @@ struct alignas(512) chunk {
     return {storage.data() + begin, storage.data() + end};
   }
 
-  // Takes those of `from` that have a bit in `chosen`, as far as there is room. Returns the bits of the rest.
-  std::uint64_t append(std::span<const timer_record> from, std::uint64_t chosen) noexcept {
-    std::uint32_t place = end;
-    for (; chosen != 0 && place != capacity; chosen &= chosen - 1)
-      storage[place++] = from[lowest_bit(chosen)];
-    end = place;
-    return chosen;
+  void end_at(const timer_record* past_last) noexcept {
+    end = static_cast<std::uint16_t>(past_last - storage.data());
   }
 
   chunk* next;
-  std::uint32_t begin;
-  std::uint32_t end;
+  std::uint16_t begin;
+  std::uint16_t end;
+  bool is_sifted;  // its stale records were dropped as its delivery drew near
   std::array<timer_record, capacity> storage;
 };
+
+static_assert(sizeof(chunk) == alignof(chunk));
 
 inline void prefetch_whole(const chunk* coming) noexcept {
   constexpr std::size_t records_per_line = 64 / sizeof(timer_record);
@@ -68,6 +65,7 @@ class chunk_pool {
     free_ = taken->next;
     taken->next = nullptr;
     taken->begin = taken->end = 0;
+    taken->is_sifted = false;
     return taken;
   }
 

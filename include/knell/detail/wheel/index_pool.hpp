@@ -8,10 +8,12 @@
 // Threads: one owner.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <vector>
+#include <utility>
 
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/wheel/bits.hpp>
@@ -25,31 +27,56 @@ struct ticket {
 
 class index_pool {
  public:
-  [[nodiscard]] std::size_t capacity() const noexcept { return free_.size() * word_bits; }
+  [[nodiscard]] std::size_t capacity() const noexcept { return free_.words() * word_bits; }
 
   // Raises the capacity to at least `count`. If it throws, nothing has changed.
-  void reserve(std::size_t count) {
-    if (count > capacity()) free_.resize(words_for(count), ~std::uint64_t{0});
+  void reserve(std::size_t count) { free_.grow_to(words_for(count), ~std::uint64_t{0}); }
+
+  // It takes the free indexes of a whole word in hand at once.
+  [[nodiscard]] bool has_in_hand() const noexcept { return in_hand_ != 0; }
+  [[nodiscard]] std::size_t in_hand() const noexcept {
+    return static_cast<std::size_t>(std::popcount(in_hand_));
   }
 
-  // Requires some capacity.
-  [[nodiscard]] bool has_free() noexcept { return (free_[word_] & ahead_) != 0 || seek(); }
+  // Requires has_in_hand().
+  [[nodiscard]] ticket next() const noexcept { return {base_ + lowest_bit(in_hand_), lap_}; }
+  void take_next() noexcept { in_hand_ &= in_hand_ - 1; }
 
-  // Requires has_free().
-  ticket take() noexcept {
-    const std::uint32_t bit = lowest_bit(free_[word_] & ahead_);
-    const ticket taken{(word_ * word_bits) + bit, lap_};
-    free_[word_] ^= bit_of(bit);
-    ahead_ = ~std::uint64_t{1} << bit;
-    last_ = position(taken);
-    return taken;
+  // Writes the present generation for each index in hand. `generations` is that of the word's first index.
+  void stamp(std::uint32_t* generations) const noexcept {
+    const std::uint32_t lap = lap_;
+    if (in_hand_ == ~std::uint64_t{0}) return static_cast<void>(std::fill_n(generations, word_bits, lap));
+    for (std::uint64_t left = in_hand_; left != 0; left &= left - 1) generations[lowest_bit(left)] = lap;
+  }
+  [[nodiscard]] std::uint32_t base() const noexcept { return base_; }
+
+  // Moves on to a word that has a free index. False after a lap with none.
+  bool refill() noexcept {
+    for (std::size_t left = free_.words() - first_word_; left > 0; --left) {
+      if (next_word_ == free_.words()) {
+        if (lap_++ == (std::numeric_limits<std::uint32_t>::max)()) {
+          first_word_ = next_word_;
+          recent_span_ = 0;
+          return false;
+        }
+        next_word_ = first_word_;
+      }
+      base_ = next_word_ * word_bits;
+      in_hand_ = std::exchange(free_.word(next_word_++), 0);
+      if (in_hand_ == 0) continue;
+      reached_ = position({base_ + word_bits - 1, lap_});
+      return true;
+    }
+    return false;
   }
 
-  void give_back(std::uint32_t index) noexcept { free_[index / word_bits] |= bit_of(index); }
+  // With `is_free` 0, it does nothing.
+  void give_back(std::uint32_t index, std::uint64_t is_free = 1) noexcept { free_.flip(index, is_free); }
 
-  // True if the pool has not come round to this ticket's index again, so that nobody else can have had it.
+  // True if the pool has not come round to this ticket's word again, so that nobody else can have had its
+  // index.
   [[nodiscard]] bool is_recent(ticket held) const noexcept {
-    return last_ - position(held) < position({0, 1}) && held.index / word_bits >= first_word_;
+    return reached_ - position(held) < recent_span_;
   }
 
  private:
@@ -59,29 +86,12 @@ class index_pool {
     return (std::uint64_t{of.generation} << 32U) | of.index;
   }
 
-  // Moves on to a word that has a free index. False after a lap with none.
-  bool seek() noexcept {
-    ahead_ = 0;
-    for (std::size_t left = free_.size() - first_word_; left > 0; --left) {
-      if (word_ + 1 < free_.size()) {
-        ++word_;
-      } else if (lap_++ != (std::numeric_limits<std::uint32_t>::max)()) {
-        word_ = first_word_;
-      } else {
-        first_word_ = word_ + 1;
-        return false;
-      }
-      if (free_[word_] == 0) continue;
-      ahead_ = ~std::uint64_t{0};
-      return true;
-    }
-    return false;
-  }
-
-  std::vector<std::uint64_t> free_;
-  std::uint64_t ahead_ = ~std::uint64_t{0};  // the bits of `word_` that this lap has not passed
-  std::uint64_t last_ = 0;                   // the position of the last ticket
-  std::uint32_t word_ = 0;
+  bitmap free_;
+  std::uint64_t in_hand_ = 0;
+  std::uint64_t reached_ = 0;                     // the position of the last index of the word in hand
+  std::uint64_t recent_span_ = position({0, 1});  // one lap; none once the laps' numbers have come round
+  std::uint32_t base_ = 0;                        // the first index of that word
+  std::uint32_t next_word_ = 0;
   std::uint32_t lap_ = 0;
   std::uint32_t first_word_ = 0;  // those before it are retired
 };

@@ -31,7 +31,7 @@ class overdue_queue {
   KNELL_DETAIL_NEVER_INLINE void reserve_more(std::size_t count) { make_room(items_, items_.size() + count); }
 
   // Requires reserved room.
-  KNELL_DETAIL_NEVER_INLINE void push(timer_record record) noexcept {
+  void push(timer_record record) noexcept {
     items_.push_back({record, arrivals_++});
     earliest_new_ = (std::min)(earliest_new_, record.due);
   }
@@ -69,10 +69,6 @@ class overdue_queue {
     items_.erase(gap, heap_end());
     admitted_ = kept;
     std::make_heap(items_.begin(), heap_end(), comes_later);
-  }
-
-  void clear_stamps() noexcept {
-    for (item& each : items_) each.record.stamp = 0;
   }
 
  private:

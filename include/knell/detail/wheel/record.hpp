@@ -35,10 +35,13 @@ constexpr TimePoint from_key(time_key key) noexcept {
   return TimePoint(typename TimePoint::duration(count));
 }
 
+// A timer's first record has no alias. Each reschedule adds a record with an alias of its own.
+enum class alias_id : std::uint32_t { none = ~std::uint32_t{0} };
+
 struct timer_record {
   time_key due;
   std::uint32_t index;  // of the timer, in the table and the slab
-  std::uint32_t stamp;  // tells apart the records of a timer that was rescheduled; its first has 0
+  alias_id alias;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

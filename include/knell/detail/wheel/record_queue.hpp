@@ -12,13 +12,18 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/detail/wheel/chunk_pool.hpp>
 #include <knell/detail/wheel/overdue_queue.hpp>
 #include <knell/detail/wheel/record.hpp>
+#include <knell/detail/wheel/slot.hpp>
 #include <knell/detail/wheel/slot_levels.hpp>
+#include <knell/detail/wheel/slot_lists.hpp>
+#include <knell/detail/wheel/slot_numbers.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -51,63 +56,67 @@ class record_queue {
     sweep_from_ = sweep_from(live);
   }
 
+  // That many records, if they are ahead, can go to push_ahead() with no prepare().
+  [[nodiscard]] std::size_t room(const timer_table& timers) const noexcept {
+    return sweep_from_ - (std::min)(sweep_from_, timers.records());
+  }
+  [[nodiscard]] bool is_ahead(time_key due) const noexcept { return due > horizon_; }
+  KNELL_DETAIL_ALWAYS_INLINE void push_ahead(timer_record record) noexcept { levels_.push(record); }
+
   // Makes room for one more record, due then.
-  KNELL_DETAIL_ALWAYS_INLINE void prepare(time_key due, timer_table& timers) {
+  void prepare(time_key due, timer_table& timers) {
     if (due <= horizon_) overdue_.reserve_more(1);
     if (timers.records() >= sweep_from_) sweep(timers);
   }
 
   // Requires prepare().
   KNELL_DETAIL_ALWAYS_INLINE void push(timer_record record) noexcept {
-    if (record.due <= horizon_) {
-      overdue_.push(record);
-    } else {
-      levels_.push(record);
-    }
+    record.due > horizon_ ? push_ahead(record) : push_overdue(record);
   }
 
-  // Once in four billion reschedules. It first drops every stale record: the rest of this lap, and a whole
-  // one.
-  KNELL_DETAIL_NEVER_INLINE void restart_stamps(timer_table& timers) noexcept {
-    for (int laps = 0; laps < 2;) laps += sweep_step(timers) ? 0 : 1;
-    levels_.clear_stamps();
-    overdue_.clear_stamps();
-    timers.restart_stamps();
-  }
+  [[nodiscard]] bool is_delivering() const noexcept { return rounds_ != 0; }
 
-  // Until the next round, front(now) shows only records that were pushed before this call.
-  void begin_round(time_key now, const timer_table& timers) noexcept {
+  // Delivers up to `limit` records that count and are due by `now`, and none that is pushed meanwhile.
+  // `take(record, forget)` calls `forget` before it calls anything that may use this queue.
+  //
+  // With a `pause`, the work comes in short steps with a call of that between them. It may do anything to
+  // this queue, even deliver.
+  template <class Pause>
+  KNELL_DETAIL_ALWAYS_INLINE std::size_t deliver(time_key now, std::size_t limit, timer_table& timers,
+                                                 const auto& soon, const auto& take,
+                                                 [[maybe_unused]] const Pause& pause) {
+    constexpr bool in_steps = std::invocable<const Pause&>;
     if (timers.records() == 0) {
       levels_.restart(now);
       horizon_ = now;
+      return 0;
     }
-    horizon_ = (std::max)(horizon_, now);
-    overdue_.admit();
-  }
+    ++rounds_;
+    const scope_exit ended([this] {
+      if (--rounds_ == 0) overdue_.admit();
+    });
+    if constexpr (in_steps) overdue_.admit();
 
-  void end_round(time_key now, timer_table& timers) noexcept { levels_.look_ahead(now, timers); }
-
-  struct place {
-    const timer_record* record;  // null if nothing is due
-    bool overdue;
-  };
-
-  // The first live record that is due by `now`. It stays in place until the queue is next changed.
-  KNELL_DETAIL_ALWAYS_INLINE place front(time_key now, timer_table& timers,
-                                         std::invocable<timer_record> auto soon) noexcept {
-    const timer_record* const timely = levels_.front(now, timers, soon);
-    const timer_record* const overdue = overdue_.front(now, timers);
-    if (overdue != nullptr && (timely == nullptr || overdue->due < timely->due)) return {overdue, true};
-    return {timely, false};
-  }
-
-  void pop(place first, timer_table& timers) noexcept {
-    timers.drop(first.record->index);
-    if (first.overdue) {
-      overdue_.pop();
-    } else {
-      levels_.pop();
+    std::size_t left = limit;
+    for (horizon_ = (std::max)(horizon_, now); left > 0;) {
+      const timer_record* const late = overdue_.front(now, timers);
+      const slot_levels::turn next = levels_.whose_turn(late != nullptr ? late->due : now);
+      if (next.number == slots::count) {
+        if (late == nullptr) break;
+        take(*late, [this] { overdue_.pop(); });
+        --left;
+      } else if (levels_.lists()[next.number].sorted) {
+        left = deliver_chunk(next, left, timers, soon, take);
+      } else {
+        levels_.put_in_order(next.number, now, in_steps, timers, soon);
+      }
+      if constexpr (in_steps) {
+        pause();
+        horizon_ = (std::max)(horizon_, now);
+      }
     }
+    levels_.look_ahead(now, timers);
+    return limit - left;
   }
 
  private:
@@ -117,25 +126,61 @@ class record_queue {
 
   // More stale records make sweeping cheaper, and cost memory, which a small wheel has to spare.
   static constexpr std::size_t sweep_from(std::size_t live) noexcept {
-    return live + (std::max)(live / 6, std::min<std::size_t>(live, 16384));
+    return live + (std::max)(live / 4, std::min<std::size_t>(live, 16384));
   }
 
-  // False at the end of a lap.
-  bool sweep_step(timer_table& timers) noexcept {
-    if (levels_.sweep(timers)) return true;
-    overdue_.sweep(timers);
-    return false;
+  // From the first chunk of a sorted slot. Returns what is left of `left`.
+  KNELL_DETAIL_ALWAYS_INLINE std::size_t deliver_chunk(slot_levels::turn next, std::size_t left,
+                                                       timer_table& timers, const auto& soon,
+                                                       const auto& take) {
+    slot& from = levels_.lists()[next.number];
+    chunk& head = *from.head;
+    from.seal();
+    if (!std::exchange(head.is_sifted, true)) {
+      prefetch_whole(head.next);
+      slot_lists::sift(head, timers);
+      from.recount();
+      for (const timer_record record : head.records()) soon(record);
+    }
+
+    was_swept_ = false;
+    for (const timer_record record : head.records()) {
+      if (timers.drop_if_stale(record)) {
+        ++head.begin;
+        continue;
+      }
+      if (record.due > next.until || left == 0) {
+        // A callback may have added a record that is earlier than this one.
+        if (from.sorted) from.earliest = record.due;
+        return left;
+      }
+      take(record, [&head] { ++head.begin; });
+      --left;
+      if (was_swept_) return left;
+    }
+    from.seal();
+    if (head.empty()) levels_.lists().free_chunk(next.number);
+    return left;
+  }
+
+  KNELL_DETAIL_NEVER_INLINE void push_overdue(timer_record record) noexcept {
+    overdue_.push(record);
+    if (rounds_ == 0) overdue_.admit();
   }
 
   KNELL_DETAIL_NEVER_INLINE void sweep(timer_table& timers) noexcept {
-    sweep_step(timers);
-    while (timers.records() == most_records_) sweep_step(timers);
+    was_swept_ = true;
+    do {
+      if (!levels_.lists().sweep(timers)) overdue_.sweep(timers);
+    } while (timers.records() == most_records_);
   }
 
   std::size_t most_live_ = 0;
   std::size_t sweep_from_ = 0;
   std::size_t most_records_ = 0;
   time_key horizon_;
+  unsigned rounds_ = 0;     // calls of deliver() that are under way
+  bool was_swept_ = false;  // so the chunk that is being delivered from may have changed
   overdue_queue overdue_;
   slot_levels levels_;
 };

@@ -14,9 +14,9 @@
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/paged_array.hpp>
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/util/scope_exit.hpp>
 #include <knell/detail/wheel/bits.hpp>
 #include <knell/detail/wheel/index_pool.hpp>
+#include <knell/detail/wheel/record.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -43,38 +43,36 @@ class slab {
   [[nodiscard]] timer_table& table() noexcept { return table_; }
 
   void reserve(std::size_t count) {
-    cells_.grow_to((words_for(count) + 1) * word_bits);  // one more, for insert() to prefetch
+    cells_.grow_to(words_for(count) * word_bits);
     table_.reserve(count);
   }
 
-  // If it throws, no timer has changed. The pool runs out only when indexes are retired or held.
+  void make_room() {
+    if (table_.indexes().has_in_hand()) return;
+    refill(table_.indexes());
+    table_.stamp();
+  }
+
+  // Requires room. If it throws, no timer has changed.
   KNELL_DETAIL_ALWAYS_INLINE ticket insert(T&& value) {
-    while (!table_.has_free()) reserve(table_.capacity() + 1 + (table_.records() / 4));
-    const ticket name = table_.take();
-    prefetch(name.index + word_bits);  // the processor would not, at the start of a page
-    scope_exit undo([&] { table_.give_back(name.index); });
+    const ticket name = table_.indexes().next();
     std::construct_at(std::addressof(cells_[name.index].value), std::move(value));
-    undo.dismiss();
     table_.open(name);
     return name;
   }
 
-  // Requires that the timer still has a record, or is held.
-  void erase(std::uint32_t index) noexcept {
-    erase(index, [] {});
+  // So that the table's renew() cannot fail.
+  void prepare_renewal() {
+    if (!table_.aliases().has_in_hand()) refill(table_.aliases());
   }
 
-  // `before_destroying` runs once the timer has stopped being pending, and may drop its record.
-  void erase(std::uint32_t index, std::invocable auto before_destroying) noexcept {
-    table_.close(index);
-    if constexpr (std::is_trivially_destructible_v<T>) {
-      before_destroying();
-    } else {
-      table_.hold(index);  // or a destructor that schedules could be given the cell that it is leaving
-      before_destroying();
-      std::destroy_at(std::addressof(cells_[index].value));
-      table_.release(index);
-    }
+  void erase(std::uint32_t index) noexcept {
+    table_.close<!std::is_trivially_destructible_v<T>>(index, [&] { destroy(index); });
+  }
+
+  // For a record that counts, and that the caller forgets.
+  KNELL_DETAIL_ALWAYS_INLINE void erase(timer_record record) noexcept {
+    table_.finish(record, [&] { destroy(record.index); });
   }
 
   void prefetch(std::uint32_t index) const noexcept { detail::prefetch(&cells_[index]); }
@@ -93,6 +91,13 @@ class slab {
     char none;
     T value;
   };
+
+  // A pool runs out only when its numbers are retired or held.
+  KNELL_DETAIL_NEVER_INLINE void refill(index_pool& pool) {
+    while (!pool.refill()) reserve(table_.capacity() + 1 + (table_.records() / 4));
+  }
+
+  void destroy(std::uint32_t index) noexcept { std::destroy_at(std::addressof(cells_[index].value)); }
 
   timer_table table_;
   paged_array<cell> cells_;

@@ -1,8 +1,7 @@
 // One slot of the wheel: a list of chunks, with records in the order in which they came.
 //
-// Invariant: `filled` is the last chunk's `end`, or a chunk's capacity if there is none. So adding a record
-// reads nothing but the slot, and one test shows that it has no room.
-// Threads: one owner.
+// Invariant: `vacancy` is just past the last record. The last chunk's own `end` is right only after seal(),
+// so that adding a record touches nothing but the slot and the record's place. Threads: one owner.
 #pragma once
 
 #include <algorithm>
@@ -15,24 +14,30 @@
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 struct slot {
-  [[nodiscard]] bool has_room() const noexcept { return filled != chunk::capacity; }
+  // A chunk ends at a multiple of its size, and null is one too.
+  [[nodiscard]] bool has_room() const noexcept {
+    return reinterpret_cast<std::uintptr_t>(vacancy) % sizeof(chunk) != 0;
+  }
 
-  // Requires has_room(). Whether records come in order is hard to predict, so this does not branch.
+  // These two require has_room(). The first is for a record that is no earlier than the others.
+  void append(timer_record record) noexcept { *vacancy++ = record; }
   void add(timer_record record) noexcept {
-    chunk& last_chunk = *tail;
-    const std::uint32_t place = filled++;
-    sorted &= record.due >= last;
+    sorted = false;
     earliest = (std::min)(earliest, record.due);
-    last = record.due;
-    last_chunk.storage[place] = record;
-    last_chunk.end = place + 1;
+    append(record);
   }
 
   void link(chunk* empty) noexcept {
+    seal();
     (tail != nullptr ? tail->next : head) = empty;
     tail = empty;
-    filled = 0;
+    recount();
     ++chunks;
+  }
+
+  // For before the chunks are read.
+  void seal() const noexcept {
+    if (tail != nullptr) tail->end_at(vacancy);
   }
 
   // Takes out the chunk after `before`, or the first if that is null.
@@ -48,18 +53,14 @@ struct slot {
   }
 
   // For after the last chunk was changed directly.
-  void recount() noexcept {
-    filled = static_cast<std::uint16_t>(tail != nullptr ? tail->end : chunk::capacity);
-  }
+  void recount() noexcept { vacancy = tail != nullptr ? tail->storage.data() + tail->end : nullptr; }
 
+  timer_record* vacancy = nullptr;
+  time_key earliest = time_key::highest;  // the time of a record that is or was here; none here is earlier
   chunk* head = nullptr;
   chunk* tail = nullptr;
-  time_key earliest =
-      time_key::highest;  // the time of a record that is or was here, and no later than any that is
-  time_key last = time_key::lowest;  // while `sorted`: no earlier than any record
   std::uint32_t chunks = 0;
-  std::uint16_t filled = chunk::capacity;
-  bool sorted = true;
+  bool sorted = false;
   bool split = false;  // its older records have gone ahead into its level's parts
 };
 

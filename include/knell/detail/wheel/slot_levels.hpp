@@ -1,33 +1,36 @@
-// The levels of the wheel: records that were in the future when they came, sorted as late as possible.
+// Records that were in the future when they came, sorted as late as possible.
 //
-// Only the first slot is ever put in order: in place if it is one chunk, otherwise by a cascade into the
-// levels below. To keep a cascade from stalling one call, a crowded slot whose time is near is split
-// beforehand, a few chunks a call, into parts that then only have to be renumbered.
+// With a fixed timeout they come in order, and only have to queue: that is the lane. Any other record goes to
+// a slot of the levels. Only the first slot is ever put in order: by sorting it, if it is small or all of it
+// is due, and otherwise by a cascade into the levels below. To keep a cascade from stalling one call, a
+// crowded slot whose time is near is split beforehand, a few chunks a call, into parts that then only have to
+// be renumbered. Its first part is needed at the same moment, so that may be split in turn.
 //
 // Invariants:
-//  - No record is earlier than `origin_`, and `origin_` is not later than the latest `now` seen.
-//  - Every move is stable, so equal times stay in the order in which they came.
+//  - No record in the levels is earlier than `origin_`, and `origin_` is not later than the latest `now`
+//  seen.
+//  - Every move is stable, so equal times stay in the order in which they came. `lane_end_` only rises while
+//    there is any record, so of two equal times the one in the lane came first.
 //  - A level has at most one split slot. That stays occupied, even with no chunk, until its cascade.
-//  - No chunk in a slot is empty. All are full but a slot's last, the one being delivered from and the one
-//    where the sweep stands. That bounds the chunks in use, so nothing but reserve() allocates.
 // Threads: one owner.
 #pragma once
 
 #include <algorithm>
-#include <bitset>
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
-#include <vector>
+#include <span>
 
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/platform.hpp>
+#include <knell/detail/wheel/bits.hpp>
 #include <knell/detail/wheel/chunk_pool.hpp>
 #include <knell/detail/wheel/record.hpp>
+#include <knell/detail/wheel/record_sorter.hpp>
 #include <knell/detail/wheel/slot.hpp>
+#include <knell/detail/wheel/slot_lists.hpp>
 #include <knell/detail/wheel/slot_numbers.hpp>
-#include <knell/detail/wheel/slot_set.hpp>
 #include <knell/detail/wheel/timer_table.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -36,261 +39,216 @@ class slot_levels {
  public:
   explicit slot_levels(time_key origin) noexcept : origin_(origin) {}
 
+  [[nodiscard]] slot_lists& lists() noexcept { return lists_; }
+
   // No later than any record; `highest` if there is none.
   [[nodiscard]] time_key earliest() const noexcept {
-    return occupied_.empty() ? time_key::highest : slots_[occupied_.first()].earliest;
+    if (lists_.occupied().empty()) return time_key::highest;
+    return (std::min)(lists_[lists_.occupied().first()].earliest, lists_[slots::lane].earliest);
   }
 
   void reserve(std::size_t records) {
-    constexpr std::size_t partly_used = 3;  // being delivered from, swept and moved
-    slots_.resize(slots::count);
-    chunks_.reserve((records / chunk::capacity) + (std::min)(records, slots::count) + partly_used);
+    lists_.reserve(records);
+    sorter_.reserve(records);
   }
 
   // Requires that there is no record.
   void restart(time_key origin) noexcept {
-    while (!occupied_.empty()) vacate(occupied_.first());
-    origin_ = origin;
-  }
-
-  // Requires a record that is not earlier than the origin or any `now` since, and reserved room for it.
-  KNELL_DETAIL_ALWAYS_INLINE void push(timer_record record) noexcept {
-    add(slots::of(record.due, origin_), record);
-  }
-
-  // The first live record if it is due by `now`; otherwise null, and earliest() is then later than `now`.
-  // `soon` is shown records that will probably be asked for shortly.
-  KNELL_DETAIL_ALWAYS_INLINE const timer_record* front(time_key now, timer_table& timers,
-                                                       std::invocable<timer_record> auto soon) noexcept {
-    while (!occupied_.empty()) {
-      const std::size_t number = occupied_.first();
-      slot& first = slots_[number];
-      if (first.earliest > now) break;
-      if (!first.sorted) {
-        put_in_order(number, timers, soon);
-        continue;
-      }
-      const timer_record& head = first.head->records().front();
-      if (!timers.drop_if_stale(head)) {
-        first.earliest = head.due;
-        return head.due <= now ? &head : nullptr;
-      }
-      pop();
+    while (!lists_.occupied().empty()) {
+      const std::size_t number = lists_.occupied().first();
+      lists_[number].chunks > 0 ? lists_.free_chunk(number) : lists_.vacate(number);
     }
-    return nullptr;
+    split_levels_ = 0;
+    origin_ = origin;
+    lane_end_ = time_key::lowest;
   }
 
-  // Removes the record that front() returned.
-  void pop() noexcept {
-    const std::size_t number = occupied_.first();
-    chunk* const head = slots_[number].head;
-    ++head->begin;
-    if (head->empty()) unlink(number, nullptr);
+  // Requires a record that is not earlier than the origin or any `now` since, and reserved room for it. One
+  // that is never due would close the lane for good.
+  KNELL_DETAIL_ALWAYS_INLINE void push(timer_record record) noexcept {
+    if (record.due < lane_end_ || record.due == time_key::highest)
+      return add(slots::of(record.due, origin_), record);
+    lane_end_ = record.due;
+    slot& lane = lists_[slots::lane];
+    lane.has_room() ? lane.append(record) : lengthen_lane(record);
+  }
+
+  struct turn {
+    std::size_t number;  // slots::count if nothing is due
+    time_key until;      // its records up to this time come before all others
+  };
+
+  // The slot that may have the first record due by `until`.
+  [[nodiscard]] KNELL_DETAIL_ALWAYS_INLINE turn whose_turn(time_key until) const noexcept {
+    if (lists_.occupied().empty()) return {slots::count, until};
+    turn next{lists_.occupied().first(), until};
+    if (const slot& lane = lists_[slots::lane]; next.number != slots::lane && lane.chunks > 0) {
+      const time_key of_levels = lists_[next.number].earliest;
+      if (lane.earliest <= of_levels) {
+        next = {slots::lane, (std::min)(until, of_levels)};
+      } else {
+        next.until = (std::min)(until, time_key{static_cast<std::uint64_t>(lane.earliest) - 1});
+      }
+    }
+    return lists_[next.number].earliest <= until ? next : turn{slots::count, until};
+  }
+
+  // One step toward having the first slot in order. With `in_steps`, that step is short however large the
+  // slot is. `soon` is shown records that are about to be delivered.
+  KNELL_DETAIL_NEVER_INLINE void put_in_order(std::size_t number, time_key now, bool in_steps,
+                                              timer_table& timers,
+                                              const std::invocable<timer_record> auto& soon) noexcept {
+    if (in_steps && split_further(number, record_sorter::most_chunks, record_sorter::most_chunks / 4, timers))
+      return;
+    slot& first = lists_[number];
+    const time_key start = slots::start(number, origin_);
+    const time_key latest{static_cast<std::uint64_t>(start) + (slots::width(number) - 1)};
+    if (start == latest) {
+      first.sorted = true;
+    } else if (first.split) {
+      origin_ = start;
+      promote_parts(number, timers);
+    } else if (first.chunks == 1 || (latest <= now && first.chunks <= record_sorter::most_chunks)) {
+      sort(number, latest, timers, soon);
+    } else {
+      origin_ = first.earliest;
+      cascade(number, timers);
+    }
   }
 
   // A bounded share of the work on cascades that are near, the nearest first.
-  void look_ahead(time_key now, timer_table& timers) noexcept {
-    for (std::size_t number = crowded_.first_from(slots::per_level); number < slots::in_levels;) {
-      if (slots_[number].split || begin_split(number, now)) {
-        split_off(number, chunks_a_call, timers);
-        return;
-      }
-      const bool is_near = slots::start(number, origin_) <= now;
-      number = crowded_.first_from(is_near ? number + 1 : (slots::level_of(number) + 1) * slots::per_level);
-    }
-  }
-
-  // Drops the stale records of one chunk, going on from the last call. False: a lap has ended instead.
-  bool sweep(timer_table& timers) noexcept {
-    if (swept_ != nullptr && swept_->next == nullptr) {
-      swept_ = nullptr;
-      ++sweep_slot_;
-    }
-    sweep_slot_ = occupied_.first_from(sweep_slot_);
-    while (sweep_slot_ != slots::count && slots_[sweep_slot_].chunks == 0)
-      sweep_slot_ = occupied_.first_from(sweep_slot_ + 1);
-    if (sweep_slot_ == slots::count) {
-      sweep_slot_ = 0;
-      return false;
-    }
-    chunk& current = swept_ != nullptr ? *swept_->next : *slots_[sweep_slot_].head;
-    prefetch_whole(current.next);
-    const auto records = current.records();
-    const std::uint64_t live = timers.drop_stale(records);
-    current.begin = current.end = 0;
-    current.append(records, swept_ != nullptr ? swept_->append(records, live) : live);
-    slots_[sweep_slot_].recount();
-    if (current.empty()) {
-      unlink(sweep_slot_, swept_);
-    } else {
-      swept_ = &current;
-    }
-    return true;
-  }
-
-  void clear_stamps() noexcept {
-    for (const slot& each : slots_) {
-      for (chunk* current = each.head; current != nullptr; current = current->next) {
-        for (timer_record& record : current->records()) record.stamp = 0;
-      }
-    }
+  KNELL_DETAIL_ALWAYS_INLINE void look_ahead(time_key now, timer_table& timers) noexcept {
+    if (split_levels_ != 0 || !lists_.crowded().empty()) work_ahead(now, timers);
   }
 
  private:
   friend inspector;
 
-  // About 500 records, and a few microseconds.
-  static constexpr std::uint32_t crowded_chunks = 16;
-  static constexpr std::uint32_t chunks_a_call = 16;
-  // A cascade this small is about to be delivered, and its values fit the cache together.
-  static constexpr std::uint32_t imminent_chunks = 256;
-
-  // Empties a chunk, and passes on its live records. `keep` may put them back into it.
-  static void drain(chunk& from, timer_table& timers, std::invocable<timer_record> auto keep) noexcept {
-    const auto records = from.records();
-    from.begin = from.end = 0;
-    for_each_bit(timers.drop_stale(records), [&](std::uint32_t place) { keep(records[place]); });
-  }
+  static constexpr std::uint32_t chunks_a_call = 8;
 
   KNELL_DETAIL_ALWAYS_INLINE void add(std::size_t number, timer_record record) noexcept {
-    slot& into = slots_[number];
-    (into.has_room() ? into : room_in(number, record.due)).add(record);
+    slot& into = lists_[number];
+    into.has_room() ? into.add(record) : make_room_and_add(number, record);
   }
 
   // Once a split slot has nothing left to go first, new records go straight to its parts.
-  KNELL_DETAIL_NEVER_INLINE slot& room_in(std::size_t number, time_key due) noexcept {
-    if (slot& whole = slots_[number]; whole.split && whole.chunks == 0) {
-      whole.earliest = (std::min)(whole.earliest, due);
-      number = slots::part_for(due, number);
-      if (slots_[number].has_room()) return slots_[number];
-    }
-    slot& into = slots_[number];
-    into.link(chunks_.take());
-    prefetch_whole(chunks_.next());
-    if (into.chunks == 1) occupied_.insert(number);
-    if (into.chunks == crowded_chunks) crowded_.insert(number);
-    return into;
+  KNELL_DETAIL_NEVER_INLINE void make_room_and_add(std::size_t number, timer_record record) noexcept {
+    for (; lists_[number].split && lists_[number].chunks == 0; number = slots::part_for(record.due, number))
+      lists_[number].earliest = (std::min)(lists_[number].earliest, record.due);
+    (lists_[number].has_room() ? lists_[number] : lists_.add_chunk(number)).add(record);
   }
 
-  KNELL_DETAIL_NEVER_INLINE void put_in_order(std::size_t number, timer_table& timers, auto& soon) noexcept {
-    if (slots_[number].split) {
-      promote_parts(number, timers, soon);
-    } else if (slots_[number].chunks == 1) {
-      sort(number, timers, soon);
-    } else {
-      origin_ = slots_[number].earliest;
-      cascade(number, timers, soon);
-    }
+  KNELL_DETAIL_NEVER_INLINE void lengthen_lane(timer_record record) noexcept {
+    slot& lane = lists_.add_chunk(slots::lane);
+    lane.add(record);
+    lane.sorted = true;
   }
 
-  // An insertion sort of a slot that is one chunk.
-  void sort(std::size_t number, timer_table& timers, auto& soon) noexcept {
-    slot& small = slots_[number];
-    chunk& only = *small.head;
-    std::uint32_t size = 0;
-    drain(only, timers, [&](timer_record record) {
-      soon(record);
-      std::uint32_t place = size++;
-      for (; place > 0 && only.storage[place - 1].due > record.due; --place) {
-        only.storage[place] = only.storage[place - 1];
-      }
-      only.storage[place] = record;
-    });
-    only.end = size;
-    small.recount();
-    if (only.empty()) {
-      unlink(number, nullptr);
-    } else {
-      small.last = only.records().back().due;
-      small.sorted = true;
+  // Passes on the live records of the slot's first chunks.
+  KNELL_DETAIL_ALWAYS_INLINE void drain(std::size_t number, std::uint32_t chunks, timer_table& timers,
+                                        std::invocable<timer_record> auto keep) noexcept {
+    for (chunks = (std::min)(chunks, lists_[number].chunks); chunks > 0; --chunks) {
+      timer_record* const live = sorter_.inbox();
+      for (const timer_record record : std::span(live, lists_.take_chunk(number, timers, live))) keep(record);
     }
   }
 
   // Requires that the origin has entered the slot, which sends its records to lower levels and affects no
   // others.
-  void cascade(std::size_t number, timer_table& timers, auto& soon) noexcept {
-    const slot from = slots_[number];
-    vacate(number);
-    for (chunk* current = from.head; current != nullptr;) {
-      prefetch_whole(current->next);
-      drain(*current, timers, [&](timer_record record) {
-        if (from.chunks <= imminent_chunks) soon(record);
-        push(record);
-      });
-      chunks_.give_back(std::exchange(current, current->next));
-    }
-  }
-
-  // One that is being delivered in order needs no cascade. Any other may yet, whatever its order so far.
-  bool begin_split(std::size_t number, time_key now) noexcept {
-    slot& whole = slots_[number];
-    const time_key start = slots::start(number, origin_);
-    const bool is_near = start <= now ? !whole.sorted
-                                      : static_cast<std::uint64_t>(start) - static_cast<std::uint64_t>(now) <=
-                                            slots::width(number);
-    if (!is_near || has_split_[slots::level_of(number)]) return false;
-    has_split_[slots::level_of(number)] = whole.split = true;
-    whole.sorted = false;
-    return true;
+  void cascade(std::size_t number, timer_table& timers) noexcept {
+    drain(number, lists_[number].chunks, timers,
+          [this, origin = origin_](timer_record record) { add(slots::of(record.due, origin), record); });
   }
 
   void split_off(std::size_t number, std::uint32_t chunks, timer_table& timers) noexcept {
-    for (const slot& whole = slots_[number]; chunks > 0 && whole.chunks > 0; --chunks) {
-      prefetch_whole(whole.head->next);
-      drain(*whole.head, timers,
-            [&](timer_record record) { add(slots::part_for(record.due, number), record); });
-      unlink(number, nullptr);
-    }
+    drain(number, chunks, timers,
+          [=, this](timer_record record) { add(slots::part_for(record.due, number), record); });
   }
 
-  // The cascade of a split slot. The origin goes to its start, and so into its first part.
-  void promote_parts(std::size_t number, timer_table& timers, auto& soon) noexcept {
-    split_off(number, slots_[number].chunks, timers);
-    origin_ = slots::start(number, origin_);
-    vacate(number);
+  void sort(std::size_t number, time_key latest, timer_table& timers, const auto& soon) noexcept {
+    const time_key earliest = lists_[number].earliest;
+    timer_record* end = sorter_.inbox();
+    while (lists_[number].chunks > 0) end = lists_.take_chunk(number, timers, end);
+    const std::span live(sorter_.inbox(), end);
+    if (live.empty()) return;
+    for (const timer_record record : live) soon(record);
+    if (const auto in_order = sorter_.sort(live, earliest, latest); !in_order.empty())
+      return lists_.fill(number, in_order);
+    origin_ = earliest;
+    for (const timer_record record : live) add(slots::of(record.due, origin_), record);
+  }
+
+  // The cascade of a split slot, whose start the origin has reached. So it has also entered the first part.
+  void promote_parts(std::size_t number, timer_table& timers) noexcept {
+    split_off(number, lists_[number].chunks, timers);
+    lists_.vacate(number);
+    split_levels_ &= ~bit_of(slots::level_of(number));
     const std::size_t first = slots::first_part(number);
-    if (slots_[first].chunks > 0) cascade(first, timers, soon);
-    for (std::size_t part = occupied_.first_from(first); part < first + slots::per_level;
-         part = occupied_.first_from(part)) {
-      const std::size_t below = slots::promoted(part);
-      slots_[below] = slots_[part];
-      occupied_.insert(below);
-      if (slots_[below].chunks >= crowded_chunks) crowded_.insert(below);
-      if (sweep_slot_ == part) sweep_slot_ = below;
-      vacate(part);
+    if (lists_[first].split) {
+      promote_parts(first, timers);
+    } else if (slots::level_of(first) > 0) {
+      cascade(first, timers);
+    }
+    for (std::size_t part = lists_.occupied().first_from(first); part < first + slots::per_level;
+         part = lists_.occupied().first_from(part)) {
+      lists_.renumber(part, slots::promoted(part));
     }
   }
 
-  // Frees the chunk after `before`, or the slot's first if that is null.
-  void unlink(std::size_t number, chunk* before) noexcept {
-    slot& from = slots_[number];
-    chunk* const spare = from.unlink(before);
-    if (swept_ == spare) swept_ = nullptr;
-    chunks_.give_back(spare);
-    if (from.chunks > 0) return;
-    if (from.split) {
-      crowded_.erase(number);
-    } else {
-      vacate(number);
+  // Splits off some chunks of the slot or, once it has none, of its first part. False if what is left has no
+  // more than `harmless` chunks, or the parts that it needs are in use.
+  bool split_further(std::size_t number, std::uint32_t harmless, std::uint32_t chunks,
+                     timer_table& timers) noexcept {
+    while (lists_[number].split && lists_[number].chunks == 0) number = slots::first_part(number);
+    slot& whole = lists_[number];
+    if (!whole.split) {
+      const std::size_t level = slots::level_of(number);
+      if (whole.chunks <= harmless || level == 0 || (split_levels_ & bit_of(level)) != 0) return false;
+      split_levels_ |= bit_of(level);
+      split_slots_[level] = static_cast<std::uint16_t>(number);
+      whole.split = true;
+      whole.sorted = false;
     }
+    split_off(number, chunks, timers);
+    return true;
   }
 
-  void vacate(std::size_t number) noexcept {
-    if (slots_[number].split) has_split_[slots::level_of(number)] = false;
-    slots_[number] = {};
-    occupied_.erase(number);
-    crowded_.erase(number);
-    if (sweep_slot_ == number) swept_ = nullptr;
+  static bool is_near(time_key start, std::uint64_t width, time_key now) noexcept {
+    return start <= now || static_cast<std::uint64_t>(start) - static_cast<std::uint64_t>(now) <= width;
+  }
+
+  KNELL_DETAIL_NEVER_INLINE void work_ahead(time_key now, timer_table& timers) noexcept {
+    constexpr std::uint32_t harmless = slot_lists::crowded_chunks - 1;
+    for (std::size_t number = lists_.crowded().first_from(slots::per_level); number < slots::in_levels;) {
+      const time_key start = slots::start(number, origin_);
+      const bool needs_it = !lists_[number].sorted && is_near(start, slots::width(number), now);
+      if ((needs_it || lists_[number].split) && split_further(number, harmless, chunks_a_call, timers))
+        return;
+      number = lists_.crowded().first_from(start <= now ? number + 1
+                                                        : (slots::level_of(number) + 1) * slots::per_level);
+    }
+
+    for (std::uint64_t levels = split_levels_; levels != 0; levels &= levels - 1) {
+      const std::size_t number = split_slots_[lowest_bit(levels)];
+      if (number >= slots::in_levels) continue;
+      const time_key start = slots::start(number, origin_);
+      if (is_near(start, slots::width(number) / slots::per_level / 2, now) &&
+          split_further(number, harmless, chunks_a_call, timers))
+        return;
+      // Its parts can be split ahead of their own time only once they are slots.
+      if (start <= now && number == lists_.occupied().first()) {
+        origin_ = start;
+        return promote_parts(number, timers);
+      }
+    }
   }
 
   time_key origin_;
-  std::vector<slot> slots_;
-  chunk_pool chunks_;
-  slot_set<slots::count> occupied_;
-  slot_set<slots::count> crowded_;  // those that have had `crowded_chunks` since they last had none
-  std::bitset<slots::levels> has_split_;
-  std::size_t sweep_slot_ = 0;
-  chunk* swept_ = nullptr;  // the last chunk swept in that slot; null before its first
+  time_key lane_end_ = time_key::lowest;
+  slot_lists lists_;
+  record_sorter sorter_;
+  std::uint64_t split_levels_ = 0;                          // a bit for each level whose parts are in use
+  std::array<std::uint16_t, slots::levels> split_slots_{};  // and by which slot
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

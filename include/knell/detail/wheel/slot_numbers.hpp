@@ -2,7 +2,8 @@
 //
 // A record's level is the highest digit in which its time differs from the origin; its slot is its own value
 // of that digit. So slots, numbered level by level, are in order of time, and equal times share a slot. After
-// them come the parts: for each level but the lowest, room to sort one of its slots by the next digit.
+// them come the parts: for each level but the lowest, room to sort one of its slots by the next digit. Last
+// comes the lane, which holds records of any time that came in order.
 #pragma once
 
 #include <bit>
@@ -17,9 +18,11 @@ inline constexpr unsigned digit_bits = 8;
 inline constexpr std::size_t per_level = std::size_t{1} << digit_bits;
 inline constexpr std::size_t levels = 64 / digit_bits;
 inline constexpr std::size_t in_levels = levels * per_level;
-inline constexpr std::size_t count = in_levels + ((levels - 1) * per_level);
+inline constexpr std::size_t lane = in_levels + ((levels - 1) * per_level);
+inline constexpr std::size_t count = lane + 1;
 
-constexpr std::size_t level_of(std::size_t slot) noexcept { return slot / per_level; }
+// A part has the level of the slot that it will become.
+constexpr std::size_t level_of(std::size_t slot) noexcept { return slot % in_levels / per_level; }
 
 constexpr std::size_t digit(time_key time, std::size_t level) noexcept {
   return static_cast<std::size_t>((static_cast<std::uint64_t>(time) >> (level * digit_bits)) % per_level);
@@ -27,8 +30,8 @@ constexpr std::size_t digit(time_key time, std::size_t level) noexcept {
 
 constexpr std::size_t of(time_key due, time_key origin) noexcept {
   const std::uint64_t differing = static_cast<std::uint64_t>(due) ^ static_cast<std::uint64_t>(origin);
-  const std::size_t level = static_cast<unsigned>(63 - std::countl_zero(differing | 1U)) / digit_bits;
-  return (level * per_level) + digit(due, level);
+  const auto shift = static_cast<unsigned>(63 ^ std::countl_zero(differing | 1U)) & ~(digit_bits - 1);
+  return (shift * (per_level / digit_bits)) + ((static_cast<std::uint64_t>(due) >> shift) % per_level);
 }
 
 constexpr std::uint64_t width(std::size_t slot) noexcept {

@@ -1,26 +1,26 @@
 // Which timers are pending, which ids name them, and which records still count.
 //
-// Cancelling clears one bit and leaves the record where it lies. Whoever passes that record next drops it on
-// the word of the bitmap, which stays in cache when little else does. Rescheduling leaves a record behind
-// too, so a timer that has several is `shared`, and only then are its stamp and count looked at.
+// Each record has one bit that says whether it counts. Cancelling clears that bit and leaves the record where
+// it lies. Whoever passes the record next drops it, on the word of a bitmap, which stays in cache when little
+// else does. A timer's first record has the bit of the timer's index. Rescheduling clears the bit too, and
+// adds a record with an alias, which names a bit in a second bitmap.
 //
 // Invariants:
-//  - An index is reused only when its last record has been dropped, and then under another generation. So no
-//  id
-//    ever names a later timer.
 //  - Of a pending timer's records, exactly one counts.
+//  - An index is held by the timer's first record, and also by the timer itself once that has moved, or while
+//    its value is being destroyed. It is reused only when both have let go, and then under another
+//    generation. So no id ever names a later timer.
 // Threads: one owner.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <span>
-#include <vector>
 
 #include <knell/detail/util/access.hpp>
-#include <knell/detail/util/make_room.hpp>
 #include <knell/detail/util/paged_array.hpp>
+#include <knell/detail/util/platform.hpp>
 #include <knell/detail/wheel/bits.hpp>
 #include <knell/detail/wheel/index_pool.hpp>
 #include <knell/detail/wheel/record.hpp>
@@ -29,157 +29,158 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class timer_table {
  public:
-  [[nodiscard]] std::size_t capacity() const noexcept { return free_.capacity(); }
+  [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
   [[nodiscard]] std::size_t records() const noexcept { return records_; }
 
   void reserve(std::size_t count) {
     const std::size_t words = words_for(count);
-    if (words * word_bits <= capacity()) return;
     generations_.grow_to(words * word_bits);
-    shares_.grow_to(words * word_bits);
-    make_room(pending_, words);
-    make_room(shared_, words);
-    free_.reserve(count);
-    pending_.resize(words);
-    shared_.resize(words);
+    alias_of_.grow_to(words * word_bits);
+    for (bitmap* const each : {&unmoved_, &moved_, &held_twice_, &live_aliases_}) each->grow_to(words);
+    aliases_.reserve(count);
+    indexes_.reserve(count);
+    capacity_ = indexes_.capacity();
   }
 
-  [[nodiscard]] bool has_free() noexcept { return free_.has_free(); }
+  [[nodiscard]] index_pool& indexes() noexcept { return indexes_; }
+  [[nodiscard]] index_pool& aliases() noexcept { return aliases_; }
 
-  // Requires has_free(). The ticket goes on to open(), or else its index to give_back().
-  ticket take() noexcept { return free_.take(); }
-  void give_back(std::uint32_t index) noexcept { free_.give_back(index); }
+  // For after the indexes' refill().
+  void stamp() noexcept { indexes_.stamp(&generations_[indexes_.base()]); }
 
-  // Makes the timer pending, with one record, of stamp 0.
-  void open(ticket name) noexcept {
-    generations_[name.index] = name.generation;
-    pending_[name.index / word_bits] |= bit_of(name.index);
+  // Makes the timer of the pool's next ticket pending, with one record.
+  void open(ticket next) noexcept {
+    indexes_.take_next();
+    unmoved_.flip(next.index);
     ++records_;
   }
 
-  void close(std::uint32_t index) noexcept { pending_[index / word_bits] &= ~bit_of(index); }
-
-  [[nodiscard]] bool pending(std::uint32_t index) const noexcept { return test(pending_, index); }
+  [[nodiscard]] bool pending(std::uint32_t index) const noexcept {
+    return unmoved_.test(index) || moved_.test(index);
+  }
 
   // Most timers are cancelled while they are young, and then there is no need for the generation's cache
   // miss.
   [[nodiscard]] bool pending(ticket name) const noexcept {
-    return name.index < capacity() && pending(name.index) &&
-           (free_.is_recent(name) || generations_[name.index] == name.generation);
+    return name.index < capacity() &&
+           (indexes_.is_recent(name) || generations_[name.index] == name.generation) && pending(name.index);
   }
 
-  // Then renew() requires restart_stamps(), and that requires that every record counts and has the stamp 0.
-  [[nodiscard]] bool stamps_spent() const noexcept { return last_stamp_ == last_number; }
-  void restart_stamps() noexcept { last_stamp_ = 0; }
-
-  // Gives the timer another record, which alone counts from now on. Returns that record's stamp. For a timer
-  // with one record it only writes, and so does not wait for a cache miss.
-  std::uint32_t renew(std::uint32_t index) noexcept {
-    add_holder(index).stamp = ++last_stamp_;
+  // Gives a pending timer another record, which alone counts from now on. Requires an alias in hand. The
+  // first time, it reads only bitmaps, and so does not wait for a cache miss.
+  alias_id renew(std::uint32_t index) noexcept {
+    if (unmoved_.clear(index)) {
+      moved_.flip(index);
+      hold(index);
+    } else {
+      live_aliases_.flip(alias_of_[index]);
+    }
+    const std::uint32_t alias = aliases_.next().index;
+    aliases_.take_next();
+    alias_of_[index] = alias;
+    live_aliases_.flip(alias);
+    ++irregular_;
     ++records_;
-    return last_stamp_;
+    return alias_id{alias};
   }
 
-  [[nodiscard]] bool counts(timer_record record) const noexcept {
-    if (shared(record.index) && shares_[record.index].stamp != record.stamp) return false;
-    return pending(record.index);
-  }
-
-  // For a record that no longer counts, and that the caller forgets.
-  void drop(std::uint32_t index) noexcept {
-    --records_;
+  // Ends a pending timer, and leaves its records to be dropped. `destroy` runs before the index can be
+  // reused.
+  template <bool MayCallBack>
+  void close(std::uint32_t index, std::invocable auto destroy) noexcept {
+    if (unmoved_.clear(index)) {
+      if constexpr (!MayCallBack) return;
+      hold(index);
+    } else {
+      moved_.flip(index);
+      live_aliases_.flip(alias_of_[index]);
+    }
+    destroy();
     release(index);
   }
 
+  // As close(), for the timer of a record that counts, and that the caller forgets.
+  KNELL_DETAIL_ALWAYS_INLINE void finish(timer_record record, std::invocable auto destroy) noexcept {
+    if (record.alias != alias_id::none) {
+      drop(record);
+      return close<true>(record.index, destroy);
+    }
+    --records_;
+    unmoved_.flip(record.index);
+    destroy();
+    indexes_.give_back(record.index);
+  }
+
+  [[nodiscard]] bool counts(timer_record record) const noexcept {
+    return record.alias == alias_id::none ? unmoved_.test(record.index)
+                                          : live_aliases_.test(number_of(record.alias));
+  }
+
   // True: the record did not count, and the caller must forget it.
-  bool drop_if_stale(timer_record record) noexcept {
+  KNELL_DETAIL_ALWAYS_INLINE bool drop_if_stale(timer_record record) noexcept {
     if (counts(record)) return false;
-    drop(record.index);
+    drop(record);
     return true;
   }
 
-  // As drop_if_stale() for each of under 64 records. Returns a bit for each that counts.
-  //
-  // Whether one does is a coin toss, and looking is a cache miss. So it looks at all before it branches or
-  // writes, and the misses overlap.
-  std::uint64_t drop_stale(std::span<const timer_record> records) noexcept {
-    std::uint64_t live = marked_in(pending_, records);
-    const std::uint64_t shared = shared_count_ != 0 ? marked_in(shared_, records) : 0;
-    for_each_bit(shared, [&](std::uint32_t place) {
-      const bool is_former = shares_[records[place].index].stamp != records[place].stamp;
-      live &= ~(static_cast<std::uint64_t>(is_former) << place);
-    });
-    const std::uint64_t stale = ~live & (bit_of(records.size()) - 1);
-    for_each_bit(stale & shared, [&](std::uint32_t place) { drop(records[place].index); });
-    for_each_bit(stale & ~shared, [&](std::uint32_t place) {
-      --records_;
-      free_.give_back(records[place].index);
-    });
-    return live;
-  }
-
-  // Keeps an index that has a record from being reused, until release().
-  void hold(std::uint32_t index) noexcept { add_holder(index); }
-
-  void release(std::uint32_t index) noexcept {
-    if (shared(index)) {
-      const std::uint32_t left = --shares_[index].holders;
-      if (left > (pending(index) ? 1U : 0U)) return;
-      shared_[index / word_bits] &= ~bit_of(index);
-      --shared_count_;
-      if (left == 1) return;
+  // Copies the records that count to `kept`, which may be where they are, and drops the rest. Returns the end
+  // of the copy. Whether a record counts is a coin toss, so the usual loop does not branch on it.
+  timer_record* sift(std::span<const timer_record> records, timer_record* kept) noexcept {
+    if (irregular_ != 0) return sift_irregular(records, kept);
+    const timer_record* const first = kept;
+    for (const timer_record record : records) {
+      const std::uint64_t is_live = unmoved_.bit(record.index);
+      indexes_.give_back(record.index, is_live ^ 1U);
+      *kept = record;
+      kept += is_live;
     }
-    free_.give_back(index);
+    records_ -= records.size() - static_cast<std::size_t>(kept - first);
+    return kept;
   }
 
  private:
   friend inspector;
 
-  struct share {
-    std::uint32_t stamp;    // of the record that counts
-    std::uint32_t holders;  // its records, and calls of hold()
-  };
+  static std::uint32_t number_of(alias_id alias) noexcept { return static_cast<std::uint32_t>(alias); }
 
-  static constexpr std::uint32_t last_number = (std::numeric_limits<std::uint32_t>::max)();
-
-  static bool test(const std::vector<std::uint64_t>& bits, std::uint32_t index) noexcept {
-    return ((bits[index / word_bits] >> (index % word_bits)) & 1U) != 0;
-  }
-
-  static std::uint64_t marked_in(const std::vector<std::uint64_t>& bits,
-                                 std::span<const timer_record> records) noexcept {
-    std::uint64_t marks = 0;
-    for (std::size_t place = records.size(); place > 0; --place) {
-      marks = (2 * marks) + static_cast<std::uint64_t>(test(bits, records[place - 1].index));
+  KNELL_DETAIL_NEVER_INLINE timer_record* sift_irregular(std::span<const timer_record> records,
+                                                         timer_record* kept) noexcept {
+    for (const timer_record record : records) {
+      if (!drop_if_stale(record)) *kept++ = record;
     }
-    return marks;
+    return kept;
   }
 
-  share& add_holder(std::uint32_t index) noexcept {
-    share& its = shares_[index];
-    if (test(shared_, index)) {
-      ++its.holders;
-    } else {
-      its.holders = 2;
-      shared_[index / word_bits] |= bit_of(index);
-      ++shared_count_;
-    }
-    return its;
+  void drop(timer_record record) noexcept {
+    --records_;
+    if (record.alias == alias_id::none) return release(record.index);
+    aliases_.give_back(number_of(record.alias));
+    --irregular_;
   }
 
-  // The count keeps the second bitmap out of the cache while nothing is rescheduled.
-  [[nodiscard]] bool shared(std::uint32_t index) const noexcept {
-    return shared_count_ != 0 && test(shared_, index);
+  void hold(std::uint32_t index) noexcept {
+    held_twice_.flip(index);
+    ++irregular_;
   }
 
-  index_pool free_;
-  std::vector<std::uint64_t> pending_;
-  std::vector<std::uint64_t> shared_;
+  void release(std::uint32_t index) noexcept {
+    const std::uint64_t is_held = held_twice_.bit(index);
+    held_twice_.flip(index, is_held);
+    irregular_ -= is_held;
+    indexes_.give_back(index, is_held ^ 1U);
+  }
+
+  index_pool indexes_;
+  index_pool aliases_;
+  bitmap unmoved_;  // the timer is pending, and its first record counts
+  bitmap moved_;    // it is pending, and the record of `alias_of_` counts
+  bitmap held_twice_;
+  bitmap live_aliases_;
   paged_array<std::uint32_t> generations_;
-  paged_array<share> shares_;
-  std::size_t shared_count_ = 0;
+  paged_array<std::uint32_t> alias_of_;
+  std::size_t irregular_ = 0;  // records with an alias, and indexes that are held twice
   std::size_t records_ = 0;
-  std::uint32_t last_stamp_ = 0;
+  std::size_t capacity_ = 0;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

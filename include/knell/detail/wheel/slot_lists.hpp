@@ -1,0 +1,165 @@
+// The slots' lists of chunks, which slots are in use, and the sweep that drops their stale records.
+//
+// Invariant: all chunks are full but a slot's last, those being delivered from and the one where the sweep
+// stands. That bounds the chunks in use, so nothing but reserve() allocates.
+// Threads: one owner.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/wheel/chunk_pool.hpp>
+#include <knell/detail/wheel/record.hpp>
+#include <knell/detail/wheel/slot.hpp>
+#include <knell/detail/wheel/slot_numbers.hpp>
+#include <knell/detail/wheel/slot_set.hpp>
+#include <knell/detail/wheel/timer_table.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+class slot_lists {
+ public:
+  using set = slot_set<slots::count>;
+
+  // About 500 records, which take a few microseconds to move.
+  static constexpr std::uint32_t crowded_chunks = 16;
+
+  slot& operator[](std::size_t number) noexcept { return slots_[number]; }
+  const slot& operator[](std::size_t number) const noexcept { return slots_[number]; }
+
+  // Those that have a chunk, or are split.
+  [[nodiscard]] const set& occupied() const noexcept { return occupied_; }
+  // Those that have had `crowded_chunks` since they last had none.
+  [[nodiscard]] const set& crowded() const noexcept { return crowded_; }
+
+  void reserve(std::size_t records) {
+    constexpr std::size_t partly_used = 4;  // two being delivered from, one swept and one moved
+    slots_.resize(slots::count);
+    chunks_.reserve((records / chunk::capacity) + (std::min)(records, slots::count) + partly_used);
+  }
+
+  slot& add_chunk(std::size_t number) noexcept {
+    slot& into = slots_[number];
+    into.link(chunks_.take());
+    if (into.chunks == 1) {
+      occupied_.insert(number);
+    } else {
+      prefetch_whole(chunks_.next());
+    }
+    if (into.chunks == crowded_chunks && number != slots::lane) crowded_.insert(number);
+    return into;
+  }
+
+  // Frees the chunk after `before`, or the slot's first if that is null.
+  void free_chunk(std::size_t number, chunk* before = nullptr) noexcept {
+    slot& from = slots_[number];
+    chunk* const spare = from.unlink(before);
+    if (swept_ == spare) swept_ = nullptr;
+    chunks_.give_back(spare);
+    if (from.chunks > 0) return;
+    if (from.split) {
+      crowded_.erase(number);
+    } else {
+      vacate(number);
+    }
+  }
+
+  // Frees a slot's first chunk, and copies its live records to `kept`. Returns the end of the copy.
+  timer_record* take_chunk(std::size_t number, timer_table& timers, timer_record* kept) noexcept {
+    const slot& from = slots_[number];
+    from.seal();
+    prefetch_whole(from.head->next);
+    kept = timers.sift(from.head->records(), kept);
+    free_chunk(number);
+    return kept;
+  }
+
+  // Requires an empty slot, and records that are in order and all count.
+  void fill(std::size_t number, std::span<const timer_record> records) noexcept {
+    slots_[number].earliest = records.front().due;
+    slots_[number].sorted = true;
+    while (!records.empty()) {
+      const auto some = records.first(std::min<std::size_t>(records.size(), chunk::capacity));
+      slot& into = add_chunk(number);
+      into.vacancy = std::copy(some.begin(), some.end(), into.vacancy);
+      into.tail->is_sifted = true;
+      records = records.subspan(some.size());
+    }
+  }
+
+  // Requires that `to` is empty.
+  void renumber(std::size_t from, std::size_t to) noexcept {
+    slots_[to] = slots_[from];
+    occupied_.insert(to);
+    if (slots_[to].chunks >= crowded_chunks) crowded_.insert(to);
+    if (sweep_slot_ == from) sweep_slot_ = to;
+    vacate(from);
+  }
+
+  // Requires that the slot has no chunk of its own.
+  void vacate(std::size_t number) noexcept {
+    slots_[number] = {};
+    occupied_.erase(number);
+    crowded_.erase(number);
+    if (sweep_slot_ == number) swept_ = nullptr;
+  }
+
+  // Drops the stale records of one chunk, going on from the last call. False: a lap has ended instead.
+  bool sweep(timer_table& timers) noexcept {
+    if (swept_ != nullptr && swept_->next == nullptr) {
+      swept_ = nullptr;
+      ++sweep_slot_;
+    }
+    sweep_slot_ = occupied_.first_from(sweep_slot_);
+    while (sweep_slot_ != slots::count && slots_[sweep_slot_].chunks == 0)
+      sweep_slot_ = occupied_.first_from(sweep_slot_ + 1);
+    if (sweep_slot_ == slots::count) {
+      sweep_slot_ = 0;
+      return false;
+    }
+    slot& within = slots_[sweep_slot_];
+    within.seal();
+    chunk& current = swept_ != nullptr ? *swept_->next : *within.head;
+    prefetch_whole(current.next);
+    sift(current, timers);
+    if (swept_ != nullptr) top_up(*swept_, current);
+    within.recount();
+    if (current.empty()) {
+      free_chunk(sweep_slot_, swept_);
+    } else {
+      swept_ = &current;
+    }
+    return true;
+  }
+
+  // Moves the records that count to the chunk's start.
+  static void sift(chunk& some, timer_table& timers) noexcept {
+    some.end_at(timers.sift(some.records(), some.storage.data()));
+    some.begin = 0;
+  }
+
+ private:
+  friend inspector;
+
+  static void top_up(chunk& earlier, chunk& later) noexcept {
+    const std::span<timer_record> all = later.records();
+    const auto moved = all.first(std::min<std::size_t>(all.size(), chunk::capacity - earlier.end));
+    if (moved.empty()) return;
+    earlier.end_at(std::copy(moved.begin(), moved.end(), earlier.storage.data() + earlier.end));
+    later.end_at(std::copy(moved.end(), all.end(), later.storage.data()));
+  }
+
+  std::vector<slot> slots_;
+  chunk_pool chunks_;
+  set occupied_;
+  set crowded_;
+  std::size_t sweep_slot_ = 0;
+  chunk* swept_ = nullptr;  // the last chunk swept in that slot; null before its first
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail
