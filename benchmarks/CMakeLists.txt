@@ -20,13 +20,23 @@ if(KNELL_BENCHMARKS)
   add_executable(compare
     suite/main.cpp suite/process.cpp suite/report.cpp suite/chart.cpp
     timers/wheel.cpp timers/scheduler.cpp timers/asio.cpp timers/libev.cpp timers/libevent.cpp timers/libuv.cpp
-    timers/multimap.cpp
+    timers/multimap.cpp timers/floor.cpp
     stores/workloads.cpp stores/sqlite.cpp stores/postgres.cpp stores/redis.cpp
     history/read.cpp)
   target_include_directories(compare SYSTEM PRIVATE ${peers_INCLUDE_DIRS} "${LIBEV_INCLUDE_DIR}")
   # libev has functions with libevent's names, so libevent comes first.
   target_link_libraries(compare PRIVATE knell::asio knell::sqlite knell::postgres knell::redis benchmark::benchmark
     ${peers_LINK_LIBRARIES} "${LIBEV_LIBRARY}" ${CMAKE_DL_LIBS})
+
+  # KNELL_RELEASED_HEADERS is the include folder of an earlier release, to measure beside this one. Its inline
+  # namespace is renamed, so that both fit in one program.
+  if(DEFINED ENV{KNELL_RELEASED_HEADERS})
+    add_library(released_timers OBJECT timers/wheel.cpp timers/scheduler.cpp)
+    target_include_directories(released_timers PRIVATE . $ENV{KNELL_RELEASED_HEADERS})
+    target_compile_features(released_timers PRIVATE cxx_std_20)
+    target_compile_definitions(released_timers PRIVATE v1=released KNELL_RELEASED INTERFACE KNELL_HAS_RELEASED)
+    target_link_libraries(compare PRIVATE released_timers)
+  endif()
 
   add_executable(lateness lateness/main.cpp)
   target_link_libraries(lateness PRIVATE knell::rabbitmq knell::sqlite)

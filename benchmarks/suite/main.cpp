@@ -39,11 +39,13 @@ namespace {
 constexpr std::string_view usage =
     R"(usage: benchmarks/run [--quick] [--orders=N] [--history=FILE] [--chart=FILE.svg] [--benchmark_...]
 
-  --quick     100,000 pending, and one repetition; the targets are for a million
+  --quick     100,000 pending, and one repetition
   --orders    how many are pending, up to 100000000
   --history   also replays these orders, in the format of benchmarks/replay
   --chart     draws the results
   --benchmark_filter=^life, --benchmark_repetitions=N and Google Benchmark's other flags work too
+
+KNELL_RELEASED_HEADERS names the include folder of an earlier release, to measure that too.
 )";
 
 class collector final : public benchmark::BenchmarkReporter {
@@ -114,9 +116,13 @@ void run(request asked) {
     throw std::invalid_argument(std::string(usage));
 
   for (const auto add_some : {add_wheel, add_scheduler, add_libev, add_libevent, add_libuv, add_asio,
-                              add_multimap, add_sqlite, add_postgres, add_redis}) {
+                              add_multimap, add_floor, add_sqlite, add_postgres, add_redis}) {
     add_some(asked.size);
   }
+#ifdef KNELL_HAS_RELEASED
+  add_released_wheel(asked.size);
+  add_released_scheduler(asked.size);
+#endif
   std::thread([] {}).join();  // until a process has had a thread, glibc's locks skip their atomics
   collector results;
   benchmark::RunSpecifiedBenchmarks(&results);

@@ -1,13 +1,12 @@
 #include "suite/report.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <iomanip>
-#include <optional>
 #include <ostream>
 #include <sstream>
 #include <string>
-#include <utility>
 #include <vector>
 
 namespace suite {
@@ -22,8 +21,13 @@ struct row {
   const char* figure;
 };
 
-void print_table(std::ostream& out, const figures& results, const strings& contenders,
+void print_table(std::ostream& out, const figures& results, strings contenders,
                  const std::vector<row>& rows) {
+  std::erase_if(contenders, [&](const std::string& contender) {
+    return std::ranges::none_of(results, [&](const auto& each) {
+      return each.first.find('/' + contender + '/') != std::string::npos;
+    });
+  });
   std::string body;
   for (const auto& [label, workload, figure] : rows) {
     std::string line = std::string("| ") + label + " |";
@@ -43,76 +47,26 @@ void print_table(std::ostream& out, const figures& results, const strings& conte
   out << '\n' << body << '\n';
 }
 
-enum class bound { at_least, at_most };
-
-struct target {
-  std::string label;
-  std::string figure;
-  std::string divisor;  // empty: it is no ratio
-  bound is;
-  double limit;
+// How many times as long the first takes as the second.
+struct ratio {
+  const char* workload;
+  const char* figure;
+  const char* first;
+  const char* second;
+  const char* label;
 };
 
-std::vector<target> targets() {
-  using enum bound;
-  std::vector<target> all{
-      {"wheel: an order's life, against libev", "life/libev/ns", "life/wheel/ns", at_least, 5}};
-  for (const auto& [workload, suffix] : {std::pair{"operations", ""}, {"few", ", 10,000 pending"}}) {
-    for (const std::string operation : {"schedule", "cancel", "reschedule", "fire"}) {
-      all.push_back({"wheel: " + operation + suffix + ", against libev", workload + ("/libev/" + operation),
-                     workload + ("/wheel/" + operation), at_least, 1});
-    }
-  }
-  all.insert(
-      all.end(),
-      {{"wheel: worst 1 ms step, µs", "stalls/wheel/step", "", at_most, 100},
-       {"wheel: worst schedule or cancel, µs", "stalls/wheel/call", "", at_most, 100},
-       {"wheel: bytes a timer", "churn/wheel/bytes", "", at_most, 56},
-       {"wheel: time an order, ten times as many pending", "tenfold/wheel/ns", "life/wheel/ns", at_most, 2},
-       {"wheel: bytes an order, ten times as many pending", "tenfold/wheel/bytes", "life/wheel/bytes",
-        at_most, 1.05},
-       {"scheduler: an order's life, against Asio", "life/Asio/ns", "life/scheduler/ns", at_least, 4},
-       {"scheduler: two threads, against Asio", "threads/Asio/mixed", "threads/scheduler/mixed", at_least, 4},
-       {"scheduler: two threads settling, against one", "threads/scheduler/one", "threads/scheduler/two",
-        at_least, 1.5},
-       {"scheduler: bytes a deadline", "churn/scheduler/bytes", "", at_most, 128},
-       {"scheduler: time an order, ten times as many pending", "tenfold/scheduler/ns", "life/scheduler/ns",
-        at_most, 2},
-       {"scheduler: bytes an order, ten times as many pending", "tenfold/scheduler/bytes",
-        "life/scheduler/bytes", at_most, 1.05},
-       {"asio_driver: lateness over a steady_timer's, 99th percentile", "lateness/scheduler/99th",
-        "lateness/Asio/99th", at_most, 1.2},
-       {"asio_driver: wake-ups in an idle second", "lateness/scheduler/idle", "", at_most, 2}});
-  struct store_target {
-    std::string name;
-    double backlog;
-    double single;
-  };
-  for (const auto& [name, backlog, single] :
-       {store_target{"SQLite", 10, 0.6}, {"PostgreSQL", 8, 0.6}, {"Redis", 4, 0.5}}) {
-    const std::string of = "store/" + name + '/';
-    all.insert(
-        all.end(),
-        {{name + ": a backlog, against one order a transaction", of + "backlog", of + "usual", at_least,
-          backlog},
-         {name + ": open, against one statement", of + "open", of + "create", at_least, single},
-         {name + ": settle, against one statement", of + "settle", of + "pay", at_least, single},
-         {name + ": time a record, ten times the backlog", of + "backlog", of + "whole", at_most, 1.5}});
-  }
-  return all;
-}
-
-void print_targets(std::ostream& out, const figures& results) {
-  out << "| | measured | target | |\n|---|--:|--:|---|\n";
-  for (const auto& [label, figure, divisor, is, limit] : targets()) {
-    const auto above = find(results, figure);
-    const auto below = divisor.empty() ? std::optional(1.0) : find(results, divisor);
-    if (!above || !below) continue;
-    const double value = *above / *below;
-    const char* const unit = divisor.empty() ? "" : "×";
-    const bool met = is == bound::at_least ? value >= limit : value <= limit;
-    out << "| " << label << " | " << shown(value) << unit << " | " << (is == bound::at_least ? "≥ " : "≤ ")
-        << limit << unit << " | " << (met ? "met" : "**missed**") << " |\n";
+void print_ratios(std::ostream& out, const figures& results, const std::vector<ratio>& ratios) {
+  out << "| | of | to | time |\n|---|---|---|--:|\n";
+  for (const ratio& each : ratios) {
+    const auto of = [&](const std::string& contender) {
+      return find(results, each.workload + ('/' + contender) + '/' + each.figure);
+    };
+    const auto first = of(each.first);
+    const auto second = of(each.second);
+    if (!first || !second) continue;
+    out << "| " << each.label << " | " << each.first << " | " << each.second << " | "
+        << shown(*first / *second) << "× |\n";
   }
 }
 
@@ -130,7 +84,9 @@ std::string shown(double value) {
 
 void print_report(std::ostream& out, const figures& results, std::size_t pending) {
   out << "\nWith " << shown(static_cast<double>(pending)) << " pending:\n\n";
-  print_table(out, results, {"wheel", "libev", "libevent", "libuv", "multimap", "scheduler", "Asio"},
+  print_table(out, results,
+              {"wheel", "released wheel", "floor", "libev", "libevent", "libuv", "multimap", "scheduler",
+               "released scheduler", "Asio"},
               {{"an order's life, ns", "life", "ns"},
                {"the same, ten times as many pending", "tenfold", "ns"},
                {"a fixed timeout with time moving, ns an order", "fixed", "ns"},
@@ -146,10 +102,13 @@ void print_report(std::ostream& out, const figures& results, std::size_t pending
                {"reschedule, 10,000 pending", "few", "reschedule"},
                {"fire, 10,000 pending", "few", "fire"},
                {"worst 1 ms step, µs", "stalls", "step"},
+               {"the same, as the first come due", "onset", "step"},
                {"worst schedule or cancel, µs", "stalls", "call"},
                {"bytes a timer", "churn", "bytes"}});
-  print_table(out, results, {"scheduler", "Asio"},
+  print_table(out, results, {"scheduler", "released scheduler", "Asio"},
               {{"two threads settle and schedule, ns a pair", "threads", "mixed"},
+               {"the same, eight threads", "threads", "crowded"},
+               {"longest settle while a poll fires a tenth, µs", "polling", "settle"},
                {"one thread settles, ns", "threads", "one"},
                {"two threads settle, ns", "threads", "two"},
                {"lateness in real time, median, µs", "lateness", "median"},
@@ -163,7 +122,19 @@ void print_report(std::ostream& out, const figures& results, std::size_t pending
                {"the same, one statement", "store", "create"},
                {"settle, a second", "store", "settle"},
                {"the same, one statement", "store", "pay"}});
-  print_targets(out, results);
+  print_ratios(out, results,
+               {{"life", "ns", "libev", "wheel", "an order's life"},
+                {"life", "ns", "wheel", "floor", "an order's life"},
+                {"life", "ns", "wheel", "released wheel", "an order's life"},
+                {"fixed", "ns", "libevent", "wheel", "a fixed timeout"},
+                {"fixed", "ns", "wheel", "released wheel", "a fixed timeout"},
+                {"history", "ns", "multimap", "wheel", "the order history"},
+                {"operations", "schedule", "libev", "wheel", "schedule"},
+                {"operations", "reschedule", "libev", "wheel", "reschedule"},
+                {"life", "ns", "Asio", "scheduler", "an order's life"},
+                {"life", "ns", "scheduler", "released scheduler", "an order's life"},
+                {"threads", "mixed", "Asio", "scheduler", "two threads"},
+                {"threads", "mixed", "scheduler", "released scheduler", "two threads"}});
 }
 
 }  // namespace suite

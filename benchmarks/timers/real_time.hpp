@@ -7,6 +7,7 @@
 #include <chrono>
 #include <concepts>
 #include <cstddef>
+#include <limits>
 #include <span>
 #include <string>
 #include <thread>
@@ -70,8 +71,39 @@ suite::figures threads(const crowd& orders) {
   times["two"] = on_threads(timers, orders, 2, settle);
   fill();
   times["mixed"] = on_threads(timers, orders, 2, replace);
+  times["crowded"] = on_threads(timers, orders, 8, replace);
   suite::expect(expired.count == 0, "nothing expires early");
   return times;
+}
+
+// The longest settle, in microseconds, while another thread fires as many as are pending. The least of a few
+// runs leaves out the machine's own pauses.
+template <shared_contender Timers>
+suite::figures wait_for_poll(const crowd& orders) {
+  const auto count = static_cast<order>(orders.size());
+  double least = std::numeric_limits<double>::max();
+  for (int runs = 0; runs < 7; ++runs) {
+    suite::virtual_time clock;
+    tally expired;
+    Timers timers(2 * orders.size(), expired);
+    for (order i = 0; i < count; ++i) timers.schedule_shared(i, orders.delays[i]);
+    for (order i = 0; i < count; ++i) timers.schedule_shared(count + i, 2 * timeout);
+    clock.advance(timeout + 10ms);
+    std::atomic<bool> is_polled{false};
+    std::jthread poller([&] {
+      timers.tidy();
+      is_polled = true;
+    });
+    std::chrono::duration<double, std::micro> longest{};
+    for (order i = 0; i < count && !is_polled; ++i) {
+      longest = std::max<decltype(longest)>(longest, suite::time_of([&] { timers.settle(count + i); }));
+      for (const auto next = suite::real_time() + 2us; suite::real_time() < next;) continue;
+    }
+    poller.join();
+    suite::expect(expired == orders.all, "exactly the unpaid orders expire");
+    least = std::min(least, longest.count());
+  }
+  return {{"settle", least}};
 }
 
 // `Timers` is made on the context. Its after(delay, handler) starts one more timer.

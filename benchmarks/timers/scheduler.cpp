@@ -2,6 +2,7 @@
 // dropping an order's former handle is part of scheduling it.
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -60,11 +61,21 @@ class driven_scheduler {
   knell::asio_driver driver_;
 };
 
+void add_all(const std::string& name, const suite::scale& size) {
+  add_workloads<on_scheduler>(name, size);
+  add_real_time<on_scheduler, driven_scheduler>(name, size);
+  suite::add("polling/" + name, suite::repeat::once,
+             [&size] { return wait_for_poll<on_scheduler>(crowd((size.pending / 10) + 1)); });
+}
+
 }  // namespace
 }  // namespace timers
 
+#ifdef KNELL_RELEASED
+void suite::add_released_scheduler(const scale& size) { timers::add_all("released scheduler", size); }
+#else
 void suite::add_scheduler(const scale& size) {
-  timers::add_workloads<timers::on_scheduler>("scheduler", size);
+  timers::add_all("scheduler", size);
   timers::add_tenfold<timers::on_scheduler>("scheduler", size);
-  timers::add_real_time<timers::on_scheduler, timers::driven_scheduler>("scheduler", size);
 }
+#endif

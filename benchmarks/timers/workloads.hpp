@@ -61,15 +61,21 @@ class trial {
 template <contender Timers>
 suite::figures life(const crowd& orders) {
   trial<Timers> run(orders.size());
-  const auto live = [&] {
-    run.schedule(orders);
+  const auto pay = [&] {
     for (const order each : orders.paid()) run.timers.cancel(each);
-    run.finish(orders.unpaid);
   };
-  live();
-  live();
-  return {{"ns", suite::time_each(orders.size(), live)},
-          {"bytes", run.heap_taken() / static_cast<double>(orders.size())}};
+  for (int lives = 0; lives < 2; ++lives) {
+    run.schedule(orders);
+    pay();
+    run.finish(orders.unpaid);
+  }
+  const std::size_t count = orders.size();
+  suite::figures each{{"schedule", suite::time_each(count, [&] { run.schedule(orders); })},
+                      {"cancel", suite::time_each(count, pay)},
+                      {"fire", suite::time_each(count, [&] { run.finish(orders.unpaid); })}};
+  each["ns"] = each["schedule"] + each["cancel"] + each["fire"];
+  each["bytes"] = run.heap_taken() / static_cast<double>(count);
+  return each;
 }
 
 // Each alone, on all the orders. What a cancel leaves for later is not counted here, but it is in life and
@@ -162,6 +168,23 @@ suite::figures stalls(std::size_t count) {
   return {{"call", calls.microseconds()}, {"step", stepping.microseconds()}};
 }
 
+// No cancels, and dues from minute 15 to 30. The steps that are hard reach the first due, and cross a
+// multiple of 2^40 ns, which the virtual clock's start puts among the dues.
+template <contender Timers>
+suite::figures onset(std::size_t count) {
+  const crowd orders(count);
+  const delay step = 1ms * std::max<delay::rep>(1, static_cast<delay::rep>(1'000'000 / count));
+  const auto steps = static_cast<std::size_t>(timeout / step);
+  worst_case stepping(steps);
+  for (int runs = 0; runs < 3; ++runs) {
+    trial<Timers> run(count);
+    run.schedule(orders);
+    for (std::size_t i = 0; i < steps; ++i) stepping.time([&] { run.pass(step); });
+    run.finish(orders.all);
+  }
+  return {{"step", stepping.microseconds()}};
+}
+
 // It runs whenever the time moves.
 template <contender Timers>
 suite::figures play(const script& events) {
@@ -193,7 +216,8 @@ void add_workloads(const std::string& name, const suite::scale& size) {
   suite::add("few/" + name, as_asked, [=] { return operations<Timers>(crowd(few), count / few); });
   suite::add("churn/" + name, once, [count] { return churn<Timers>(crowd(count)); });
   suite::add("stalls/" + name, once, [count] { return stalls<Timers>(count); });
-  suite::add("fixed/" + name, once, [count] { return play<Timers>(steady_trade(count)); });
+  suite::add("onset/" + name, once, [count] { return onset<Timers>(count); });
+  suite::add("fixed/" + name, as_asked, [count] { return play<Timers>(steady_trade(count)); });
   if (size.history.empty()) return;
   suite::add("history/" + name, as_asked, [&size] { return play<Timers>(script_of(size.history)); });
 }
