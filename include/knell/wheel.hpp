@@ -86,9 +86,7 @@ class wheel {
 
   // True: the value is destroyed, and will never be delivered. False: the id names no pending timer.
   bool cancel(timer_id id) noexcept {
-    if (!timers().pending({id.index_, id.generation_})) return false;
-    discard(id);
-    return true;
+    return timers().is_current({id.index_, id.generation_}) && discard(id);
   }
 
   // Keeps the id. Among equal times, the timer counts as newly scheduled. False as for cancel().
@@ -108,7 +106,7 @@ class wheel {
   std::size_t advance(TimePoint now, OnDue&& on_due, std::size_t limit = no_limit) {
     if (records_.is_delivering())
       detail::fail<std::logic_error>("knell: wheel::advance was called from its own callback");
-    return deliver(now, on_due, limit, nullptr);
+    return records_.pass_quietly(detail::to_key(now)) ? 0 : deliver(now, on_due, limit, nullptr);
   }
 
   // Empty if nothing is pending; never later than the earliest `due`. It may be early, but advancing to it
@@ -155,10 +153,9 @@ class wheel {
 
   detail::timer_table& timers() noexcept { return values_.table(); }
 
-  // cancel(), for an id known to be pending. Not checking its generation saves a cache miss.
-  void discard(timer_id id) noexcept {
-    --size_;
-    values_.erase(id.index_);
+  // cancel(), for an id known to be current. Not checking its generation saves a cache miss.
+  bool discard(timer_id id) noexcept {
+    return values_.erase(id.index_, [this] { --size_; });
   }
 
   // The two halves of reschedule(), for a caller with its own commit between them. Only the first can fail.
@@ -172,7 +169,8 @@ class wheel {
   }
 
   // advance(), for a caller that may unlock in `pause`: see record_queue::deliver().
-  std::size_t deliver(TimePoint now, auto& on_due, std::size_t limit, const auto& pause) {
+  KNELL_DETAIL_NEVER_INLINE std::size_t deliver(TimePoint now, auto& on_due, std::size_t limit,
+                                                const auto& pause) {
     const auto soon = [this](detail::timer_record record) { values_.prefetch(record.index); };
     const auto take = [&](detail::timer_record record, const auto& forget) {
       T value(std::move(values_[record.index]));

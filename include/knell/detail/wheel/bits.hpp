@@ -16,7 +16,11 @@ constexpr std::uint64_t bit_of(std::size_t index) noexcept { return std::uint64_
 
 constexpr std::size_t words_for(std::size_t bits) noexcept { return (bits + word_bits - 1) / word_bits; }
 
+// Requires that there is one.
 constexpr std::uint32_t lowest_bit(std::uint64_t word) noexcept {
+#ifdef __GNUC__
+  if (word == 0) __builtin_unreachable();
+#endif
   return static_cast<std::uint32_t>(std::countr_zero(word));
 }
 

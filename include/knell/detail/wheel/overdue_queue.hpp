@@ -23,6 +23,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class overdue_queue {
  public:
+  [[nodiscard]] bool empty() const noexcept { return items_.empty(); }
+
   // No later than any record; `highest` if there is none.
   [[nodiscard]] time_key earliest() const noexcept {
     return admitted_ == 0 ? earliest_new_ : (std::min)(earliest_new_, items_.front().record.due);

@@ -76,6 +76,13 @@ class record_queue {
 
   [[nodiscard]] bool is_delivering() const noexcept { return rounds_ != 0; }
 
+  // All that deliver() would do, if nothing is due and it has nothing to prepare. False: call that instead.
+  KNELL_DETAIL_ALWAYS_INLINE bool pass_quietly(time_key now) noexcept {
+    if (!overdue_.empty() || !levels_.is_quiet(now)) return false;
+    horizon_ = (std::max)(horizon_, now);
+    return true;
+  }
+
   // Delivers up to `limit` records that count and are due by `now`, and none that is pushed meanwhile.
   // `take(record, forget)` calls `forget` before it calls anything that may use this queue.
   //

@@ -34,9 +34,7 @@ class slab {
   }
   ~slab() {
     if constexpr (!std::is_trivially_destructible_v<T>) {
-      for (std::uint32_t index = 0; index < table_.capacity(); ++index) {
-        if (table_.pending(index)) erase(index);
-      }
+      for (std::uint32_t index = 0; index < table_.capacity(); ++index) erase(index, [] {});
     }
   }
 
@@ -66,8 +64,12 @@ class slab {
     if (!table_.aliases().has_in_hand()) refill(table_.aliases());
   }
 
-  void erase(std::uint32_t index) noexcept {
-    table_.close<!std::is_trivially_destructible_v<T>>(index, [&] { destroy(index); });
+  // False if there is no such value. Otherwise `first` is called just before it is destroyed.
+  bool erase(std::uint32_t index, std::invocable auto first) noexcept {
+    return table_.close<!std::is_trivially_destructible_v<T>>(index, [&] {
+      first();
+      destroy(index);
+    });
   }
 
   // For a record that counts, and that the caller forgets.

@@ -47,6 +47,11 @@ class slot_levels {
     return (std::min)(lists_[lists_.occupied().first()].earliest, lists_[slots::lane].earliest);
   }
 
+  // Only the lane has records, and none of them is due.
+  [[nodiscard]] bool is_quiet(time_key now) const noexcept {
+    return lists_.occupied().is_only(slots::lane) && now < lists_[slots::lane].earliest;
+  }
+
   void reserve(std::size_t records) {
     lists_.reserve(records);
     sorter_.reserve(records);
@@ -80,6 +85,8 @@ class slot_levels {
 
   // The slot that may have the first record due by `until`.
   [[nodiscard]] KNELL_DETAIL_ALWAYS_INLINE turn whose_turn(time_key until) const noexcept {
+    if (lists_.occupied().is_only(slots::lane))
+      return {lists_[slots::lane].earliest <= until ? slots::lane : slots::count, until};
     if (lists_.occupied().empty()) return {slots::count, until};
     turn next{lists_.occupied().first(), until};
     if (const slot& lane = lists_[slots::lane]; next.number != slots::lane && lane.chunks > 0) {

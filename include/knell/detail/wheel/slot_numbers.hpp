@@ -20,6 +20,7 @@ inline constexpr std::size_t levels = 64 / digit_bits;
 inline constexpr std::size_t in_levels = levels * per_level;
 inline constexpr std::size_t lane = in_levels + ((levels - 1) * per_level);
 inline constexpr std::size_t count = lane + 1;
+static_assert(lane % 64 == 0, "in a slot_set, the lane has a word to itself");
 
 // A part has the level of the slot that it will become.
 constexpr std::size_t level_of(std::size_t slot) noexcept { return slot % in_levels / per_level; }

@@ -17,6 +17,9 @@ class slot_set {
  public:
   [[nodiscard]] bool empty() const noexcept { return summary_ == 0; }
 
+  // Requires a slot that has its word to itself.
+  [[nodiscard]] bool is_only(std::size_t slot) const noexcept { return summary_ == bit_of(slot / word_bits); }
+
   void insert(std::size_t slot) noexcept {
     words_[slot / word_bits] |= bit_of(slot);
     summary_ |= bit_of(slot / word_bits);

@@ -59,12 +59,13 @@ class timer_table {
     return unmoved_.test(index) || moved_.test(index);
   }
 
-  // Most timers are cancelled while they are young, and then there is no need for the generation's cache
-  // miss.
-  [[nodiscard]] bool pending(ticket name) const noexcept {
+  // No later timer has had its index. Most timers are cancelled while they are young, and then there is no
+  // need for the generation's cache miss.
+  [[nodiscard]] bool is_current(ticket name) const noexcept {
     return name.index < capacity() &&
-           (indexes_.is_recent(name) || generations_[name.index] == name.generation) && pending(name.index);
+           (indexes_.is_recent(name) || generations_[name.index] == name.generation);
   }
+  [[nodiscard]] bool pending(ticket name) const noexcept { return is_current(name) && pending(name.index); }
 
   // Gives a pending timer another record, which alone counts from now on. Requires an alias in hand. The
   // first time, it reads only bitmaps, and so does not wait for a cache miss.
@@ -84,26 +85,30 @@ class timer_table {
     return alias_id{alias};
   }
 
-  // Ends a pending timer, and leaves its records to be dropped. `destroy` runs before the index can be
-  // reused.
+  // Ends a timer if it is pending, and leaves its records to be dropped. `destroy` runs before the index can
+  // be reused.
   template <bool MayCallBack>
-  void close(std::uint32_t index, std::invocable auto destroy) noexcept {
-    if (unmoved_.clear(index)) {
-      if constexpr (!MayCallBack) return;
+  bool close(std::uint32_t index, std::invocable auto destroy) noexcept {
+    if (!unmoved_.clear(index)) {
+      if (!moved_.clear(index)) return false;
+      live_aliases_.flip(alias_of_[index]);
+    } else if constexpr (MayCallBack) {
       hold(index);
     } else {
-      moved_.flip(index);
-      live_aliases_.flip(alias_of_[index]);
+      destroy();
+      return true;
     }
     destroy();
     release(index);
+    return true;
   }
 
   // As close(), for the timer of a record that counts, and that the caller forgets.
   KNELL_DETAIL_ALWAYS_INLINE void finish(timer_record record, std::invocable auto destroy) noexcept {
     if (record.alias != alias_id::none) {
       drop(record);
-      return close<true>(record.index, destroy);
+      close<true>(record.index, destroy);
+      return;
     }
     --records_;
     unmoved_.flip(record.index);
