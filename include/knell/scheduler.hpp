@@ -24,7 +24,7 @@ namespace knell::inline KNELL_DETAIL_ABI {
 // A call that fails to allocate throws and changes nothing.
 class scheduler {
  public:
-  scheduler() : scheduler(monotonic_clock{}) {}
+  scheduler() : core_(new detail::scheduler_core()) {}
   explicit scheduler(const any_clock& clock) : core_(new detail::scheduler_core(clock)) {}
   scheduler(const scheduler&) = delete;
   scheduler& operator=(const scheduler&) = delete;

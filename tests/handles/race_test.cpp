@@ -1,8 +1,10 @@
 // Real threads against poll(). Results are gathered first and checked after, as Catch2 is not thread-safe.
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -171,4 +173,45 @@ TEST_CASE("lifetime: a handle may be used and dropped while its scheduler is bei
           {[&](std::size_t i) { shops[i].reset(); },
            [&](std::size_t i) { won += std::exchange(orders[i], {}).settle() == verdict::won ? 1U : 0U; }});
   CHECK(won == rounds);
+}
+
+// Only a thread that gets the lock in the middle of the poll can see some of the crowd expired and some not.
+// A round may pass without the other thread running at all, so there are several.
+TEST_CASE("a poll that fires a crowd lets requests in between its steps") {
+  constexpr std::size_t crowd = 30'000;
+  bool got_in = false;
+  for (std::uint64_t round = 0; round < 200 && !got_in; ++round) {
+    support::dice dice(round);
+    knell::testing::manual_clock clock{t0};
+    knell::scheduler scheduler{clock};
+    std::vector<time_point> fired;
+    std::vector<knell::deadline> later;
+    for (std::size_t i = 0; i < crowd; ++i) {
+      const time_point due = t0 + std::chrono::microseconds(dice.below(1'000'000));
+      scheduler.at(due, [&fired, due] { fired.push_back(due); });
+      later.push_back(scheduler.at(t0 + 1h, [] {}));
+    }
+    clock.advance(1s);
+
+    std::atomic<bool> is_polled{false};
+    std::size_t won = 0;
+    const auto poll = [&](std::size_t /*round*/) {
+      scheduler.poll();
+      is_polled = true;
+    };
+    const auto ask = [&](std::size_t /*round*/) {
+      for (std::size_t i = 0; !is_polled; ++i) {
+        const knell::deadline& next = later[i % crowd];
+        static_cast<void>(next.reschedule(t0 + 2h));
+        won += next.settle() == verdict::won ? 1U : 0U;
+        const std::size_t unexpired = scheduler.pending() - (crowd - won);
+        got_in = got_in || (unexpired > 0 && unexpired < crowd);
+      }
+    };
+    in_step(1, {poll, ask});
+    REQUIRE(fired.size() == crowd);
+    REQUIRE(std::ranges::is_sorted(fired));
+    REQUIRE(scheduler.pending() == crowd - won);
+  }
+  CHECK(got_in);
 }

@@ -4,8 +4,9 @@
 // the bookkeeping that follows. It is also held to reschedule, so under it the wheel and the word agree on
 // each pending deadline's due time. No user code runs under it: no handler, destructor, watcher or clock.
 //
-// A node has a reference for each handle, one while it is in `lapsed_`, and one for the wheel. Whoever takes
-// it out of the wheel inherits that last one, with the duty to tell its watchers and release its handler.
+// A node has one hold for all its handles together, one while it is in `lapsed_`, and one for the wheel.
+// Whoever takes it out of the wheel inherits that last one, with the duty to tell its watchers and release
+// its handler. Holds are counted under the mutex.
 #pragma once
 
 #include <algorithm>
@@ -35,6 +36,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class scheduler_core {
  public:
+  scheduler_core() : clock_(monotonic_clock{}), has_own_clock_(true), wheel_(clock_.now()) {}
   explicit scheduler_core(const any_clock& clock) : clock_(clock), wheel_(clock_.now()) {}
 
   [[nodiscard]] time_point now() const { return clock_.now(); }
@@ -64,6 +66,7 @@ class scheduler_core {
     std::unique_lock lock(mutex_);
     node& fresh = nodes_.take();
     fresh.references.store(1, std::memory_order_relaxed);
+    fresh.holds = 1;
     scope_exit undo([&] {
       if (lock) lock.unlock();
       fresh.on_expiry.reset();
@@ -79,10 +82,13 @@ class scheduler_core {
     return fresh;
   }
 
-  // Read, settle or cancel.
+  // Read, settle or cancel. A user's clock is not asked about a deadline that is decided. Our own can be read
+  // while the node is on its way from memory.
   outcome_word::result ask(node& deadline, action what) {
-    const bool undecided = deadline.outcome.state() == state::pending;
-    const auto result = deadline.outcome.apply({what}, undecided ? now() : time_point{});
+    prefetch(&deadline);
+    const bool needs_time =
+        (has_own_clock_ && what == action::settle) || deadline.outcome.state() == state::pending;
+    const auto result = deadline.outcome.apply({what}, needs_time ? now() : time_point{});
     if (result.decided) conclude(deadline, std::unique_lock(mutex_));
     return result;
   }
@@ -109,14 +115,19 @@ class scheduler_core {
     const time_point polled_at = (std::min)(now(), never - duration(1));
     batch due;
     {
-      const std::scoped_lock lock(mutex_);
+      std::unique_lock lock(mutex_);
       if (polled_at < latest_lapse_) bring_lapsed_forward(polled_at);
-      collect(due, polled_at, limit, [&](node& deadline) {
-        if (deadline.outcome.apply({action::read}, polled_at).decided) --pending_;
-      });
-      if (due.nodes.empty()) return 0;
-      if (wheel_.size() == 0) prompt_driver();
       ++holds_;  // a handler may destroy the scheduler
+      const auto expire = [&](node& deadline) {
+        if (deadline.outcome.apply({action::read}, polled_at).decided) --pending_;
+      };
+      collect(due, polled_at, limit, expire, [this] { mutex_.let_others_in(); });
+      if (due.nodes.empty()) {
+        --holds_;
+        leave(std::move(lock));
+        return 0;
+      }
+      if (wheel_.size() == 0) prompt_driver();
     }
     return finish(due);
   }
@@ -136,10 +147,7 @@ class scheduler_core {
 
   // Gives up one reference. The core may be gone afterwards.
   void release(node& deadline) noexcept {
-    if (!deadline.release()) return;
-    std::unique_lock lock(mutex_);
-    nodes_.give_back(deadline);
-    leave(std::move(lock));
+    if (deadline.release()) let_go(deadline, std::unique_lock(mutex_));
   }
 
   // The scheduler's end: releases every handler unrun, and the scheduler's hold on the core.
@@ -148,8 +156,8 @@ class scheduler_core {
     {
       const std::scoped_lock lock(mutex_);
       closed_.store(true, std::memory_order_relaxed);
-      collect(left, never, no_limit, [](node& /*undecided*/) {});
-      wheel_ = wheel<node*>(time_point{});
+      collect(left, never, no_limit, [](node& /*undecided*/) {}, [] {});
+      if (holds_ == 1) wheel_ = wheel<node*>(time_point{});  // no poll is in the middle of it
     }
     port_.errors.set(nullptr);
     finish(left);
@@ -170,7 +178,7 @@ class scheduler_core {
       port_.due_at(due);
       fresh.timer = wheel_.schedule(due, &fresh);
       fresh.armed = true;
-      fresh.references.store(2, std::memory_order_relaxed);
+      ++fresh.holds;
     }
     ++pending_;
     return fresh.armed;
@@ -181,22 +189,31 @@ class scheduler_core {
   void conclude(node& deadline, std::unique_lock<spin_mutex> lock) noexcept {
     --pending_;
     if (!deadline.armed) return;
-    watchers waiting;
-    watchers_.move_to(waiting, deadline);
     const bool expired = deadline.outcome.state() == state::expired;
     if (expired) {
-      deadline.retain();
       note_lapsed(deadline);
     } else {
       access::discard(wheel_, deadline.timer);
       deadline.armed = false;
     }
     if (expired || wheel_.size() == 0) prompt_driver();
-    lock.unlock();
+    if (!deadline.watched && (expired || !deadline.on_expiry.needs_reset())) {
+      if (!expired) nodes_.let_go(deadline);  // the asker's handle keeps the core
+      return;
+    }
 
+    watchers waiting;
+    watchers_.move_to(waiting, deadline);
+    if (expired) ++deadline.holds;
+    lock.unlock();
     if (!expired) deadline.on_expiry.reset();
     waiting.finish(deadline, port_.errors);
-    release(deadline);
+    let_go(deadline, std::unique_lock(mutex_));
+  }
+
+  void let_go(node& deadline, std::unique_lock<spin_mutex> lock) noexcept {
+    nodes_.let_go(deadline);
+    leave(std::move(lock));
   }
 
   // For after a change that cannot be undone. If Asio has no memory to post with, the driver still comes at
@@ -208,7 +225,7 @@ class scheduler_core {
   // A deadline that a request found expired keeps its place in the wheel, so that handlers run in order.
   // It is listed too, because its handler is owed at the next poll even if the clock goes back meanwhile.
   void note_lapsed(node& deadline) noexcept {
-    deadline.retain();
+    ++deadline.holds;
     lapsed_.push(deadline);
     latest_lapse_ = (std::max)(latest_lapse_, deadline.due);
   }
@@ -220,9 +237,10 @@ class scheduler_core {
     latest_lapse_ = now;
   }
 
-  // Takes from the wheel what is due. Nodes are touched a few behind, once their prefetch has landed.
-  void collect(batch& into, time_point until, std::size_t limit, auto decide) noexcept {
-    std::array<node*, 32> arriving;
+  // Takes from the wheel what is due. Nodes are touched a few behind, once their prefetch has landed. It
+  // calls `pause` after each short step, when the wheel and the nodes agree, so that may unlock.
+  void collect(batch& into, time_point until, std::size_t limit, auto decide, auto pause) noexcept {
+    std::array<node*, 64> arriving;
     std::size_t count = 0;
     const auto flush = [&] {
       for (node* const deadline : std::span(arriving).first(std::exchange(count, 0))) {
@@ -237,32 +255,40 @@ class scheduler_core {
       arriving[count++] = deadline;
       if (count == arriving.size()) flush();
     };
-    wheel_.advance(until, arrive, limit);
-    flush();
+    access::advance_in_steps(wheel_, until, arrive, limit, [&] {
+      flush();
+      pause();
+    });
 
-    while (lapsed_.front() != nullptr && !lapsed_.front()->armed) {
-      node& delivered = lapsed_.pop();
-      if (delivered.release()) nodes_.give_back(delivered);
+    for (std::size_t dropped = 1; lapsed_.front() != nullptr && !lapsed_.front()->armed; ++dropped) {
+      nodes_.let_go(lapsed_.pop());
+      if (dropped % arriving.size() == 0) pause();
     }
   }
 
-  // Runs the handlers of the expired, releases the whole batch, and then one hold on the core.
+  // Runs the handlers of the expired, lets go of the whole batch, a few nodes to a lock, and then of one hold
+  // on the core.
   std::size_t finish(batch& taken) noexcept {
     std::size_t ran = 0;
-    while (!taken.nodes.empty()) {
-      node& deadline = taken.nodes.pop();
-      if (deadline.outcome.state() == state::expired && !closed()) {
-        port_.errors.report(attempt([&] { deadline.on_expiry.run(); }));
-        ++ran;
+    for (;;) {
+      std::array<node*, 64> done;
+      std::size_t count = 0;
+      while (count < done.size() && !taken.nodes.empty()) {
+        node& deadline = *(done[count++] = &taken.nodes.pop());
+        if (deadline.outcome.state() == state::expired && !closed()) {
+          port_.errors.report(attempt([&] { deadline.on_expiry.run(); }));
+          ++ran;
+        }
+        deadline.on_expiry.reset();
+        taken.waiting.finish(deadline, port_.errors);
       }
-      deadline.on_expiry.reset();
-      taken.waiting.finish(deadline, port_.errors);
-      release(deadline);
+      std::unique_lock lock(mutex_);
+      for (node* const deadline : std::span(done).first(count)) nodes_.let_go(*deadline);
+      if (!taken.nodes.empty()) continue;
+      --holds_;
+      leave(std::move(lock));
+      return ran;
     }
-    std::unique_lock lock(mutex_);
-    --holds_;
-    leave(std::move(lock));
-    return ran;
   }
 
   void leave(std::unique_lock<spin_mutex> lock) noexcept {
@@ -275,11 +301,12 @@ class scheduler_core {
   [[nodiscard]] bool closed() const noexcept { return closed_.load(std::memory_order_relaxed); }
 
   const any_clock clock_;
+  const bool has_own_clock_ = false;
   driver_port port_;
   std::atomic<bool> closed_{false};
 
   mutable spin_mutex mutex_;
-  std::size_t holds_ = 1;  // the scheduler, and each poll that is running handlers
+  std::size_t holds_ = 1;  // the scheduler, and each poll
   std::size_t pending_ = 0;
   node_pool nodes_;
   wheel<node*> wheel_;

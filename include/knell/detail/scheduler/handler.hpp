@@ -59,21 +59,29 @@ class handler {
   void run() { operations_->run(storage_.data()); }
 
   void reset() noexcept {
-    if (operations_ != nullptr) std::exchange(operations_, nullptr)->destroy(storage_.data());
+    if (needs_reset()) std::exchange(operations_, &none)->destroy(storage_.data());
   }
+  [[nodiscard]] bool needs_reset() const noexcept { return operations_->destroy != nullptr; }
 
  private:
   struct operations {
     void (*run)(void*);
-    void (*destroy)(void*) noexcept;
+    void (*destroy)(void*) noexcept;  // null if that would do nothing
   };
+
+  static constexpr operations none{nullptr, nullptr};
+
+  template <class F>
+  static void destroy(void* held) noexcept {
+    std::destroy_at(std::launder(static_cast<F*>(held)));
+  }
 
   template <class F>
   static constexpr operations operations_of{
       [](void* held) { static_cast<void>((*std::launder(static_cast<F*>(held)))()); },
-      [](void* held) noexcept { std::destroy_at(std::launder(static_cast<F*>(held))); }};
+      std::is_trivially_destructible_v<F> ? nullptr : &destroy<F>};
 
-  const operations* operations_ = nullptr;
+  const operations* operations_ = &none;
   alignas(void*) std::array<std::byte, inline_bytes> storage_{};
 };
 

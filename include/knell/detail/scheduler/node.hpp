@@ -1,8 +1,8 @@
 // One deadline, in one cache line; the pool that they come from; and queues of them.
 //
 // Who owns each field:
-//  - `outcome` and `references` are atomic, and belong to whoever holds a reference.
-//  - `on_expiry` is its creator's until the node is armed. Then it passes, with the wheel's reference, to
+//  - `outcome` and `references` are atomic, and belong to whoever has a handle or a hold.
+//  - `on_expiry` is its creator's until the node is armed. Then it passes, with the wheel's hold, to
 //    whoever disarms the node, who alone runs or destroys it. So does `next`.
 //  - The rest, and the pool, are guarded by the scheduler's mutex.
 #pragma once
@@ -28,7 +28,7 @@ struct alignas(64) node {
 
   void retain() noexcept { references.fetch_add(1, std::memory_order_relaxed); }
 
-  // True for the last reference, whose holder recycles the node and sees all that the others wrote.
+  // True for the last reference, whose holder sees all that the others wrote.
   // Nobody can add to a lone reference but its holder, so that one needs no atomic change.
   [[nodiscard]] bool release() noexcept {
     return references.load(std::memory_order_acquire) == 1 ||
@@ -36,7 +36,8 @@ struct alignas(64) node {
   }
 
   outcome_word outcome;
-  atomic<std::uint32_t> references{0};
+  atomic<std::uint32_t> references{0};  // one for each handle
+  std::uint8_t holds = 0;
   bool armed = false;    // it is in the wheel
   bool watched = false;  // it has had a watcher
   time_point due;        // outlasts the outcome, which forgets it once decided
@@ -105,7 +106,9 @@ class node_pool {
     return taken;
   }
 
-  void give_back(node& spare) noexcept {
+  // Gives up one hold. The last one recycles the node.
+  void let_go(node& spare) noexcept {
+    if (--spare.holds > 0) return;
     spare.watched = false;
     spare.next = std::exchange(free_, &spare);
     --in_use_;

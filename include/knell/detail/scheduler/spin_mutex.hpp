@@ -22,25 +22,45 @@ class spin_mutex {
 
   void unlock() noexcept { held_.store(false, std::memory_order_release); }
 
+  // For a holder with long work, between its steps. Unlocking alone would let nobody in: the holder would be
+  // back before a waiter had looked.
+  void let_others_in() noexcept {
+    unlock();
+    for (unsigned tries = 0; is_overdue_.load(std::memory_order_relaxed) && tries < spins + yields + 4;
+         ++tries)
+      back_off(tries);
+    lock();
+  }
+
  private:
+  static constexpr unsigned patience = 32;
   static constexpr unsigned spins = 256;
-  static constexpr unsigned yields = 16;
+  static constexpr unsigned yields = 128;
   static constexpr std::chrono::microseconds nap{50};
 
-  KNELL_DETAIL_NEVER_INLINE void wait_and_lock() noexcept {
-    for (unsigned tries = 0;
-         held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire); ++tries) {
-      if (tries < spins) {
-        relax();
-      } else if (tries < spins + yields) {
-        std::this_thread::yield();
-      } else {
-        std::this_thread::sleep_for(nap);
-      }
+  static void back_off(unsigned tries) noexcept {
+    if (tries < spins) {
+      relax();
+    } else if (tries < spins + yields) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(nap);
     }
   }
 
+  KNELL_DETAIL_NEVER_INLINE void wait_and_lock() noexcept {
+    unsigned tries = 0;
+    for (; held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire);
+         ++tries) {
+      if (tries >= patience && !is_overdue_.load(std::memory_order_relaxed))
+        is_overdue_.store(true, std::memory_order_relaxed);
+      back_off(tries);
+    }
+    if (tries > patience) is_overdue_.store(false, std::memory_order_relaxed);
+  }
+
   atomic<bool> held_{false};
+  std::atomic<bool> is_overdue_{false};  // a hint that somebody has waited for a while
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail
