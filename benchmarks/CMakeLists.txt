@@ -28,6 +28,19 @@ if(KNELL_BENCHMARKS)
   target_link_libraries(compare PRIVATE knell::asio knell::sqlite knell::postgres knell::redis benchmark::benchmark
     ${peers_LINK_LIBRARIES} "${LIBEV_LIBRARY}" ${CMAKE_DL_LIBS})
 
+  add_executable(lateness lateness/main.cpp)
+  target_link_libraries(lateness PRIVATE knell::rabbitmq knell::sqlite)
+
+  add_executable(effects effects/main.cpp)
+  target_link_libraries(effects PRIVATE knell::asio knell::sqlite knell::postgres knell::redis)
+
+  add_executable(contender queues/contender.cpp)
+  target_link_libraries(contender PRIVATE knell::sqlite knell::postgres knell::redis)
+  add_executable(queues queues/main.cpp)
+  target_link_libraries(queues PRIVATE knell::postgres)
+  target_compile_definitions(queues PRIVATE KNELL_CONTENDER="$<TARGET_FILE:contender>")
+  add_dependencies(queues contender)
+
   # KNELL_RELEASED_HEADERS is the include folder of an earlier release, to measure beside this one. Its inline
   # namespace is renamed, so that both fit in one program.
   if(DEFINED ENV{KNELL_RELEASED_HEADERS})
@@ -36,15 +49,18 @@ if(KNELL_BENCHMARKS)
     target_compile_features(released_timers PRIVATE cxx_std_20)
     target_compile_definitions(released_timers PRIVATE v1=released KNELL_RELEASED INTERFACE KNELL_HAS_RELEASED)
     target_link_libraries(compare PRIVATE released_timers)
+
+    add_executable(released_contender queues/contender.cpp)
+    target_include_directories(released_contender PRIVATE $ENV{KNELL_RELEASED_HEADERS})
+    target_compile_features(released_contender PRIVATE cxx_std_20)
+    target_compile_definitions(released_contender PRIVATE KNELL_RELEASED)
+    target_link_libraries(released_contender PRIVATE PostgreSQL::PostgreSQL ${SQLite3_LIBRARY} ${KNELL_HIREDIS_LIBRARY}
+      Threads::Threads)
+    target_compile_definitions(queues PRIVATE KNELL_RELEASED_CONTENDER="$<TARGET_FILE:released_contender>")
+    add_dependencies(queues released_contender)
   endif()
 
-  add_executable(lateness lateness/main.cpp)
-  target_link_libraries(lateness PRIVATE knell::rabbitmq knell::sqlite)
-
-  add_executable(effects effects/main.cpp)
-  target_link_libraries(effects PRIVATE knell::asio knell::sqlite knell::postgres knell::redis)
-
-  foreach(program IN ITEMS compare lateness effects)
+  foreach(program IN ITEMS compare lateness effects queues)
     target_include_directories(${program} PRIVATE . ../tests)  # the tests have the throwaway servers
   endforeach()
 endif()
