@@ -33,16 +33,26 @@ concept enumeration = std::is_enum_v<T>;
 template <class T, class Archive>
 concept lists_fields = requires(Archive& archive, T& self) { T::fields(archive, self); };
 
+// Takes a string's place, for bytes of which only the hash is wanted.
+struct byte_hasher {
+  void push_back(char byte) noexcept { append({&byte, 1}); }
+  void append(std::string_view more) noexcept { hash = fnv1a(more, hash); }
+
+  std::uint64_t hash = fnv1a({});
+};
+
+template <class Bytes>
+  requires std::same_as<Bytes, std::string> || std::same_as<Bytes, byte_hasher>
 class byte_writer {
  public:
   void operator()(const auto&... values) { (put(values), ...); }
 
-  std::string bytes;
+  Bytes bytes;
 
  private:
   void put(std::uint64_t value) {
-    for (; value >= 0x80; value >>= 7U) bytes += static_cast<char>(value | 0x80U);
-    bytes += static_cast<char>(value);
+    for (; value >= 0x80; value >>= 7U) bytes.push_back(static_cast<char>(value | 0x80U));
+    bytes.push_back(static_cast<char>(value));
   }
 
   void put(std::uint32_t value) { put(std::uint64_t{value}); }
@@ -59,7 +69,7 @@ class byte_writer {
 
   void put(std::string_view text) {
     put(std::uint64_t{text.size()});
-    bytes += text;
+    bytes.append(text);
   }
 
   template <class T>
@@ -166,9 +176,18 @@ class byte_reader {
 };
 
 std::string to_bytes(const auto&... values) {
-  byte_writer writer;
+  constexpr std::size_t usual_size = 120;  // so the string seldom has to grow
+  byte_writer<std::string> writer;
+  writer.bytes.reserve(usual_size);
   writer.operator()(values...);
   return std::move(writer.bytes);
+}
+
+// The same as fnv1a(to_bytes(values...)).
+std::uint64_t hash_of(const auto&... values) {
+  byte_writer<byte_hasher> writer;
+  writer.operator()(values...);
+  return writer.bytes.hash;
 }
 
 // False unless `bytes` is exactly one such value.

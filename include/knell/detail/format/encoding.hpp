@@ -20,8 +20,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 inline constexpr std::size_t checksum_size = 8;
 
 inline std::string checksum(const row& stored, std::string_view payload, std::string_view fields) {
-  const std::string columns = to_bytes(stored.key, stored.state, stored.due, std::uint64_t{payload.size()});
-  std::uint64_t sum = fnv1a(fields, fnv1a(payload, fnv1a(columns)));
+  const std::uint64_t columns = hash_of(stored.key, stored.state, stored.due, std::uint64_t{payload.size()});
+  std::uint64_t sum = fnv1a(fields, fnv1a(payload, columns));
   std::string little_endian;
   for (; little_endian.size() < checksum_size; sum >>= 8U) little_endian += static_cast<char>(sum);
   return little_endian;

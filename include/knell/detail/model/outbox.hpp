@@ -178,9 +178,10 @@ struct outbox {
   // 40 hex digits, which is within the limits that payment providers and brokers set.
   [[nodiscard]] std::string idempotency_key(const task_id& of) const {
     std::string key;
+    key.reserve(40);
     append_hex(key, id.high, 8);
     append_hex(key, id.low, 16);
-    append_hex(key, fnv1a(to_bytes(of)), 16);
+    append_hex(key, hash_of(of), 16);
     return key;
   }
 };

@@ -43,7 +43,10 @@ inline page<row> scan_page(worker_context& at, const selection& which, std::stri
   require(limit >= 1, "a page's limit must be at least 1");
   limit = (std::min)(limit, most_rows_at_once);
   page<row> found{at.storage.scan(at.place, which, after, limit + 1)};
-  if (found.items.size() > limit) {
+  if (!found.items.empty() && found.items.back().version == row_version::none) {
+    found.next = std::move(found.items.back().key);
+    found.items.pop_back();
+  } else if (found.items.size() > limit) {
     found.items.pop_back();
     found.next = found.items.back().key;
   }

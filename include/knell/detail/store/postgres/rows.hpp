@@ -27,6 +27,7 @@
 #include <knell/detail/format/names.hpp>
 #include <knell/detail/net/hint.hpp>
 #include <knell/detail/store/postgres/connection.hpp>
+#include <knell/detail/store/postgres/schema.hpp>
 #include <knell/detail/store/postgres/wire.hpp>
 #include <knell/detail/store/row.hpp>
 
@@ -292,6 +293,21 @@ struct selection_sql {
   statement count;
 };
 
+// A store has knell_by_open_state, or the knell_by_state of an earlier release, which covers every state.
+inline constexpr selection_sql by_open_state{{statement::access::reads, R"(
+      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
+        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
+        WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, $4) AND state <= $3
+          AND state IN ('pending', 'searching', 'offered')
+        ORDER BY state, key LIMIT $5) r ON true ORDER BY r.key)"},
+                                        {statement::access::reads, R"(
+      SELECT version, clock_timestamp(), (SELECT count(*) FROM (
+        SELECT FROM knell_records
+        WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, '') AND state <= $3
+          AND state IN ('pending', 'searching', 'offered')
+        ORDER BY state, key) r)
+      FROM knell_format)"}};
+
 inline constexpr selection_sql by_state{{statement::access::reads, R"(
       SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
         SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
@@ -326,7 +342,7 @@ inline constexpr selection_sql by_wants{{statement::access::reads, R"(
       FROM knell_format)"}};
 
 inline const selection_sql& sql_for(const selection& which) {
-  if (which.by == selection::mark::state) return by_state;
+  if (which.by == selection::mark::state) return is_open_state(which.state) ? by_open_state : by_state;
   return which.by == selection::mark::parked ? by_parked : by_wants;
 }
 
@@ -337,9 +353,41 @@ inline parameters on(const topic_id& place, const selection& which) {
   return values;
 }
 
+// The most keys that one page of a final state looks at, where no index lists them.
+inline constexpr std::int64_t longest_walk = 10'000;
+
+// The last key of a whole walk comes back whatever its state, to say where the next one starts.
+inline std::vector<row> walk_keys(const runner& run, parameters& values, std::string_view state, std::size_t limit) {
+  static constexpr statement walk{statement::access::reads, R"(
+      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
+        SELECT * FROM (
+          SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body,
+                 row_number() OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) AS position
+          FROM knell_records WHERE kind = $1 AND topic = $2 AND key > $4 ORDER BY key LIMIT $6) walked
+        WHERE state = $3 OR position = $6 LIMIT $5) r ON true ORDER BY r.key)"};
+  constexpr int position = first_column + 10;
+  const result found = run(walk, values.add(longest_walk));
+  std::vector<row> rows = read_rows(found);
+  if (found.integer(found.rows() - 1, position) != longest_walk) return rows;
+  row bookmark{rows.back().key};
+  if (rows.back().state != state) rows.pop_back();
+  if (rows.size() < limit) rows.push_back(std::move(bookmark));
+  return rows;
+}
+
 inline std::vector<row> scan_rows(const runner& run, const topic_id& from, const selection& which,
                                   std::string_view after, std::size_t limit) {
-  return read_rows(run(sql_for(which).scan, on(from, which).add(bytea{after}).add(to_limit(limit))));
+  static constexpr statement has_every_state{statement::access::reads, R"(
+      SELECT version, clock_timestamp(), EXISTS (
+        SELECT FROM pg_index
+        WHERE indexrelid = to_regclass('knell_by_state') AND indrelid = 'knell_records'::regclass AND indisvalid)
+      FROM knell_format)"};
+  parameters none;
+  parameters values = on(from, which);
+  values.add(bytea{after}).add(to_limit(limit));
+  if (&sql_for(which) == &by_state && run(has_every_state, none).integer(0, first_column) == 0)
+    return walk_keys(run, values, which.state, limit);
+  return read_rows(run(sql_for(which).scan, values));
 }
 
 inline std::size_t count_rows(const runner& run, const topic_id& from, const selection& which) {

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include <knell/detail/net/time_limit.hpp>
@@ -17,6 +18,11 @@
 namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 inline constexpr std::int64_t format = 1;  // also in the view below, and in each statement that writes
+
+// The states that are not final, as in knell_by_open_state. An index of the others would cost each closing two entries.
+constexpr bool is_open_state(std::string_view state) noexcept {
+  return state == "pending" || state == "searching" || state == "offered";
+}
 
 // Each index but the key's is partial, so the planner cannot choose it to look up a key. An identity needs no
 // grant of its own, and its values never repeat.
@@ -46,7 +52,8 @@ BEGIN
     PRIMARY KEY (kind, topic, key)
   );
   CREATE INDEX knell_by_wake ON knell_records (kind, topic, wake_at) WHERE wake_at < 'infinity';
-  CREATE INDEX knell_by_state ON knell_records (kind, topic, state, key) WHERE state <> '';
+  CREATE INDEX knell_by_open_state ON knell_records (kind, topic, state, key)
+    WHERE state IN ('pending', 'searching', 'offered');
   CREATE INDEX knell_by_parked ON knell_records (kind, topic, key) WHERE parked;
   CREATE INDEX knell_by_wants ON knell_records (kind, topic, wants, key) WHERE wants IS NOT NULL;
 END

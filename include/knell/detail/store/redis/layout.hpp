@@ -107,15 +107,16 @@ if header[1] and header[1] ~= '1' then return redis.error_reply('KNELLFORMAT ' .
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 local answer = {now}
+local match, sub = string.match, string.sub
 
 local ARGV = ARGV
 if KEYS[6] then
   local packed, at = ARGV[1], 1
   ARGV = {}
   while at <= #packed do
-    local size, first = string.match(packed, '^(%d+) ()', at)
+    local size, first = match(packed, '^(%d+) ()', at)
     at = first + size
-    ARGV[#ARGV + 1] = string.sub(packed, first, at - 1)
+    ARGV[#ARGV + 1] = sub(packed, first, at - 1)
   end
 end
 
@@ -127,6 +128,7 @@ local function push(list, first, second, third)
 end
 
 local function in_bulk(command, key, list)
+  if #list > 0 and #list <= 3900 then return redis.call(command, key, unpack(list)) end
   local replies = {}
   for first = 1, #list, 3900 do
     local reply = redis.call(command, key, unpack(list, first, math.min(first + 3899, #list)))
@@ -137,31 +139,31 @@ local function in_bulk(command, key, list)
   return replies
 end
 
--- Text that is no record becomes the body of one, so that it can be set aside like any that is corrupt.
+-- Returns a record's version, its wake-up, its marks as "state parked wants", its text and where its body
+-- starts. Text that is no record becomes the body of one, so that it can be set aside like any that is
+-- corrupt, and then a sixth value is true. Tables cost more than all the rest, so none is made for a record.
 local function parse(text)
-  if not text then return nil end
-  local version, wake, state, parked, wants, body =
-      string.match(text, '^([1-9]%d*) [^ ]+ ([^ ]+) [^ ]+ ([^ ]*) ([01]) ([^ ]+) ()')
-  if not version or #version > 16 or (wake ~= 'never' and not string.match(wake, '^[0-]%d+$')) then
-    local record = parse('1 0 never never corrupt 0 - ' .. text)
-    record.damaged = true
-    return record
+  if not text then return '0', 'never', '' end
+  local version, wake, marks, body = match(text, '^([1-9]%d*) %S+ ([0-]%d+) %S+ (%S* [01] %S+) ()')
+  if not version then version, wake, marks, body = match(text, '^([1-9]%d*) %S+ (never) %S+ (%S* [01] %S+) ()') end
+  if version and #version <= 16 then return version, wake, marks, text, body end
+  local header = '1 0 never never corrupt 0 - '
+  return '1', 'never', 'corrupt 0 -', header .. text, #header + 1, true
+end
+
+-- For some marks, the set of what the index lists their record under.
+local known_marks = {[''] = {}}
+local function listings(marks)
+  if not known_marks[marks] then
+    local state, parked, wants = match(marks, '(%S*) (.) (%S+)')
+    known_marks[marks] = {['state:' .. state] = true, parked = parked == '1' or nil, ['wants:' .. wants] = wants ~= '-' or nil}
   end
-  local marks = {['state:' .. state] = true}
-  if parked == '1' then marks.parked = true end
-  if wants ~= '-' then marks['wants:' .. wants] = true end
-  return {text = text, version = version, wake = wake, body_size = #text - body + 1, marks = marks}
+  return known_marks[marks]
 end
 
-local function fetch(keys)
-  local found = in_bulk('HMGET', records, keys)
-  for i = 1, #keys do found[i] = parse(found[i]) or false end
-  return found
-end
-
-local function answer_with(keys, found, without_payloads)
+local function answer_with(keys, texts, without_payloads)
   local stored = without_payloads and {} or in_bulk('HMGET', payloads, keys)
-  for i, key in ipairs(keys) do push(answer, key, found[i] and found[i].text or '', stored[i] or '') end
+  for i, key in ipairs(keys) do push(answer, key, select(4, parse(texts[i])) or '', stored[i] or '') end
 end
 )";
 
@@ -170,20 +172,19 @@ inline constexpr std::string_view changes = R"(
 local version = string.format('%.0f', math.max((tonumber(header[2]) or 1) + 1, now))
 local set_records, set_payloads, add_wakeups, add_marks = {}, {}, {}, {}
 local drop_records, drop_payloads, drop_wakeups, drop_marks = {}, {}, {}, {}
-local absent = {wake = 'never', marks = {}}
 
-local function replace(key, old, new)
-  if new then push(set_records, key, new.text) else push(drop_records, key) end
-  old, new = old or absent, new or absent
-  if old.wake ~= new.wake then
-    if new.wake ~= 'never' then push(add_wakeups, '0', new.wake .. ' ' .. key) end
-    if old.wake ~= 'never' then push(drop_wakeups, old.wake .. ' ' .. key) end
+local function move_entries(key, old_wake, old_marks, wake, marks)
+  if old_wake ~= wake then
+    if wake ~= 'never' then push(add_wakeups, '0', wake .. ' ' .. key) end
+    if old_wake ~= 'never' then drop_wakeups[#drop_wakeups + 1] = old_wake .. ' ' .. key end
   end
-  for mark in pairs(new.marks) do
-    if not old.marks[mark] then push(add_marks, '0', mark .. ' ' .. key) end
+  if old_marks == marks then return end
+  local old, new = listings(old_marks), listings(marks)
+  for mark in next, new do
+    if not old[mark] then push(add_marks, '0', mark .. ' ' .. key) end
   end
-  for mark in pairs(old.marks) do
-    if not new.marks[mark] then push(drop_marks, mark .. ' ' .. key) end
+  for mark in next, old do
+    if not new[mark] then drop_marks[#drop_marks + 1] = mark .. ' ' .. key end
   end
 end
 

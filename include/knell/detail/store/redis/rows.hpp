@@ -61,7 +61,7 @@ inline time_point read_time(const runner& run) {
 }
 
 inline snapshot load_rows(const runner& run, std::span<const std::string_view> keys) {
-  static const script load = make_script(access::reads, "answer_with(ARGV, fetch(ARGV))");
+  static const script load = make_script(access::reads, "answer_with(ARGV, in_bulk('HMGET', records, ARGV))");
   const reply answer = run(load, {keys.begin(), keys.end()});
   snapshot loaded{{}, time_of(answer)};
   for (row& each : read_rows(answer)) {
@@ -71,45 +71,52 @@ inline snapshot load_rows(const runner& run, std::span<const std::string_view> k
   return loaded;
 }
 
-// A user who may not publish still writes. In a range, ! is the character after the space that ends a time.
+// It takes three values for each row, and then the payloads of those that are new. It answers with the new version, and the
+// numbers of the rows that it refused. A user who may not publish still writes. In a range, ! is the character after the space that ends a time.
 inline std::vector<row_version> write_rows(const runner& run, std::span<const row* const> rows,
                                            const std::string& channel, const hint& news) {
   static const script write = make_script(access::writes, R"(
-local channel, hint, soonest = ARGV[1], ARGV[2], ARGV[3]
-local keys, adds_keys = {}, false
-for at = 4, #ARGV, 4 do push(keys, ARGV[at]) end
+local channel, hint, soonest, count = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+local keys, adds_keys, last_payload = {}, false, 4 + 3 * count
+for i = 1, count do keys[i] = ARGV[3 * i + 2] end
 local is_earliest = soonest ~= 'never' and
     #redis.call('ZRANGEBYLEX', wakeups, '-', '(' .. soonest .. '!', 'LIMIT', '0', '1') == 0
 
-for i, old in ipairs(fetch(keys)) do
-  local key, expected, record, payload = unpack(ARGV, 4 * i, 4 * i + 3)
-  if expected == (old and old.version or '0') then
-    replace(key, old, parse(version .. ' ' .. record))
-    adds_keys = adds_keys or not old
-    if not old and payload ~= '' then push(set_payloads, key, payload) end
-    if not old and payload == '' then push(drop_payloads, key) end
-    push(answer, version)
+local stored, prefix = in_bulk('HMGET', records, keys), version .. ' '
+answer[2] = version
+for i = 1, count do
+  local key, expected, record = keys[i], ARGV[3 * i + 3], ARGV[3 * i + 4]
+  local old_version, old_wake, old_marks = parse(stored[i])
+  if expected == '0' then last_payload = last_payload + 1 end
+  if expected == old_version then
+    push(set_records, key, prefix .. record)
+    move_entries(key, old_wake, old_marks, match(record, '^%S+ (%S+) %S+ (%S* . %S+)'))
+    if expected == '0' then
+      adds_keys = true
+      if ARGV[last_payload] == '' then push(drop_payloads, key) else push(set_payloads, key, ARGV[last_payload]) end
+    end
   else
-    push(answer, '0')
+    push(answer, i)
   end
 end
 commit(adds_keys)
 if is_earliest and #set_records > 0 then redis.pcall('PUBLISH', channel, hint) end)");
 
-  std::vector<std::string> texts{news.text(), time_text(news.wake)};
-  texts.reserve(2 + (2 * rows.size()));  // the views below point into it
-  command values{channel, texts[0], texts[1]};
+  std::vector<std::string> texts{news.text(), time_text(news.wake), std::to_string(rows.size())};
+  texts.reserve(3 + (2 * rows.size()));  // the views below point into it
+  command values{channel, texts[0], texts[1], texts[2]};
   for (const row* const each : rows) {
     values.emplace_back(each->key);
     values.emplace_back(texts.emplace_back(version_text(*each)));
     values.emplace_back(texts.emplace_back(record_text(*each)));
-    values.push_back(each->version == row_version::none ? std::string_view(each->payload) : "");
+  }
+  for (const row* const each : rows) {
+    if (each->version == row_version::none) values.emplace_back(each->payload);
   }
   const reply answer = run(write, values);
-  std::vector<row_version> versions;
-  for (std::size_t i = 1; i <= rows.size(); ++i) {
-    versions.push_back(row_version{to_number<std::int64_t>(answer[i].text()).value_or(0)});
-  }
+  std::vector versions(rows.size(), row_version{to_number<std::int64_t>(answer[1].text()).value_or(0)});
+  for (std::size_t at = 2; at < answer.size(); ++at)
+    versions.at(static_cast<std::size_t>(answer[at].integer()) - 1) = row_version::none;
   return versions;
 }
 
@@ -117,10 +124,12 @@ inline std::vector<bool> erase_rows(const runner& run, std::span<const row* cons
   static const script erase = make_script(access::writes, R"(
 local keys = {}
 for at = 1, #ARGV, 2 do push(keys, ARGV[at]) end
-for i, old in ipairs(fetch(keys)) do
-  local unchanged = old and old.version == ARGV[2 * i]
+for i, text in ipairs(in_bulk('HMGET', records, keys)) do
+  local old_version, old_wake, old_marks = parse(text)
+  local unchanged = text and old_version == ARGV[2 * i]
   if unchanged then
-    replace(keys[i], old, nil)
+    move_entries(keys[i], old_wake, old_marks, 'never', '')
+    push(drop_records, keys[i])
     push(drop_payloads, keys[i])
   end
   push(answer, unchanged and 1 or 0)
@@ -151,18 +160,19 @@ while wanted > 0 and room > 0 do
   if #entries == 0 then break end
   from, offset = '(' .. entries[#entries], '0'
   local keys = {}
-  for i, entry in ipairs(entries) do keys[i] = string.match(entry, '^[^ ]* ?(.*)') end
-  local stored = in_bulk('HMGET', payloads, keys)
-  for i, record in ipairs(fetch(keys)) do
+  for i = 1, #entries do keys[i] = match(entries[i], '^[^ ]* ?(.*)') end
+  local texts, stored = in_bulk('HMGET', records, keys), in_bulk('HMGET', payloads, keys)
+  for i = 1, #entries do
     local key, payload = keys[i], stored[i] or ''
-    local its_own = record and record.wake .. ' ' .. key
-    if its_own ~= entries[i] and not (record and record.damaged) then
-      local added = record and record.wake ~= 'never' and redis.pcall('ZADD', wakeups, '0', its_own)
+    local _, wake, _, text, body, damaged = parse(texts[i])
+    local its_own = wake .. ' ' .. key
+    if not text or (its_own ~= entries[i] and not damaged) then
+      local added = wake ~= 'never' and redis.pcall('ZADD', wakeups, '0', its_own)
       if type(added) ~= 'table' then redis.pcall('ZREM', wakeups, entries[i]) end
     elseif room > 0 and not seen[key] then
       seen[key] = true
-      push(answer, key, record.text, payload)
-      wanted, room = wanted - 1, room - #payload - record.body_size
+      push(answer, key, text, payload)
+      wanted, room = wanted - 1, room - #payload - (#text - body + 1)
     end
   end
 end)");
@@ -189,11 +199,12 @@ repeat
   local wanted = limit - #listed
   local entries = redis.call('ZRANGEBYLEX', index, '(' .. last, '(' .. mark .. '!', 'LIMIT', '0', wanted)
   local keys = {}
-  for i, entry in ipairs(entries) do keys[i] = string.sub(entry, #mark + 2) end
-  for i, record in ipairs(fetch(keys)) do
-    if record and (record.marks[mark] or record.damaged) then
+  for i, entry in ipairs(entries) do keys[i] = sub(entry, #mark + 2) end
+  for i, text in ipairs(in_bulk('HMGET', records, keys)) do
+    local _, _, marks, _, _, damaged = parse(text)
+    if listings(marks)[mark] or damaged then
       push(listed, keys[i])
-      push(kept, record)
+      push(kept, text)
     else
       redis.pcall('ZREM', index, entries[i])
     end
