@@ -55,6 +55,7 @@ TEST_CASE_METHOD(four_instances,
 TEST_CASE_METHOD(four_instances,
                  "rolling deploy: the last release and this one share a topic through a hundred kills",
                  "[released]") {
+  bare();  // so that the schema is this release's
   fleet shop(url, 200ms, true_clocks, {KNELL_RELEASED_INSTANCE, KNELL_CRASH_INSTANCE});
   shop.kill_and_replace(100);
   end_and_check(shop, SIGKILL);

@@ -25,21 +25,32 @@ TEST_CASE_METHOD(on_postgres, "a plan that reads it all: no PostgreSQL statement
       most.first_wake_in_microseconds() + " / 1e6 + n / 1e3), 0, false, " + most.wants +
       ", repeat('b', 60)::bytea, '' FROM generate_series(1, " + std::to_string(crowd::size) + ") n");
 
-  for (const bool is_analysed : {false, true}) {
-    if (is_analysed) admin("ANALYZE knell_records");
+  for (const std::string stage : {"new", "analysed", "with the last release's index"}) {
+    const bool lists_every_state = stage.starts_with("with");
+    if (lists_every_state) admin(former_indexes);
+    if (stage == "analysed") admin("ANALYZE knell_records");
     // A session as the store sets its own up, and one as a user or a pooler leaves it.
     const postgres::connection ours(direct_url, knell::detail::time_limit(patience));
     const pg_connection users(direct_url);
     for (PGconn* const session : {ours.handle(), users.get()}) {
-      CAPTURE(is_analysed, session == users.get());
-      const auto pages_read = [session] {
-        const postgres::result found(PQexec(session, R"(
-            SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relname LIKE 'knell%')"));
-        return std::stol(std::string(found.bytes(0, 0)));
+      CAPTURE(stage, session == users.get());
+      const auto read = [session](const std::string& what) {
+        const std::string sql =
+            "SELECT sum(pg_stat_get_xact_" + what + "(oid)) FROM pg_class WHERE relname LIKE 'knell%'";
+        return std::stol(std::string(postgres::result(PQexec(session, sql.c_str())).bytes(0, 0)));
       };
+      const auto pages_read = [&] { return read("blocks_fetched"); };
+      constexpr long most_pages = 150;  // the smallest full index has over 400
       knell::postgres_store store{session};
       PQclear(PQexec(session, "BEGIN"));
-      check_plans(store, most, pages_read, 150);  // the smallest full index has over 400
+      if (lists_every_state) {
+        check_plans(store, most, pages_read, most_pages);
+      } else {
+        check_plans(store, most, pages_read, most_pages, {"pending", "offered"});
+        const long before = read("tuples_returned");
+        store.scan({"ledger", "orders"}, {knell::detail::selection::mark::state, "cancelled"}, "", 5);
+        CHECK(read("tuples_returned") - before <= 10'010);
+      }
       PQclear(PQexec(session, "ROLLBACK"));
     }
   }

@@ -288,3 +288,62 @@ TEST_CASE_METHOD(on_postgres, "the records of every released PostgreSQL format o
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
   format_scenario::check(*this, parked_key);
 }
+
+TEST_CASE_METHOD(on_postgres, "the manual's step sheds the former index while a writer goes on",
+                 "[direct_postgres]") {
+  const std::string indexes = "SELECT indexdef FROM pg_indexes WHERE tablename = 'knell_records' ORDER BY 1";
+  knell::ledger& orders = bare();
+  const std::string lean = admin(indexes);
+  admin(former_indexes);
+  REQUIRE(admin(indexes) != lean);
+
+  const std::string page = text_of(KNELL_DOCS "/postgres.md");
+  for (const std::string start : {"CREATE INDEX CONCURRENTLY", "DROP INDEX CONCURRENTLY"}) {
+    const std::size_t at = page.find(start);
+    REQUIRE(at != std::string::npos);
+    // The step waits for this transaction, and the writes come meanwhile.
+    const pg_connection lingering(direct_url);
+    lingering("BEGIN; LOCK knell_records IN ROW EXCLUSIVE MODE");
+    auto step = std::async(std::launch::async,
+                           [&] { pg_connection{direct_url}(page.substr(at, page.find(';', at) - at)); });
+    wait_for_a_lock_wait();
+    CHECK(orders.open(start, 30min) == won);
+    CHECK(orders.settle(start, "payment") == won);
+    lingering("COMMIT");
+    step.get();
+  }
+  CHECK(admin(indexes) == lean);
+  CHECK(orders.list(state::settled).items.size() == 2);
+}
+
+TEST_CASE_METHOD(on_postgres, "a final state is listed whole by walks of the key that stop short",
+                 "[direct_postgres]") {
+  knell::ledger& orders = bare();
+  const auto key_at = [](int position) { return std::to_string(100'000 + position); };
+  for (const int part : up_to(3)) {
+    std::vector<knell::opening> some;
+    for (const int i : up_to(7000)) some.push_back({key_at((part * 7000) + i + 1), 1h});
+    orders.open_many(some);
+  }
+  // A walk is 10,000 keys, so one of these is a walk's last, and the second walk ends on none of them.
+  const strings paid{key_at(1), key_at(9999), key_at(10'000), key_at(10'001), key_at(21'000)};
+  for (const std::string& key : paid) REQUIRE(orders.settle(key, "payment") == won);
+
+  const auto listed = [&](state wanted, std::size_t limit) {
+    strings keys;
+    knell::page<knell::record> page;
+    do {
+      page = orders.list(wanted, page.next, limit);
+      REQUIRE(page.items.size() <= limit);
+      for (const knell::record& each : page.items) keys.push_back(each.key);
+    } while (!page.next.empty());
+    return keys;
+  };
+  for (const std::size_t limit : {1U, 2U, 3U, 100U}) CHECK(listed(state::settled, limit) == paid);
+  CHECK(listed(state::cancelled, 100).empty());
+  CHECK(orders.list(state::cancelled).next == key_at(10'000));
+
+  admin(former_indexes);
+  CHECK(orders.list(state::settled).items.size() == paid.size());
+  CHECK(errors.empty());
+}

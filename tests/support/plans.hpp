@@ -38,9 +38,11 @@ struct crowd {
 };
 
 // The crowd's keys start with a digit. `work_so_far` counts pages or steps, and `bound` is far less than one
-// pass over the crowd would take. The store is inside a transaction, so that its loads can lock.
+// pass over the crowd would take. The store is inside a transaction, so that its loads can lock. `states` are
+// those that an index lists.
 inline void check_plans(knell::store& store, const crowd& most, const std::function<long()>& work_so_far,
-                        long bound) {
+                        long bound,
+                        const std::vector<std::string>& states = {"pending", "settled", "expired"}) {
   using namespace knell::detail;
   using mark = selection::mark;
   const topic_id orders{"ledger", "orders"};
@@ -82,9 +84,9 @@ inline void check_plans(knell::store& store, const crowd& most, const std::funct
     measure("finding what is due", [&] { return store.due(orders, terms); });
   measure("finding the next wake-up", [&] { return store.next_wake(orders, t0); });
 
-  for (const selection& which : {selection{mark::state, "pending"}, selection{mark::state, "settled"},
-                                 selection{mark::state, "expired"}, selection{mark::parked},
-                                 selection{mark::wants_handler}, selection{mark::wants_reminders}}) {
+  std::vector<selection> selections{{mark::parked}, {mark::wants_handler}, {mark::wants_reminders}};
+  for (const std::string& each : states) selections.push_back({mark::state, each});
+  for (const selection& which : selections) {
     const std::string name = std::to_string(static_cast<int>(which.by)) + which.state;
     for (const std::string_view after : {"", "5"})
       measure("listing selection " + name, [&] { return store.scan(orders, which, after, 5); });

@@ -144,8 +144,8 @@ end
 -- corrupt, and then a sixth value is true. Tables cost more than all the rest, so none is made for a record.
 local function parse(text)
   if not text then return '0', 'never', '' end
-  local version, wake, marks, body = match(text, '^([1-9]%d*) %S+ ([0-]%d+) %S+ (%S* [01] %S+) ()')
-  if not version then version, wake, marks, body = match(text, '^([1-9]%d*) %S+ (never) %S+ (%S* [01] %S+) ()') end
+  local version, wake, marks, body = match(text, '^([1-9]%d*) [^ ]+ ([0-]%d+) [^ ]+ ([^ ]* [01] [^ ]+) ()')
+  if not version then version, wake, marks, body = match(text, '^([1-9]%d*) [^ ]+ (never) [^ ]+ ([^ ]* [01] [^ ]+) ()') end
   if version and #version <= 16 then return version, wake, marks, text, body end
   local header = '1 0 never never corrupt 0 - '
   return '1', 'never', 'corrupt 0 -', header .. text, #header + 1, true
@@ -155,7 +155,7 @@ end
 local known_marks = {[''] = {}}
 local function listings(marks)
   if not known_marks[marks] then
-    local state, parked, wants = match(marks, '(%S*) (.) (%S+)')
+    local state, parked, wants = match(marks, '([^ ]*) (.) ([^ ]+)')
     known_marks[marks] = {['state:' .. state] = true, parked = parked == '1' or nil, ['wants:' .. wants] = wants ~= '-' or nil}
   end
   return known_marks[marks]

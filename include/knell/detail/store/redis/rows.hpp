@@ -71,8 +71,9 @@ inline snapshot load_rows(const runner& run, std::span<const std::string_view> k
   return loaded;
 }
 
-// It takes three values for each row, and then the payloads of those that are new. It answers with the new version, and the
-// numbers of the rows that it refused. A user who may not publish still writes. In a range, ! is the character after the space that ends a time.
+// It takes three values for each row, and then the payloads of those that are new. It answers with the new
+// version, and the numbers of the rows that it refused. A user who may not publish still writes. In a range,
+// ! is the character after the space that ends a time.
 inline std::vector<row_version> write_rows(const runner& run, std::span<const row* const> rows,
                                            const std::string& channel, const hint& news) {
   static const script write = make_script(access::writes, R"(
@@ -90,7 +91,7 @@ for i = 1, count do
   if expected == '0' then last_payload = last_payload + 1 end
   if expected == old_version then
     push(set_records, key, prefix .. record)
-    move_entries(key, old_wake, old_marks, match(record, '^%S+ (%S+) %S+ (%S* . %S+)'))
+    move_entries(key, old_wake, old_marks, match(record, '^[^ ]+ ([^ ]+) [^ ]+ ([^ ]* . [^ ]+)'))
     if expected == '0' then
       adds_keys = true
       if ARGV[last_payload] == '' then push(drop_payloads, key) else push(set_payloads, key, ARGV[last_payload]) end
