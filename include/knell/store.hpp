@@ -99,8 +99,8 @@ class store {
   virtual std::optional<time_point> next_wake(const detail::topic_id& topic, time_point now) = 0;
 
   // Up to `limit` of the selected rows whose keys follow `after` (empty: from the first), in a fixed order.
-  // Those of a want come without their payloads. A search for a state may stop short. It then ends with a bookmark: a row with
-  // no version, whose key is where to go on.
+  // Those of a want come without their payloads. A search for a state may stop short. It then ends with a
+  // bookmark: a row with no version, whose key is where to go on.
   virtual std::vector<detail::row> scan(const detail::topic_id& topic, const detail::selection& which,
                                         std::string_view after, std::size_t limit) = 0;
 

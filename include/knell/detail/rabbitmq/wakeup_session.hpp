@@ -52,7 +52,6 @@ class wakeup_session {
       : how_(std::move(how)),
         names_(std::move(prefix), place),
         topic_name_(name_of(place)),
-
         prompt_(std::move(prompt)) {
     connect();
     thread_ = std::thread([this] { run(); });
@@ -103,11 +102,11 @@ class wakeup_session {
     signal_.raise();
   }
 
-  void report(const std::exception_ptr& error) {
+  void report(std::exception_ptr error) {
     constexpr std::size_t most_errors = 1000;
     {
       const std::scoped_lock lock(mutex_);
-      if (errors_.size() < most_errors) errors_.push_back(error);
+      if (errors_.size() < most_errors) errors_.push_back(std::move(error));
     }
     prompt_();
   }
@@ -127,14 +126,14 @@ class wakeup_session {
 
   void run() {
     for (back_off pauses;;) {
-      const std::exception_ptr error = attempt([&] { serve(channel_ ? *channel_ : connect(), pauses); });
+      std::exception_ptr error = attempt([&] { serve(channel_ ? *channel_ : connect(), pauses); });
       channel_.reset();
       if (!error) return;
       // What was sent may be lost, or minutes late, if the broker has restarted.
       sent_ = {};
       held_.clear();
       reliable_ = false;
-      report(error);
+      report(std::move(error));
       if (!rest(time_limit(pauses.next()))) return;
     }
   }
@@ -194,7 +193,6 @@ class wakeup_session {
   const settings how_;
   const cascade names_;
   const std::string topic_name_;
-
   const std::function<void()> prompt_;
 
   std::optional<channel> channel_;

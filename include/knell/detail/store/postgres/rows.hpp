@@ -300,7 +300,7 @@ inline constexpr selection_sql by_open_state{{statement::access::reads, R"(
         WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, $4) AND state <= $3
           AND state IN ('pending', 'searching', 'offered')
         ORDER BY state, key LIMIT $5) r ON true ORDER BY r.key)"},
-                                        {statement::access::reads, R"(
+                                             {statement::access::reads, R"(
       SELECT version, clock_timestamp(), (SELECT count(*) FROM (
         SELECT FROM knell_records
         WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, '') AND state <= $3
@@ -357,7 +357,8 @@ inline parameters on(const topic_id& place, const selection& which) {
 inline constexpr std::int64_t longest_walk = 10'000;
 
 // The last key of a whole walk comes back whatever its state, to say where the next one starts.
-inline std::vector<row> walk_keys(const runner& run, parameters& values, std::string_view state, std::size_t limit) {
+inline std::vector<row> walk_keys(const runner& run, parameters& values, std::string_view state,
+                                  std::size_t limit) {
   static constexpr statement walk{statement::access::reads, R"(
       SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
         SELECT * FROM (

@@ -19,7 +19,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 inline constexpr std::int64_t format = 1;  // also in the view below, and in each statement that writes
 
-// The states that are not final, as in knell_by_open_state. An index of the others would cost each closing two entries.
+// The states that are not final, as in knell_by_open_state. An index of the others would cost each closing
+// two entries.
 constexpr bool is_open_state(std::string_view state) noexcept {
   return state == "pending" || state == "searching" || state == "offered";
 }
