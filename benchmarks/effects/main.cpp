@@ -112,7 +112,8 @@ times on(knell::store& store, std::size_t orders) {
   const auto on_threads = [](knell::ledger& ledger) { return knell::thread_driver(ledger); };
   asio::thread_pool one_thread(1);
   const auto waiter =
-      knell::spawn_on(one_thread.get_executor(), [](const knell::effect& /*order*/) { return suspend(); });
+      knell::spawn_on(one_thread.get_executor(),
+                      [](const knell::effect& /*order*/) -> asio::awaitable<void> { co_await suspend(); });
   const auto on_asio = [&](knell::ledger& ledger) {
     return knell::asio_driver(one_thread.get_executor(), ledger);
   };

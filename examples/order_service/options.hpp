@@ -54,19 +54,26 @@ inline std::uint16_t read_number(const std::string& flag, std::string_view text)
   return number;
 }
 
+// The value follows an equals sign, or is the next argument, which `at` then moves on to.
+inline std::string_view take_value(const std::string& flag, std::span<const std::string_view> arguments,
+                                   std::size_t& at) {
+  std::string_view text;
+  if (flag.size() < arguments[at].size()) {
+    text = arguments[at].substr(flag.size() + 1);
+  } else if (at + 1 < arguments.size()) {
+    text = arguments[++at];
+  }
+  if (text.empty() || text.starts_with("--")) throw std::invalid_argument(flag + " needs a value");
+  return text;
+}
+
 // No error repeats a value, which may be a URL with a password.
 inline options read_options(std::span<const std::string_view> arguments) {
   options read;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string_view argument = arguments[i];
     const std::string flag(argument.substr(0, argument.find('=')));
-    const auto value = [&] {
-      std::string_view text;
-      if (flag.size() < argument.size()) text = argument.substr(flag.size() + 1);
-      if (flag.size() == argument.size() && i + 1 < arguments.size()) text = arguments[++i];
-      if (text.empty() || text.starts_with("--")) throw std::invalid_argument(flag + " needs a value");
-      return text;
-    };
+    const auto value = [&] { return take_value(flag, arguments, i); };
     if (flag == "--store") {
       read.store = value();
     } else if (flag == "--host") {

@@ -152,14 +152,14 @@ struct last_words final : asio::execution_context::service {
   void shutdown() override { say(); }
 };
 
-}  // namespace
-
 // Its end counts as a call, whether it returns or is destroyed.
 template <class Result>
-static asio::awaitable<void> await_one(asio::awaitable<Result> operation, std::shared_ptr<int> calls) {
+asio::awaitable<void> await_one(asio::awaitable<Result> operation, std::shared_ptr<int> calls) {
   const auto counted = support::on_destruction([calls] { ++*calls; });
   co_await std::move(operation);
 }
+
+}  // namespace
 
 #define KNELL_EACH_OPERATION(name) \
   TEMPLATE_TEST_CASE("Asio's requirements: " name, "", timer_wait, deadline_wait, blocking_call)

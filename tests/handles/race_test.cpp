@@ -182,7 +182,7 @@ TEST_CASE("a poll that fires a crowd lets requests in between its steps") {
   bool got_in = false;
   for (std::uint64_t round = 0; round < 200 && !got_in; ++round) {
     support::dice dice(round);
-    knell::testing::manual_clock clock{t0};
+    const knell::testing::manual_clock clock{t0};
     knell::scheduler scheduler{clock};
     std::vector<time_point> fired;
     std::vector<knell::deadline> later;

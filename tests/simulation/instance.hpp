@@ -108,9 +108,10 @@ class instance {
   // The handler is blocking or asynchronous, as the role says. `announce` tells the judges that it has been
   // called, and `work` is its body.
   template <class Subject, class... Answer>
-  handler<Subject, Answer...> make(driving& part, const std::string& name, auto announce, auto work) {
+  handler<Subject, Answer...> make(driving& part, const std::string& name, const auto& announce,
+                                   const auto& work) {
     const auto begin = [this, &part, announce](const Subject& subject,
-                                               std::optional<knell::stop_signal> stop) {
+                                               const std::optional<knell::stop_signal>& stop) {
       if (!world_.is_alive()) world_.step();
       handler_run run{&life, subject.key, "", stop.has_value(), stop.value_or(knell::stop_signal())};
       run.is_stopped = part.is_stopping();
@@ -125,7 +126,7 @@ class instance {
       return
           [begin, perform](const Subject& subject) { return perform(subject, begin(subject, std::nullopt)); };
     }
-    return [this, begin, perform](const Subject& subject, knell::basic_completion<Answer...> done) {
+    return [this, begin, perform](const Subject& subject, const knell::basic_completion<Answer...>& done) {
       world_.begin(life, [this, perform, &subject, done, run = begin(subject, done.stop())] {
         try {
           if constexpr (sizeof...(Answer) == 0) {
@@ -145,7 +146,7 @@ class instance {
 
   // `cause` gives an effect's event and occasion.
   template <class Effect>
-  handler<Effect> effect_handler(driving& part, auto& judge, const std::string& name, auto cause) {
+  handler<Effect> effect_handler(driving& part, auto& judge, const std::string& name, const auto& cause) {
     const auto describe = [cause](const Effect& e) {
       auto [event, occasion] = cause(e);
       return effect_run{e.key, event, occasion, e.name, e.idempotency_key, e.attempt};
@@ -175,7 +176,7 @@ class instance {
                         });
   }
 
-  handler<knell::effect> of_an_order(const std::string& name, auto cause) {
+  handler<knell::effect> of_an_order(const std::string& name, const auto& cause) {
     return effect_handler<knell::effect>(of_orders, place_.of_orders, name, cause);
   }
 

@@ -132,7 +132,7 @@ class run {
     }
   }
 
-  std::vector<const process*> driven(driving instance::* part) const {
+  [[nodiscard]] std::vector<const process*> driven(driving instance::* part) const {
     std::vector<const process*> at_work;
     for (const instance* const each : live_) {
       if ((each->*part).has_driver() && !(each->*part).is_stopping()) at_work.push_back(&each->life);

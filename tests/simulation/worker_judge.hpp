@@ -149,8 +149,8 @@ class worker_judge final : public witness {
   }
 
   // A lease is on a whole record, so one with a handler running can be helped only by that worker.
-  std::vector<std::string> waiting_for(const process& at, const std::string& key,
-                                       const knell::detail::any_record& record) const {
+  [[nodiscard]] std::vector<std::string> waiting_for(const process& at, const std::string& key,
+                                                     const knell::detail::any_record& record) const {
     names started;
     for (const handler_run& run : runs_) {
       if (run.key != key || !holds_slot(run)) continue;

@@ -14,7 +14,7 @@
 namespace support {
 
 // Gives a new table the indexes that the last release made.
-inline const std::string former_indexes =
+inline constexpr const char* former_indexes =
     "DROP INDEX knell_by_open_state; "
     "CREATE INDEX knell_by_state ON knell_records (kind, topic, state, key) WHERE state <> ''";
 

@@ -45,7 +45,10 @@ class index_pool {
   // Writes the present generation for each index in hand. `generations` is that of the word's first index.
   void stamp(std::uint32_t* generations) const noexcept {
     const std::uint32_t lap = lap_;
-    if (in_hand_ == ~std::uint64_t{0}) return static_cast<void>(std::fill_n(generations, word_bits, lap));
+    if (in_hand_ == ~std::uint64_t{0}) {
+      std::fill_n(generations, word_bits, lap);
+      return;
+    }
     for (std::uint64_t left = in_hand_; left != 0; left &= left - 1) generations[lowest_bit(left)] = lap;
   }
   [[nodiscard]] std::uint32_t base() const noexcept { return base_; }

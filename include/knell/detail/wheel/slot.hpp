@@ -1,7 +1,9 @@
 // One slot of the wheel: a list of chunks, with records in the order in which they came.
 //
 // Invariant: `vacancy` is just past the last record. The last chunk's own `end` is right only after seal(),
-// so that adding a record touches nothing but the slot and the record's place. Threads: one owner.
+// so that adding a record touches nothing but the slot and the record's place.
+//
+// Threads: one owner.
 #pragma once
 
 #include <algorithm>

@@ -7,8 +7,7 @@
 // be renumbered. Its first part is needed at the same moment, so that may be split in turn.
 //
 // Invariants:
-//  - No record in the levels is earlier than `origin_`, and `origin_` is not later than the latest `now`
-//  seen.
+//  - No record in the levels is earlier than `origin_`, which is not later than the latest `now` seen.
 //  - Every move is stable, so equal times stay in the order in which they came. `lane_end_` only rises while
 //    there is any record, so of two equal times the one in the lane came first.
 //  - A level has at most one split slot. That stays occupied, even with no chunk, until its cascade.
@@ -71,8 +70,10 @@ class slot_levels {
   // Requires a record that is not earlier than the origin or any `now` since, and reserved room for it. One
   // that is never due would close the lane for good.
   KNELL_DETAIL_ALWAYS_INLINE void push(timer_record record) noexcept {
-    if (record.due < lane_end_ || record.due == time_key::highest)
-      return add(slots::of(record.due, origin_), record);
+    if (record.due < lane_end_ || record.due == time_key::highest) {
+      add(slots::of(record.due, origin_), record);
+      return;
+    }
     lane_end_ = record.due;
     slot& lane = lists_[slots::lane];
     lane.has_room() ? lane.append(record) : lengthen_lane(record);
@@ -179,8 +180,10 @@ class slot_levels {
     const std::span live(sorter_.inbox(), end);
     if (live.empty()) return;
     for (const timer_record record : live) soon(record);
-    if (const auto in_order = sorter_.sort(live, earliest, latest); !in_order.empty())
-      return lists_.fill(number, in_order);
+    if (const auto in_order = sorter_.sort(live, earliest, latest); !in_order.empty()) {
+      lists_.fill(number, in_order);
+      return;
+    }
     origin_ = earliest;
     for (const timer_record record : live) add(slots::of(record.due, origin_), record);
   }
@@ -245,7 +248,8 @@ class slot_levels {
       // Its parts can be split ahead of their own time only once they are slots.
       if (start <= now && number == lists_.occupied().first()) {
         origin_ = start;
-        return promote_parts(number, timers);
+        promote_parts(number, timers);
+        return;
       }
     }
   }

@@ -86,7 +86,7 @@ class slot_lists {
     while (!records.empty()) {
       const auto some = records.first(std::min<std::size_t>(records.size(), chunk::capacity));
       slot& into = add_chunk(number);
-      into.vacancy = std::copy(some.begin(), some.end(), into.vacancy);
+      into.vacancy = std::ranges::copy(some, into.vacancy).out;
       into.tail->is_sifted = true;
       records = records.subspan(some.size());
     }
@@ -150,7 +150,7 @@ class slot_lists {
     const std::span<timer_record> all = later.records();
     const auto moved = all.first(std::min<std::size_t>(all.size(), chunk::capacity - earlier.end));
     if (moved.empty()) return;
-    earlier.end_at(std::copy(moved.begin(), moved.end(), earlier.storage.data() + earlier.end));
+    earlier.end_at(std::ranges::copy(moved, earlier.storage.data() + earlier.end).out);
     later.end_at(std::copy(moved.end(), all.end(), later.storage.data()));
   }
 

@@ -158,9 +158,12 @@ class timer_table {
 
   void drop(timer_record record) noexcept {
     --records_;
-    if (record.alias == alias_id::none) return release(record.index);
-    aliases_.give_back(number_of(record.alias));
-    --irregular_;
+    if (record.alias == alias_id::none) {
+      release(record.index);
+    } else {
+      aliases_.give_back(number_of(record.alias));
+      --irregular_;
+    }
   }
 
   void hold(std::uint32_t index) noexcept {

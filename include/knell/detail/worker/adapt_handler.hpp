@@ -50,7 +50,7 @@ class answer_receiver final : public receiver<Answer...> {
 
 template <class Subject, class... Answer, std::invocable<assignment> Show,
           std::invocable<const Subject&, Answer...> TakeIn>
-task_handler adapt(any_handler<Subject, Answer...> users, Show show, TakeIn take_in) {
+task_handler adapt(any_handler<Subject, Answer...> users, const Show& show, const TakeIn& take_in) {
   if (users.blocking) {
     return {.blocking = [call = std::move(users.blocking), show, take_in](assignment work) {
       const Subject subject = show(std::move(work));
@@ -71,9 +71,9 @@ task_handler adapt(any_handler<Subject, Answer...> users, Show show, TakeIn take
 }
 
 template <class Effect>
-task_handler adapt(any_handler<Effect> users, std::invocable<assignment> auto show) {
+task_handler adapt(any_handler<Effect> users, const std::invocable<assignment> auto& show) {
   require(!users.empty(), "an effect's handler is empty");
-  return adapt(std::move(users), std::move(show), [](const Effect& /*owed*/) { return amendment(); });
+  return adapt(std::move(users), show, [](const Effect& /*owed*/) { return amendment(); });
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail
