@@ -2,12 +2,17 @@
 set(unoptimised $<$<CXX_COMPILER_ID:GNU,Clang>:-O0>)
 set(optimised $<$<AND:$<CXX_COMPILER_ID:GNU,Clang>,$<NOT:$<BOOL:${KNELL_SANITIZED}>>>:-O2>)
 
-add_library(catch_main STATIC support/catch_main.cpp)
-target_compile_options(catch_main PRIVATE ${unoptimised})
-if(Catch2_VERSION VERSION_LESS 3)
-  target_link_libraries(catch_main PUBLIC Catch2::Catch2)
+# ThreadSanitizer is spared the programs that have only one thread.
+string(REGEX MATCH "sanitize=thread" only_threaded "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# Catch2's own library is quicker than compiling it. Version 2 can do without, as other platforms and flags must.
+if(TARGET Catch2::Catch2WithMain AND NOT (Catch2_VERSION VERSION_LESS 3 AND (CMAKE_CROSSCOMPILING OR CMAKE_CXX_FLAGS)))
+  add_library(catch_main INTERFACE)
+  target_link_libraries(catch_main INTERFACE Catch2::Catch2WithMain)
 else()
-  target_link_libraries(catch_main PUBLIC Catch2::Catch2WithMain)
+  add_library(catch_main STATIC support/catch_main.cpp)
+  target_compile_options(catch_main PRIVATE ${unoptimised})
+  target_link_libraries(catch_main PUBLIC Catch2::Catch2)
 endif()
 
 add_library(test_support INTERFACE)
@@ -53,9 +58,11 @@ if(NOT lacks_boost_asio)  # for scripts/check-portability
   compile_quickly(boost_tests)
 endif()
 
-knell_tests(replay replay/replay_test.cpp LINK order_history knell::sqlite)
-knell_test(replay "an empty history is refused" replay /dev/null)
-set_tests_properties("an empty history is refused" PROPERTIES PASS_REGULAR_EXPRESSION "holds no orders")
+if(NOT only_threaded)
+  knell_tests(replay replay/replay_test.cpp LINK order_history knell::sqlite)
+  knell_test(replay "an empty history is refused" replay /dev/null)
+  set_tests_properties("an empty history is refused" PROPERTIES PASS_REGULAR_EXPRESSION "holds no orders")
+endif()
 if(KNELL_SANITIZED)
   target_compile_options(order_history PRIVATE ${unoptimised})
 endif()

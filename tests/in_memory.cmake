@@ -2,17 +2,16 @@
 
 knell_tests(core
   time/clock_test.cpp
-  rule/table_test.cpp
-  wheel/model_test.cpp wheel/ownership_test.cpp wheel/timing_test.cpp
   handles/lifetime_test.cpp handles/race_test.cpp handles/scheduler_test.cpp
   stores/server_clock_test.cpp records/bytes_test.cpp
   testing/run_for_test.cpp)
+if(NOT only_threaded)
+  target_sources(core_tests PRIVATE
+    rule/table_test.cpp wheel/model_test.cpp wheel/ownership_test.cpp wheel/timing_test.cpp)
+endif()
 set_target_properties(core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Its table has short names at file scope, which the other files use for locals.
 set_source_files_properties(rule/table_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
-knell_tests(allocation allocation/heap.cpp allocation/failure_test.cpp allocation/steady_state_test.cpp)
-set_source_files_properties(allocation/steady_state_test.cpp PROPERTIES COMPILE_OPTIONS "${optimised}")
 
 # Compiled once, and linked with each store's definition of support::backend.
 add_library(on_every_store OBJECT
@@ -22,6 +21,13 @@ add_library(on_every_store OBJECT
 target_link_libraries(on_every_store PRIVATE test_support)
 compile_quickly(on_every_store)
 knell_tests(memory stores/memory_backend.cpp PREFIX memory: LINK on_every_store)
+
+if(only_threaded)
+  return()
+endif()
+
+knell_tests(allocation allocation/heap.cpp allocation/failure_test.cpp allocation/steady_state_test.cpp)
+set_source_files_properties(allocation/steady_state_test.cpp PROPERTIES COMPILE_OPTIONS "${optimised}")
 
 # prints(NAME EXPRESSION COMMAND...)
 function(prints name expression)

@@ -1,7 +1,7 @@
 # The simulator, the explorer of interleavings and the fuzz targets. docs/verification.md has their longer runs.
 
 # The first two run on fibers, which take POSIX's ucontext, and leave ThreadSanitizer only one thread to watch.
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT only_threaded)
   add_executable(simulate simulation/main.cpp)
   add_executable(explore interleavings/main.cpp)
   foreach(program IN ITEMS simulate explore)

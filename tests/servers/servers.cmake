@@ -10,7 +10,7 @@ target_link_libraries(server_tests PRIVATE test_support on_every_store order_his
 
 # server_group(SERVER NAME TAGS): SERVER is the test's KNELL_SERVER, and its label beside `server`.
 function(server_group server name tags)
-  add_test(NAME "${server}: ${name}" COMMAND server_tests "${tags}" --durations yes)
+  add_test(NAME "${server}: ${name}" COMMAND server_tests "${tags}" --durations yes --filenames-as-tags)
   set_tests_properties("${server}: ${name}" PROPERTIES
     LABELS "server;${server}" ENVIRONMENT KNELL_SERVER=${server} COST 20
     FAIL_REGULAR_EXPRESSION "No test(s ran| cases matched)")
@@ -35,11 +35,12 @@ server_group(redis_cluster "moving slots and failover" "[cluster]")
 
 # These run no code that the above do not, so they are left out under the sanitizers, which take long enough.
 if(NOT KNELL_SANITIZED)
-  server_group(pgbouncer "${common}" "${untagged}")
+  # What the worker does between its writes is the same through a pooler and on a cluster.
+  server_group(pgbouncer "${common}" "${untagged}~[#worker_test]")
   server_group(pgbouncer "hints and a replay and failures of the network" "[hints],[history],[server]")
   server_group(pgbouncer "its schema and the user's transactions" "[postgres],[pooled]")
   server_group(pgbouncer "four processes" "[fleet]")
-  server_group(redis_cluster "${common}" "${untagged}")
+  server_group(redis_cluster "${common}" "${untagged}~[#worker_test]")
   server_group(redis_cluster "hints and a replay" "[hints],[history]")
 
   target_sources(server_tests PRIVATE servers/fork_test.cpp servers/manual_test.cpp servers/plans_test.cpp)

@@ -1,4 +1,4 @@
-// Catch2 3 ships its main() as a library. Version 2 has it compiled here.
+// Catch2 2's main(), for when its library cannot be used.
 #if !__has_include(<catch2/catch_test_macros.hpp>)
 #define CATCH_CONFIG_MAIN
 #include <catch2/catch.hpp>
