@@ -185,9 +185,12 @@ class wakeup_session {
       return;
     }
     line.reject(next.tag);
-    report(std::make_exception_ptr(
+    // The original shares its text with the copy, by a count that ThreadSanitizer cannot see. So it ends
+    // first.
+    std::exception_ptr error = std::make_exception_ptr(
         rabbitmq_error(how_.about() + "a malformed message in the queue " + in_quotes(names_.wake_queue()) +
-                       " is set aside in " + in_quotes(names_.set_aside()) + ": " + in_quotes(next.body))));
+                       " is set aside in " + in_quotes(names_.set_aside()) + ": " + in_quotes(next.body)));
+    report(std::move(error));
   }
 
   const settings how_;
