@@ -50,6 +50,14 @@ class experiment {
     return *this;
   }
 
+  // Some callbacks make so many changes that the sweep passes the chunk that is being delivered from.
+  experiment& restless() {
+    crowd_ = 64;
+    calm_ = 32;
+    burst_ = 4 * crowd_;
+    return *this;
+  }
+
   // The steps at which the wheel had each.
   int with_a_lane = 0;
   int with_a_split = 0;
@@ -151,7 +159,10 @@ class experiment {
       expect(owed != model_.end() && owed->second == number, "timers come by time, then in scheduling order");
       model_.erase(owed);
       ++seen;
-      while (now != time_point::max() && dice_.one_in(4)) change();
+      if (now == time_point::max()) return;
+      while (dice_.one_in(4)) change();
+      if (burst_ == 0 || !dice_.one_in(16)) return;
+      for (std::size_t left = dice_.below(burst_); left > 0; --left) change();
     };
     // As the scheduler calls it, with other threads' changes between the steps.
     const auto pause = [&] {
@@ -183,6 +194,7 @@ class experiment {
   std::size_t calm_;   // changes between advances, roughly
   bool orderly_;
   std::size_t stride_ = 5;  // by how many bits time moves less than the reach
+  std::size_t burst_ = 0;   // the most changes that one callback makes in a row
   bool is_bunched_ = false;
   std::uint64_t order_ = 0;
   knell::wheel<std::size_t> wheel_;
@@ -222,6 +234,12 @@ TEST_CASE("the wheel agrees with an ordered map when time jumps over crowded slo
   experiment busy(variant);
   if (busy.crowded(); variant % 2 == 0) busy.bunched();
   CHECK_NOTHROW(busy.jumpy().run(40'000));
+}
+
+TEST_CASE("the wheel agrees with an ordered map when its callbacks cause sweeps") {
+  const auto variant = GENERATE(range<std::uint64_t>(400, 432));
+  CAPTURE(variant);
+  CHECK_NOTHROW(experiment(variant).restless().run(4000));
 }
 
 TEST_CASE("with time moving in small steps no call is left a large cascade") {
