@@ -149,7 +149,10 @@ struct last_words final : asio::execution_context::service {
   std::function<void()> say;
 
  private:
-  void shutdown() override { say(); }
+  // Newer versions of Asio call this twice.
+  void shutdown() override {
+    if (say) std::exchange(say, {})();
+  }
 };
 
 // Its end counts as a call, whether it returns or is destroyed.
