@@ -50,6 +50,8 @@ class worker_judge final : public witness {
     const role& is = *run.at->is;
     world_.expect(!is.has_driver || in_flight <= is.concurrency, run.key, "the concurrency holds");
     if (in_flight > 2) world_.count("three handlers are in flight in one worker");
+    // If it is owed again within this second, that is a new wait.
+    std::erase_if(waits_[run.key], [&](const auto& wait) { return wait.first.second == run.task; });
     run.began = world_.now();
     return runs_.insert(runs_.end(), std::move(run));
   }

@@ -294,17 +294,18 @@ struct selection_sql {
 };
 
 // A store has knell_by_open_state, or the knell_by_state of an earlier release, which covers every state.
+// IS TRUE keeps the list from being a search key in the latter, where PostgreSQL 18 would start from it.
 inline constexpr selection_sql by_open_state{{statement::access::reads, R"(
       SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
         SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
         WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, $4) AND state <= $3
-          AND state IN ('pending', 'searching', 'offered')
+          AND state <> '' AND (state IN ('pending', 'searching', 'offered')) IS TRUE
         ORDER BY state, key LIMIT $5) r ON true ORDER BY r.key)"},
                                              {statement::access::reads, R"(
       SELECT version, clock_timestamp(), (SELECT count(*) FROM (
         SELECT FROM knell_records
         WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, '') AND state <= $3
-          AND state IN ('pending', 'searching', 'offered')
+          AND state <> '' AND (state IN ('pending', 'searching', 'offered')) IS TRUE
         ORDER BY state, key) r)
       FROM knell_format)"}};
 

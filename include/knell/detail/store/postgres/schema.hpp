@@ -54,7 +54,7 @@ BEGIN
   );
   CREATE INDEX knell_by_wake ON knell_records (kind, topic, wake_at) WHERE wake_at < 'infinity';
   CREATE INDEX knell_by_open_state ON knell_records (kind, topic, state, key)
-    WHERE state IN ('pending', 'searching', 'offered');
+    WHERE (state IN ('pending', 'searching', 'offered')) IS TRUE;
   CREATE INDEX knell_by_parked ON knell_records (kind, topic, key) WHERE parked;
   CREATE INDEX knell_by_wants ON knell_records (kind, topic, wants, key) WHERE wants IS NOT NULL;
 END
