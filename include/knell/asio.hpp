@@ -7,6 +7,8 @@
 
 #include <concepts>
 #include <memory>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include <knell/deadline.hpp>
@@ -19,6 +21,10 @@
 #include <knell/pollable.hpp>
 #include <knell/scheduler.hpp>
 #include <knell/state.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
+class ledger;  // so that a program with only a scheduler does not compile it
+}  // namespace knell::inline KNELL_DETAIL_ABI
 
 namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_ASIO_ABI {
 
@@ -51,7 +57,18 @@ class asio_driver {
 template <class Token>
 auto async_wait(const deadline& handle, Token&& token) {
   return detail::net::async_initiate<Token, void(detail::net_error, state)>(
-      detail::start_wait(detail::access::reference(handle)), token);
+      detail::start_wait(detail::deadline_subject(detail::access::reference(handle))), token);
+}
+
+// As above, once the key is decided on any instance. The ledger's driver reads the store for all waits at
+// once, each `max_idle`. A key that does not exist is `not_found`, and a driver that stops is
+// `operation_aborted`. Throws std::logic_error if the ledger has no driver.
+//
+// A token with no executor takes that of the ledger's asio_driver, or else Asio's system executor.
+template <std::derived_from<ledger> Ledger, class Token>
+auto async_wait(const Ledger& orders, std::string_view key, Token&& token) {
+  return detail::net::async_initiate<Token, void(detail::net_error, state)>(
+      detail::start_wait(detail::key_subject(detail::access::waits(orders), std::string(key))), token);
 }
 
 // Runs `call`, such as a ledger's, on the `blocking` executor, and completes on the token's executor with

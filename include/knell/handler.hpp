@@ -9,6 +9,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include <knell/clock.hpp>
@@ -69,17 +70,37 @@ class receiver {
   [[nodiscard]] virtual stop_signal stop() const noexcept = 0;
 };
 
+// Passes on an answer that converts to the one that `to` takes.
+template <class Wider, class... Answer>
+class converting_receiver final : public receiver<Answer...> {
+ public:
+  explicit converting_receiver(Wider to) noexcept : to_(std::move(to)) {}
+
+  void succeed(Answer... answer) noexcept override { to_(std::move(answer)...); }
+  void fail(const std::exception_ptr& error) noexcept override { to_(error); }
+  [[nodiscard]] stop_signal stop() const noexcept override { return to_.stop(); }
+
+ private:
+  Wider to_;
+};
+
 }  // namespace detail
 
 // The second argument of an asynchronous handler. Only the first call counts, and one that comes after a
 // timeout is ignored. If every copy is destroyed uncalled, the attempt has failed. The handler's first
 // argument stays valid for as long as a copy exists. A call never blocks on the store, and runs no handler.
 //
-// `Answer` is check_result for a last check, and std::optional<std::string> for a pick.
+// `Answer` is check_result for a last check, and pick_result or std::optional<std::string> for a pick.
 template <class... Answer>
 class basic_completion {
  public:
   explicit basic_completion(std::shared_ptr<detail::receiver<Answer...>> to) noexcept : to_(std::move(to)) {}
+
+  template <class Wider>
+    requires(sizeof...(Answer) == 1 && (std::is_convertible_v<Answer, Wider> && ...))
+  basic_completion(basic_completion<Wider> to)
+      : to_(std::make_shared<detail::converting_receiver<basic_completion<Wider>, Answer...>>(
+            std::move(to))) {}
 
   void operator()(Answer... answer) const noexcept {
     if (to_) to_->succeed(std::move(answer)...);

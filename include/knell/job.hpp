@@ -1,16 +1,22 @@
 // A job that is offered to one contractor at a time, as users see it.
 #pragma once
 
+#include <concepts>
+#include <optional>
 #include <ostream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <knell/clock.hpp>
+#include <knell/detail/util/access.hpp>
+#include <knell/detail/util/checks.hpp>
 #include <knell/handler.hpp>
+#include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
-// The last three are final.
+// The last two are final. So is `accepted`, unless the contractor backs out.
 enum class job_state { searching, offered, accepted, exhausted, withdrawn };
 
 enum class offer_event { offered, missed, declined, accepted, exhausted, withdrawn };
@@ -24,8 +30,9 @@ struct job {
   std::string contractor{};
   time_point offered_at = never;
   time_point due = never;
-  std::vector<std::string> tried{};  // those who declined or missed it, in order
+  std::vector<std::string> tried{};  // those who declined it, missed it or backed out, in order
   time_point opened_at{};
+  std::vector<owed_effect> effects{};  // what is not yet done, and the pick if one is owed
 };
 
 struct offer_effect {
@@ -39,6 +46,44 @@ struct offer_effect {
   std::string topic{};
   std::string name{};
   stop_signal stop{};
+};
+
+namespace detail {
+
+struct pick_answer {
+  std::optional<std::string> contractor{};
+  std::optional<duration> span{};  // the window of that contractor; with none, the pause before the next pick
+};
+
+}  // namespace detail
+
+// What a `pick` answers.
+class pick_result {
+ public:
+  // A contractor, who gets the usual window, or std::nullopt for nobody.
+  template <std::convertible_to<std::optional<std::string>> Contractor>
+  pick_result(Contractor next) : inside_{std::move(next)} {}
+
+  static pick_result offer(std::string who, detail::saturating_duration window) {
+    detail::require(window.get() > duration::zero(), "the window must be positive");
+    return pick_result(detail::pick_answer{std::move(who), window.get()});
+  }
+
+  // Nobody is free now. It costs no attempt and no offer, so give the search a `max_search`.
+  static pick_result later(detail::saturating_duration pause) {
+    detail::require(detail::is_positive_and_finite(pause.get()), "later's pause must be positive and finite");
+    return pick_result(detail::pick_answer{std::nullopt, pause.get()});
+  }
+
+  // The job is exhausted.
+  static pick_result nobody() { return std::nullopt; }
+
+ private:
+  friend detail::access;
+
+  explicit pick_result(detail::pick_answer given) noexcept : inside_(std::move(given)) {}
+
+  detail::pick_answer inside_;
 };
 
 [[nodiscard]] inline std::string to_string(job_state value) {

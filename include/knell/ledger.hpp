@@ -37,8 +37,13 @@ class ledger : public detail::worker_base {
   // Does not touch the store.
   ledger(store& where, std::string topic, ledger_options options = {});
 
+  // This ledger, with its options, handlers and counters, on a store that has borrowed your connection. Its
+  // requests and reads join your transaction. It is not polled or driven, and must not outlive this one or
+  // the store. Destroy it after the commit, which tells this one's driver at once. Does not touch the store.
+  [[nodiscard]] ledger in(store& borrowed) const;
+
   // `due` is a timeout or a time. On an existing key it changes nothing, and is `duplicate` with the same
-  // payload, else `conflict`.
+  // payload, else `conflict`, even if that key has been closed.
   verdict open(std::string_view key, detail::timeout_or_time due, std::string_view payload = {});
 
   // Opens up to 100,000 keys in one commit, and answers as open() would for each in turn. If any is invalid,
@@ -56,10 +61,30 @@ class ledger : public detail::worker_base {
   // Arms the reminders again.
   verdict reschedule(std::string_view key, detail::saturating_time due);
 
+  // As above, but `conflict` unless the deadline is at `expected_due`, or at `due` already.
+  verdict reschedule(std::string_view key, detail::saturating_time due, detail::saturating_time expected_due);
+
+  // Replaces the payload. It is judged as a reschedule is, and is `duplicate` if the payload is the same.
+  verdict amend(std::string_view key, std::string_view payload);
+
+  // Reschedules to `until` every deadline that is earlier and has not passed, and returns how many. It takes
+  // many commits, so after a store_error some have moved: call it again.
+  std::size_t extend_pending(detail::saturating_time until);
+
+  // Marks the effect done, with your commit, so that what you write in that transaction happens exactly once.
+  // False: it is no longer owed, so roll back. Throws std::logic_error unless the store is a borrowed
+  // connection with a transaction open.
+  [[nodiscard]] bool complete(const effect& done);
+
   [[nodiscard]] std::optional<record> find(std::string_view key);
 
   // A record that has run out is listed as expired once a poll, a request or the pending list has seen it.
   [[nodiscard]] page<record> list(knell::state state, std::string_view after = {}, std::size_t limit = 100);
+
+  // As find() and list(), but they never write. So a record that has run out may still be shown as pending.
+  [[nodiscard]] std::optional<record> peek(std::string_view key) const;
+  [[nodiscard]] page<record> peek(knell::state state, std::string_view after = {},
+                                  std::size_t limit = 100) const;
 
   // Each handler runs at least once for each record that owes it, and is tried again if it throws. Declare
   // all before the first request, poll or driver; later is a std::logic_error.
@@ -69,13 +94,16 @@ class ledger : public detail::worker_base {
   void on_refused(std::string name, detail::any_handler<effect> handler);
 
   // Dropped if the record is decided, or its deadline comes, before it is sent.
-  void remind(detail::saturating_duration before_due, std::string name, detail::any_handler<effect> handler);
+  void remind(detail::saturating_duration before_due, std::string name, detail::any_handler<effect> handler,
+              late_reminder if_late = late_reminder::send);
 
   // Records that this ledger opens stay pending past their time, until `ask` has said that they are unpaid.
   // It returns its answer, or passes it to a second argument, a basic_completion<check_result>.
   void last_check(detail::any_handler<record, check_result> ask);
 
  private:
+  ledger(store& borrowed, const ledger& origin);
+
   duration grace_;
 };
 

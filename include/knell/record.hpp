@@ -13,6 +13,7 @@
 #include <knell/detail/util/checks.hpp>
 #include <knell/handler.hpp>
 #include <knell/state.hpp>
+#include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
@@ -38,11 +39,11 @@ class timeout_or_time {
 };
 
 struct check_answer {
-  enum class kind { paid, unpaid, later };
+  enum class kind { paid, unpaid, later, extend };
 
   kind is;
   std::string event_id{};
-  time_point happened_at{};
+  time_point time{};  // of the payment, or the new deadline
   std::optional<duration> pause{};
 };
 
@@ -66,6 +67,7 @@ struct record {
   std::optional<time_point> decided_at{};  // of a settled one: when the payment happened
   std::vector<std::string> refused{};      // the event ids that lost
   std::vector<std::string> owed{};  // the names of effects and reminders not yet done, parked ones included
+  std::vector<owed_effect> effects{};  // the same in detail, and the last check if it is owed
 };
 
 struct effect {
@@ -80,6 +82,9 @@ struct effect {
   time_point due{};
   stop_signal stop{};
 };
+
+// What becomes of a reminder whose time has already passed when it is armed.
+enum class late_reminder { send, skip };
 
 // The payment provider's answer to a last check.
 class check_result {
@@ -100,6 +105,12 @@ class check_result {
     detail::require(detail::is_positive_and_finite(pause.get()),
                     "ask_later's pause must be positive and finite");
     return check_result({.is = kind::later, .pause = pause.get()});
+  }
+
+  // Moves the deadline although it has passed, and arms the reminders again. The check is asked again at the
+  // new one. A time that is no later than the old deadline counts as ask_later().
+  static check_result extend(detail::saturating_time due) {
+    return check_result({.is = kind::extend, .time = detail::round_up(due.get())});
   }
 
  private:

@@ -19,6 +19,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
+class store;
+
 // In bytes. Only a payload may be empty. What is over its limit is refused with std::length_error.
 inline constexpr std::size_t max_key_size = 1024;  // also of an event id and of a contractor
 inline constexpr std::size_t max_payload_size = std::size_t{256} * 1024;
@@ -107,8 +109,21 @@ struct parked_effect {
   std::string error{};  // the start of the last attempt's message
 };
 
+// An effect, a last check or a pick that a record still owes.
+struct owed_effect {
+  std::string name{};   // empty for a last check or a pick
+  std::string event{};  // as in parked_effect
+  std::string idempotency_key{};
+  std::string error{};  // the start of the last failed attempt's message
+  int attempts = 0;     // one that is running counts
+  bool parked = false;
+  // `never` if it is parked. If that time has passed, it is running or waits for a worker.
+  time_point next_attempt = never;
+};
+
 namespace detail {
 
+class key_waits;
 class poll_source;
 class worker;
 struct topic_id;
@@ -124,7 +139,7 @@ class worker_base {
   // Attends to up to `limit` records that are due, oldest first: records their expiry, runs what they owe, or
   // erases them. Returns how many records. It runs blocking handlers in turn and starts asynchronous ones,
   // whose results a later poll stores. A handler's exception goes to on_error. Throws std::logic_error inside
-  // a transaction on a borrowed connection.
+  // a transaction on a borrowed connection, and on what in() has returned.
   std::size_t poll(std::size_t limit = no_limit);
 
   // When poll() next has work, as the store stands; it may be early. Another instance may write at any time,
@@ -144,6 +159,14 @@ class worker_base {
   // work. False if there is no such thing.
   bool retry(std::string_view key, std::string_view idempotency_key);
 
+  // As retry(), for every parked effect, or for those of one name; "last_check" and "pick" name those two.
+  // Returns how many. It takes many commits, so after a store_error some have been retried.
+  std::size_t retry_all(std::string_view name = {});
+
+  // Makes the key's effects that wait for a retry, or for a clock that has since been put back, due at once.
+  // It leaves what is parked, and reminders whose time has not come. False if nothing was waiting.
+  bool run_now(std::string_view key);
+
   // Gives up on a parked effect, or erases a corrupt record. A last check that is dropped counts as "unpaid",
   // and a pick as "nobody". False if there is no such thing.
   bool drop(std::string_view key, std::string_view idempotency_key);
@@ -152,6 +175,7 @@ class worker_base {
 
  protected:
   explicit worker_base(std::shared_ptr<worker> engine) noexcept;
+  worker_base(store& borrowed, const worker_base& origin);  // for in()
   // Waits for handlers that other threads are running, and tries once to store the results that it holds.
   ~worker_base();
 
@@ -161,6 +185,7 @@ class worker_base {
   friend access;
 
   std::shared_ptr<poll_source> source();
+  [[nodiscard]] std::shared_ptr<key_waits> waits() const;
   [[nodiscard]] const topic_id& topic() const noexcept;
 
   std::shared_ptr<worker> worker_;

@@ -90,6 +90,10 @@ void effect_handlers() {
 
 std::optional<std::string> ann(const knell::job& /*searching*/) { return "ann"; }
 
+struct converts_to_a_pick {
+  operator std::function<std::optional<std::string>(const knell::job&)>() const { return ann; }
+};
+
 void picks_and_last_checks() {
   shop at;
   const auto picks_ann = [&](const char* topic, auto pick) {
@@ -101,6 +105,12 @@ void picks_and_last_checks() {
              picks_ann("variadic", [](const auto&...) { return std::string("ann"); }) &&
              picks_ann("bind", std::bind(ann, std::placeholders::_1)),  // NOLINT(modernize-avoid-bind)
          "each form of pick is called");
+  using plain_pick = std::function<std::optional<std::string>(const knell::job&)>;
+  expect(picks_ann("conversion", converts_to_a_pick{}) && picks_ann("std::function", plain_pick(ann)),
+         "a pick may be, or convert to, a std::function");
+  knell::offers empty{at.store, "empty", plain_pick(), {.worker = {.on_error = [](const auto&) {}}}};
+  expect(succeeded(empty.open("J")) && empty.poll() == 1 && empty.stats().attempts == 0,
+         "an empty pick is none");
   knell::offers null{at.store, "none", nullptr};
   knell::offers braces{at.store, "none", {}, {}};
   expect(succeeded(null.open("J")) && succeeded(braces.withdraw("J")), "a pick may be left empty");

@@ -1,4 +1,5 @@
 // The chain of offers.
+#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <functional>
@@ -18,12 +19,13 @@ using namespace std::chrono_literals;
 using knell::job;
 using knell::job_state;
 using knell::offer_event;
+using knell::pick_result;
 using enum knell::verdict;
 using namespace support;
 
 namespace {
 
-using picker = std::function<std::optional<std::string>(const job&)>;
+using picker = std::function<knell::pick_result(const job&)>;
 
 std::optional<std::string> in_turn(const job& searching) {
   const strings contractors{"ann", "bob", "cy"};
@@ -336,4 +338,135 @@ TEST_CASE_METHOD(agency, "nonsense given to offers is refused by name") {
   CHECK_THROWS_WITH(jobs.accept("J", ""), mentions("the contractor is empty"));
   CHECK_THROWS_WITH(jobs.decline("J", std::string(1025, 'x')), mentions("the contractor has"));
   CHECK(stores.back().commits == 0);
+}
+
+TEST_CASE_METHOD(agency, "a pick may wait for somebody to be free and give each offer its own window") {
+  int asked = 0;
+  const auto pick = [&](const job& searching) -> pick_result {
+    if (++asked <= 20) return pick_result::later(2min);
+    if (searching.tried.empty()) return pick_result::offer("ann", 1min);
+    return searching.tried.size() == 1 ? "bob" : pick_result::nobody();
+  };
+  knell::offers& jobs = desk(pick, {.max_offers = 3, .worker = {.retry = {.max_attempts = 2}}});
+  offer(jobs);
+  const knell::owed_effect waiting = must(jobs.peek("J")).effects.at(0);
+  CHECK(std::tuple{waiting.event, waiting.attempts, waiting.next_attempt} ==
+        std::tuple{"pick", 0, t0 + 2min});
+  CHECK(jobs.run_now("J"));
+  run(2h, jobs);
+  REQUIRE(log == strings{"offered ann", "missed ann", "offered bob", "missed bob", "exhausted"});
+  CHECK(told[0].due == t0 + 39min);
+  CHECK(told[2].due == t0 + 54min);
+  CHECK(errors.empty());
+
+  CHECK_THROWS_WITH(pick_result::later(0s), mentions("later's pause"));
+  CHECK_THROWS_WITH(pick_result::later(knell::never), mentions("later's pause"));
+  CHECK_THROWS_WITH(pick_result::offer("ann", 0s), mentions("window must be positive"));
+  CHECK_THROWS_WITH(desk(in_turn, {.max_search = 0s}), mentions("max_search"));
+}
+
+TEST_CASE_METHOD(agency, "a search ends at its limit whoever has set it and whatever the pick does") {
+  const knell::offer_options limited{.max_search = 10min};
+  const auto ends_at = [&](knell::offers& jobs, knell::duration end) {
+    run(t0 + end - tick - clock.now(), jobs);
+    CHECK(std::ranges::count(log, "exhausted") == 0);
+    run(tick, jobs);
+    CHECK(std::ranges::count(log, "exhausted") == 1);
+    CHECK(jobs.withdraw("J") == late);
+  };
+  SECTION("the picker") {
+    REQUIRE(bare_desk(nullptr).open("J") == won);
+    ends_at(desk([](const job&) { return pick_result::later(3min); }, limited), 10min);
+  }
+  SECTION("the opener, through in(), with a pick that is parked") {
+    REQUIRE(bare_desk(nullptr, limited).in(new_store()).open("J") == won);
+    ends_at(desk([](const job&) -> pick_result { throw knell::give_up("no map"); }), 10min);
+  }
+  SECTION("an offer that stands keeps its window") {
+    knell::offers& jobs = desk(in_turn, limited);
+    offer(jobs);
+    ends_at(jobs, 15min);
+    CHECK(must(jobs.find("J")).tried == strings{"ann"});
+  }
+  SECTION("an answer that comes too late makes no offer") {
+    const auto slow = [&](const job&) {
+      clock.advance(10min);
+      return "ann";
+    };
+    offer(desk(slow, limited));
+    run(0s, desks[0]);
+    CHECK(log == strings{"exhausted"});
+  }
+  SECTION("a release starts it anew") {
+    const auto only_ann = [](const job& asked) {
+      return asked.tried.empty() ? "ann" : pick_result::later(3min);
+    };
+    knell::offers& jobs = desk(only_ann, limited);
+    offer(jobs);
+    REQUIRE(jobs.accept("J", "ann") == won);
+    run(1h, jobs);
+    REQUIRE(bare_desk(nullptr).release("J", "ann") == won);
+    ends_at(jobs, 70min);
+  }
+}
+
+TEST_CASE_METHOD(agency, "only the contractor who accepted can release a job and the search goes on") {
+  knell::offers& jobs = desk(in_turn, {.worker = {.retention = 1h}});
+  offer(jobs);
+  CHECK(jobs.release("J", "ann") == conflict);
+  REQUIRE(jobs.decline("J", "ann") == won);
+  jobs.poll();
+  REQUIRE(jobs.accept("J", "bob") == won);
+  run(59min, jobs);
+  for (const char* who : {"ann", "cy"}) CHECK(jobs.release("J", who) == conflict);
+  CHECK(jobs.release("absent", "bob") == unknown);
+  CHECK_THROWS_WITH(jobs.release("J", ""), mentions("the contractor is empty"));
+
+  stores[0].lose_next_reply();
+  REQUIRE(error_of([&] { return jobs.release("J", "bob"); }).may_have_written());
+  CHECK(jobs.release("J", "bob") == duplicate);
+  CHECK(accept_and_decline(jobs, "bob") == std::tuple{conflict, duplicate});
+  CHECK(jobs.peek(job_state::searching).items.at(0).tried == strings{"ann", "bob"});
+  run(10min, jobs);
+  REQUIRE(jobs.accept("J", "cy") == won);
+  CHECK(jobs.release("J", "bob") == duplicate);
+  jobs.poll();
+  CHECK(sorted(log) == strings{"accepted bob", "accepted cy", "declined ann", "declined bob", "offered ann",
+                               "offered bob", "offered cy"});
+  std::set<std::string> idempotency_keys;
+  for (const knell::offer_effect& each : told) idempotency_keys.insert(each.idempotency_key);
+  CHECK(idempotency_keys.size() == told.size());
+}
+
+TEST_CASE_METHOD(agency, "a job that has ended otherwise cannot be released") {
+  knell::offers& jobs = desk();
+  offer(jobs);
+  run(15min, jobs);
+  REQUIRE(jobs.withdraw("J") == won);
+  for (const char* who : {"ann", "bob"}) CHECK(jobs.release("J", who) == conflict);
+  CHECK(must(jobs.find("J")).state == job_state::withdrawn);
+}
+
+TEST_CASE_METHOD(agency, "peek shows an offer that has run out as it is stored") {
+  offer(desk());
+  clock.advance(1h);
+  const knell::offers& reader = bare_desk(nullptr);
+  CHECK(must(reader.peek("J")).contractor == "ann");
+  CHECK(reader.peek(job_state::offered).items.size() == 1);
+  CHECK(stores[1].rows_written == 0);
+}
+
+TEST_CASE_METHOD(agency, "an asynchronous pick's completion takes a result or a plain name") {
+  const auto with_result = [](const job&, const knell::basic_completion<pick_result>& done) {
+    done(pick_result::offer("ann", 1min));
+  };
+  const auto with_name = [](const job&, const knell::basic_completion<std::optional<std::string>>& done) {
+    done("ann");
+  };
+  knell::offers first{new_store(), "first", with_result, {.clock = clock}};
+  knell::offers second{new_store(), "second", with_name, {.clock = clock}};
+  for (knell::offers* const jobs : {&first, &second}) REQUIRE(jobs->open("J") == won);
+  run(0s, first, second);
+  CHECK(must(first.find("J")).due == t0 + 1min);
+  CHECK(must(second.find("J")).due == t0 + 15min);
 }

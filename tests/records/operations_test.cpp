@@ -3,6 +3,7 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include <knell/ledger.hpp>
@@ -182,4 +183,125 @@ TEST_CASE_METHOD(site, "the figures count each verdict and expiry and attempt on
   const std::string type = "# TYPE knell_lateness_seconds histogram\n";
   CHECK(text.find(type) != std::string::npos);
   CHECK(text.find(type) == text.rfind(type));
+}
+
+TEST_CASE_METHOD(site, "peek shows what is stored and never writes") {
+  knell::ledger& orders = full();
+  for (const char* key : {"A", "B", "C"}) open(orders, key);
+  clock.advance(1h);
+  const knell::ledger& reader = bare();
+  CHECK(must(reader.peek("A")).state == state::pending);
+  CHECK_FALSE(reader.peek("absent"));
+  CHECK_THROWS_WITH(reader.peek(""), mentions("the key is empty"));
+  const knell::page<knell::record> first = reader.peek(state::pending, {}, 2);
+  CHECK(first.items.size() == 2);
+  CHECK(reader.peek(state::pending, first.next).items.at(0).key == "C");
+  CHECK(stores[1].rows_written == 0);
+  orders.poll();
+  CHECK(must(reader.peek("A")).state == state::expired);
+}
+
+TEST_CASE_METHOD(site, "a record says why each of its effects is not finished") {
+  knell::ledger& orders = bare();
+  orders.remind(5min, "nudge", note());
+  orders.on(state::cancelled, "release", note_and_throw());
+  orders.on(state::cancelled, "notify",
+            note([](const knell::effect&) { throw knell::give_up("no address"); }));
+  orders.last_check(
+      [](const knell::record&) -> knell::check_result { throw std::runtime_error("timed out"); });
+  const auto why = [&](const char* key, std::size_t which) {
+    const knell::owed_effect owed = must(bare().peek(key)).effects.at(which);
+    return std::tuple{owed.event + "/" + owed.name, owed.error, owed.attempts, owed.parked,
+                      owed.next_attempt};
+  };
+  open(orders, "A");
+  open(orders, "B", 0s);
+  CHECK(why("A", 0) == std::tuple{"reminder/nudge", "", 0, false, t0 + 25min});
+  REQUIRE(orders.cancel("A") == won);
+  run(2s, orders);
+  CHECK(why("A", 0) == std::tuple{"cancelled/release", "the service is down", 2, false, t0 + 3s});
+  CHECK(why("A", 1) ==
+        std::tuple{"cancelled/notify", "no address", 1, true, knell::time_point(knell::never)});
+  CHECK(why("B", 0) == std::tuple{"last_check/", "timed out", 2, false, t0 + 3s});
+  CHECK(must(orders.find("A")).effects.at(0).idempotency_key == effects.back().idempotency_key);
+  CHECK(orders.list(state::cancelled).items.at(0).effects.size() == 2);
+}
+
+TEST_CASE_METHOD(site, "retry_all retries every parked effect or those of one name") {
+  bool is_down = true;
+  const auto call = [&] {
+    if (is_down) throw knell::give_up("it is down");
+  };
+  knell::ledger& orders = bare();
+  for (const char* name : {"release", "notify"})
+    orders.on(state::cancelled, name, note([&](const auto&) { call(); }));
+  orders.last_check([&](const knell::record&) {
+    call();
+    return knell::check_result::unpaid();
+  });
+  constexpr int count = 260;  // more than one commit's
+  static_cast<void>(orders.open_many(numbered_orders(count, 1h)));
+  for (const int i : up_to(count)) REQUIRE(orders.cancel(std::to_string(i)) == won);
+  open(orders, "unchecked", 0s);
+  run(1s, orders);
+  is_down = false;
+  log.clear();
+
+  knell::ledger& tool = bare();
+  CHECK(tool.retry_all("ship") == 0);
+  CHECK_THROWS_AS(tool.retry_all(std::string(knell::max_name_size + 1, 'x')), std::length_error);
+  CHECK(stores[1].rows_written == 0);
+  CHECK(tool.retry_all("notify") == count);
+  CHECK(tool.retry_all("notify") == 0);
+  CHECK(tool.retry_all("last_check") == 1);
+  run(1s, orders);
+  CHECK(log.size() == count);
+  CHECK(effects.back().name == "notify");
+  CHECK(effects.back().attempt == 1);
+  CHECK(tool.retry_all() == count);
+  run(1s, orders);
+  CHECK(tool.stats().parked_records == 0);
+}
+
+TEST_CASE_METHOD(site, "run_now hurries retries and leaves what is parked or has not come") {
+  knell::ledger& orders = bare({.worker = {.retry = {.first_delay = 1h}}});
+  orders.remind(1min, "last", note());
+  orders.remind(30min, "first", note([](const knell::effect&) { throw knell::retry_after(10min); }));
+  orders.on_refused("refund", note_and_throw());
+  orders.on_refused("notify", note([](const knell::effect&) { throw knell::give_up("no address"); }));
+  open(orders, "A");
+  open(orders, "B", 0s);
+  REQUIRE(orders.settle("B", "payment") == late);
+  run(1s, orders);
+  log.clear();
+
+  knell::ledger& tool = bare();
+  for (const char* key : {"A", "B"}) {
+    CHECK(tool.run_now(key));
+    CHECK_FALSE(tool.run_now(key));
+  }
+  CHECK_FALSE(tool.run_now("absent"));
+  run(0s, orders);
+  CHECK(sorted(log) == strings{"first A", "refund B"});
+  CHECK(must(tool.peek("B")).effects.at(0).attempts == 2);
+}
+
+TEST_CASE_METHOD(site,
+                 "after a clock that ran ahead is put right run_now ships at once and checks nothing early") {
+  knell::ledger& orders = full();
+  orders.last_check([](const knell::record&) { return knell::check_result::ask_later(); });
+  open(orders, "unpaid");
+  clock.advance(8h);
+  orders.poll();
+  knell::ledger& front = GENERATE(false, true) ? orders : bare();
+  open(front, "paid");
+  REQUIRE(front.settle("paid", "payment") == won);
+  clock.set(t0);
+  run(1min, orders);
+  REQUIRE(log.empty());
+
+  CHECK(front.run_now("paid"));
+  CHECK_FALSE(front.run_now("unpaid"));
+  run(0s, orders);
+  CHECK(log == strings{"ship paid"});
 }

@@ -13,6 +13,7 @@
 #include <knell/store/postgres.hpp>
 #include <knell/thread_driver.hpp>
 
+#include "support/exactly_once.hpp"
 #include "support/on_postgres.hpp"
 #include "support/relay.hpp"
 
@@ -314,4 +315,37 @@ TEST_CASE_METHOD(lending, "the user's commit wakes a driver", "[postgres]") {
   sql("COMMIT");
   wait_until("it hears", [&] { return heard.load() >= t0; });
   CHECK(heard.load() == t0 + 30min);
+}
+
+TEST_CASE_METHOD(lending, "complete marks an effect done with the user's commit", "[postgres]") {
+  check_complete(*this, store, sql);
+}
+
+TEST_CASE_METHOD(lending, "of two attempts that complete one effect at once only the first does",
+                 "[postgres]") {
+  knell::ledger& worker = bare();
+  worker.on(state::expired, "release", note_and_throw());
+  open(worker, "A", 0s);
+  worker.poll();
+  const bool first_commits = GENERATE(false, true);
+  sql("BEGIN");
+  REQUIRE(worker.in(store).complete(effects.at(0)));
+
+  const pg_connection rival(url);
+  knell::postgres_store rivals_store{rival.get()};
+  rival("BEGIN");
+  auto second =
+      std::async(std::launch::async, [&] { return worker.in(rivals_store).complete(effects.at(0)); });
+  wait_for_a_lock_wait();
+  sql(first_commits ? "COMMIT" : "ROLLBACK");
+  CHECK(await(std::move(second)) != first_commits);
+}
+
+TEST_CASE_METHOD(lending, "a role with only SELECT can peek at what has run out", "[postgres]") {
+  open(orders, "A", 0s);
+  admin(
+      "DROP ROLE IF EXISTS reader; CREATE ROLE reader LOGIN; GRANT USAGE ON SCHEMA public TO reader; "
+      "GRANT SELECT ON knell_format, knell_records TO reader");
+  knell::postgres_store read_only{postgres_url(server.process().port(), "reader")};
+  check_only_peeks(knell::ledger(read_only, "orders"));
 }

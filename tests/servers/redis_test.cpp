@@ -197,6 +197,17 @@ TEST_CASE_METHOD(on_redis, "the URL's user and password and database hold after 
   open(bare(), "A");
 }
 
+TEST_CASE_METHOD(on_redis, "a user who may only read can peek at what has run out", "[redis]") {
+  open(bare(), "A", 0s);
+  redis({"ACL", "SETUSER", "reader", "on", ">secret", "~knell:*", "+@read", "+@scripting", "+@connection",
+         "+time", "+info", "+cluster|slots"});
+  set_url("reader:secret");
+  knell::ledger& reader = bare();
+  CHECK(must(reader.peek("A")).state == state::pending);
+  CHECK(reader.peek(state::pending).items.size() == 1);
+  CHECK_THROWS_AS(reader.find("A"), knell::store_error);
+}
+
 TEST_CASE("no error shows the Redis password", "[redis]") {
   on_redis guarded({"--requirepass", "right"});
   CHECK_THROWS_WITH(guarded.connect(), mentions("NOAUTH"));

@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include <knell/detail/util/watcher.hpp>
 #include <knell/record.hpp>
 #include <knell/worker.hpp>
 
@@ -18,6 +20,22 @@
 namespace simulation {
 
 using request = std::function<void(instance&)>;
+
+class long_poll final : public knell::detail::watcher {
+ public:
+  long_poll(order_judge& judge, std::string key, time_point since)
+      : judge_(judge), key_(std::move(key)), since_(since), existed_(judge.exists(key_)) {}
+
+  void finish(std::optional<knell::state> outcome) override {
+    judge_.waited(key_, outcome, since_, existed_);
+  }
+
+ private:
+  order_judge& judge_;
+  std::string key_;
+  time_point since_;
+  bool existed_;
+};
 
 class clients {
  public:
@@ -29,6 +47,10 @@ class clients {
       return sent_[luck_.below(sent_.size())];
     }
     if (luck_.one_in(12)) return [this](instance& at) { operate(at); };
+    if (luck_.one_in(10))
+      return sent_.emplace_back(luck_.one_in(2)
+                                    ? of_either(&instance::orders, place_.of_orders, any_key("order"))
+                                    : of_either(&instance::jobs, place_.of_jobs, any_key("job")));
     return sent_.emplace_back(luck_.one_in(2) ? of_an_order() : of_a_job());
   }
 
@@ -50,7 +72,7 @@ class clients {
   request of_an_order() {
     order_judge& judge = place_.of_orders;
     const std::string key = any_key("order");
-    const std::size_t kind = judge.exists(key) ? luck_.below(12) : luck_.below(4);
+    const std::size_t kind = judge.exists(key) ? luck_.below(17) : luck_.below(4);
     if (kind < 3 && (kind == 0 || !judge.exists(key))) return open_orders(key);
     if (kind < 7) return pay(key);
     if (kind == 7) {
@@ -59,15 +81,57 @@ class clients {
         judge.cancelled(key, told("cancel", key, at.orders.cancel(key)), existed);
       };
     }
-    if (kind < 10) {
-      return [this, &judge, key, due = world_.now() + any_timeout()](instance& at) {
+    if (kind < 11) return reschedule(key);
+    if (kind < 13) {
+      return [this, &judge, key, payload = "amended " + std::to_string(luck_.below(2))](instance& at) {
         const bool existed = judge.exists(key);
-        judge.rescheduled(key, told("reschedule", key, at.orders.reschedule(key, due)), existed);
+        judge.amended(key, payload, told("amend", key, at.orders.amend(key, payload)), existed);
+      };
+    }
+    if (kind == 13) {
+      return [this, until = world_.now() + any_timeout()](instance& at) {
+        if (at.orders.extend_pending(until) > 0) world_.count("pending orders are extended");
+      };
+    }
+    if (kind == 14) {
+      return [&judge, key, this](instance& at) {
+        at.orders.engine().context.waits.add(key, std::make_shared<long_poll>(judge, key, world_.now()));
       };
     }
     return [&judge, key](instance& at) {
       const bool existed = judge.exists(key);
       judge.found(key, at.orders.find(key), existed);
+    };
+  }
+
+  request reschedule(const std::string& key) {
+    order_judge& judge = place_.of_orders;
+    std::optional<time_point> expected;
+    const auto* const page = judge.open_book(key);
+    if (page != nullptr && luck_.one_in(2)) expected = page->record().due + luck_.any_of({0s, 0s, 1s});
+    return [this, &judge, key, expected, due = world_.now() + any_timeout()](instance& at) {
+      const bool existed = judge.exists(key);
+      const verdict answer =
+          expected ? at.orders.reschedule(key, due, *expected) : at.orders.reschedule(key, due);
+      judge.rescheduled(key, due, expected, told("reschedule", key, answer), existed);
+    };
+  }
+
+  // The requests that a ledger and offers both have.
+  request of_either(auto instance::* worker, auto& judge, const std::string& key) {
+    return [this, worker, &judge, key, kind = luck_.below(4)](instance& at) {
+      if (kind == 0) {
+        world_.current().retries_all = true;
+        if ((at.*worker).retry_all(luck_.any_of({"", "a", "pick"})) > 0)
+          world_.count("an operator retries all");
+      } else if (kind == 1) {
+        const auto* const page = judge.open_book(key);
+        const std::size_t versions = page != nullptr ? page->versions : 0;
+        world_.current().only_reads = true;
+        judge.peeked(key, (at.*worker).peek(key), versions);
+      } else if ((at.*worker).run_now(key)) {
+        world_.count("an operator hurries an effect");
+      }
     };
   }
 
@@ -113,6 +177,13 @@ class clients {
       };
     }
     const std::string who = contractor(luck_.below(plan::max_offers));
+    if (luck_.one_in(4)) {
+      return [this, &judge, key, who](instance& at) {
+        const bool existed = judge.exists(key);
+        if (auto* const page = judge.open_book(key)) page->backing_out.insert(who);
+        judge.released(key, who, told("release", key, at.jobs.release(key, who)), existed);
+      };
+    }
     return [this, &judge, key, who, accepts = luck_.one_in(2)](instance& at) {
       const bool existed = judge.exists(key);
       const verdict answer = accepts ? at.jobs.accept(key, who) : at.jobs.decline(key, who);
@@ -131,12 +202,13 @@ class clients {
       auto* const page = judge.open_book(parked.key);
       if (page == nullptr) continue;
       if (!luck_.one_in(4)) {
-        page->owed.retried(parked);
+        page->owed.retried(parked.idempotency_key);
         if (worker.retry(parked.key, parked.idempotency_key)) world_.count("an operator retries an effect");
         continue;
       }
       page->owed.excuse(parked);
       if constexpr (requires { page->check_is_over; }) page->check_is_over |= parked.event == "last_check";
+      if constexpr (requires { page->nobody_is_left; }) page->nobody_is_left |= parked.event == "pick";
       if (worker.drop(parked.key, parked.idempotency_key)) world_.count("an operator drops an effect");
     }
   }

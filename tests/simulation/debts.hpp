@@ -66,9 +66,17 @@ class debts {
     done_[{run.event, run.name}].insert(run.occasion);
   }
 
+  // The handler's own transaction has been committed.
+  void completed(stage& world, const effect_run& run, bool in_time) {
+    world.count("an effect is completed in a transaction");
+    world.expect(completed_.insert(run.idempotency_key).second, run.key,
+                 "what complete() guards happens once");
+    done(run, in_time);
+  }
+
   void refund(const effect_run& run) { runs_.at(run.idempotency_key).attempts.erase(run.attempt); }
 
-  void retried(const knell::parked_effect& parked) { retried_.insert(parked.idempotency_key); }
+  void retried(const std::string& idempotency_key) { retried_.insert(idempotency_key); }
 
   // It is parked at the end, or an operator has dropped it.
   void excuse(const knell::parked_effect& parked) {
@@ -101,6 +109,7 @@ class debts {
   std::map<std::string, std::string> key_of_;
   std::map<std::string, history> runs_;
   names retried_;
+  names completed_;
 };
 
 }  // namespace simulation

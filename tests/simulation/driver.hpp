@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <knell/detail/driver/poll_step.hpp>
+#include <knell/detail/worker/wait_reader.hpp>
 #include <knell/detail/worker/worker.hpp>
 
 #include "simulation/stage.hpp"
@@ -20,6 +21,7 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
   driver(stage& world, process& owner, knell::detail::worker& of, worker_judge& judge)
       : world_(world), owner_(owner), worker_(of), judge_(judge) {
     status_.has_threads = owner.is->concurrency > 1;
+    worker_.context.waits.open([] {});
     world_.begin(owner_, [this] { take_turns(); });
     world_.begin(owner_, [this] { keep(); });
   }
@@ -45,7 +47,11 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
   knell::detail::driver_port& port() noexcept override { return worker_.context.port; }
   knell::detail::outlook look_ahead() override { return worker_.look_ahead(&status_); }
   bool is_inside() override { return true; }  // so that the poll step never blocks the only thread
-  void halt() override { worker_.halt(status_); }
+
+  void halt() override {
+    worker_.context.waits.close();
+    worker_.halt(status_);
+  }
 
   std::size_t poll() override {
     return worker_.turn(status_, search_,
@@ -68,6 +74,7 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
   void keep() {
     while (!is_stopped() && !owner_.dead) {
       maintain(urgency::when_due);
+      knell::detail::attempt([this] { waits_.read(time_point(world_.elapsed())); });
       world_.sleep(1s, [this] { return is_stopped(); });
     }
     while (!owner_.dead && !is_drained() && !gives_up()) {
@@ -110,6 +117,7 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
   worker_judge& judge_;
   knell::detail::driver_status status_;
   knell::detail::search search_;
+  knell::detail::wait_reader waits_{worker_.context};
   duration gives_up_at_{};
   bool is_woken_ = false;
   bool has_ended_ = false;

@@ -42,6 +42,10 @@ class faulty_store final : public knell::store {
 
   time_point now() override { return world_.now(); }
   [[nodiscard]] bool remote() const override { return world_.script.remote; }
+  [[nodiscard]] bool borrowed() const override { return in_transaction(); }
+  [[nodiscard]] bool in_transaction() const override {
+    return world_.is_alive() && world_.current().with_commit;
+  }
 
   knell::detail::snapshot load(const topic_id& place, std::span<const std::string_view> keys,
                                knell::detail::intent intent) override {
@@ -62,6 +66,7 @@ class faulty_store final : public knell::store {
         if (!taken && !is_skipped) world_.count("a write loses its race");
         if (!taken) continue;
         for (witness* const judge : witnesses_of(place)) judge->written(each, by);
+        if (by.with_commit) by.with_commit();
       }
       return versions;
     });

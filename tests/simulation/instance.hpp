@@ -64,7 +64,8 @@ class instance {
         jobs(place.store, "jobs", is.picks ? picker() : nullptr,
              {.window = plan::window,
               .max_offers = plan::max_offers,
-              .worker = worker_options(place.world, is)}),
+              .worker = worker_options(place.world, is),
+              .max_search = is.max_search}),
         of_orders{&orders.engine(), place.of_order_workers},
         of_jobs{&jobs.engine(), place.of_job_workers},
         place_(place),
@@ -72,10 +73,14 @@ class instance {
     for (const std::string& name : is.effects) declare(name);
     if (is.checks) orders.last_check(checker());
     if (!is.reminds) return;
-    orders.remind(plan::reminder_lead, "nudge", of_an_order("nudge", [this](const knell::effect& e) {
-                    place_.of_orders.reminded(e.key, e.due);
-                    return std::pair("reminder", std::to_string(e.due.time_since_epoch().count()));
-                  }));
+    orders.remind(plan::reminder_lead, "nudge",
+                  of_an_order("nudge",
+                              [this](const knell::effect& e) {
+                                place_.of_orders.reminded(e.key, e.due);
+                                return std::pair("reminder",
+                                                 std::to_string(e.due.time_since_epoch().count()));
+                              }),
+                  is.skips_late_reminders ? knell::late_reminder::skip : knell::late_reminder::send);
   }
 
   process life;
@@ -146,7 +151,8 @@ class instance {
 
   // `cause` gives an effect's event and occasion.
   template <class Effect>
-  handler<Effect> effect_handler(driving& part, auto& judge, const std::string& name, const auto& cause) {
+  handler<Effect> effect_handler(auto& worker, driving& part, auto& judge, const std::string& name,
+                                 const auto& cause) {
     const auto describe = [cause](const Effect& e) {
       auto [event, occasion] = cause(e);
       return effect_run{e.key, event, occasion, e.name, e.idempotency_key, e.attempt};
@@ -159,6 +165,7 @@ class instance {
       const effect_run effect = describe(e);
       world_.say("runs ", e.name, " for ", e.key, ' ', effect.event, ", attempt ", e.attempt);
       if (auto* const page = judge.open_book(e.key)) page->owed.begun(world_, effect);
+      if (effect.event != "reminder" && effect.event != "refused") judge.ran_with(e.key, e.payload);
       run.task = e.idempotency_key;
       run.stop = e.stop;
       run.refund = [&judge, effect] {
@@ -166,18 +173,42 @@ class instance {
       };
     };
     return make<Effect>(part, name, announce,
-                        [this, &part, &judge, describe](const Effect& e, handler_run& run) {
+                        [this, &worker, &part, &judge, describe](const Effect& e, handler_run& run) {
                           call_out(part, run, world_.script.poison && e.name == "a" && e.key.ends_with('0'));
                           const bool in_time = !run.is_abandoned && !part.judge.has_timed_out(run);
-                          if (auto* const page = judge.open_book(e.key))
+                          if (e.name == guarded_effect) {
+                            complete(worker, e, part, run, [this, &judge, effect = describe(e), in_time] {
+                              if (auto* const page = judge.open_book(effect.key))
+                                page->owed.completed(world_, effect, in_time);
+                            });
+                          } else if (auto* const page = judge.open_book(e.key)) {
                             page->owed.done(describe(e), in_time);
+                          }
                           world_.say("has done ", e.name, " for ", e.key);
                           if (!world_.script.calm) world_.step();
                         });
   }
 
+  // `work` is what the handler does in its transaction.
+  void complete(const auto& worker, const auto& effect, driving& part, const handler_run& run,
+                std::function<void()> work) {
+    caller& call = world_.current();
+    call.with_commit = std::move(work);
+    const std::exception_ptr error = knell::detail::attempt([&] {
+      if (!worker.in(place_.store).complete(effect)) world_.count("an effect is found to be complete");
+    });
+    call.with_commit = nullptr;
+    if (error && run.is_stopped) refund(part, run);
+    if (error) std::rethrow_exception(error);
+  }
+
+  // The handler is about to throw, in a way that should cost nothing.
+  static void refund(const driving& part, const handler_run& run) {
+    if (run.refund && !run.is_abandoned && !part.judge.has_timed_out(run)) run.refund();
+  }
+
   handler<knell::effect> of_an_order(const std::string& name, const auto& cause) {
-    return effect_handler<knell::effect>(of_orders, place_.of_orders, name, cause);
+    return effect_handler<knell::effect>(orders, of_orders, place_.of_orders, name, cause);
   }
 
   void declare(const std::string& name) {
@@ -193,7 +224,7 @@ class instance {
       return std::pair(to_string(e.event), e.contractor);
     };
     for (const knell::offer_event event : {offered, missed, declined, accepted, exhausted, withdrawn})
-      jobs.on(event, name, effect_handler<knell::offer_effect>(of_jobs, place_.of_jobs, name, cause));
+      jobs.on(event, name, effect_handler<knell::offer_effect>(jobs, of_jobs, place_.of_jobs, name, cause));
   }
 
   // The call to another service that every handler makes.
@@ -216,8 +247,7 @@ class instance {
     const std::size_t how = is_poison || is_cut_short() ? 0 : luck.below(12);
     if (how == 1) throw knell::give_up(reason_to_give_up);
     const bool postpones = how > 8;
-    const bool is_free = (postpones || run.is_stopped) && !run.is_abandoned && !part.judge.has_timed_out(run);
-    if (is_free && run.refund) run.refund();
+    if (postpones || run.is_stopped) refund(part, run);
     if (postpones) throw knell::retry_after(luck.any_of({0s, 5s}));
     if (how == 2) throw std::domain_error("the reply is lost");
     throw std::runtime_error("the service is down");
@@ -231,6 +261,11 @@ class instance {
       place_.of_orders.asked(order.key, order.due + order.grace);
       if (world_.luck.one_in(world_.faults.handler_error)) return knell::check_result::ask_later();
       auto* const page = place_.of_orders.open_book(order.key);
+      if (page != nullptr && world_.luck.one_in(4)) {
+        const time_point due = order.due + world_.luck.any_of({-5s, 5s, 20s});
+        page->extensions.insert(due);
+        return knell::check_result::extend(due);
+      }
       if (page != nullptr) page->check_is_over = true;
       if (page == nullptr || page->payments.empty()) return knell::check_result::unpaid();
       return knell::check_result::paid(page->payments.front().id, page->payments.front().made_at);
@@ -239,15 +274,21 @@ class instance {
   }
 
   // A careless one: it sometimes names a contractor who was tried.
-  handler<knell::job, std::optional<std::string>> picker() {
+  handler<knell::job, knell::pick_result> picker() {
     const auto announce = [](const knell::job& /*job*/, handler_run& run) { run.task = "pick"; };
-    const auto pick = [this](const knell::job& job, const handler_run& run) -> std::optional<std::string> {
+    const auto pick = [this](const knell::job& job, const handler_run& run) -> knell::pick_result {
       call_out(of_jobs, run);
-      if (world_.luck.one_in(12)) return std::nullopt;
+      if (world_.luck.one_in(6)) return knell::pick_result::later(world_.luck.any_of({5s, 40s}));
+      if (world_.luck.one_in(12)) {
+        if (auto* const page = place_.of_jobs.open_book(job.key)) page->nobody_is_left = true;
+        return std::nullopt;
+      }
       const bool is_careless = world_.luck.one_in(world_.faults.handler_error);
-      return contractor(is_careless ? world_.luck.below(job.tried.size() + 1) : job.tried.size());
+      const std::string next =
+          contractor(is_careless ? world_.luck.below(job.tried.size() + 1) : job.tried.size());
+      return world_.luck.one_in(4) ? knell::pick_result::offer(next, plan::window + 5s) : next;
     };
-    return make<knell::job, std::optional<std::string>>(of_jobs, "pick", announce, pick);
+    return make<knell::job, knell::pick_result>(of_jobs, "pick", announce, pick);
   }
 
   setting& place_;

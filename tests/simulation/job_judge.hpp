@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <knell/detail/model/offer_record.hpp>
+#include <knell/detail/util/saturate.hpp>
 #include <knell/job.hpp>
 
 #include "simulation/judge.hpp"
@@ -15,6 +16,12 @@ namespace simulation {
 
 struct job_notes {
   std::map<std::string, knell::offer_event> fates;  // of each who was asked: the last thing that happened
+  names accepted;
+  names backing_out;  // those who have asked to
+  names released;
+  time_point search_earliest;  // the search began between these two
+  time_point search_latest;
+  bool nobody_is_left = false;  // a pick has said so, or been dropped
 };
 
 class job_judge final : public judge<knell::detail::offer_record, job_notes> {
@@ -28,13 +35,23 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
     if (page == nullptr) return;
     const auto fate = page->fates.find(who);
     const auto is = [&](event what) { return fate != page->fates.end() && fate->second == what; };
-    world.expect(!succeeded(answer) || is(wanted), key, "a reply that holds is stored");
+    world.expect(
+        !succeeded(answer) || (wanted == event::accepted ? page->accepted.contains(who) : is(wanted)), key,
+        "a reply that holds is stored");
     world.expect(answer != verdict::late || is(event::missed), key, "only one who missed the offer is late");
+  }
+
+  void released(const std::string& key, const std::string& who, verdict answer, bool existed) {
+    const book* const page = answered(key, "release" + who, answer, existed);
+    if (page == nullptr) return;
+    world.expect(succeeded(answer) ? page->released.contains(who) : answer == verdict::conflict, key,
+                 "a release that holds is stored");
   }
 
   void withdrew(const std::string& key, verdict answer, bool existed) {
     const book* const page = answered(key, "withdraw", answer, existed);
     if (page == nullptr) return;
+    if (answer == verdict::conflict && !page->released.empty()) return;
     const job_state refused_by = answer == verdict::late ? job_state::exhausted : job_state::accepted;
     world.expect(page->record().state == (succeeded(answer) ? job_state::withdrawn : refused_by), key,
                  "a withdrawal is answered by the stored outcome");
@@ -43,6 +60,10 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
  private:
   using offer_record = knell::detail::offer_record;
   using job_state = knell::job_state;
+
+  [[nodiscard]] bool may_reopen(const book& page) const override {
+    return page.record().state == job_state::accepted && page.backing_out.contains(page.record().contractor);
+  }
 
   void changed(const std::string& key, book& page, const offer_record& before, const offer_record& after,
                const caller& by) override {
@@ -53,7 +74,18 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
     const bool offer_ended = after.tried.size() > before.tried.size();
     world.expect(after.tried.size() == before.tried.size() + (offer_ended ? 1 : 0), key,
                  "offers end one by one");
-    if (offer_ended) {
+    const bool is_released = before.is_final() && !after.is_final();
+    if (!page.stored || is_released) {
+      page.search_earliest = by.earliest;
+      page.search_latest = by.latest;
+    }
+    if (is_released) {
+      world.count("a contractor backs out");
+      world.expect(offer_ended && after.tried.back().contractor == before.contractor, key,
+                   "who backs out has been tried");
+      page.released.insert(before.contractor);
+      happens(event::declined, before.contractor);
+    } else if (offer_ended) {
       const auto& [who, declined] = after.tried.back();
       world.expect(before.state == job_state::offered && who == before.contractor, key, "one offer stands");
       world.expect(declined ? by.earliest < before.due : by.latest >= before.due, key,
@@ -66,6 +98,8 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
       world.expect(page.fates.emplace(after.contractor, event::offered).second, key, "nobody is asked twice");
       world.expect(std::cmp_less_equal(page.fates.size(), plan::max_offers), key, "max_offers holds");
       world.expect(after.due >= by.earliest + plan::window, key, "an offer has its whole window");
+      world.expect(by.earliest < knell::detail::saturating_add(page.search_latest, page.opener->max_search),
+                   key, "no offer is made after the limit of the search");
       page.owed.allow("offered", after.contractor);
     } else if (!offer_ended) {
       world.expect(after.contractor == before.contractor && after.due == before.due, key,
@@ -76,8 +110,14 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
     if (after.state == job_state::accepted) {
       world.expect(before.state == job_state::offered && by.earliest < before.due, key,
                    "only an offer that stands is accepted");
+      page.accepted.insert(after.contractor);
       happens(event::accepted, after.contractor);
     } else {
+      if (after.state == job_state::exhausted && !page.nobody_is_left &&
+          std::cmp_less(after.tried.size(), plan::max_offers)) {
+        world.count("a search reaches its limit");
+        world.expect(by.latest >= page.search_earliest + plan::max_search, key, "no search ends early");
+      }
       happens(after.state == job_state::withdrawn ? event::withdrawn : event::exhausted, after.contractor);
     }
   }

@@ -3,6 +3,7 @@
 // The promises hold within retention, so a book closes for good when its record is erased.
 #pragma once
 
+#include <cstddef>
 #include <map>
 #include <optional>
 #include <set>
@@ -27,8 +28,10 @@ class judge : public witness {
   struct book : Notes {
     std::optional<Record> stored;
     std::string payload;
+    names payloads;  // all that it has had
     const role* opener = nullptr;
     time_point decided_at;
+    std::size_t versions = 0;
     debts owed;
     names won;  // the requests that have been told so
     bool has_parked = false;
@@ -55,24 +58,36 @@ class judge : public witness {
   void written(const row& stored, const caller& by) final {
     book* const page = open_book(stored.key);
     if (page == nullptr) return;
-    // Only the first write has to carry the payload.
+    if (stored.has_new_payload) {
+      world.count("a payload is amended");
+      world.expect(!page->record().is_final() && by.earliest < page->record().due, stored.key,
+                   "a payload changes only before the deadline");
+    }
+    if (stored.writes_payload()) page->payload = *page->payloads.insert(stored.payload).first;
     row whole = stored;
-    if (page->stored) whole.payload = page->payload;
+    whole.payload = page->payload;
     std::optional<knell::detail::any_record> read = knell::detail::decode(Record::kind, whole);
     world.expect(read.has_value(), stored.key, "what is written can be read");
     if (!read) return;
     Record* const next = &read->as<Record>();
     if (!page->stored) {
       page->opener = by.is;
-      page->payload = stored.payload;
     } else if (page->stored->is_final()) {
-      world.expect(next->state == page->stored->state, stored.key, "a key has one outcome");
+      world.expect(next->state == page->stored->state || may_reopen(*page), stored.key,
+                   "a key has one outcome");
     } else if (next->is_final()) {
       page->decided_at = by.earliest;
       world.count("a key ends " + to_string(next->state));
     }
+    if (by.retries_all) {
+      for (const knell::detail::task& owed : page->record().owed.tasks) {
+        if (owed.is == knell::detail::phase::parked) page->owed.retried(next->owed.idempotency_key(owed.id));
+      }
+    }
     changed(stored.key, *page, page->stored.value_or(*next), *next, by);
+    world.expect(!by.only_reads, stored.key, "a peek never writes");
     page->stored = std::move(*next);
+    ++page->versions;
   }
 
   void erased(const row& stored, const caller& by) final {
@@ -90,8 +105,25 @@ class judge : public witness {
   void opened(const std::string& key, const std::string& payload, verdict answer) {
     const book* const page = answered(key, "open", answer, true);
     if (page == nullptr) return;
-    world.expect(payload == page->payload ? succeeded(answer) : answer == verdict::conflict, key,
-                 "an open holds exactly if its payload is the stored one");
+    const std::size_t same = page->payloads.count(payload);
+    world.expect(succeeded(answer) ? same == 1 : answer == verdict::conflict && page->payloads.size() > same,
+                 key, "an open holds exactly if its payload is the stored one");
+  }
+
+  // Nothing can be said if the record has been written since the peek began.
+  void peeked(const std::string& key, const auto& shown, std::size_t versions_before) {
+    const book* const page = open_book(key);
+    if (page == nullptr || page->versions != versions_before) return;
+    world.expect(shown ? shown->state == page->record().state && shown->payload == page->payload &&
+                             shown->effects.size() == page->record().owed.tasks.size()
+                       : !page->stored,
+                 key, "a peek shows what is stored");
+  }
+
+  void ran_with(const std::string& key, const std::string& payload) {
+    const book* const page = open_book(key);
+    world.expect(page == nullptr || payload == page->payload, key,
+                 "an outcome's effect has the last payload");
   }
 
   // After retention has passed with no fault.
@@ -123,6 +155,8 @@ class judge : public witness {
   stage& world;
 
  private:
+  [[nodiscard]] virtual bool may_reopen(const book& /*page*/) const { return false; }
+
   // At the open, `before` is `after`.
   virtual void changed(const std::string& key, book& page, const Record& before, const Record& after,
                        const caller& by) = 0;

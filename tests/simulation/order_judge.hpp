@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,10 @@ struct order_notes {
   std::vector<payment> payments;           // all that the provider has taken
   std::map<std::string, verdict> answers;  // by event id; `won` stands for `duplicate` too
   time_point earliest_due = knell::never;
-  bool check_is_over = false;  // it has been answered, or dropped
+  time_point outcome_stored_at;
+  std::set<time_point> dues;        // all that it has had
+  std::set<time_point> extensions;  // that the last check has answered with
+  bool check_is_over = false;       // it has been answered, or dropped
 };
 
 class order_judge final : public judge<knell::detail::deadline_record, order_notes> {
@@ -52,8 +56,40 @@ class order_judge final : public judge<knell::detail::deadline_record, order_not
     }
   }
 
-  void rescheduled(const std::string& key, verdict answer, bool existed) {
-    if (const book* const page = answered(key, "", answer, existed)) check_refusal(key, *page, answer);
+  void rescheduled(const std::string& key, time_point due, std::optional<time_point> expected, verdict answer,
+                   bool existed) {
+    const book* const page = answered(key, "", answer, existed);
+    if (page == nullptr) return;
+    world.expect(!succeeded(answer) || page->dues.contains(due), key, "a reschedule that holds is stored");
+    if (expected && answer == verdict::won) {
+      world.count("a conditional reschedule wins");
+      world.expect(page->dues.contains(*expected), key, "a deadline moves only from where it was expected");
+    }
+    const bool was_elsewhere = expected && page->dues.size() > page->dues.count(*expected);
+    if (answer != verdict::conflict || !was_elsewhere) check_refusal(key, *page, answer);
+  }
+
+  void amended(const std::string& key, const std::string& payload, verdict answer, bool existed) {
+    if (const book* const page = answered(key, "", answer, existed)) {
+      check_refusal(key, *page, answer);
+      world.expect(!succeeded(answer) || page->payloads.contains(payload), key,
+                   "an amend that holds is stored");
+    }
+  }
+
+  void waited(const std::string& key, std::optional<knell::state> outcome, time_point since, bool existed) {
+    const book* const page = open_book(key);
+    if (page == nullptr) return;
+    world.expect(outcome || !existed, key, "a wait finds a stored key");
+    if (!outcome || !page->stored) return;
+    world.say("a wait for ", key, " ends as ", *outcome);
+    if (outcome != state::pending) {
+      world.count("a wait is told the outcome");
+      world.expect(outcome == page->record().state, key, "a wait ends with the stored outcome");
+    }
+    const bool is_timely = world.now() <= std::max(since, page->outcome_stored_at) + plan::max_idle + 1s;
+    world.expect(!world.script.punctual || world.storm_is_over || !page->record().is_final() || is_timely,
+                 key, "a wait ends within max_idle of the outcome");
   }
 
   void found(const std::string& key, const std::optional<knell::record>& shown, bool existed) {
@@ -90,9 +126,15 @@ class order_judge final : public judge<knell::detail::deadline_record, order_not
                const deadline_record& after, const caller& by) override {
     page.earliest_due = std::min(page.earliest_due, after.due);
     page.owed.allow("reminder", std::to_string(after.due.time_since_epoch().count()));
-    world.expect(after.due == before.due || (!before.is_final() && by.earliest < before.due), key,
-                 "a deadline moves only before it is due");
+    page.dues.insert(after.due);
+    if (after.due != before.due) {
+      const bool is_extension = after.due > before.due && page.extensions.contains(after.due);
+      world.expect(!before.is_final() && (by.earliest < before.due || is_extension), key,
+                   "a deadline moves only before it is due, or by its last check");
+      if (by.earliest >= before.due) world.count("a last check gives more time");
+    }
     if (!before.is_final() && after.is_final()) {
+      page.outcome_stored_at = world.now();
       check_outcome(key, page, after, by);
       page.owed.raise(to_string(after.state), after.event_id, *page.opener, *by.is);
     }

@@ -25,14 +25,19 @@ using names = std::set<std::string>;
 // Every instance that declares an effect declares this one, so it is owed whichever of them polls.
 inline constexpr const char* common_effect = "all";
 
+// It is always done through complete().
+inline constexpr const char* guarded_effect = "b";
+
 // An instance keeps it across restarts.
 struct role {
   std::string name;
   names effects{};  // each is declared for every event
   bool reminds = false;
+  bool skips_late_reminders = false;
   bool checks = false;
   bool picks = false;
   duration grace{};
+  duration max_search = (duration::max)();
   std::size_t batch_size = 1;
   bool has_driver = false;
   std::size_t concurrency = 1;
@@ -55,6 +60,7 @@ struct odds {
 // All times are whole seconds and most are round, so that requests often land exactly on a deadline.
 struct plan {
   static constexpr duration window = 20s;
+  static constexpr duration max_search = 30s;
   static constexpr duration reminder_lead = 10s;
   static constexpr duration max_idle = 4s;
   static constexpr int max_offers = 3;
@@ -98,6 +104,8 @@ struct plan {
       next.checks = has_checks && !luck.one_in(3);
       next.picks = i == 0 || luck.one_in(2);
       next.grace = luck.any_of({0s, 0s, 5s});
+      if (luck.one_in(3)) next.max_search = max_search;
+      next.skips_late_reminders = luck.one_in(2);
       next.batch_size = luck.any_of<std::size_t>({1, 2, 500});
       next.has_driver = punctual || luck.one_in(2);
       next.concurrency = luck.any_of<std::size_t>({1, 2, 5});

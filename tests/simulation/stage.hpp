@@ -39,6 +39,9 @@ struct caller {
   const role* is;
   time_point earliest;
   time_point latest;
+  bool retries_all = false;
+  bool only_reads = false;
+  std::function<void()> with_commit{};  // what else is in its transaction; empty if it has none open
 };
 
 class stage {
@@ -62,7 +65,7 @@ class stage {
   [[nodiscard]] std::size_t steps() const { return steps_; }
   [[nodiscard]] std::size_t calls() const { return actors_.size(); }
   [[nodiscard]] const std::string& violation() const { return violation_; }
-  [[nodiscard]] const caller& current() const { return running_->call; }
+  [[nodiscard]] caller& current() const { return running_->call; }
 
   void say(const auto&... words) {
     if (trace_ == nullptr) return;

@@ -136,6 +136,30 @@ TEST_CASE_METHOD(on_a_store, "a store returns every field as it was written") {
   CHECK_FALSE(other.load("absent"));
 }
 
+TEST_CASE_METHOD(on_a_store, "a store replaces a payload only when asked and only at its version") {
+  std::vector<row> rows;
+  for (const char* key : {"kept", "replaced", "emptied", "stale"})
+    rows.push_back(one.put({.key = key, .state = "pending", .payload = "old"}));
+  one.put(rows[3]);
+  std::vector<const row*> batch;
+  for (row& each : rows) {
+    each.payload = each.key == "emptied" ? "" : "new " + each.key;
+    each.has_new_payload = each.key != "kept";
+    batch.push_back(&each);
+  }
+  CHECK(one.store->write(one.topic, batch, if_locked::wait).at(3) == row_version::none);
+  strings payloads;
+  for (const row& each : rows) payloads.push_back(other.load(each.key).value_or(row()).payload);
+  CHECK(payloads == strings{"old", "new replaced", "", "old"});
+
+  const std::array<std::string_view, 2> keys{"replaced", "absent"};
+  row without_payload = other.load("replaced").value_or(row());
+  CHECK_FALSE(without_payload.has_new_payload);
+  without_payload.payload.clear();
+  CHECK(other.store->load(other.topic, keys, knell::detail::intent::watch).rows ==
+        std::vector<std::optional<row>>{without_payload, std::nullopt});
+}
+
 TEST_CASE_METHOD(on_a_store, "a store keeps times exactly over the whole range") {
   const knell::time_point time =
       GENERATE(knell::detail::round_up(knell::time_point::min()), knell::time_point(-1us),

@@ -10,7 +10,9 @@
 
 #include <knell/ledger.hpp>
 #include <knell/store/sqlite.hpp>
+#include <knell/thread_driver.hpp>
 
+#include "support/exactly_once.hpp"
 #include "support/on_a_file.hpp"
 #include "support/sql.hpp"
 
@@ -208,4 +210,35 @@ TEST_CASE_METHOD(borrowing,
   clock.advance(1h);
   sql("COMMIT");
   for (auto& each : payments) CHECK(each.get() == won);
+}
+
+TEST_CASE_METHOD(borrowing, "complete marks an effect done with the user's commit") {
+  check_complete(*this, store, sql);
+}
+
+TEST_CASE_METHOD(borrowing, "a read-only connection can peek at what has run out") {
+  open(orders, "A", 0s);
+  const sql_connection reading(file(), SQLITE_OPEN_READONLY);
+  knell::sqlite_store read_only{reading.get()};
+  check_only_peeks(orders.in(read_only));
+}
+
+// SQLite sends no hints, and the driver would sleep for an hour.
+TEST_CASE_METHOD(borrowing, "a commit made through in() wakes the driver") {
+  watched_store& own = new_store();
+  knell::ledger driven{own, "orders", {.worker = {.max_idle = 1h}}};
+  std::promise<void> released;
+  driven.on(state::expired, "release", [&](const knell::effect&) { released.set_value(); });
+  std::promise<void> found_nothing;
+  own.after_next_wake = [&] { found_nothing.set_value(); };
+  const knell::thread_driver driver{driven};
+  await(found_nothing.get_future());
+  {
+    knell::ledger joined = driven.in(store);
+    CHECK_THROWS_WITH(knell::thread_driver(joined), mentions("cannot be polled or driven"));
+    sql("BEGIN IMMEDIATE");
+    open(joined, "A", 0s);
+    sql("COMMIT");
+  }
+  await(released.get_future());
 }

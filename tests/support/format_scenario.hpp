@@ -108,7 +108,8 @@ inline void check_orders(site& at, const std::string& parked_key) {
   CHECK(sorted(at.log) == strings{"nudge pending", "nudge to be checked", "refund paid twice",
                                   "release interrupted", "release parked", "release pending",
                                   "ship paid twice", "ship to be checked"});
-  CHECK(at.errors.empty());
+  CHECK(at.errors.size() == 1);
+  CHECK(at.reported("opened by a ledger with no last check") == 1);
   at.run(24h * 30 - 4h, orders);
   CHECK_FALSE(orders.find("finished"));
   CHECK(orders.find("parked"));

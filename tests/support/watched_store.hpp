@@ -27,6 +27,7 @@ class watched_store final : public knell::store {
   // Each runs once, at the next such call.
   std::function<void()> before_write;
   std::function<void()> after_write;
+  std::function<void()> after_load;
   std::function<void()> after_next_wake;
 
   std::optional<knell::any_clock> clock;  // in place of the store's own
@@ -34,6 +35,7 @@ class watched_store final : public knell::store {
   std::atomic<bool> dead = false;         // as a killed process: nothing more reaches the store
   std::atomic<std::size_t> commits = 0;   // a write of which every row is refused is none
   std::atomic<std::size_t> rows_written = 0;
+  std::atomic<std::size_t> loads = 0;
   std::atomic<std::size_t> payload_bytes = 0;  // that have passed either way
   std::atomic<std::size_t> most_rows = 0;      // that one operation has returned
 
@@ -54,6 +56,8 @@ class watched_store final : public knell::store {
                                knell::detail::intent intent) override {
     knell::detail::snapshot loaded =
         real().load(from, answers_for.empty() ? keys : std::span(&answers_for, 1), intent);
+    ++loads;
+    if (after_load) std::exchange(after_load, nullptr)();
     for (const auto& each : loaded.rows) payload_bytes += each ? each->payload.size() : 0;
     if (clock) loaded.now = clock->now();
     return loaded;

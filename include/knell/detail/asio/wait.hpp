@@ -11,21 +11,21 @@
 #include <knell/detail/asio/cancellation.hpp>
 #include <knell/detail/asio/library.hpp>
 #include <knell/detail/asio/operation.hpp>
-#include <knell/detail/scheduler/node_ref.hpp>
-#include <knell/detail/scheduler/watchers.hpp>
+#include <knell/detail/asio/wait_subjects.hpp>
 #include <knell/detail/util/scope_exit.hpp>
+#include <knell/detail/util/watcher.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
-template <class Handler, class Executor, class Entry>
+template <wait_subject Subject, class Handler, class Executor, class Entry>
 class asio_wait final : public watcher, public operation<Handler, Executor, Entry> {
  public:
-  asio_wait(node_ref deadline, Handler handler, const Executor& executor, const Entry& entry)
-      : base(std::move(handler), executor, entry), deadline_(std::move(deadline)) {}
+  asio_wait(Subject subject, Handler handler, const Executor& executor, const Entry& entry)
+      : base(std::move(handler), executor, entry), subject_(std::move(subject)) {}
 
   void start(const std::shared_ptr<asio_wait>& self) {
-    const state found = deadline_ ? deadline_.core().ask(*deadline_, action::read).state : state::cancelled;
+    const state found = subject_.read();
     if (found != state::pending) return complete(found);
 
     scope_exit undo([this] { base::abandon(); });
@@ -33,17 +33,17 @@ class asio_wait final : public watcher, public operation<Handler, Executor, Entr
     on_cancellation(this->handler(), [weak = std::weak_ptr(self)] {
       if (const auto wait = weak.lock()) wait->cancel();
     });
-    if (!deadline_.core().watch(*deadline_, self)) complete((*deadline_).outcome.state());
+    if (!subject_.watch(self)) complete(subject_.last_seen());
     undo.dismiss();
   }
 
-  // A handler with no executor is called where the outcome is found, rather than start Asio's pool of
-  // threads.
-  void finish(state outcome) override {
-    if constexpr (std::same_as<Executor, net::system_executor>) {
+  // A handler with no executor is called where the outcome is found, if that is safe, rather than start
+  // Asio's pool of threads.
+  void finish(std::optional<state> outcome) override {
+    if constexpr (std::same_as<Executor, net::system_executor> && Subject::tells_under_no_lock) {
       if (std::optional<Handler> taken = this->take()) {
         clear_cancellation(*taken);
-        std::move (*taken)(error_of(outcome), outcome);
+        std::move (*taken)(error_of(outcome), outcome.value_or(state::pending));
       }
     } else {
       complete(outcome);
@@ -51,32 +51,36 @@ class asio_wait final : public watcher, public operation<Handler, Executor, Entr
   }
 
   void abandon() noexcept override {
-    deadline_.core().unwatch(*deadline_, *this);
+    subject_.unwatch(*this);
     base::abandon();
   }
 
  private:
   using base = operation<Handler, Executor, Entry>;
 
-  static net_error error_of(state outcome) {
+  static net_error error_of(std::optional<state> outcome) {
+    if (!outcome) return net::error::not_found;
     return outcome == state::pending ? net::error::operation_aborted : net_error();
   }
 
-  void complete(state outcome) { this->post(error_of(outcome), outcome); }
-
-  void cancel() {
-    deadline_.core().unwatch(*deadline_, *this);
-    complete((*deadline_).outcome.state());
+  void complete(std::optional<state> outcome) {
+    this->post(error_of(outcome), outcome.value_or(state::pending));
   }
 
-  const node_ref deadline_;
+  void cancel() {
+    subject_.unwatch(*this);
+    complete(subject_.last_seen());
+  }
+
+  const Subject subject_;
 };
 
+template <wait_subject Subject>
 class start_wait {
  public:
   using executor_type = net::any_io_executor;
 
-  explicit start_wait(node_ref deadline) noexcept : deadline_(std::move(deadline)) {}
+  explicit start_wait(Subject subject) noexcept : subject_(std::move(subject)) {}
 
   // For a token that needs a timer of its own, such as cancel_after.
   [[nodiscard]] executor_type get_executor() const {
@@ -86,8 +90,8 @@ class start_wait {
   template <class Handler>
   void operator()(Handler handler) const {
     const auto start = [&]<class Executor, class Entry>(const Executor& executor, const Entry& entry) {
-      const auto wait = std::make_shared<asio_wait<Handler, Executor, Entry>>(deadline_, std::move(handler),
-                                                                              executor, entry);
+      const auto wait = std::make_shared<asio_wait<Subject, Handler, Executor, Entry>>(
+          subject_, std::move(handler), executor, entry);
       wait->start(wait);
     };
     // The fallback is named, since Asio 1.38's own is an executor that takes no posts.
@@ -101,15 +105,16 @@ class start_wait {
  private:
   [[nodiscard]] std::optional<net::any_io_executor> driver_executor() const {
     std::optional<net::any_io_executor> found;
-    if (!deadline_) return found;
-    deadline_.core().port().with_driver([&](const driver_base& driver) {
+    driver_port* const port = subject_.port();
+    if (port == nullptr) return found;
+    port->with_driver([&](const driver_base& driver) {
       if (const void* executor = driver.asio_executor(asio_library))
         found = *static_cast<const net::any_io_executor*>(executor);
     });
     return found;
   }
 
-  node_ref deadline_;
+  Subject subject_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI

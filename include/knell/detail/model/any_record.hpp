@@ -59,6 +59,11 @@ class any_record {
     visit([&](auto& record) { record.abandon(on, here); });
   }
 
+  // Makes due what waits for a retry. Returns whether there was any.
+  bool hurry(time_point now) {
+    return visit([&](auto& record) { return record.hurry(now); });
+  }
+
   // When tend() next has something to do.
   [[nodiscard]] time_point next_lapse() const {
     return visit([](const auto& record) { return record.next_lapse(); });

@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <knell/clock.hpp>
@@ -36,6 +37,9 @@ struct refusal {
   static void fields(auto& archive, auto& self) { archive(self.event_id, self.late); }
   friend bool operator==(const refusal&, const refusal&) = default;
 };
+
+// The note that the reminder of this name is not owed if its time has passed when it is armed.
+inline effect_spec skip_note(std::string reminder) { return {trigger::last_check, std::move(reminder)}; }
 
 class deadline_record {
  public:
@@ -99,16 +103,28 @@ class deadline_record {
     return answer;
   }
 
-  verdict reschedule(time_point to, const transition_context& here) {
+  verdict reschedule(time_point to, std::optional<time_point> expected, const transition_context& here) {
     lapse(here);
     const verdict answer = transition({state, due}, {action::reschedule, to}, here.now).answer;
     if (answer != verdict::won) return answer;
+    if (expected && *expected != due) return verdict::conflict;
+    move(to, here);
+    return answer;
+  }
+
+  // The payload is the caller's to replace. It may change whenever the due time may.
+  verdict amend(bool is_same, const transition_context& here) {
+    const verdict answer = reschedule(due, std::nullopt, here);
+    return answer == verdict::duplicate && !is_same ? verdict::won : answer;
+  }
+
+  // It does not ask the rule, so the last check can give more time.
+  void move(time_point to, const transition_context& here) {
     due = to;
     ++arming;
     owed.drop(trigger::last_check);  // of the old time, if the clock has gone back since
     adopt_reminders(here);
     arm_reminders(here);
-    return answer;
   }
 
   void lapse(const transition_context& here) {
@@ -140,6 +156,16 @@ class deadline_record {
     if (on == trigger::last_check) expire(here);
   }
 
+  // Neither a reminder nor the last check is brought forward to before its own time.
+  bool hurry(time_point now) {
+    return owed.hurry(now, [&](const task_id& id) {
+      if (id.on == trigger::last_check) return !has_run_out(now);
+      return id.on == trigger::reminder && std::ranges::any_of(owed.declared, [&](const effect_spec& each) {
+               return each.on == id.on && each.name == id.name && time_of(each) > now;
+             });
+    });
+  }
+
   [[nodiscard]] time_point next_lapse() const {
     return is_final() || owed.has(trigger::last_check) ? time_point(never) : expiry();
   }
@@ -152,9 +178,17 @@ class deadline_record {
     return !is_final() && std::ranges::count(owed.declared, trigger::reminder, &effect_spec::on) == 0;
   }
 
- private:
   [[nodiscard]] bool has_run_out(time_point now) const noexcept {
     return !is_final() && is_due(expiry(), now);
+  }
+
+ private:
+  [[nodiscard]] time_point time_of(const effect_spec& reminder) const noexcept {
+    return round_up(saturating_add(due, -reminder.lead));
+  }
+
+  static bool is_skipped_if_late(const effect_spec& reminder, std::span<const effect_spec> among) {
+    return std::ranges::count(among, skip_note(reminder.name)) > 0;
   }
 
   void decide(knell::state outcome, time_point at, const transition_context& here) {
@@ -165,11 +199,11 @@ class deadline_record {
     owed.raise(trigger_of(outcome), 0, at, here);
   }
 
-  // A reminder whose time has passed is ready at once.
+  // A reminder whose time has passed is ready at once, unless it is one to skip.
   void arm(const effect_spec& reminder, time_point now) {
-    if (due == never) return;
-    const time_point time = (std::max)(round_up(saturating_add(due, -reminder.lead)), round_down(now));
-    owed.add({trigger::reminder, arming, reminder.name}, time);
+    const time_point time = time_of(reminder);
+    if (due == never || (time < round_down(now) && is_skipped_if_late(reminder, owed.declared))) return;
+    owed.add({trigger::reminder, arming, reminder.name}, (std::max)(time, round_down(now)));
   }
 
   void arm_reminders(const transition_context& here) {
@@ -186,6 +220,7 @@ class deadline_record {
       };
       if (ours.on != trigger::reminder || std::ranges::any_of(owed.declared, same)) continue;
       owed.declared.push_back(ours);
+      if (is_skipped_if_late(ours, here.effects)) owed.declared.push_back(skip_note(ours.name));
       arm(ours, here.now);
     }
   }

@@ -3,6 +3,9 @@
 //
 // Invariant: a pick is owed exactly while it is searching, and `offered` effects only while that offer
 // stands. No contractor appears twice among `contractor` and `tried`.
+//
+// Its notes have the trigger `pick`. One with no name has the limit on a search as its `lead`. One with a
+// name says that this contractor backed out, that long after the job was opened.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +20,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/microseconds.hpp>
 #include <knell/detail/model/outbox.hpp>
+#include <knell/detail/util/saturate.hpp>
 #include <knell/job.hpp>
 #include <knell/state.hpp>
 
@@ -30,7 +34,7 @@ static_assert(trigger_of(offer_event::withdrawn) == trigger::withdrawn);
 
 struct ended_offer {
   std::string contractor;
-  bool declined = false;  // or else missed
+  bool declined = false;  // or backed out; else missed
 
   static void fields(auto& archive, auto& self) { archive(self.contractor, self.declined); }
   friend bool operator==(const ended_offer&, const ended_offer&) = default;
@@ -55,10 +59,11 @@ class offer_record {
   }
   friend bool operator==(const offer_record&, const offer_record&) = default;
 
-  static offer_record open(incarnation id, const transition_context& here) {
+  static offer_record open(incarnation id, duration max_search, const transition_context& here) {
     offer_record made;
     made.opened_at = round_down(here.now);
     made.owed = {id, {here.effects.begin(), here.effects.end()}};
+    made.limit_search(max_search);
     made.search(here.now);
     return made;
   }
@@ -91,7 +96,24 @@ class offer_record {
     return verdict::won;
   }
 
-  // The two answers to a pick.
+  verdict release(std::string_view who, const transition_context& here) {
+    lapse(here);
+    if (note_of(who) != nullptr) return verdict::duplicate;
+    if (who != contractor || state != job_state::accepted) return verdict::conflict;
+    owed.declared.push_back({trigger::pick, contractor, time_until(round_down(here.now), opened_at)});
+    end_offer(trigger::declined, here.now, here);
+    return verdict::won;
+  }
+
+  // The first limit that it is given counts.
+  void limit_search(duration most) {
+    if (most != (duration::max)() && note_of({}) == nullptr)
+      owed.declared.push_back({trigger::pick, {}, round_up(most)});
+  }
+
+  // The three answers to a pick.
+  void pick_at(time_point time) { search(time); }
+
   void offer(std::string to, duration window, const transition_context& here) {
     state = job_state::offered;
     contractor = std::move(to);
@@ -104,13 +126,18 @@ class offer_record {
   void exhaust(const transition_context& here) { close(job_state::exhausted, trigger::exhausted, here); }
 
   void lapse(const transition_context& here) {
-    if (is_due(next_lapse(), here.now)) end_offer(trigger::missed, due, here);
+    if (state == job_state::offered && is_due(due, here.now)) end_offer(trigger::missed, due, here);
+    if (state == job_state::searching && is_due(search_end(), here.now)) exhaust(here);
   }
 
   void tend(const transition_context& here) { lapse(here); }
 
   void abandon(trigger on, const transition_context& here) {
     if (on == trigger::pick) exhaust(here);
+  }
+
+  bool hurry(time_point now) {
+    return owed.hurry(now, [](const task_id& /*any*/) { return false; });
   }
 
   [[nodiscard]] const ended_offer* offer_to(std::string_view who) const {
@@ -124,6 +151,7 @@ class offer_record {
 
   [[nodiscard]] time_point expiry() const noexcept { return due; }
   [[nodiscard]] time_point next_lapse() const noexcept {
+    if (state == job_state::searching) return search_end();
     return state == job_state::offered ? due : time_point(never);
   }
 
@@ -138,6 +166,24 @@ class offer_record {
   [[nodiscard]] static bool wants_reminders() noexcept { return false; }
 
  private:
+  [[nodiscard]] const effect_spec* note_of(std::string_view name) const noexcept {
+    const auto found = std::ranges::find_if(owed.declared, [name](const effect_spec& each) {
+      return each.on == trigger::pick && each.name == name;
+    });
+    return found == owed.declared.end() ? nullptr : &*found;
+  }
+
+  // A search starts when the job is opened, and anew when somebody backs out.
+  [[nodiscard]] time_point search_end() const noexcept {
+    const effect_spec* const limit = note_of({});
+    if (limit == nullptr) return never;
+    time_point start = opened_at;
+    for (const effect_spec& each : owed.declared) {
+      if (each.on == trigger::pick && &each != limit) start = saturating_add(opened_at, each.lead);
+    }
+    return round_up(saturating_add(start, limit->lead));
+  }
+
   void search(time_point since) {
     state = job_state::searching;
     owed.add({trigger::pick, static_cast<std::uint32_t>(tried.size()), {}}, round_down(since));

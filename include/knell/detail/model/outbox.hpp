@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -55,7 +56,9 @@ constexpr bool is_perishable(trigger on) noexcept {
   return on == trigger::reminder || on == trigger::offered;
 }
 
-// An effect that an instance has declared.
+// An effect that an instance has declared, or a note. Format 1 has no field for what the notes say, so each
+// is a spec whose trigger is a question. No event has such a trigger, so every release keeps it and owes
+// nothing for it. Each kind of record says what its notes mean.
 struct effect_spec {
   trigger on{};
   std::string name;
@@ -83,6 +86,11 @@ struct task_id {
   static void fields(auto& archive, auto& self) { archive(self.on, self.number, self.name); }
   friend bool operator==(const task_id&, const task_id&) = default;
 };
+
+// As users know it.
+inline std::string_view name_of(const task_id& id) noexcept {
+  return is_question(id.on) ? name_of(id.on) : id.name;
+}
 
 enum class phase { waiting, running, parked };
 constexpr phase last_of(phase /*any*/) noexcept { return phase::parked; }
@@ -166,6 +174,21 @@ struct outbox {
     unseen.clear();
   }
 
+  // Makes due what waits for a later time, unless it is a task that `is_early` holds back. Returns whether
+  // there was any.
+  bool hurry(time_point now, const std::predicate<const task_id&> auto& is_early) {
+    bool has_moved = false;
+    const auto bring_forward = [&](time_point& time) {
+      has_moved = has_moved || time > now;
+      time = (std::min)(time, round_down(now));
+    };
+    for (event& happened : unseen) bring_forward(happened.at);
+    for (task& each : tasks) {
+      if (each.is != phase::parked && !is_early(each.id)) bring_forward(each.ready_at);
+    }
+    return has_moved;
+  }
+
   void remove(const task_id& done) {
     std::erase_if(tasks, [&](const task& each) { return each.id == done; });
   }
@@ -183,6 +206,12 @@ struct outbox {
     append_hex(key, id.low, 16);
     append_hex(key, hash_of(of), 16);
     return key;
+  }
+
+  [[nodiscard]] task* find_by_idempotency_key(std::string_view key) {
+    const auto found =
+        std::ranges::find(tasks, key, [this](const task& each) { return idempotency_key(each.id); });
+    return found == tasks.end() ? nullptr : &*found;
   }
 };
 

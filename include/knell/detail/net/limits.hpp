@@ -28,7 +28,7 @@ inline void check_commit_size(std::span<const row* const> rows) {
   std::size_t size = 0;
   for (const row* const each : rows) {
     size += each->key.size() + each->body.size();
-    if (each->version == row_version::none) size += each->payload.size();
+    if (each->writes_payload()) size += each->payload.size();
   }
   if (size <= most) return;
   fail<std::length_error>("knell: one commit has " + std::to_string(size) + " bytes, over the limit of " +

@@ -10,18 +10,10 @@
 #include <knell/detail/scheduler/node.hpp>
 #include <knell/detail/util/error_sink.hpp>
 #include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/watcher.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
-
-class watcher {
- public:
-  // Called once, under no lock. `pending` means that the scheduler was destroyed first.
-  virtual void finish(state outcome) = 0;
-
- protected:
-  ~watcher() = default;
-};
 
 class watchers {
  public:

@@ -42,14 +42,24 @@ struct row {
   time_point due = never;
   bool parked = false;
   want wants = want::nothing;
-  std::string payload{};  // written once, with the first version
+  std::string payload{};
   std::string body{};
+  bool has_new_payload = false;  // of one that is to be written; a store does not keep it
+
+  // Any other write leaves the stored payload as it is, and so need not have it.
+  [[nodiscard]] bool writes_payload() const noexcept {
+    return has_new_payload || version == row_version::none;
+  }
 
   friend bool operator==(const row&, const row&) = default;
 };
 
-// Whether a write is likely to follow a load. If so, a store inside the user's transaction locks first.
-enum class intent { read, write };
+// What a load is for.
+enum class intent {
+  read,
+  write,  // a write is likely to follow, so a store inside the user's transaction locks first
+  watch,  // the rows come without their payloads
+};
 
 struct snapshot {
   std::vector<std::optional<row>> rows;  // one for each key asked for

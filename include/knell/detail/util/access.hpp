@@ -14,10 +14,15 @@ struct access {
     return source.port();
   }
 
-  // These two are a ledger's and offers' only.
+  // These three are a ledger's and offers' only.
   template <class Worker>
   static auto source(Worker& owner) -> decltype(owner.source()) {
     return owner.source();
+  }
+
+  template <class Worker>
+  static auto waits(const Worker& owner) {
+    return owner.waits();
   }
 
   template <class Worker>

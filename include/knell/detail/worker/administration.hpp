@@ -1,110 +1,27 @@
-// What a reader or an operator asks for: records, lists in pages, retrying and dropping what is parked, and
-// the figures.
+// What an operator changes: retrying, dropping and hurrying what is owed, and changes to many records.
 //
 // Threads: thread-safe; there is no state here.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <exception>
+#include <functional>
+#include <numeric>
 #include <optional>
-#include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/checks.hpp>
-#include <knell/detail/util/saturate.hpp>
 #include <knell/detail/worker/attempts.hpp>
+#include <knell/detail/worker/reads.hpp>
 #include <knell/detail/worker/requests.hpp>
 #include <knell/detail/worker/worker_context.hpp>
 #include <knell/detail/worker/worker_reports.hpp>
-#include <knell/statistics.hpp>
 #include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
-
-// What users see of a key is made from its key, its payload and its record.
-template <class Shown>
-using show_function = Shown (*)(std::string, std::string, any_record);
-
-template <class Shown>
-std::optional<Shown> find_by_key(worker_context& at, std::string_view key, show_function<Shown> show) {
-  entry found = std::move(read_entries(at, {&key, 1}).front());
-  if (!found.record) return std::nullopt;
-  return show(std::move(found.stored.key), std::move(found.stored.payload), std::move(*found.record));
-}
-
-inline page<row> scan_page(worker_context& at, const selection& which, std::string_view after,
-                           std::size_t limit) {
-  require(limit >= 1, "a page's limit must be at least 1");
-  limit = (std::min)(limit, most_rows_at_once);
-  page<row> found{at.storage.scan(at.place, which, after, limit + 1)};
-  if (!found.items.empty() && found.items.back().version == row_version::none) {
-    found.next = std::move(found.items.back().key);
-    found.items.pop_back();
-  } else if (found.items.size() > limit) {
-    found.items.pop_back();
-    found.next = found.items.back().key;
-  }
-  return found;
-}
-
-// A record that has run out is recorded so, and is then no longer in the state asked for.
-template <class Shown>
-page<Shown> list_by_state(worker_context& at, const std::string& wanted, std::string_view after,
-                          std::size_t limit, show_function<Shown> show) {
-  page<row> found = scan_page(at, {selection::mark::state, wanted}, after, limit);
-  const time_point now = at.now();
-  std::vector<entry> entries;
-  std::vector<std::string_view> overdue;
-  entries.reserve(found.items.size());  // `overdue` points into it
-  for (row& stored : found.items) {
-    std::optional<any_record> record = decode(at.place.kind, stored);
-    if (!record) at.port.errors.report(std::make_exception_ptr(corruption(at.place, stored.key)));
-    const bool has_run_out = record && is_due(record->next_lapse(), now);
-    entries.push_back({std::move(stored), std::move(record)});
-    if (has_run_out) overdue.push_back(entries.back().stored.key);
-  }
-  std::vector<entry> fresh = read_entries(at, overdue);
-
-  page<Shown> listed{{}, std::move(found.next)};
-  auto next_fresh = fresh.begin();
-  for (entry& each : entries) {
-    if (next_fresh != fresh.end() && next_fresh->stored.key == each.stored.key)
-      each = std::move(*next_fresh++);
-    if (!each.record || each.stored.state != wanted) continue;
-    listed.items.push_back(
-        show(std::move(each.stored.key), std::move(each.stored.payload), std::move(*each.record)));
-  }
-  return listed;
-}
-
-// A row that is marked parked and has no parked task was set aside as corrupt. It may have been mended since.
-inline bool is_set_aside(const row& stored, const std::optional<any_record>& record) {
-  return !record || (stored.parked && record->owed().parked() == 0);
-}
-
-inline page<parked_effect> list_parked(worker_context& at, std::string_view after, std::size_t limit) {
-  page<row> found = scan_page(at, {selection::mark::parked}, after, limit);
-  page<parked_effect> listed{{}, std::move(found.next)};
-  for (const row& stored : found.items) {
-    const std::optional<any_record> record = decode(at.place.kind, stored);
-    if (!record || is_set_aside(stored, record)) {
-      listed.items.push_back({stored.key, "", "corrupt", "", 0, "the stored record was found corrupt"});
-      continue;
-    }
-    for (const task& owed : record->owed().tasks) {
-      if (owed.is != phase::parked) continue;
-      listed.items.push_back({stored.key, record->owed().idempotency_key(owed.id),
-                              std::string(name_of(owed.id.on)), owed.id.name, owed.attempts, owed.error});
-    }
-  }
-  return listed;
-}
 
 enum class remedy { retry, drop };
 
@@ -135,37 +52,61 @@ inline bool remedy_corrupt(worker_context& at, std::string_view key, remedy chos
 inline bool remedy_parked(worker_context& at, std::string_view key, std::string_view idempotency_key,
                           remedy chosen) {
   if (idempotency_key.empty()) return remedy_corrupt(at, key, chosen);
-  bool was_parked = false;
-  apply_changes(at, {&key, 1}, intent::write,
-                [&](std::size_t /*index*/, entry& found, const transition_context& here) {
-                  was_parked = false;
-                  if (!found.record) return;
-                  outbox& owed = found.record->owed();
-                  const auto parked = std::ranges::find_if(owed.tasks, [&](const task& each) {
-                    return each.is == phase::parked && owed.idempotency_key(each.id) == idempotency_key;
-                  });
-                  was_parked = parked != owed.tasks.end();
-                  if (!was_parked) return;
-                  if (chosen == remedy::retry) {
-                    unpark(*parked, here.now);
-                    return;
-                  }
-                  const trigger on = parked->id.on;
-                  owed.tasks.erase(parked);
-                  found.record->abandon(on, here);
-                });
-  return was_parked;
+  return apply_change(at, key, false,
+                      [&](any_record& record, entry& /*found*/, const transition_context& here) {
+                        task* const owed = record.owed().find_by_idempotency_key(idempotency_key);
+                        if (owed == nullptr || owed->is != phase::parked) return false;
+                        if (chosen == remedy::retry) {
+                          unpark(*owed, here.now);
+                          return true;
+                        }
+                        const task_id dropped = owed->id;
+                        record.owed().remove(dropped);
+                        record.abandon(dropped.on, here);
+                        return true;
+                      });
 }
 
-inline statistics read_statistics(worker_context& at) {
-  statistics figures = at.counters.read();
-  figures.kind = at.place.kind;
-  figures.topic = at.place.topic;
-  figures.parked_records = at.storage.count(at.place, {selection::mark::parked});
-  figures.unhandled_records = at.storage.count(at.place, {selection::mark::wants_handler});
-  const time_point now = at.now();
-  figures.oldest_overdue = time_until(now, at.storage.next_wake(at.place, now).value_or(now));
-  return figures;
+// Applies `change` to the selected records, a page to a commit, and returns the sum of its counts. It is
+// first tried on a copy, so that a record for which it counts nothing is not locked. Corrupt records are
+// passed over.
+inline std::size_t change_all(
+    worker_context& at, const selection& which,
+    const std::function<std::size_t(any_record&, const transition_context&)>& change) {
+  constexpr std::size_t page_size = 250;
+  at.declared.seal();
+  std::size_t total = 0;
+  page<row> found;
+  do {
+    found = scan_page(at, which, found.next, page_size);
+    const transition_context before{at.now(), at.declared.effects()};
+    std::vector<std::string_view> keys;
+    for (const row& stored : found.items) {
+      std::optional<any_record> copy = decode(at.place.kind, stored);
+      if (copy && change(*copy, before) > 0) keys.push_back(stored.key);
+    }
+    std::vector<std::size_t> counts(keys.size());
+    apply_changes(at, keys, intent::write,
+                  [&](std::size_t index, entry& each, const transition_context& here) {
+                    counts[index] = each.record ? change(*each.record, here) : 0;
+                  });
+    total = std::accumulate(counts.begin(), counts.end(), total);
+  } while (!found.next.empty());
+  return total;
+}
+
+inline std::size_t retry_parked(worker_context& at, std::string_view name) {
+  check_size("an effect's name", name.size(), max_name_size);
+  return change_all(at, {selection::mark::parked},
+                    [name](any_record& record, const transition_context& here) {
+                      std::size_t retried = 0;
+                      for (task& owed : record.owed().tasks) {
+                        if (owed.is != phase::parked || (!name.empty() && name != name_of(owed.id))) continue;
+                        unpark(owed, here.now);
+                        ++retried;
+                      }
+                      return retried;
+                    });
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -32,6 +32,10 @@ class completer {
     auto drafts = shared_.with([&](worker_state& state) { return state.draft(by, offered, now); });
     while (!drafts.empty()) {
       const std::vector<row_version> versions = write(drafts);
+      for (std::size_t i = 0; i < drafts.size(); ++i) {
+        if (versions[i] != row_version::none && drafts[i].record)
+          at_.waits.tell(drafts[i].next.key, drafts[i].next.state);
+      }
       const auto refused = shared_.with(
           [&](worker_state& state) { return state.written(by, drafts, versions, offered, at_.rough_now()); });
       if (refused.empty()) return;

@@ -1,10 +1,10 @@
 // One driver's time with a ledger or offers, and the threads that its user has agreed to by making a driver.
 //
 // The keeper is a thread that renews leases, stores results and times attempts out while the driver's own
-// thread is held up in a handler. The pool runs blocking handlers when the concurrency is above 1. A borrowed
-// connection is not for a second thread, so with one there is no pool, and the keeper only watches the clock.
-// Threads: thread-safe, with one poll() at a time. Each thread keeps this object alive, since a handler or a
-// hook may destroy the driver.
+// thread is held up in a handler. It also reads the store for those who wait on a key. The pool runs blocking
+// handlers when the concurrency is above 1. A borrowed connection is not for a second thread, so with one
+// there is no pool, and the keeper only watches the clock. Threads: thread-safe, with one poll() at a time.
+// Each thread keeps this object alive, since a handler or a hook may destroy the driver.
 #pragma once
 
 #include <algorithm>
@@ -23,6 +23,7 @@
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/util/back_off.hpp>
 #include <knell/detail/util/thread_pool.hpp>
+#include <knell/detail/worker/wait_reader.hpp>
 #include <knell/detail/worker/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -42,22 +43,34 @@ class driver_session final : public poll_source, public std::enable_shared_from_
     worker_->enter();
     worker_->context.declared.seal();
     keeper_ = std::thread([self = shared_from_this()] { self->keep(); });
+    worker_->context.waits.open(
+        [this] { is_borrowed_ ? port().resume() : waker_.raise(&waker::flags::urged); });
   }
 
   std::size_t poll() override {
     worker_->check_process();
     waker_.raise(&waker::flags::woken);
+    if (is_borrowed_) read_for_waits();
     return worker_->turn(status_, search_, [this](std::function<void()> job) {
       pool_.post([self = shared_from_this(), run = std::move(job)] { run(); });
     });
   }
 
-  outlook look_ahead() override { return worker_->look_ahead(&status_); }
+  outlook look_ahead() override {
+    outlook ahead = worker_->look_ahead(&status_);
+    const duration left = is_borrowed_ ? waits_.time_left(steady_now()) : (duration::max)();
+    if (left == (duration::max)()) return ahead;
+    ahead.chore = (std::min)(ahead.chore, saturating_add(ahead.now, left));
+    ahead.work = (std::min)(ahead.work.value_or(never), ahead.chore);
+    return ahead;
+  }
+
   void report(const std::exception_ptr& error) noexcept override { worker_->report(error); }
   bool is_inside() override { return worker_->is_inherited() || worker_->shared.is_inside(); }
 
   void halt() override {
     if (worker_->is_inherited()) return;
+    worker_->context.waits.close();
     worker_->halt(status_);
     waker_.raise(&waker::flags::stopped);
   }
@@ -104,6 +117,18 @@ class driver_session final : public poll_source, public std::enable_shared_from_
                       duration(std::chrono::milliseconds(1)));
   }
 
+  static time_point steady_now() noexcept {
+    return time_point(
+        std::chrono::duration_cast<duration>(std::chrono::steady_clock::now().time_since_epoch()));
+  }
+
+  // Returns how long it is until the next read.
+  duration read_for_waits() noexcept {
+    const monitor::visit here(worker_->shared);
+    if (here) report(attempt([this] { waits_.read(steady_now()); }));
+    return waits_.time_left(steady_now());
+  }
+
   void flush(bool may_write) noexcept {
     report(attempt([&] { worker_->maintain(worker::urgency::at_once, may_write); }));
   }
@@ -121,9 +146,10 @@ class driver_session final : public poll_source, public std::enable_shared_from_
         return status_.turning || !state.empty();
       });
       const duration pause = error ? (std::max)(pauses.next(), period()) : period();
-      why = is_busy
-                ? waker_.wait(pause, pause)
-                : waker_.wait(std::clamp(worker_->context.rules.renewal_interval(), pause, longest_sleep));
+      const duration sleep = (std::min)(
+          is_busy ? pause : std::clamp(worker_->context.rules.renewal_interval(), pause, longest_sleep),
+          is_borrowed_ ? longest_sleep : read_for_waits());
+      why = waker_.wait(sleep, is_busy ? sleep : duration::zero());
     }
     wind_down();
   }
@@ -148,6 +174,7 @@ class driver_session final : public poll_source, public std::enable_shared_from_
   const bool is_borrowed_;
   driver_status status_;  // the worker's mutex guards it
   search search_;
+  wait_reader waits_{worker_->context};
   waker waker_;
   thread_pool pool_;
   std::thread keeper_;

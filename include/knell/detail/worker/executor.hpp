@@ -13,6 +13,7 @@
 #include <memory>
 #include <optional>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -170,6 +171,7 @@ class executor {
           found && found->lease == next.run->of->lease ? decode(at_.place.kind, *found) : std::nullopt;
       if (!record) return false;
       work.record = std::move(*record);
+      if (found->payload != *work.payload) work.payload = std::make_shared<const std::string>(found->payload);
       work.record.tend({at_.now(loaded), at_.declared.effects()});
     }
     return work.record.owed().find(work.id) != nullptr && !work.stop.requested();

@@ -63,6 +63,9 @@ class handlers {
     entries_.push_back({std::move(what), std::move(run)});
   }
 
+  // For the records that this instance opens. It follows the declare() of its effect.
+  void add_note(effect_spec note) { effects_.push_back(std::move(note)); }
+
   // Destroys what the handlers have captured. None may be running.
   void clear() noexcept { entries_.clear(); }
 
@@ -89,7 +92,7 @@ class handlers {
   };
 
   std::vector<entry> entries_;
-  std::vector<effect_spec> effects_;  // the effects among them
+  std::vector<effect_spec> effects_;  // the effects among them, and their notes
   std::atomic<bool> sealed_{false};
 };
 

@@ -20,6 +20,7 @@
 #include <knell/detail/worker/administration.hpp>
 #include <knell/detail/worker/entropy.hpp>
 #include <knell/detail/worker/handlers.hpp>
+#include <knell/detail/worker/reads.hpp>
 #include <knell/detail/worker/requests.hpp>
 #include <knell/detail/worker/worker_base.ipp>
 #include <knell/ledger.hpp>
@@ -33,6 +34,7 @@ inline record show_record(std::string key, std::string payload, any_record store
                found.due,      std::move(payload), std::move(found.event_id),
                found.grace,    found.decided_at};
   for (refusal& each : found.refused) shown.refused.push_back(std::move(each.event_id));
+  shown.effects = show_tasks(found.owed);
   for (task& each : found.owed.tasks) {
     if (!is_question(each.id.on)) shown.owed.push_back(std::move(each.id.name));
   }
@@ -71,15 +73,26 @@ inline amendment take_in(check_answer given, const retry_policy& retry) {
   return [answer = std::move(given), retry](any_record& stored, const transition_context& here) {
     auto& found = stored.as<deadline_record>();
     if (answer.is == check_answer::kind::paid) {
-      found.found_paid(answer.event_id, answer.happened_at, here);
+      found.found_paid(answer.event_id, answer.time, here);
     } else if (answer.is == check_answer::kind::unpaid) {
       found.expire(here);
+    } else if (answer.is == check_answer::kind::extend && answer.time > found.due) {
+      found.move(answer.time, here);
+      // Without a pause, a check that always adds a moment would keep the worker busy.
+      if (found.has_run_out(here.now)) found.ask_at(stored_after(here.now, retry.first_delay.get()));
     } else {
       const duration overdue = time_until(here.now, found.expiry());
       const duration usual = std::clamp(overdue, retry.first_delay.get(), retry.max_delay.get());
       found.ask_at(stored_after(here.now, answer.pause.value_or(usual)));
     }
   };
+}
+
+inline verdict move_deadline(worker_context& at, std::string_view key, time_point due,
+                             std::optional<time_point> expected) {
+  return apply_request(at, key, [&](any_record& stored, const transition_context& here) {
+    return stored.as<deadline_record>().reschedule(round_up(due), expected, here);
+  });
 }
 
 }  // namespace detail
@@ -91,6 +104,11 @@ KNELL_DETAIL_INLINE ledger::ledger(store& where, std::string topic, ledger_optio
       grace_(options.grace.get()) {
   detail::require(grace_ >= duration::zero(), "grace must not be negative");
 }
+
+KNELL_DETAIL_INLINE ledger::ledger(store& borrowed, const ledger& origin)
+    : worker_base(borrowed, origin), grace_(origin.grace_) {}
+
+KNELL_DETAIL_INLINE ledger ledger::in(store& borrowed) const { return {borrowed, *this}; }
 
 KNELL_DETAIL_INLINE verdict ledger::open(std::string_view key, detail::timeout_or_time due,
                                          std::string_view payload) {
@@ -135,10 +153,37 @@ KNELL_DETAIL_INLINE verdict ledger::cancel(std::string_view key) {
 }
 
 KNELL_DETAIL_INLINE verdict ledger::reschedule(std::string_view key, detail::saturating_time due) {
-  return apply_request(
-      engine().context, key, [&](detail::any_record& stored, const detail::transition_context& here) {
-        return stored.as<detail::deadline_record>().reschedule(detail::round_up(due.get()), here);
-      });
+  return move_deadline(engine().context, key, due.get(), std::nullopt);
+}
+
+KNELL_DETAIL_INLINE verdict ledger::reschedule(std::string_view key, detail::saturating_time due,
+                                               detail::saturating_time expected_due) {
+  return move_deadline(engine().context, key, due.get(), detail::round_up(expected_due.get()));
+}
+
+KNELL_DETAIL_INLINE verdict ledger::amend(std::string_view key, std::string_view payload) {
+  detail::check_payload(payload);
+  const auto change = [payload](detail::any_record& stored, detail::entry& found,
+                                const detail::transition_context& here) {
+    const verdict answer = stored.as<detail::deadline_record>().amend(found.stored.payload == payload, here);
+    found.stored.has_new_payload = answer == verdict::won;
+    if (answer == verdict::won) found.stored.payload = payload;
+    return answer;
+  };
+  return engine().context.counters.count(apply_change(engine().context, key, verdict::unknown, change));
+}
+
+KNELL_DETAIL_INLINE std::size_t ledger::extend_pending(detail::saturating_time until) {
+  const auto change = [to = detail::round_up(until.get())](detail::any_record& stored,
+                                                           const detail::transition_context& here) {
+    auto& found = stored.as<detail::deadline_record>();
+    return found.due < to && found.reschedule(to, std::nullopt, here) == verdict::won ? 1U : 0U;
+  };
+  return change_all(engine().context, {detail::selection::mark::state, to_string(state::pending)}, change);
+}
+
+KNELL_DETAIL_INLINE bool ledger::complete(const effect& done) {
+  return complete_effect(engine().context, done.topic, done.key, done.idempotency_key);
 }
 
 KNELL_DETAIL_INLINE std::optional<record> ledger::find(std::string_view key) {
@@ -146,7 +191,18 @@ KNELL_DETAIL_INLINE std::optional<record> ledger::find(std::string_view key) {
 }
 
 KNELL_DETAIL_INLINE page<record> ledger::list(knell::state state, std::string_view after, std::size_t limit) {
-  return list_by_state(engine().context, to_string(state), after, limit, detail::show_record);
+  return list_by_state(engine().context, to_string(state), after, limit, detail::if_run_out::record,
+                       detail::show_record);
+}
+
+KNELL_DETAIL_INLINE std::optional<record> ledger::peek(std::string_view key) const {
+  return peek_by_key(engine().context, key, detail::show_record);
+}
+
+KNELL_DETAIL_INLINE page<record> ledger::peek(knell::state state, std::string_view after,
+                                              std::size_t limit) const {
+  return list_by_state(engine().context, to_string(state), after, limit, detail::if_run_out::leave,
+                       detail::show_record);
 }
 
 KNELL_DETAIL_INLINE void ledger::on(knell::state outcome, std::string name,
@@ -160,12 +216,12 @@ KNELL_DETAIL_INLINE void ledger::on_refused(std::string name, detail::any_handle
 }
 
 KNELL_DETAIL_INLINE void ledger::remind(detail::saturating_duration before_due, std::string name,
-                                        detail::any_handler<effect> handler) {
+                                        detail::any_handler<effect> handler, late_reminder if_late) {
   detail::require(before_due.get() > duration::zero(),
                   "a reminder's time before the deadline must be positive");
-  declare_effect(engine().context,
-                 {detail::trigger::reminder, std::move(name), detail::round_up(before_due.get())},
+  declare_effect(engine().context, {detail::trigger::reminder, name, detail::round_up(before_due.get())},
                  std::move(handler));
+  if (if_late == late_reminder::skip) engine().context.declared.add_note(detail::skip_note(std::move(name)));
 }
 
 KNELL_DETAIL_INLINE void ledger::last_check(detail::any_handler<record, check_result> ask) {

@@ -13,12 +13,13 @@
 
 #include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/model/offer_record.hpp>
+#include <knell/detail/util/access.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/worker/adapt_handler.hpp>
-#include <knell/detail/worker/administration.hpp>
 #include <knell/detail/worker/entropy.hpp>
 #include <knell/detail/worker/handlers.hpp>
+#include <knell/detail/worker/reads.hpp>
 #include <knell/detail/worker/requests.hpp>
 #include <knell/detail/worker/worker_base.ipp>
 #include <knell/offers.hpp>
@@ -29,7 +30,7 @@ namespace detail {
 inline job show_job(std::string key, std::string payload, any_record stored) {
   auto& found = stored.as<offer_record>();
   job shown{std::move(key), found.state, std::move(payload), std::move(found.contractor), found.offered_at,
-            found.due,      {},          found.opened_at};
+            found.due,      {},          found.opened_at,    show_tasks(found.owed)};
   for (ended_offer& each : found.tried) shown.tried.push_back(std::move(each.contractor));
   return shown;
 }
@@ -42,61 +43,75 @@ inline verdict answer_offer(worker_context& at, std::string_view key, std::strin
   });
 }
 
-// Throws if `next` may not be offered the job.
-inline amendment take_in(std::optional<std::string> next, const job& asked, duration window) {
-  if (next) {
-    check_text("the contractor", *next);
-    if (std::ranges::count(asked.tried, *next) > 0) {
-      fail<std::logic_error>("it named " + in_quotes(*next) + ", who was already tried");
+// Throws if the answer names somebody who may not be offered the job.
+inline amendment take_in(pick_answer given, const job& asked, duration window, duration max_search) {
+  if (given.contractor) {
+    check_text("the contractor", *given.contractor);
+    if (std::ranges::count(asked.tried, *given.contractor) > 0) {
+      fail<std::logic_error>("it named " + in_quotes(*given.contractor) + ", who was already tried");
     }
   }
-  return [to = std::move(next), window](any_record& stored, const transition_context& here) {
+  return [answer = std::move(given), window, max_search](any_record& stored, const transition_context& here) {
     auto& found = stored.as<offer_record>();
-    to ? found.offer(*to, window, here) : found.exhaust(here);
+    found.limit_search(max_search);
+    found.lapse(here);
+    if (found.is_final()) return;
+    if (answer.contractor) {
+      found.offer(*answer.contractor, answer.span.value_or(window), here);
+    } else if (answer.span) {
+      found.pick_at(stored_after(here.now, *answer.span));
+    } else {
+      found.exhaust(here);
+    }
   };
 }
 
 // Once a job has had `most` offers, the answer is nobody and `pick` is not asked.
-inline any_handler<job, std::optional<std::string>> up_to(std::size_t most,
-                                                          any_handler<job, std::optional<std::string>> pick) {
+inline any_handler<job, pick_result> up_to(std::size_t most, any_pick pick) {
   if (pick.blocking) {
     return [most, ask = std::move(pick.blocking)](const job& asked) {
-      return asked.tried.size() < most ? ask(asked) : std::nullopt;
+      return asked.tried.size() < most ? ask(asked) : pick_result::nobody();
     };
   }
-  return [most, ask = std::move(pick.asynchronous)](
-             const job& asked, const basic_completion<std::optional<std::string>>& done) {
-    asked.tried.size() < most ? ask(asked, done) : done(std::nullopt);
+  return [most, ask = std::move(pick.asynchronous)](const job& asked,
+                                                    const basic_completion<pick_result>& done) {
+    asked.tried.size() < most ? ask(asked, done) : done(pick_result::nobody());
   };
 }
 
 }  // namespace detail
 
-KNELL_DETAIL_INLINE offers::offers(store& where, std::string topic,
-                                   detail::any_handler<job, std::optional<std::string>> pick,
+KNELL_DETAIL_INLINE offers::offers(store& where, std::string topic, detail::any_pick pick,
                                    offer_options options)
     : worker_base(std::make_shared<detail::worker>(
           where, detail::topic_id{std::string(detail::offer_record::kind), std::move(topic)}, options.clock,
-          std::move(options.worker))) {
-  const duration window = options.window.get();
-  detail::require(window > duration::zero(), "the window must be positive");
+          std::move(options.worker))),
+      max_search_(options.max_search.get()) {
+  detail::require(options.window.get() > duration::zero(), "the window must be positive");
   detail::require(options.max_offers >= 1 && options.max_offers <= 1000, "max_offers must be from 1 to 1000");
+  detail::require(max_search_ > duration::zero(), "max_search must be positive; for none, leave it at never");
   if (pick.empty()) return;
   const auto show = [](detail::assignment work) {
     return show_job(std::move(work.key), *work.payload, std::move(work.record));
   };
-  const auto answer = [window](const job& asked, std::optional<std::string> next) {
-    return detail::take_in(std::move(next), asked, window);
+  const auto answer = [window = options.window.get(), max_search = max_search_](const job& asked,
+                                                                                pick_result given) {
+    return take_in(std::move(detail::access::inside(given)), asked, window, max_search);
   };
   engine().context.declared.declare(
       {detail::trigger::pick, {}},
       adapt(up_to(static_cast<std::size_t>(options.max_offers), std::move(pick)), show, answer));
 }
 
+KNELL_DETAIL_INLINE offers::offers(store& borrowed, const offers& origin)
+    : worker_base(borrowed, origin), max_search_(origin.max_search_) {}
+
+KNELL_DETAIL_INLINE offers offers::in(store& borrowed) const { return {borrowed, *this}; }
+
 KNELL_DETAIL_INLINE verdict offers::open(std::string_view key, std::string_view payload) {
-  const auto make = [](std::size_t /*index*/, detail::incarnation id,
-                       const detail::transition_context& here) {
-    return detail::offer_record::open(id, here);
+  const auto make = [this](std::size_t /*index*/, detail::incarnation id,
+                           const detail::transition_context& here) {
+    return detail::offer_record::open(id, max_search_, here);
   };
   return apply_opens(engine().context, {&key, 1}, {&payload, 1}, detail::new_incarnation(), make).front();
 }
@@ -109,6 +124,10 @@ KNELL_DETAIL_INLINE verdict offers::decline(std::string_view key, std::string_vi
   return answer_offer(engine().context, key, contractor, &detail::offer_record::decline);
 }
 
+KNELL_DETAIL_INLINE verdict offers::release(std::string_view key, std::string_view contractor) {
+  return answer_offer(engine().context, key, contractor, &detail::offer_record::release);
+}
+
 KNELL_DETAIL_INLINE verdict offers::withdraw(std::string_view key) {
   return apply_request(engine().context, key,
                        [](detail::any_record& stored, const detail::transition_context& here) {
@@ -116,12 +135,26 @@ KNELL_DETAIL_INLINE verdict offers::withdraw(std::string_view key) {
                        });
 }
 
+KNELL_DETAIL_INLINE bool offers::complete(const offer_effect& done) {
+  return complete_effect(engine().context, done.topic, done.key, done.idempotency_key);
+}
+
 KNELL_DETAIL_INLINE std::optional<job> offers::find(std::string_view key) {
   return find_by_key(engine().context, key, detail::show_job);
 }
 
 KNELL_DETAIL_INLINE page<job> offers::list(job_state state, std::string_view after, std::size_t limit) {
-  return list_by_state(engine().context, to_string(state), after, limit, detail::show_job);
+  return list_by_state(engine().context, to_string(state), after, limit, detail::if_run_out::record,
+                       detail::show_job);
+}
+
+KNELL_DETAIL_INLINE std::optional<job> offers::peek(std::string_view key) const {
+  return peek_by_key(engine().context, key, detail::show_job);
+}
+
+KNELL_DETAIL_INLINE page<job> offers::peek(job_state state, std::string_view after, std::size_t limit) const {
+  return list_by_state(engine().context, to_string(state), after, limit, detail::if_run_out::leave,
+                       detail::show_job);
 }
 
 KNELL_DETAIL_INLINE void offers::on(offer_event event, std::string name,

@@ -4,11 +4,13 @@
 // Threads: thread-safe; there is no state here.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <numeric>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -32,6 +34,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 struct entry {
   row stored;
   std::optional<any_record> record;
+  bool adds_work = true;  // the request clears it if its change is of no concern to a driver
 };
 
 using change_function = std::function<void(std::size_t index, entry&, const transition_context&)>;
@@ -100,9 +103,10 @@ inline std::vector<std::size_t> try_changes(worker_context& at, std::span<const 
     entry found = read_entry(at, asked[i], std::move(loaded.rows[i]));
     std::optional<any_record> before = found.record;
     change(which[i], found, here);
-    if (!found.record || found.record == before) continue;
+    if (!found.record || (found.record == before && !found.stored.has_new_payload)) continue;
     const time_point wake = refile(at, *found.record, found.stored, here.now);
-    drafts.push_back({which[i], std::move(found.stored), std::move(before), std::move(*found.record), wake});
+    drafts.push_back({which[i], std::move(found.stored), std::move(before), std::move(*found.record),
+                      found.adds_work ? wake : time_point(never)});
     if (i + 1 < which.size()) drafted.insert(asked[i]);
   }
   if (drafts.empty()) return {};
@@ -121,6 +125,7 @@ inline std::vector<std::size_t> try_changes(worker_context& at, std::span<const 
     }
     if (each.before) note_expiry(at, each.stored.key, *each.before, each.after, here.now);
     at.announce(each.wake, here.now);
+    if (!at.storage.in_transaction()) at.waits.tell(each.stored.key, each.stored.state);
   }
   again.insert(again.end(), repeats.begin(), repeats.end());
   return again;
@@ -137,15 +142,49 @@ inline void apply_changes(worker_context& at, std::span<const std::string_view> 
     which = try_changes(at, keys, which, purpose, std::exchange(guess, assume::nothing), change);
 }
 
-// A request on a record that should exist.
-inline verdict apply_request(worker_context& at, std::string_view key,
-                             const std::function<verdict(any_record&, const transition_context&)>& request) {
-  verdict answer = verdict::unknown;
+// Changes a record that should exist. Returns what `change` last did, or `absent`.
+template <class Answer>
+Answer apply_change(worker_context& at, std::string_view key, Answer absent,
+                    const std::invocable<any_record&, entry&, const transition_context&> auto& change) {
+  Answer answer = absent;
   apply_changes(at, {&key, 1}, intent::write,
                 [&](std::size_t /*index*/, entry& found, const transition_context& here) {
-                  answer = found.record ? request(*found.record, here) : verdict::unknown;
+                  answer = found.record ? change(*found.record, found, here) : absent;
                 });
-  return at.counters.count(answer);
+  return answer;
+}
+
+inline verdict apply_request(worker_context& at, std::string_view key,
+                             const std::function<verdict(any_record&, const transition_context&)>& request) {
+  const auto change = [&](any_record& record, entry& /*found*/, const transition_context& here) {
+    return request(record, here);
+  };
+  return at.counters.count(apply_change(at, key, verdict::unknown, change));
+}
+
+// The record is locked from the load until the user's transaction ends, so only one attempt finds its task.
+// The worker that ran it finds the version changed, and no task left for its result.
+inline bool complete_effect(worker_context& at, std::string_view topic, std::string_view key,
+                            std::string_view idempotency_key) {
+  require(topic == at.place.topic, "complete() was given an effect of the topic " + in_quotes(topic) +
+                                       ", not " + in_quotes(at.place.topic));
+  check_text("the effect's idempotency key", idempotency_key);
+  if (!at.storage.borrowed()) {
+    fail<std::logic_error>(
+        "knell: complete() needs a store that can join your transaction; call it on in(), with an SQL store "
+        "that "
+        "has borrowed your connection");
+  }
+  if (!at.storage.in_transaction())
+    fail<std::logic_error>("knell: complete() was called outside a transaction; begin one first");
+  return apply_change(at, key, false,
+                      [&](any_record& record, entry& found, const transition_context& /*here*/) {
+                        const task* const owed = record.owed().find_by_idempotency_key(idempotency_key);
+                        if (owed == nullptr || is_question(owed->id.on)) return false;
+                        record.owed().remove(task_id(owed->id));
+                        found.adds_work = false;
+                        return true;
+                      });
 }
 
 // Opens each key that is new, with the record that `make(index, id, here)` returns.

@@ -21,11 +21,11 @@
 #include <knell/detail/util/fork.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
-#include <knell/detail/worker/administration.hpp>
 #include <knell/detail/worker/completer.hpp>
 #include <knell/detail/worker/executor.hpp>
 #include <knell/detail/worker/finder.hpp>
 #include <knell/detail/worker/monitor.hpp>
+#include <knell/detail/worker/reads.hpp>
 #include <knell/detail/worker/worker_context.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -37,6 +37,9 @@ class worker final : public std::enable_shared_from_this<worker> {
 
   worker(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options options)
       : context(where, std::move(topic), clock, std::move(options)) {}
+
+  // For in(). It only makes requests.
+  worker(store& borrowed, const worker& origin) : context(borrowed, origin.context) {}
 
   worker_context context;
   monitor shared{context.rules, context.counters};
@@ -63,6 +66,7 @@ class worker final : public std::enable_shared_from_this<worker> {
   void leave() noexcept { --users_; }
 
   std::size_t poll(std::size_t limit) {
+    context.check_not_joined();
     const std::shared_ptr<executor> runner(shared_from_this(), &executor_);
     enter();
     const scope_exit left([this] { leave(); });
@@ -190,6 +194,7 @@ class worker final : public std::enable_shared_from_this<worker> {
   // The ledger is being destroyed. Its hooks are not called, since what they use may be gone already, and so
   // may a borrowed connection.
   void close() noexcept {
+    if (context.is_joined) return;
     if (is_inherited()) {
       leave_alone(shared_from_this());
       return;

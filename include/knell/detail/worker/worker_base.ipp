@@ -18,6 +18,9 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 KNELL_DETAIL_INLINE worker_base::worker_base(std::shared_ptr<worker> engine) noexcept
     : worker_(std::move(engine)) {}
 
+KNELL_DETAIL_INLINE worker_base::worker_base(store& borrowed, const worker_base& origin)
+    : worker_(std::make_shared<worker>(borrowed, origin.engine())) {}
+
 KNELL_DETAIL_INLINE worker_base::~worker_base() { worker_->close(); }
 
 KNELL_DETAIL_INLINE std::size_t worker_base::poll(std::size_t limit) { return engine().poll(limit); }
@@ -44,6 +47,17 @@ KNELL_DETAIL_INLINE bool worker_base::retry(std::string_view key, std::string_vi
   return remedy_parked(engine().context, key, idempotency_key, remedy::retry);
 }
 
+KNELL_DETAIL_INLINE std::size_t worker_base::retry_all(std::string_view name) {
+  return retry_parked(engine().context, name);
+}
+
+KNELL_DETAIL_INLINE bool worker_base::run_now(std::string_view key) {
+  return apply_change(engine().context, key, false,
+                      [](any_record& record, entry& /*found*/, const transition_context& here) {
+                        return record.hurry(here.now);
+                      });
+}
+
 KNELL_DETAIL_INLINE bool worker_base::drop(std::string_view key, std::string_view idempotency_key) {
   return remedy_parked(engine().context, key, idempotency_key, remedy::drop);
 }
@@ -51,7 +65,12 @@ KNELL_DETAIL_INLINE bool worker_base::drop(std::string_view key, std::string_vie
 KNELL_DETAIL_INLINE statistics worker_base::stats() { return engine().stats(); }
 
 KNELL_DETAIL_INLINE std::shared_ptr<poll_source> worker_base::source() {
+  engine().context.check_not_joined();
   return std::make_shared<driver_session>(worker_);
+}
+
+KNELL_DETAIL_INLINE std::shared_ptr<key_waits> worker_base::waits() const {
+  return engine().context.share_waits();
 }
 
 KNELL_DETAIL_INLINE const topic_id& worker_base::topic() const noexcept { return engine().context.place; }

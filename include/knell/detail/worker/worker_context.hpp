@@ -1,12 +1,15 @@
 // What one ledger's or offers' requests and polls share: the store, the clock, the handlers, the counters.
 //
-// Threads: thread-safe, as its parts are. `wake_mutex_` is the lock of driver_port's protocol.
+// Threads: thread-safe, as its parts are. `wake_mutex` is the lock of driver_port's protocol.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <stdexcept>
 #include <utility>
 
 #include <knell/clock.hpp>
@@ -15,6 +18,7 @@
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/worker/handlers.hpp>
+#include <knell/detail/worker/key_waits.hpp>
 #include <knell/detail/worker/metrics.hpp>
 #include <knell/detail/worker/worker_rules.hpp>
 #include <knell/state.hpp>
@@ -42,9 +46,27 @@ inline void check_options(const worker_options& options) {
 }
 
 class worker_context {
+  // What those that in() makes have in common with their origin: all but the store.
+  struct common {
+    common(topic_id topic, const std::optional<any_clock>& own_clock, worker_options chosen)
+        : place(std::move(topic)), clock(own_clock), options(std::move(chosen)) {}
+
+    const topic_id place;
+    const std::optional<any_clock> clock;
+    const worker_options options;
+    handlers declared;
+    metrics counters;
+    driver_port port;
+    key_waits waits{port};
+    std::mutex wake_mutex;
+    std::atomic<std::size_t> made_due{0};
+  };
+
+  const std::shared_ptr<common> common_;
+
  public:
   worker_context(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options chosen)
-      : storage(where), place(std::move(topic)), options(std::move(chosen)), clock_(clock) {
+      : common_(std::make_shared<common>(std::move(topic), clock, std::move(chosen))), storage(where) {
     check_text("the topic", place.topic, max_name_size);
     check_options(options);
     port.errors.set(options.on_error);
@@ -57,13 +79,34 @@ class worker_context {
     };
   }
 
+  worker_context(store& borrowed, const worker_context& origin)
+      : common_(origin.common_), storage(borrowed), is_joined(true) {}
+
+  worker_context(const worker_context&) = delete;
+  worker_context& operator=(const worker_context&) = delete;
+
+  // The user's transaction has most likely ended by now.
+  ~worker_context() {
+    if (uncommitted_wake_ != never) attempt([this] { prompt(uncommitted_wake_); });
+  }
+
   store& storage;
-  const topic_id place;
-  const worker_options options;
-  handlers declared;
-  metrics counters;
-  driver_port port;
+  const bool is_joined = false;  // in() has made it
+  const topic_id& place = common_->place;
+  const worker_options& options = common_->options;
+  handlers& declared = common_->declared;
+  metrics& counters = common_->counters;
+  driver_port& port = common_->port;
+  key_waits& waits = common_->waits;
   const worker_rules rules{place, declared, options};
+
+  void check_not_joined() const {
+    if (is_joined)
+      fail<std::logic_error>("knell: what in() returns cannot be polled or driven; use its origin");
+  }
+
+  // A wait may outlast the ledger.
+  [[nodiscard]] std::shared_ptr<key_waits> share_waits() const noexcept { return {common_, &waits}; }
 
   [[nodiscard]] time_point now() const { return clock_ ? clock_->now() : storage.now_at(place); }
   [[nodiscard]] time_point now(const snapshot& loaded) const { return clock_ ? clock_->now() : loaded.now; }
@@ -80,12 +123,18 @@ class worker_context {
   // A request has written a record that needs a worker at `wake`.
   void announce(time_point wake, time_point now) {
     if (wake == never) return;
-    if (is_due(wake, now)) made_due_.fetch_add(1, std::memory_order_relaxed);
-    prompt(wake);
+    if (is_due(wake, now)) common_->made_due.fetch_add(1, std::memory_order_relaxed);
+    if (is_joined && storage.in_transaction()) {
+      uncommitted_wake_ = (std::min)(uncommitted_wake_, wake);
+    } else {
+      prompt(wake);
+    }
   }
 
   // How many records requests have made due at once, ever.
-  [[nodiscard]] std::size_t made_due() const noexcept { return made_due_.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::size_t made_due() const noexcept {
+    return common_->made_due.load(std::memory_order_relaxed);
+  }
 
   // Whether, since the last call, a hint has said that another instance left a record for lack of a handler.
   bool take_want() noexcept { return is_wanted_.exchange(false); }
@@ -93,20 +142,19 @@ class worker_context {
   // A write announced before this lock is in the store. One announced after finds the port listening.
   std::optional<time_point> stored_wake(time_point now) {
     {
-      const std::scoped_lock lock(wake_mutex_);
+      const std::scoped_lock lock(common_->wake_mutex);
     }
     return storage.next_wake(place, now);
   }
 
  private:
   void prompt(time_point wake) {
-    const std::scoped_lock lock(wake_mutex_);
+    const std::scoped_lock lock(common_->wake_mutex);
     port.due_at(wake);
   }
 
-  std::optional<any_clock> clock_;
-  std::mutex wake_mutex_;
-  std::atomic<std::size_t> made_due_{0};
+  const std::optional<any_clock>& clock_ = common_->clock;
+  time_point uncommitted_wake_ = never;  // only on a borrowed connection, which is one thread's
   std::atomic<bool> is_wanted_{false};
 };
 

@@ -57,8 +57,7 @@ class worker_reports {
     using enum run_result::outcome;
     if (!result.ran) return;
     if (rules_.options.on_attempt) {
-      gathered_.attempts.push_back({rules_.topic.topic, run.of->key,
-                                    is_question(run.id.on) ? std::string(name_of(run.id.on)) : run.id.name,
+      gathered_.attempts.push_back({rules_.topic.topic, run.of->key, std::string(name_of(run.id)),
                                     run.attempt, time_until(result.at, run.since), result.is, result.cause});
     }
     if (result.is == done || result.is == postponed || result.is == stopped) return;
@@ -88,6 +87,13 @@ class worker_reports {
     }
     counters_.count_expiry(*before.record, *draft.record, draft.at);
     if (draft.offer_was_untold) add(untold_offer(rules_.topic, before.key));
+    if (!has_met_unchecked_ && rules_.declared.find(trigger::last_check, {}) != nullptr &&
+        !before.record->as<deadline_record>().needs_check) {
+      has_met_unchecked_ = true;
+      add(failure(about(rules_.topic, before.key) +
+                  "it was opened by a ledger with no last check, so it gets none; open orders through "
+                  "this ledger's in(), or declare the check there too. This is reported only once"));
+    }
     for (const task& owed : draft.record->owed().tasks) {
       const task* const was = owed.is == phase::parked ? before.record->owed().find(owed.id) : nullptr;
       if (was == nullptr || was->is == phase::parked) continue;
@@ -116,6 +122,7 @@ class worker_reports {
   metrics& counters_;
   batch gathered_;
   std::map<std::string, time_point> lacking_;
+  bool has_met_unchecked_ = false;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

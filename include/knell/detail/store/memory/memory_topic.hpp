@@ -21,9 +21,10 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class memory_topic {
  public:
-  [[nodiscard]] std::optional<row> load(std::string_view key) const {
+  [[nodiscard]] std::optional<row> load(std::string_view key, intent purpose) const {
     const auto found = entries_.find(key);
-    return found == entries_.end() ? std::nullopt : std::optional(found->second.whole());
+    if (found == entries_.end()) return std::nullopt;
+    return purpose == intent::watch ? found->second.value : found->second.whole();
   }
 
   row_version write(const row& next) {
@@ -36,7 +37,8 @@ class memory_topic {
     relist(found->first, place, next);
     place.value = next;
     std::string given = std::exchange(place.value.payload, {});
-    if (is_new) place.payload = std::move(given);
+    if (next.writes_payload()) place.payload = std::move(given);
+    place.value.has_new_payload = false;
     place.value.version = last_version_ = successor(last_version_);
     return place.value.version;
   }

@@ -27,8 +27,9 @@ class backend final : public store {
  public:
   time_point now() override { return clock_.now(); }
 
-  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent /*purpose*/) override {
-    return {each(topic, keys, [](auto& from, std::string_view key) { return from.load(key); }), now()};
+  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+    return {each(topic, keys, [&](auto& from, std::string_view key) { return from.load(key, purpose); }),
+            now()};
   }
 
   std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,

@@ -99,13 +99,13 @@ inline std::vector<row_version> read_versions(const result& changed, std::span<c
 
 // now() would be the start of the user's transaction. Each row's clock_timestamp() follows its lock.
 inline snapshot load_rows(const runner& run, const topic_id& from, std::span<const std::string_view> keys,
-                          bool lock) {
+                          intent purpose) {
   static constexpr statement plain{statement::access::reads, R"(
       SELECT f.version, clock_timestamp(), r.*, asked.position
       FROM knell_format f
       LEFT JOIN unnest($3) WITH ORDINALITY AS asked (key, position) ON true
       LEFT JOIN LATERAL (
-        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body
+        SELECT key, version, lease, wake_at, state, due, parked, wants, CASE WHEN $4 THEN payload ELSE '' END, body
         FROM knell_records WHERE kind = $1 AND topic = $2 AND key = asked.key LIMIT 1) r ON true)"};
   static constexpr statement locking{statement::access::reads, R"(
       SELECT f.version, clock_timestamp(), r.*, asked.position
@@ -119,12 +119,14 @@ inline snapshot load_rows(const runner& run, const topic_id& from, std::span<con
       FROM knell_format f LEFT JOIN knell_records r ON kind = $1 AND topic = $2 AND key = $3)"};
   constexpr int position = first_column + 10;
 
-  if (keys.size() == 1 && !lock) {
+  if (keys.size() == 1 && purpose == intent::read) {
     const result one = run(single, on(from).add(bytea{keys.front()}));
     return {{read_row(one, 0)}, one.time(0, time_column)};
   }
+  parameters values = on(from);
+  values.add_each(keys, [](std::string_view key) { return bytea{key}; });
   const result found =
-      run(lock ? locking : plain, on(from).add_each(keys, [](std::string_view key) { return bytea{key}; }));
+      purpose == intent::write ? run(locking, values) : run(plain, values.add(purpose == intent::read));
   snapshot loaded{std::vector<std::optional<row>>(keys.size()), found.time(found.rows() - 1, time_column)};
   for (int at = 0; at < found.rows() && !keys.empty(); ++at) {
     loaded.rows.at(static_cast<std::size_t>(found.integer(at, position)) - 1) = read_row(found, at);
@@ -132,7 +134,8 @@ inline snapshot load_rows(const runner& run, const topic_id& from, std::span<con
   return loaded;
 }
 
-// As write_rows(), with a plan that takes the server a fraction of the time to set up.
+// As write_rows(), with a plan that takes the server a fraction of the time to set up. It replaces no
+// payload.
 inline row_version write_row(const runner& run, const topic_id& to, const row& next, const hint& news) {
   static constexpr statement insert{statement::access::writes, R"(
       WITH written AS (
@@ -183,10 +186,10 @@ inline std::vector<row_version> write_rows(const runner& run, const topic_id& to
   static const locking_statement write{R"(
       WITH given AS MATERIALIZED (
         SELECT *
-        FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
-             AS g (key, version, lease, wake_at, state, due, parked, wants, body, payload)
+        FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+             AS g (key, version, lease, wake_at, state, due, parked, wants, body, payload, has_new_payload)
         WHERE (SELECT version FROM knell_format
-               WHERE CASE WHEN $15 = '' THEN true ELSE set_config('lock_timeout', $15, true) <> '' END) = 1
+               WHERE CASE WHEN $16 = '' THEN true ELSE set_config('lock_timeout', $16, true) <> '' END) = 1
         ORDER BY key
       ), inserted AS (
         INSERT INTO knell_records (kind, topic, key, lease, wake_at, state, due, parked, wants, body, payload)
@@ -203,30 +206,32 @@ inline std::vector<row_version> write_rows(const runner& run, const topic_id& to
       ), updated AS (
         UPDATE knell_records r
         SET version = DEFAULT, lease = g.lease, wake_at = g.wake_at, state = g.state, due = g.due,
-            parked = g.parked, wants = nullif(g.wants, ''), body = g.body
+            parked = g.parked, wants = nullif(g.wants, ''), body = g.body,
+            payload = CASE WHEN g.has_new_payload THEN g.payload ELSE r.payload END
         FROM unchanged g WHERE r.ctid = g.place AND r.version = g.version
         RETURNING r.key, r.version
       ), written AS MATERIALIZED (
         SELECT * FROM inserted UNION ALL SELECT * FROM updated
       ), hinted AS MATERIALIZED (
-        SELECT pg_notify('knell', $14)
-        WHERE $13 < 'infinity' AND EXISTS (SELECT FROM written) AND (
+        SELECT pg_notify('knell', $15)
+        WHERE $14 < 'infinity' AND EXISTS (SELECT FROM written) AND (
           SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
-            AND wake_at BETWEEN least($13, statement_timestamp()) - interval '1 s' AND $13
+            AND wake_at BETWEEN least($14, statement_timestamp()) - interval '1 s' AND $14
           ORDER BY wake_at DESC LIMIT 1) IS NULL
       )
       SELECT f.version, clock_timestamp(), w.key, w.version, (SELECT count(*) FROM hinted)
       FROM knell_format f LEFT JOIN written w ON true)"};
-  if (rows.size() == 1 && locked == if_locked::wait) return {write_row(run, to, *rows.front(), news)};
+  if (rows.size() == 1 && locked == if_locked::wait && !rows.front()->has_new_payload)
+    return {write_row(run, to, *rows.front(), news)};
   parameters values = on(to);
   values.add_each(rows, key_of).add_each(rows, &row::version).add_each(rows, &row::lease);
   values.add_each(rows, &row::wake_at).add_each(rows, &row::state).add_each(rows, &row::due);
   values.add_each(rows, &row::parked);
   values.add_each(rows, [](const row* each) { return name_of(each->wants).value_or(""); });
   values.add_each(rows, [](const row* each) { return bytea{each->body}; });
-  values.add_each(rows, [](const row* each) {
-    return each->version == row_version::none ? bytea{each->payload} : bytea{};
-  });
+  values.add_each(rows,
+                  [](const row* each) { return each->writes_payload() ? bytea{each->payload} : bytea{}; });
+  values.add_each(rows, &row::has_new_payload);
   return read_versions(run(write[locked], values.add(news.wake).add(news.text())), rows);
 }
 

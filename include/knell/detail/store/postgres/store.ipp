@@ -75,7 +75,9 @@ class backend final : public store {
   time_point rough_now(const topic_id& /*topic*/) override { return clock_.estimate(); }
 
   snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
-    return load_rows(run_, topic, keys, purpose == intent::write && in_transaction());
+    // Outside a transaction, a lock would end with the statement.
+    return load_rows(run_, topic, keys,
+                     purpose == intent::write && !in_transaction() ? intent::read : purpose);
   }
 
   std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,

@@ -189,9 +189,9 @@ local function move_entries(key, old_wake, old_marks, wake, marks)
 end
 
 -- Redis that is out of memory refuses a script's first write if that could need more, and never a later one.
--- Only new keys are to be refused, since records are erased only after they have been closed.
-local function commit(adds_keys)
-  if not adds_keys and #set_records > 0 then redis.call('HDEL', meta, 'nothing') end
+-- Only new payloads are to be refused, since records are erased only after they have been closed.
+local function commit(adds_payloads)
+  if not adds_payloads and #set_records > 0 then redis.call('HDEL', meta, 'nothing') end
   if #set_records > 0 then redis.call('HSET', meta, 'format', '1', 'version', version) end
   in_bulk('ZADD', wakeups, add_wakeups)
   in_bulk('ZADD', index, add_marks)

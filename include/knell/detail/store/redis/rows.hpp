@@ -60,9 +60,11 @@ inline time_point read_time(const runner& run) {
   return time_of(run(nothing_more, {}));
 }
 
-inline snapshot load_rows(const runner& run, std::span<const std::string_view> keys) {
+inline snapshot load_rows(const runner& run, std::span<const std::string_view> keys, intent purpose) {
   static const script load = make_script(access::reads, "answer_with(ARGV, in_bulk('HMGET', records, ARGV))");
-  const reply answer = run(load, {keys.begin(), keys.end()});
+  static const script watch =
+      make_script(access::reads, "answer_with(ARGV, in_bulk('HMGET', records, ARGV), true)");
+  const reply answer = run(purpose == intent::watch ? watch : load, {keys.begin(), keys.end()});
   snapshot loaded{{}, time_of(answer)};
   for (row& each : read_rows(answer)) {
     loaded.rows.push_back(each.version == row_version::none ? std::nullopt : std::optional(std::move(each)));
@@ -71,14 +73,14 @@ inline snapshot load_rows(const runner& run, std::span<const std::string_view> k
   return loaded;
 }
 
-// It takes three values for each row, and then the payloads of those that are new. It answers with the new
-// version, and the numbers of the rows that it refused. A user who may not publish still writes. In a range,
-// ! is the character after the space that ends a time.
+// It takes three values for each row, and then the payloads of those whose expected version starts with a 0.
+// It answers with the new version, and the numbers of the rows that it refused. A user who may not publish
+// still writes. In a range, ! is the character after the space that ends a time.
 inline std::vector<row_version> write_rows(const runner& run, std::span<const row* const> rows,
                                            const std::string& channel, const hint& news) {
   static const script write = make_script(access::writes, R"(
 local channel, hint, soonest, count = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local keys, adds_keys, last_payload = {}, false, 4 + 3 * count
+local keys, adds_payloads, last_payload = {}, false, 4 + 3 * count
 for i = 1, count do keys[i] = ARGV[3 * i + 2] end
 local is_earliest = soonest ~= 'never' and
     #redis.call('ZRANGEBYLEX', wakeups, '-', '(' .. soonest .. '!', 'LIMIT', '0', '1') == 0
@@ -88,19 +90,20 @@ answer[2] = version
 for i = 1, count do
   local key, expected, record = keys[i], ARGV[3 * i + 3], ARGV[3 * i + 4]
   local old_version, old_wake, old_marks = parse(stored[i])
-  if expected == '0' then last_payload = last_payload + 1 end
+  local has_payload = string.byte(expected) == 48
+  if has_payload then expected, last_payload = sub(expected, 2), last_payload + 1 end
   if expected == old_version then
     push(set_records, key, prefix .. record)
     move_entries(key, old_wake, old_marks, match(record, '^[^ ]+ ([^ ]+) [^ ]+ ([^ ]* . [^ ]+)'))
-    if expected == '0' then
-      adds_keys = true
+    if has_payload then
+      adds_payloads = true
       if ARGV[last_payload] == '' then push(drop_payloads, key) else push(set_payloads, key, ARGV[last_payload]) end
     end
   else
     push(answer, i)
   end
 end
-commit(adds_keys)
+commit(adds_payloads)
 if is_earliest and #set_records > 0 then redis.pcall('PUBLISH', channel, hint) end)");
 
   std::vector<std::string> texts{news.text(), time_text(news.wake), std::to_string(rows.size())};
@@ -108,11 +111,11 @@ if is_earliest and #set_records > 0 then redis.pcall('PUBLISH', channel, hint) e
   command values{channel, texts[0], texts[1], texts[2]};
   for (const row* const each : rows) {
     values.emplace_back(each->key);
-    values.emplace_back(texts.emplace_back(version_text(*each)));
+    values.emplace_back(texts.emplace_back((each->writes_payload() ? "0" : "") + version_text(*each)));
     values.emplace_back(texts.emplace_back(record_text(*each)));
   }
   for (const row* const each : rows) {
-    if (each->version == row_version::none) values.emplace_back(each->payload);
+    if (each->writes_payload()) values.emplace_back(each->payload);
   }
   const reply answer = run(write, values);
   std::vector versions(rows.size(), row_version{to_number<std::int64_t>(answer[1].text()).value_or(0)});

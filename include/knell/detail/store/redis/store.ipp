@@ -56,8 +56,8 @@ class backend final : public store {
     return router_.route_to(name_of(topic)).clock.estimate();
   }
 
-  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent /*purpose*/) override {
-    return load_rows(on(topic), keys);
+  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+    return load_rows(on(topic), keys, purpose);
   }
 
   std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,

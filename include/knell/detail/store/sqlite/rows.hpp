@@ -49,10 +49,14 @@ std::vector<row> select_rows(connection& db, const char* sql, const topic_id& fr
   return rows;
 }
 
-inline std::optional<row> load_row(connection& db, const topic_id& from, std::string_view key) {
-  static constexpr const char* sql =
+inline std::optional<row> load_row(connection& db, const topic_id& from, std::string_view key,
+                                   intent purpose) {
+  static constexpr const char* whole =
       "SELECT * FROM knell_records WHERE kind = ?1 AND topic = ?2 AND key = ?3";
-  auto rows = select_rows(db, sql, from, key);
+  static constexpr const char* without_payload = R"(
+      SELECT id, kind, topic, key, state, due, wake_at, version, lease, parked, wants, body, x''
+      FROM knell_records WHERE kind = ?1 AND topic = ?2 AND key = ?3)";
+  auto rows = select_rows(db, purpose == intent::watch ? without_payload : whole, from, key);
   return rows.empty() ? std::nullopt : std::optional(std::move(rows.front()));
 }
 
@@ -91,6 +95,11 @@ inline bool update_row(connection& db, const topic_id& to, const row& next, mark
                  name_of(next.wants), blob{next.body});
 }
 
+inline void replace_payload(connection& db, const topic_id& to, const row& next) {
+  execute(db, "UPDATE knell_records SET payload = ?4 WHERE kind = ?1 AND topic = ?2 AND key = ?3", to.kind,
+          to.topic, next.key, blob{next.payload});
+}
+
 // A batch's rows tend to be alike, so once one has had other marks, the rest are not asked.
 inline std::vector<row_version> write_rows(connection& db, const topic_id& to,
                                            std::span<const row* const> rows) {
@@ -107,6 +116,7 @@ inline std::vector<row_version> write_rows(connection& db, const topic_id& to,
     const bool written =
         update_row(db, to, *each, expected) ||
         (std::exchange(expected, marks::any) == marks::same && update_row(db, to, *each, expected));
+    if (written && each->has_new_payload) replace_payload(db, to, *each);
     versions.push_back(written ? successor(each->version) : row_version::none);
   }
   return versions;

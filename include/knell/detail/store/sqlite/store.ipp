@@ -50,7 +50,7 @@ class backend final : public store {
   snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
     return use(purpose, [&] {
       snapshot found;
-      for (const std::string_view key : keys) found.rows.push_back(load_row(db_, topic, key));
+      for (const std::string_view key : keys) found.rows.push_back(load_row(db_, topic, key, purpose));
       found.now = now();
       return found;
     });

@@ -1,0 +1,27 @@
+// The parameter that takes a user's pick.
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include <knell/detail/worker/any_handler.hpp>
+#include <knell/job.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+struct any_pick : any_handler<job, pick_result> {
+  using plain_form = std::function<std::optional<std::string>(const job&)>;
+  using any_handler::any_handler;
+
+  any_pick(any_handler same) noexcept : any_handler(std::move(same)) {}
+
+  // For an object that cannot be called, but converts itself to a function that names a contractor.
+  template <std::convertible_to<plain_form> Convertible>
+    requires(!std::constructible_from<any_handler, Convertible>)
+  any_pick(Convertible call) : any_handler([&]() -> plain_form { return std::move(call); }()) {}
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

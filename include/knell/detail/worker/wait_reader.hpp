@@ -1,0 +1,62 @@
+// Reads the store for a ledger's waits: all of their keys once each `max_idle`, and new ones sooner.
+//
+// Threads: one owner, which is one of a driver's threads.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/saturate.hpp>
+#include <knell/detail/worker/key_waits.hpp>
+#include <knell/detail/worker/worker_context.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+// Its times are by a steady clock, counted from any start.
+class wait_reader {
+ public:
+  explicit wait_reader(worker_context& at) noexcept : at_(at) {}
+
+  // How long it is until read() has something to do.
+  [[nodiscard]] duration time_left(time_point now) const {
+    if (at_.waits.has(scope::new_keys)) return time_until((std::min)(new_keys_at_, all_keys_at_), now);
+    return at_.waits.has(scope::all_keys) ? time_until(all_keys_at_, now) : (duration::max)();
+  }
+
+  // It never writes, so a locked row cannot hold up its thread. Recording an expiry is left to the polls.
+  void read(time_point now) {
+    if (time_left(now) > duration::zero()) return;
+    const duration interval = at_.options.max_idle.get();
+    const bool reads_all = now >= all_keys_at_;
+    const time_point next = reads_all ? saturating_add(now, interval) : all_keys_at_;
+    const key_waits::reading asked = at_.waits.begin_reading(reads_all ? scope::all_keys : scope::new_keys);
+    new_keys_at_ = saturating_add(now, gathering_time);
+    all_keys_at_ = (std::min)(next, saturating_add(now, pause_after_failure));
+    const std::vector<std::string_view> keys(asked.keys.begin(), asked.keys.end());
+    const snapshot loaded = at_.storage.load(at_.place, keys, intent::watch);
+    all_keys_at_ = next;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const std::optional<row>& found = loaded.rows[i];
+      at_.waits.tell(keys[i], found ? std::optional<std::string_view>(found->state) : std::nullopt,
+                     asked.last);
+    }
+  }
+
+ private:
+  using scope = key_waits::scope;
+
+  static constexpr duration gathering_time = std::chrono::milliseconds(50);  // so that new waits share a read
+  static constexpr duration pause_after_failure = std::chrono::seconds(1);
+
+  worker_context& at_;
+  time_point new_keys_at_ = (time_point::min)();
+  time_point all_keys_at_ = (time_point::min)();
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail
