@@ -2,6 +2,7 @@
 // transaction. The clock is a manual one and the database is in memory, so that it all takes a moment and
 // leaves nothing behind.
 #include <chrono>
+#include <concepts>
 #include <exception>
 #include <iostream>
 #include <memory>
@@ -45,14 +46,15 @@ class database {
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> handle_{nullptr, sqlite3_close};
 };
 
-// The row and its deadline both land, or neither does.
-void place(const database& db, knell::ledger& orders, const std::string& order, const std::string& customer) {
+// What `work` writes, to the shop's tables and to the ledger, all lands if it returns true. Otherwise none
+// does.
+void in_a_transaction(const database& db, const knell::ledger& orders,
+                      const std::predicate<knell::ledger&> auto& work) {
+  knell::sqlite_store borrowed{db.handle()};
+  knell::ledger joined = orders.in(borrowed);
   db.run("BEGIN IMMEDIATE");
   try {
-    db.run("INSERT INTO orders (id, stock_held, funds_held, coupon_held) VALUES (?1, 1, 1, 1)", order);
-    if (orders.open(order, 30min, customer) != knell::verdict::won)
-      throw std::runtime_error("the id is taken");
-    db.run("COMMIT");
+    db.run(work(joined) ? "COMMIT" : "ROLLBACK");
   } catch (...) {
     sqlite3_exec(db.handle(), "ROLLBACK", nullptr, nullptr, nullptr);
     throw;
@@ -72,17 +74,20 @@ int main() try {
   knell::sqlite_store store{db.handle()};
   knell::ledger orders{store, "orders", {.clock = clock}};
 
-  // An effect may run more than once. These statements are harmless the second time; a call to another
-  // service passes on `idempotency_key`.
+  // An effect may run more than once. complete() lets only one run commit; a call to another service passes
+  // on `idempotency_key` instead.
   const auto release = [&](const std::string& what, const char* sql) {
     orders.on(knell::state::expired, "release " + what, [&, what, sql](const knell::effect& unpaid) {
-      db.run(sql, unpaid.key);
+      in_a_transaction(db, orders, [&](knell::ledger& joined) {
+        db.run(sql, unpaid.key);
+        return joined.complete(unpaid);
+      });
       log("released the " + what + " of " + unpaid.key);
     });
   };
-  release("stock", "UPDATE orders SET stock_held = 0 WHERE id = ?1");
-  release("funds", "UPDATE orders SET funds_held = 0 WHERE id = ?1");
-  release("coupon", "UPDATE orders SET coupon_held = 0 WHERE id = ?1");
+  release("stock", "UPDATE orders SET stock_held = stock_held - 1 WHERE id = ?1");
+  release("funds", "UPDATE orders SET funds_held = funds_held - 1 WHERE id = ?1");
+  release("coupon", "UPDATE orders SET coupon_held = coupon_held - 1 WHERE id = ?1");
   orders.remind(5min, "remind",
                 [&](const knell::effect& due) { log("to " + due.payload + ": 5 minutes left to pay"); });
   orders.on(knell::state::expired, "notify", [&](const knell::effect& unpaid) {
@@ -95,7 +100,10 @@ int main() try {
     log("refunded " + refused.event_id + ", with the idempotency key " + refused.idempotency_key);
   });
 
-  place(db, orders, "order-1", "customer-7");
+  in_a_transaction(db, orders, [&](knell::ledger& joined) {
+    db.run("INSERT INTO orders (id, stock_held, funds_held, coupon_held) VALUES (?1, 1, 1, 1)", "order-1");
+    return joined.open("order-1", 30min, "customer-7") == knell::verdict::won;
+  });
   log("placed order-1; stock, funds and a coupon are held");
   knell::testing::run_for(clock, 31min, orders);
 

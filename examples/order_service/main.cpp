@@ -9,6 +9,7 @@
 #include <future>
 #include <iostream>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -24,7 +25,9 @@
 
 #include "options.hpp"
 #include "orders.hpp"
+#include "provider.hpp"
 #include "routes.hpp"
+#include "tables.hpp"
 
 using namespace std::chrono_literals;
 
@@ -68,21 +71,44 @@ int bind_to(httplib::Server& server, const shop::options& given) {
                            ": the port is taken, or the address is not this machine's");
 }
 
+void listen_on(httplib::Server& server, const shop::options& given) {
+  const int port = bind_to(server, given);
+  std::cout << "listening on http://" << given.host << ':' << port << '\n' << std::flush;
+}
+
+void serve_as_provider(const shop::options& given) {
+  httplib::Server server;
+  shop::mock_provider provider{server};
+  listen_on(server, given);
+  if (!server.listen_after_bind()) throw std::runtime_error("the listening socket failed");
+}
+
 void serve(const shop::options& given) {
   const std::unique_ptr<knell::store> store = shop::open_store(given.store);
-  knell::ledger ledger{*store, "orders", {.worker = {.concurrency = given.concurrency}}};
+  knell::ledger ledger{
+      *store, "orders", {.grace = given.grace, .worker = {.concurrency = given.concurrency}}};
+
+  std::optional<shop::tables> tables;
+  if (dynamic_cast<knell::sqlite_store*>(store.get()) != nullptr && given.store != ":memory:") {
+    const shop::tables& own = tables.emplace(given.store, ledger);
+    for (const knell::state outcome : {knell::state::settled, knell::state::cancelled, knell::state::expired})
+      ledger.on(outcome, "close", [&own](const knell::effect& owed) { own.close(owed); });
+  }
+  if (!given.provider.empty())
+    ledger.last_check(
+        [&given](const knell::record& order) { return shop::ask_provider(given.provider, order); });
   const auto handler = [&given](const knell::effect& owed) { call_warehouse(owed, given.effect_time); };
   ledger.on(knell::state::settled, "ship", handler);
   ledger.on(knell::state::expired, "release", handler);
   ledger.on(knell::state::cancelled, "release", handler);
   ledger.on_refused("refund", handler);
 
-  shop::orders orders{ledger};
+  shop::orders orders{ledger, tables};
   httplib::Server server;
+  server.new_task_queue = [] { return new httplib::ThreadPool(shop::most_long_polls + 16); };
   add_routes(server, orders);
   const sigset_t stop_signals = block_stop_signals();
-  const int port = bind_to(server, given);
-  std::cout << "listening on http://" << given.host << ':' << port << '\n' << std::flush;
+  listen_on(server, given);
 
   knell::thread_driver driver{ledger};
   std::future<bool> serving = std::async(std::launch::async, [&] {
@@ -94,7 +120,8 @@ void serve(const shop::options& given) {
   sigwait(&stop_signals, &heard);
   const auto limit = std::chrono::steady_clock::now() + given.patience;
 
-  // The server's stop() does nothing before its start. It answers the requests in flight.
+  // The server's stop() does nothing before its start. It answers the requests in flight, and stopping the
+  // driver ends the long polls among them.
   while (!server.is_running() && serving.wait_for(1ms) != std::future_status::ready) {
   }
   server.stop();
@@ -113,6 +140,8 @@ int main(int argc, char** argv) try {
   const shop::options given = shop::read_options(arguments);
   if (given.to_do == shop::options::task::serve) {
     serve(given);
+  } else if (given.to_do == shop::options::task::mock_provider) {
+    serve_as_provider(given);
   } else {
     std::cout << (given.to_do == shop::options::task::help ? shop::usage
                                                            : knell::postgres_store::schema_sql());

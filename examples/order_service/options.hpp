@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <regex>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -21,6 +22,8 @@ namespace shop {
 inline constexpr std::string_view usage =
     R"(usage: order_service [--store STORE] [--host ADDRESS] [--port PORT]
                      [--concurrency N] [--patience-ms N] [--effect-ms N]
+                     [--provider URL] [--grace-ms N]
+       order_service --mock-provider [--host ADDRESS] [--port PORT]
        order_service --print-schema | --help
 
   --store         an SQLite file (default: orders.db), postgresql://..., "host=... dbname=...",
@@ -30,11 +33,14 @@ inline constexpr std::string_view usage =
   --concurrency   the most effects at once (default: 16)
   --patience-ms   how long stopping may take (default: 10000)
   --effect-ms     makes each effect take that long, as a call to a warehouse would (default: 0)
+  --provider      http://HOST:PORT of the payment provider, which is asked before an order expires
+  --grace-ms      how long after its deadline news of an order's payment is still taken (default: 0)
+  --mock-provider serves as that provider, for trying it out
   --print-schema  prints the SQL that creates knell's schema in PostgreSQL
 )";
 
 struct options {
-  enum class task { serve, print_schema, help };
+  enum class task { serve, mock_provider, print_schema, help };
 
   task to_do = task::serve;
   std::string store = "orders.db";
@@ -43,6 +49,8 @@ struct options {
   std::uint16_t concurrency = 16;
   std::chrono::milliseconds patience{10'000};
   std::chrono::milliseconds effect_time{0};
+  std::string provider;
+  std::chrono::milliseconds grace{0};
 };
 
 inline std::uint16_t read_number(const std::string& flag, std::string_view text) {
@@ -86,6 +94,14 @@ inline options read_options(std::span<const std::string_view> arguments) {
       read.patience = std::chrono::milliseconds(read_number(flag, value()));
     } else if (flag == "--effect-ms") {
       read.effect_time = std::chrono::milliseconds(read_number(flag, value()));
+    } else if (flag == "--provider") {
+      read.provider = value();
+      if (!std::regex_match(read.provider, std::regex(R"(https?://[\w.-]+(:\d{1,5})?)")))
+        throw std::invalid_argument("--provider takes http://HOST:PORT, with no path");
+    } else if (flag == "--grace-ms") {
+      read.grace = std::chrono::milliseconds(read_number(flag, value()));
+    } else if (flag == "--mock-provider") {
+      read.to_do = options::task::mock_provider;
     } else if (flag == "--print-schema") {
       read.to_do = options::task::print_schema;
     } else if (flag == "--help" || flag == "-h") {

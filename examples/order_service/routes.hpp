@@ -1,82 +1,43 @@
-// The orders' requests as HTTP, with JSON both ways.
+// The shop's requests, by method and path.
 #pragma once
 
-#include <concepts>
-#include <cstddef>
-#include <exception>
+#include <chrono>
 #include <functional>
-#include <iostream>
 #include <stdexcept>
 #include <string>
-#include <utility>
 
 #include <httplib.h>
 
-#include <knell/store.hpp>
-
+#include "http.hpp"
 #include "orders.hpp"
 
 namespace shop {
 
-inline constexpr std::size_t most_body_bytes = std::size_t{64} * 1024;
-
-inline void send(httplib::Response& response, const answer& given) {
-  response.status = given.status;
-  response.set_content(given.body.dump(-1, ' ', false, json::error_handler_t::replace) + '\n',
-                       "application/json");
-}
-
-// What went wrong in the store is for the log. The caller needs to know only that a retry is safe.
-void guarded(httplib::Response& response, const std::invocable auto& work) {
-  try {
-    work();
-  } catch (const knell::store_error& error) {
-    std::cerr << std::string(error.what()) + '\n';
-    response.set_header("Retry-After", "1");
-    send(response, {503, {{"error", "the store failed; repeat the request"}}});
-  } catch (const std::length_error& error) {
-    send(response, {413, {{"error", error.what()}}});
-  } catch (const std::invalid_argument& error) {
-    send(response, {400, {{"error", error.what()}}});
-  }
-}
-
-// Left to itself, the library would wait for a body that `curl -X POST` never announced.
-inline json read_body(const httplib::Request& request, const httplib::ContentReader& read) {
-  if (request.is_multipart_form_data()) throw std::invalid_argument("the body must be JSON, not a form");
-  std::string text;
-  const auto keep = [&](const char* part, std::size_t size) {
-    return text.append(part, size).size() <= most_body_bytes;
-  };
-  const bool announced = request.has_header("Content-Length") || request.has_header("Transfer-Encoding");
-  const bool whole = !announced || read(keep);
-  if (text.size() > most_body_bytes) throw std::length_error("the body is over 64 KiB");
-  if (!whole) throw std::invalid_argument("the body was cut short");
-  json body = text.empty() ? json::object() : json::parse(text, nullptr, false);
-  if (!body.is_object()) throw std::invalid_argument("the body is not a JSON object");
-  return body;
+inline std::chrono::seconds patience_of(const httplib::Request& request) {
+  if (!request.has_param("wait_seconds")) return std::chrono::seconds(30);
+  const json given = json::parse(request.get_param_value("wait_seconds"), nullptr, false);
+  if (!given.is_number_unsigned() || given > 300)
+    throw std::invalid_argument("wait_seconds must be a whole number from 0 to 300");
+  return std::chrono::seconds(given.get<int>());
 }
 
 inline void add_routes(httplib::Server& server, orders& shop) {
-  const auto post = [&](const std::string& path,
-                        std::function<answer(const std::string&, const json&)> handle) {
-    server.Post(
-        path, [handle = std::move(handle)](const httplib::Request& request, httplib::Response& response,
-                                           const httplib::ContentReader& read) {
-          guarded(response, [&] { send(response, handle(request.matches[1], read_body(request, read))); });
-        });
-  };
-  post("/orders", [&](const std::string& /*no_id*/, const json& body) { return shop.create(body); });
-  post("/orders/([^/]+)/pay", std::bind_front(&orders::pay, &shop));
-  post("/orders/([^/]+)/cancel", std::bind_front(&orders::cancel, &shop));
-  post("/orders/([^/]+)/extend", std::bind_front(&orders::extend, &shop));
-  post(".*", [](const std::string& /*no_id*/, const json& /*body*/) {
-    return answer{404, {{"error", "there is no such request"}}};
-  });
+  on_post(server, "/orders",
+          [&](const std::string& /*no_id*/, const json& body) { return shop.create(body); });
+  on_post(server, "/orders/([^/]+)/pay", std::bind_front(&orders::pay, &shop));
+  on_post(server, "/orders/([^/]+)/cancel", std::bind_front(&orders::cancel, &shop));
+  on_post(server, "/orders/([^/]+)/extend", std::bind_front(&orders::extend, &shop));
+  on_post(server, "/stock",
+          [&](const std::string& /*no_id*/, const json& body) { return shop.add_item(body); });
+  refuse_other_posts(server);
 
-  server.Get("/orders/([^/]+)", [&](const httplib::Request& request, httplib::Response& response) {
-    guarded(response, [&] { send(response, shop.read(request.matches[1])); });
+  on_get(server, "/orders/([^/]+)",
+         [&](const std::string& id, const auto& /*request*/) { return shop.read(id); });
+  on_get(server, "/orders/([^/]+)/outcome", [&](const std::string& id, const httplib::Request& request) {
+    return shop.await_outcome(id, patience_of(request));
   });
+  on_get(server, "/stock/([^/]+)",
+         [&](const std::string& item, const auto& /*request*/) { return shop.read_item(item); });
   server.Get("/metrics", [&](const httplib::Request& /*request*/, httplib::Response& response) {
     guarded(response, [&] { response.set_content(shop.metrics(), "text/plain; version=0.0.4"); });
   });

@@ -50,7 +50,8 @@ class ledger : public detail::worker_base {
   // none is opened.
   std::vector<verdict> open_many(std::span<const opening> openings);
 
-  // Wins if `min(happened_at, now) < due` and the record has not expired. An event id gets one answer for
+  // Wins if `min(happened_at, now) < due` and the record has not expired. `event_id` is the payment's id,
+  // and not that of a webhook, of which one payment makes several. It gets one answer for
   // good, and one that is refused owes on_refused. `unknown` means "not here yet: try again". A record
   // remembers 1,000 refused ids; one more throws std::length_error.
   verdict settle(std::string_view key, std::string_view event_id,

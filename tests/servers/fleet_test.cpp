@@ -6,12 +6,16 @@
 #include <chrono>
 #include <csignal>
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <vector>
+
+#include <knell/store/postgres.hpp>
 
 #include "support/chosen_server.hpp"
 #include "support/pg_sql.hpp"
 #include "support/relay.hpp"
+#include "support/shop_tables.hpp"
 #include "support/site.hpp"
 
 using namespace std::chrono_literals;
@@ -20,18 +24,20 @@ using namespace support;
 namespace {
 
 struct four_instances : site {
+  using tables = tables_on<knell::postgres_store, pg_connection>;
+
   chosen_server& server = chosen_server::emptied();
   const std::string url = server.url(server.port());
   const bool has_sql = url.starts_with("postgresql:");
   const std::vector<std::chrono::seconds> true_clocks{0s, 0s, 0s, 0s};
 
   four_instances() : site([this] { return server.open(server.port(), {}); }) {
-    if (has_sql) pg_connection{url}("CREATE TABLE orders (id text PRIMARY KEY)");
+    if (has_sql) tables(url).create();
   }
 
-  void end_and_check(fleet& shop, int signal) {
+  void end_and_check(fleet& shop, int signal, shop_tables* counting_in = nullptr) {
     shop.end(signal);
-    shop.heard.check_against(*this);
+    shop.heard.check_against(*this, counting_in);
     if (!has_sql) return;
     const pg_connection sql(url);
     CHECK(sql("SELECT id FROM orders ORDER BY 1") ==
@@ -42,11 +48,11 @@ struct four_instances : site {
 }  // namespace
 
 TEST_CASE_METHOD(four_instances,
-                 "two writes: four processes killed a hundred times lose nothing and decide nothing twice",
+                 "two writes: four processes killed a hundred times lose nothing and complete nothing twice",
                  "[fleet]") {
-  fleet shop(url, 200ms, true_clocks);
+  fleet shop(url, 200ms, true_clocks, {KNELL_CRASH_INSTANCE}, 10s, has_sql ? "COUNT_SEATS=" : "UNUSED=");
   shop.kill_and_replace(100);
-  end_and_check(shop, SIGKILL);
+  end_and_check(shop, SIGKILL, has_sql ? std::make_unique<tables>(url).get() : nullptr);
   CHECK(shop.heard.repeats >= 10);
   CHECK(shop.heard.has_only_stalls());
 }

@@ -1,4 +1,5 @@
 // The manual's programs that take a server's URL.
+#include <chrono>
 #include <string>
 
 #include <knell/ledger.hpp>
@@ -13,7 +14,8 @@ TEST_CASE("the manual's program opens an order on the server", "[manual]") {
   CHECK(support::output_of(
             {url.starts_with("redis") ? KNELL_MANUAL "redis_1" : KNELL_MANUAL "postgres_1", url}) == "won\n");
   const auto store = server.open(server.port(), {});
-  CHECK(knell::ledger(*store, "orders").find("order-1"));
+  const knell::record order = support::must(knell::ledger(*store, "orders").find("order-1"));
+  CHECK((url.starts_with("redis") || order.grace == std::chrono::minutes(1)));
 }
 
 TEST_CASE("the tutorial's last program pays in one copy an order that another opened", "[.tutorial]") {

@@ -7,13 +7,16 @@
 #include <iostream>
 #include <map>
 #include <string>
+#include <utility>
 
 #include "support/child.hpp"
 #include "support/chosen_server.hpp"
 #include "support/on_postgres.hpp"
 #include "support/scratch.hpp"
+#include "support/sql.hpp"
 
 using namespace std::chrono_literals;
+using namespace std::string_literals;
 using namespace support;
 
 namespace {
@@ -136,29 +139,108 @@ TEST_CASE("the order service runs effects at once and on SIGTERM leaves them to 
   CHECK_THAT(next.curl("/metrics"), mentions(R"(knell_retries_total{kind="ledger",topic="orders"} 0)"));
 }
 
+TEST_CASE("the order service holds stock with each order and gives it back once", "[service]") {
+  const scratch home;
+  service shop(home);
+  const auto seats = [&](int count) { return mentions(R"("available":)" + std::to_string(count) + ","); };
+  const std::string five = R"({"item": "seat", "available": 5})";
+  CHECK_THAT(shop.post("/stock", five), mentions("}\n201"));
+  for (const char* id : {"paid", "cancelled", "paid"})
+    REQUIRE_THAT(shop.post("/orders", R"({"item": "seat", "quantity": 2, "id": ")"s + id + "\"}"),
+                 mentions("}\n20"));
+  CHECK_THAT(shop.post("/stock", five), seats(1) && mentions("}\n200"));
+  CHECK(field_of(shop.post("/orders", R"({"id": "paid", "item": "seat"})"), "verdict") == "conflict");
+  CHECK_THAT(shop.post("/orders", R"({"id": "greedy", "item": "seat", "quantity": 2})"),
+             mentions("not enough") && mentions("}\n409"));
+  CHECK_THAT(shop.curl("/orders/greedy"), mentions("}\n404"));
+
+  REQUIRE_THAT(shop.post("/orders", R"({"id": "unpaid", "item": "seat", "timeout_seconds": 0.01})"),
+               mentions("}\n201"));
+  REQUIRE(field_of(shop.post("/orders/paid/pay", R"({"payment_id": "p"})"), "verdict") == "won");
+  REQUIRE(field_of(shop.post("/orders/cancelled/cancel", "{}"), "verdict") == "won");
+  const sql_connection sql(home.file("orders.db"));
+  sql.wait_for_writers();
+  wait_until("all are closed", [&] {
+    return sql("SELECT id, state FROM orders ORDER BY id") ==
+           "cancelled|cancelled paid|settled unpaid|expired";
+  });
+  CHECK_THAT(shop.curl("/stock/seat"), seats(3));
+  CHECK_THAT(shop.curl("/stock/table"), mentions("}\n404"));
+}
+
+TEST_CASE("a long poll of the order service hears of a payment to another instance and ends on SIGTERM",
+          "[service]") {
+  const scratch home;
+  service first(home);
+  const service second(home);
+  for (const char* order : {R"({"id": "A"})", R"({"id": "B"})"})
+    REQUIRE_THAT(first.post("/orders", order), mentions("}\n201"));
+  auto paid =
+      std::async(std::launch::async, [&] { return first.curl("/orders/A/outcome?wait_seconds=300"); });
+  auto open =
+      std::async(std::launch::async, [&] { return first.curl("/orders/B/outcome?wait_seconds=300"); });
+  CHECK(field_of(first.curl("/orders/A/outcome?wait_seconds=1"), "state") == "pending");
+  CHECK_THAT(first.curl("/orders/C/outcome"), mentions("}\n404"));
+  CHECK_THAT(first.curl("/orders/A/outcome?wait_seconds=-1"), mentions("wait_seconds must"));
+  REQUIRE(field_of(second.post("/orders/A/pay", R"({"payment_id": "p"})"), "verdict") == "won");
+  CHECK(field_of(await(std::move(paid)), "state") == "settled");
+  first.terminate();
+  CHECK(field_of(await(std::move(open)), "state") == "pending");
+  first.ends_cleanly();
+}
+
+TEST_CASE("the order service asks the provider before it closes an order and waits out its outage",
+          "[service]") {
+  const scratch home;
+  service provider(home, {"--mock-provider"});
+  service shop(home, {"--provider", provider.address});
+  const auto place = [&](const std::string& id) {
+    REQUIRE_THAT(shop.post("/orders", R"({"timeout_seconds": 0.01, "id": ")" + id + "\"}"),
+                 mentions("}\n201"));
+  };
+  REQUIRE_THAT(provider.post("/payments", R"({"order_id": "A", "payment_id": "p"})"), mentions("}\n200"));
+  place("A");
+  CHECK(shop.next_effect() == "ship A");
+  CHECK(field_of(shop.post("/orders/A/pay", R"({"payment_id": "p"})"), "verdict") == "duplicate");
+  place("B");
+  CHECK(shop.next_effect() == "release B");
+
+  provider.terminate();
+  provider.exit_code();
+  place("C");
+  CHECK(field_of(shop.curl("/orders/C/outcome?wait_seconds=1"), "state") == "pending");
+  CHECK(field_of(shop.post("/orders/C/pay", R"({"payment_id": "q", "paid_at": 1700000000})"), "verdict") ==
+        "won");
+}
+
 TEST_CASE("the order service names what is wrong with a request and stores nothing", "[service]") {
   const scratch home;
   const service shop(home);
-  for (const auto& [body, cause] :
-       std::map<std::string, std::string>{{"id=A", "not a JSON object"},
-                                          {std::string(60'000, '['), "not a JSON object"},
-                                          {"{\"id\": \"\xFF\"}", "not a JSON object"},
-                                          {"{}", "id must be a string"},
-                                          {R"({"id": "a/b"})", "letters"},
-                                          {R"({"id": "A", "timeout": 5})", "no field timeout"},
-                                          {R"({"id": "A", "timeout_seconds": "5"})", "must be a number"},
-                                          {R"({"id": "A", "timeout_seconds": 1e300})", "365 days"},
-                                          {R"({"id": "A", "details": {}})", "details must be a string"}}) {
+  for (const auto& [body, cause] : std::map<std::string, std::string>{
+           {"id=A", "not a JSON object"},
+           {std::string(60'000, '['), "not a JSON object"},
+           {"{\"id\": \"\xFF\"}", "not a JSON object"},
+           {"{}", "id must be a string"},
+           {R"({"id": "a/b"})", "letters"},
+           {R"({"id": "A", "timeout": 5})", "no field timeout"},
+           {R"({"id": "A", "timeout_seconds": "5"})", "must be a number"},
+           {R"({"id": "A", "timeout_seconds": 1e300})", "365 days"},
+           {R"({"id": "A", "details": {}})", "details must be a string"},
+           {R"({"id": "A", "quantity": 2})", "item must be a string"},
+           {R"({"id": "A", "item": "seat", "quantity": -1})", "quantity must be"}}) {
     CHECK_THAT(shop.post("/orders", body), mentions(cause) && mentions("}\n400"));
   }
   CHECK_THAT(shop.post("/orders/A/pay", R"({"payment_id": ""})"), mentions("event id is empty"));
+  CHECK_THAT(shop.post("/orders/A/pay", R"({"payment_id": "p", "paid_at": 1700000000000})"),
+             mentions("seconds since"));
   CHECK_THAT(shop.curl("/orders", {"-F", "id=A"}), mentions("not a form"));
   CHECK_THAT(shop.post("/orders", std::string(66'000, ' ')), mentions("}\n413"));
   CHECK_THAT(shop.curl("/orders/A"), mentions("}\n404"));
 
-  for (const strings& flags : {strings{"--port", "65536"}, strings{"--concurrency=0"}, strings{"--store"},
-                               strings{"--stor=redis://:hunter@127.0.0.1"},
-                               strings{"--store", "mysql://:hunter@127.0.0.1"}, strings{"hunter"}}) {
+  for (const strings& flags :
+       {strings{"--port", "65536"}, strings{"--concurrency=0"}, strings{"--store"},
+        strings{"--stor=redis://:hunter@127.0.0.1"}, strings{"--store", "mysql://:hunter@127.0.0.1"},
+        strings{"--provider", "http://:hunter@127.0.0.1"}, strings{"hunter"}}) {
     strings words{"env", "-C", home.folder(), KNELL_ORDER_SERVICE, "--port=0"};
     words.insert(words.end(), flags.begin(), flags.end());
     const finished refused = run_to_end(words);
@@ -173,6 +255,9 @@ TEST_CASE("one flag puts the order service on a server and it answers 503 while 
   const scratch home;
   service shop(home, {"--store", server.url(server.port())});
   walk_through(shop);
+  CHECK_THAT(shop.post("/orders", R"({"id": "E", "item": "seat"})"),
+             mentions("only when its store is an SQLite file"));
+  CHECK(field_of(shop.curl("/orders/A/outcome"), "state") == "settled");
   CHECK(std::filesystem::is_empty(home.folder()));
   server.process().crash();
   CHECK_THAT(shop.curl("/orders/A"), mentions("}\n503"));

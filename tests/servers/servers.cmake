@@ -6,7 +6,7 @@ add_executable(server_tests
   servers/postgres_test.cpp servers/postgres_borrowed_test.cpp servers/postgres_failover_test.cpp
   servers/redis_test.cpp servers/redis_tls_test.cpp servers/redis_cluster_test.cpp servers/redis_degraded_test.cpp)
 target_compile_definitions(server_tests PRIVATE KNELL_DOCS="${PROJECT_SOURCE_DIR}/docs")
-target_link_libraries(server_tests PRIVATE test_support on_every_store order_history knell::postgres knell::redis)
+target_link_libraries(server_tests PRIVATE test_support on_every_store order_history knell::sqlite knell::postgres knell::redis)
 
 # server_group(SERVER NAME TAGS): SERVER is the test's KNELL_SERVER, and its label beside `server`.
 function(server_group server name tags)
@@ -44,7 +44,6 @@ if(NOT KNELL_SANITIZED)
   server_group(redis_cluster "hints and a replay" "[hints],[history]")
 
   target_sources(server_tests PRIVATE servers/fork_test.cpp servers/manual_test.cpp servers/plans_test.cpp)
-  target_link_libraries(server_tests PRIVATE knell::sqlite)
   target_compile_definitions(server_tests PRIVATE KNELL_MANUAL="${CMAKE_CURRENT_BINARY_DIR}/manual_")
   server_group(postgres "four processes through a failover" "[rounds]")
   server_group(postgres "its plans and SQLite's" "[plans]")

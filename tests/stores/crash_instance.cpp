@@ -3,14 +3,14 @@
 // at once. With KNELL_RELEASED it is compiled against the headers of the last release.
 //
 // SIGTERM ends it cleanly. After SIGUSR1 it stops itself in its next effect, as if paused by a debugger.
-// CLOCK_SKEW is how many seconds its wall clock is off.
+// CLOCK_SKEW is how many seconds its wall clock is off. With COUNT_SEATS set, its effects write to the shop's
+// tables.
 #include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
 #include <exception>
-#include <functional>
 #include <memory>
 #include <random>
 #include <stdexcept>
@@ -28,6 +28,7 @@
 #include <knell/thread_driver.hpp>
 
 #include "support/pg_sql.hpp"
+#include "support/shop_tables.hpp"
 #include "support/sql.hpp"
 
 using namespace std::chrono_literals;
@@ -72,36 +73,20 @@ std::unique_ptr<knell::store> open_store(const std::string& where, std::chrono::
   return std::make_unique<knell::sqlite_store>(where);
 }
 
-using checkout = std::function<knell::verdict(const std::string& key, knell::duration timeout)>;
-
-// Writes the shop's own row and the deadline in one transaction. After a failure it connects again.
-template <class Store, class Connection>
-checkout in_one_transaction(const std::string& where) {
-  return
-      [where, kept = std::shared_ptr<Connection>()](const std::string& key, knell::duration timeout) mutable {
-        const auto sql = kept ? std::move(kept) : std::make_shared<Connection>(where);
-        Store borrowed{sql->get()};
-        knell::ledger joined{borrowed, "orders"};
-        (*sql)("BEGIN");
-        const knell::verdict opened = joined.open(key, timeout);
-        if (opened == knell::verdict::won) (*sql)("INSERT INTO orders VALUES ('" + key + "')");
-        (*sql)("COMMIT");
-        kept = sql;
-        return opened;
-      };
+// Each thread has its own connection to the shop's tables. After a failure it connects again.
+auto with_tables(const std::string& where, const auto& use) {
+  thread_local std::unique_ptr<support::shop_tables> kept;
+  std::unique_ptr<support::shop_tables> tables = std::move(kept);
+  if (!tables && where.starts_with("postgresql:"))
+    tables = std::make_unique<support::tables_on<knell::postgres_store, support::pg_connection>>(where);
+  if (!tables)
+    tables = std::make_unique<support::tables_on<knell::sqlite_store, support::sql_connection>>(where);
+  const auto result = use(*tables);
+  kept = std::move(tables);
+  return result;
 }
 
-checkout checkout_on(const std::string& where, knell::ledger& orders) {
-  if (where.starts_with("redis:")) {
-    return [&orders](const std::string& key, knell::duration timeout) { return orders.open(key, timeout); };
-  }
-  return where.starts_with("postgresql:")
-             ? in_one_transaction<knell::postgres_store, support::pg_connection>(where)
-             : in_one_transaction<knell::sqlite_store, support::sql_connection>(where);
-}
-
-void run_effect(const knell::effect& ran) {
-  say(ran.name + " " + ran.key + " " + ran.idempotency_key + " " + ran.event_id);
+void stall_if_told(const knell::effect& ran) {
   if (!told_to_stall.exchange(false)) return;
   say("stalls " + ran.key + " " + ran.idempotency_key);
   std::raise(SIGSTOP);
@@ -123,18 +108,36 @@ void serve(const std::string& where, int serial, unsigned long seed, std::chrono
   options.concurrency = serial % 2 == 0 ? 1 : 8;
 #endif
   knell::ledger orders{*store, "orders", {.worker = options}};
+  const bool has_tables = !where.starts_with("redis:");
+  const bool counts_seats = std::getenv("COUNT_SEATS") != nullptr;  // NOLINT(concurrency-mt-unsafe): as below
+  const auto run_effect = [&](const knell::effect& ran) {
+    say(ran.name + " " + ran.key + " " + ran.idempotency_key + " " + ran.event_id);
+    if (counts_seats) with_tables(where, [&](auto& tables) { return tables.give_back(orders, ran), true; });
+    if (!counts_seats || ran.name == "notify") stall_if_told(ran);
+  };
   orders.on(knell::state::settled, "ship", run_effect);
   orders.on(knell::state::expired, "release", run_effect);
   orders.on(knell::state::expired, "notify", run_effect);
   orders.on_refused("refund", run_effect);
+#ifndef KNELL_RELEASED
+  // It is never owed, but leaves a note in each record, which the last release must bear.
+  orders.remind(1h, "nudge", run_effect, knell::late_reminder::skip);
+#endif
   const knell::thread_driver driver{orders};
 
-  const checkout place = checkout_on(where, orders);
+  const auto place = [&](const std::string& key, knell::duration timeout) {
+    if (!has_tables) return orders.open(key, timeout);
+    return with_tables(where, [&](auto& tables) { return tables.place(orders, key, timeout); });
+  };
   std::mt19937 random(seed);
   for (int number = 0; !told_to_end; ++number) {
     const std::string key = key_of(serial, number);
     const knell::duration timeout = has_time(number) ? 2min : std::chrono::microseconds(random() % 10'000);
     say("opened " + key + " " + to_string(until_answered([&] { return place(key, timeout); })));
+#ifndef KNELL_RELEASED
+    if (number % 4 == 0)
+      static_cast<void>(until_answered([&] { return orders.amend(key, "one more seat"); }));
+#endif
 
     // Mostly its own orders, and sometimes those of the instance before it.
     const std::string paid =

@@ -19,14 +19,16 @@ namespace support {
 class fleet {
  public:
   // There is one instance for each of `skews`: how far its wall clock is off. They take `programs` in turn.
+  // `variable` is put in their environment.
   fleet(std::string store, std::chrono::milliseconds lease, std::vector<std::chrono::seconds> skews,
         strings programs = {KNELL_CRASH_INSTANCE},
-        std::chrono::milliseconds timeout = std::chrono::seconds(10))
+        std::chrono::milliseconds timeout = std::chrono::seconds(10), std::string variable = "UNUSED=")
       : store_(std::move(store)),
         lease_(lease),
         timeout_(timeout),
         skews_(std::move(skews)),
         programs_(std::move(programs)),
+        variable_(std::move(variable)),
         instances_(skews_.size()) {
     for (std::size_t i = 0; i < instances_.size(); ++i) start(i);
   }
@@ -84,7 +86,7 @@ class fleet {
   void start(std::size_t instance) {
     instances_[instance].reset();
     instances_[instance] =
-        std::make_unique<child>(strings{"env", random_.one_in(2) ? "TZ=EAST-14" : "TZ=WEST+11",
+        std::make_unique<child>(strings{"env", variable_, random_.one_in(2) ? "TZ=EAST-14" : "TZ=WEST+11",
                                         "CLOCK_SKEW=" + std::to_string(skews_[instance].count()),
                                         programs_[instance % programs_.size()], store_,
                                         std::to_string(++serial_), std::to_string(random_.bits()),
@@ -98,6 +100,7 @@ class fleet {
   std::chrono::milliseconds timeout_;
   std::vector<std::chrono::seconds> skews_;
   strings programs_;
+  std::string variable_;
   dice random_{0};
   line_pipe output_;
   std::vector<std::unique_ptr<child>> instances_;

@@ -13,6 +13,7 @@
 
 #include <knell/ledger.hpp>
 
+#include "support/shop_tables.hpp"
 #include "support/site.hpp"
 
 namespace support {
@@ -65,11 +66,16 @@ class journal {
 
   // Finishes what the instances left. Then every order has one outcome, which each answer agrees with, and
   // has had just the effects that it owed, each under one idempotency key.
-  void check_against(site& at) {
+  void check_against(site& at, shop_tables* counting_in = nullptr) {
     using namespace std::chrono_literals;
     at.clock.set(std::chrono::system_clock::now() + 3min);
-    knell::ledger& finisher = at.full({.worker = {.retry = {.max_attempts = 200}}});
-    finisher.on(knell::state::expired, "notify", at.note());
+    knell::ledger& finisher = at.bare({.worker = {.retry = {.max_attempts = 200}}});
+    const auto handler = at.note([&](const knell::effect& owed) {
+      if (counting_in != nullptr) counting_in->give_back(finisher, owed);
+    });
+    finisher.on(knell::state::settled, "ship", handler);
+    for (const char* name : {"release", "notify"}) finisher.on(knell::state::expired, name, handler);
+    finisher.on_refused("refund", handler);
     at.run(1min, finisher);
     for (const knell::effect& each : at.effects)
       ran(each.name, each.key, each.idempotency_key, each.event_id);
@@ -84,6 +90,11 @@ class journal {
     }
     std::cout << outcomes[knell::state::settled] << " settled, " << outcomes[knell::state::expired]
               << " expired, " << repeats << " effects run again, " << errors.size() << " errors\n";
+    if (counting_in == nullptr) return;
+    const std::size_t unguarded = std::stoul(counting_in->sql("SELECT unguarded FROM returned"));
+    CHECK(std::stoul(counting_in->sql("SELECT guarded FROM returned")) == outcomes[knell::state::expired]);
+    CHECK(unguarded > outcomes[knell::state::expired]);
+    std::cout << unguarded << " seats given back without complete()\n";
   }
 
  private:

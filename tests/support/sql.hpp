@@ -22,6 +22,8 @@ class sql_connection {
 
   [[nodiscard]] sqlite3* get() const { return handle_.get(); }
 
+  void wait_for_writers() const { sqlite3_busy_timeout(get(), 30'000); }
+
   // The rows, with '|' between columns and a space between rows.
   std::string operator()(const std::string& sql) const {
     std::string rows;

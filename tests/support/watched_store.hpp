@@ -32,6 +32,7 @@ class watched_store final : public knell::store {
 
   std::optional<knell::any_clock> clock;  // in place of the store's own
   std::string_view answers_for;           // if set, every load gets this key's row
+  bool seems_borrowed = false;
   std::atomic<bool> dead = false;         // as a killed process: nothing more reaches the store
   std::atomic<std::size_t> commits = 0;   // a write of which every row is refused is none
   std::atomic<std::size_t> rows_written = 0;
@@ -105,6 +106,7 @@ class watched_store final : public knell::store {
   }
 
   [[nodiscard]] bool remote() const override { return real_->remote(); }
+  [[nodiscard]] bool borrowed() const override { return seems_borrowed; }
 
  private:
   [[nodiscard]] knell::store& real() const {

@@ -1,0 +1,71 @@
+// A shop's own tables, beside its ledger. Each order takes a seat, and gives it back if it expires. There are
+// two counts of the seats given back: complete() guards one, and nothing guards the other.
+#pragma once
+
+#include <concepts>
+#include <string>
+
+#include <knell/ledger.hpp>
+
+namespace support {
+
+class shop_tables {
+ public:
+  shop_tables() = default;
+  shop_tables(const shop_tables&) = delete;
+  shop_tables& operator=(const shop_tables&) = delete;
+  virtual ~shop_tables() = default;
+
+  virtual std::string sql(const std::string& statement) = 0;
+  virtual knell::store& borrowed() = 0;
+
+  void create() {
+    sql("CREATE TABLE orders (id varchar(40) PRIMARY KEY)");
+    sql("CREATE TABLE returned (guarded int, unguarded int)");
+    sql("INSERT INTO returned VALUES (0, 0)");
+  }
+
+  knell::verdict place([[maybe_unused]] const knell::ledger& orders, const std::string& key,
+                       knell::duration timeout) {
+#ifdef KNELL_RELEASED
+    knell::ledger joined{borrowed(), "orders"};
+#else
+    knell::ledger joined = orders.in(borrowed());
+#endif
+    sql("BEGIN");
+    const knell::verdict opened = joined.open(key, timeout);
+    if (opened == knell::verdict::won) sql("INSERT INTO orders VALUES ('" + key + "')");
+    sql("COMMIT");
+    return opened;
+  }
+
+  // For the effect "release" it is guarded, and for "notify" it is not.
+  void give_back([[maybe_unused]] const knell::ledger& orders, const knell::effect& owed) {
+    if (owed.name == "notify") sql("UPDATE returned SET unguarded = unguarded + 1");
+#ifndef KNELL_RELEASED
+    if (owed.name != "release") return;
+    sql("BEGIN");
+    const bool is_owed = orders.in(borrowed()).complete(owed);
+    sql("UPDATE returned SET guarded = guarded + 1");
+    sql(is_owed ? "COMMIT" : "ROLLBACK");
+#endif
+  }
+};
+
+template <std::derived_from<knell::store> Store, class Connection>
+class tables_on final : public shop_tables {
+ public:
+  explicit tables_on(const std::string& where) : connection_(where) {
+    // SQLite's own default is not to wait for another writer.
+    if constexpr (requires { connection_.wait_for_writers(); }) connection_.wait_for_writers();
+  }
+
+  std::string sql(const std::string& statement) override { return connection_(statement); }
+  knell::store& borrowed() override { return store_; }
+
+ private:
+  Connection connection_;
+  Store store_{connection_.get()};
+};
+
+}  // namespace support
