@@ -175,14 +175,17 @@ class instance {
     return make<Effect>(part, name, announce,
                         [this, &worker, &part, &judge, describe](const Effect& e, handler_run& run) {
                           call_out(part, run, world_.script.poison && e.name == "a" && e.key.ends_with('0'));
-                          const bool in_time = !run.is_abandoned && !part.judge.has_timed_out(run);
+                          // Only a run with faults has commits that land after their handler has ended.
+                          const auto in_time = [&, calm = world_.script.calm] {
+                            return !calm || (!run.is_abandoned && !part.judge.has_timed_out(run));
+                          };
                           if (e.name == guarded_effect) {
                             complete(worker, e, part, run, [this, &judge, effect = describe(e), in_time] {
                               if (auto* const page = judge.open_book(effect.key))
-                                page->owed.completed(world_, effect, in_time);
+                                page->owed.completed(world_, effect, in_time());
                             });
                           } else if (auto* const page = judge.open_book(e.key)) {
-                            page->owed.done(describe(e), in_time);
+                            page->owed.done(describe(e), in_time());
                           }
                           world_.say("has done ", e.name, " for ", e.key);
                           if (!world_.script.calm) world_.step();
