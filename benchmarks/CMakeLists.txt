@@ -21,18 +21,18 @@ if(KNELL_BENCHMARKS)
     suite/main.cpp suite/process.cpp suite/report.cpp suite/chart.cpp
     timers/wheel.cpp timers/scheduler.cpp timers/asio.cpp timers/libev.cpp timers/libevent.cpp timers/libuv.cpp
     timers/multimap.cpp timers/floor.cpp
-    stores/workloads.cpp stores/sqlite.cpp stores/postgres.cpp stores/redis.cpp
+    stores/workloads.cpp stores/sqlite.cpp stores/postgres.cpp stores/mysql.cpp stores/redis.cpp
     history/read.cpp)
   target_include_directories(compare SYSTEM PRIVATE ${peers_INCLUDE_DIRS} "${LIBEV_INCLUDE_DIR}")
   # libev has functions with libevent's names, so libevent comes first.
-  target_link_libraries(compare PRIVATE knell::asio knell::sqlite knell::postgres knell::redis benchmark::benchmark
-    ${peers_LINK_LIBRARIES} "${LIBEV_LIBRARY}" ${CMAKE_DL_LIBS})
+  target_link_libraries(compare PRIVATE knell::asio knell::sqlite knell::postgres knell::mysql knell::redis
+    benchmark::benchmark ${peers_LINK_LIBRARIES} "${LIBEV_LIBRARY}" ${CMAKE_DL_LIBS})
 
   add_executable(lateness lateness/main.cpp)
   target_link_libraries(lateness PRIVATE knell::rabbitmq knell::sqlite)
 
   add_executable(effects effects/main.cpp)
-  target_link_libraries(effects PRIVATE knell::asio knell::sqlite knell::postgres knell::redis)
+  target_link_libraries(effects PRIVATE knell::asio knell::sqlite knell::postgres knell::mysql knell::redis)
 
   add_executable(contender queues/contender.cpp)
   target_link_libraries(contender PRIVATE knell::sqlite knell::postgres knell::redis)

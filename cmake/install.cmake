@@ -25,6 +25,7 @@ _knell_install_pc(knell-asio knell "" "")  # Asio is only headers, and not every
 _knell_install_pc(knell-boost-asio knell -DKNELL_BOOST_ASIO "")
 _knell_install_pc(knell-sqlite "knell sqlite3" "" "")
 _knell_install_pc(knell-postgres "knell libpq" "" "")
+_knell_install_pc(knell-mysql "knell libmariadb" "" "")
 _knell_install_pc(knell-redis "knell hiredis" "" "")
 _knell_install_pc(knell-redis-tls "knell-redis openssl" -DKNELL_REDIS_TLS "")
 _knell_install_pc(knell-rabbitmq "knell librabbitmq" "" "")
@@ -38,7 +39,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE all)
   set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
   set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "A header-only C++20 library of deadlines that a payment either beats or misses.")
-  set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libasio-dev, libsqlite3-dev, libpq-dev, libhiredis-dev, libssl-dev, librabbitmq-dev")
+  set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libasio-dev, libsqlite3-dev, libpq-dev, libmariadb-dev, libhiredis-dev, libssl-dev, librabbitmq-dev")
 
   # Debian asks for these two files, in a folder named after the package.
   set(debian "${PROJECT_BINARY_DIR}/debian")

@@ -4,7 +4,7 @@
 # A target exists whether or not its library is found: a project that builds its own links that beside it, and
 # otherwise the header names what is missing.
 
-set(knell_components asio boost_asio sqlite postgres redis rabbitmq)
+set(knell_components asio boost_asio sqlite postgres mysql redis rabbitmq)
 
 option(KNELL_SEPARATE_COMPILATION "Compile knell's bodies once, rather than in each file that includes it" OFF)
 
@@ -12,6 +12,7 @@ option(KNELL_SEPARATE_COMPILATION "Compile knell's bodies once, rather than in e
 set(_knell_bodies_core driver/thread_driver store/memory/store worker/ledger worker/offers worker/statistics)
 set(_knell_bodies_sqlite store/sqlite/store)
 set(_knell_bodies_postgres store/postgres/store)
+set(_knell_bodies_mysql store/mysql/store)
 set(_knell_bodies_redis store/redis/store)
 set(_knell_bodies_rabbitmq rabbitmq/rabbitmq)
 
@@ -77,13 +78,19 @@ endmacro()
 # For a library whose CMake package is absent, or differs from one version to the next.
 macro(_knell_find_files name library description)
   find_path(KNELL_${name}_INCLUDE_DIR NAMES ${ARGN} DOC "The folder that holds ${ARGV3}")
-  find_library(KNELL_${name}_LIBRARY ${library} DOC "The ${library} library")
+  find_library(KNELL_${name}_LIBRARY NAMES ${library} DOC "The ${library} library")
   if(KNELL_${name}_INCLUDE_DIR AND KNELL_${name}_LIBRARY)
     target_include_directories(${target} SYSTEM INTERFACE "${KNELL_${name}_INCLUDE_DIR}")
     target_link_libraries(${target} INTERFACE "${KNELL_${name}_LIBRARY}")
   else()
     set(missing "${description}")
   endif()
+endmacro()
+
+# The header and the library must be of one client, so each is looked for in the same order.
+macro(_knell_find_mysql)
+  _knell_find_files(MYSQL "mariadb;mysqlclient" "MariaDB Connector/C or libmysqlclient (Debian, Ubuntu: libmariadb-dev)"
+    mysql.h PATH_SUFFIXES mariadb mysql)
 endmacro()
 
 macro(_knell_find_redis)

@@ -7,7 +7,7 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 
 # What the tests and examples are built with.
 # shellcheck disable=SC2034  # for the scripts that source this
-libraries=(libasio-dev libsqlite3-dev libpq-dev libhiredis-dev librabbitmq-dev libssl-dev
+libraries=(libasio-dev libsqlite3-dev libpq-dev libmariadb-dev libhiredis-dev librabbitmq-dev libssl-dev
   libcpp-httplib-dev pkgconf nlohmann-json3-dev)
 # And the benchmarks.
 # shellcheck disable=SC2034

@@ -80,7 +80,7 @@ compile_quickly(drivers_tests sqlite_tests server_tests rabbitmq_tests)
 add_executable(crash_instance stores/crash_instance.cpp)
 target_include_directories(crash_instance PRIVATE .)
 target_compile_options(crash_instance PRIVATE ${unoptimised})
-target_link_libraries(crash_instance PRIVATE knell::sqlite knell::postgres knell::redis)
+target_link_libraries(crash_instance PRIVATE knell::sqlite knell::postgres knell::mysql knell::redis)
 foreach(target sqlite_tests server_tests)
   add_dependencies(${target} crash_instance)
   target_compile_definitions(${target} PRIVATE

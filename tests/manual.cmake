@@ -16,7 +16,7 @@ foreach(page IN LISTS pages)
     add_executable(${program} "${CMAKE_CURRENT_BINARY_DIR}/${program}.cpp")
     target_compile_options(${program} PRIVATE ${unoptimised} -UNDEBUG)
     target_link_libraries(${program} PRIVATE knell::asio knell::sqlite)
-    if(code MATCHES "(postgres|redis|rabbitmq)\\.hpp")  # a manual_test.cpp gives it a server
+    if(code MATCHES "(postgres|mysql|redis|rabbitmq)\\.hpp")  # a manual_test.cpp gives it a server
       target_link_libraries(${program} PRIVATE knell::${CMAKE_MATCH_1})
       if(CMAKE_MATCH_1 STREQUAL "rabbitmq")
         add_dependencies(rabbitmq_tests ${program})

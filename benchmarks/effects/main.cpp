@@ -16,11 +16,13 @@
 #include <knell/asio.hpp>
 #include <knell/detail/util/to_number.hpp>
 #include <knell/knell.hpp>
+#include <knell/store/mysql.hpp>
 #include <knell/store/postgres.hpp>
 #include <knell/store/redis.hpp>
 #include <knell/store/sqlite.hpp>
 
 #include "support/asio.hpp"
+#include "support/mysql_server.hpp"
 #include "support/pg_sql.hpp"
 #include "support/postgres_server.hpp"
 #include "support/redis_server.hpp"
@@ -150,6 +152,10 @@ void compare(std::size_t orders) {
   measure("SQLite", knell::sqlite_store(folder.file()));
   const support::redis_server redis;
   measure("Redis", knell::redis_store(redis.url()));
+  {
+    const support::mysql_server mariadb(support::mysql_server::syncs::yes);
+    measure("MariaDB", knell::mysql_store(mariadb.url()));
+  }
   const support::postgres_server postgres(support::postgres_server::syncs::yes);
   measure("PostgreSQL", knell::postgres_store(postgres.url()));
   std::cout << "\nRow writes to close an order on PostgreSQL: " << std::setprecision(2)

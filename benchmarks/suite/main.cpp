@@ -116,7 +116,7 @@ void run(request asked) {
     throw std::invalid_argument(std::string(usage));
 
   for (const auto add_some : {add_wheel, add_scheduler, add_libev, add_libevent, add_libuv, add_asio,
-                              add_multimap, add_floor, add_sqlite, add_postgres, add_redis}) {
+                              add_multimap, add_floor, add_sqlite, add_postgres, add_mysql, add_redis}) {
     add_some(asked.size);
   }
 #ifdef KNELL_HAS_RELEASED

@@ -113,7 +113,7 @@ void print_report(std::ostream& out, const figures& results, std::size_t pending
                {"two threads settle, ns", "threads", "two"},
                {"lateness in real time, median, µs", "lateness", "median"},
                {"lateness, 99th percentile", "lateness", "99th"}});
-  print_table(out, results, {"SQLite", "PostgreSQL", "Redis"},
+  print_table(out, results, {"SQLite", "PostgreSQL", "MariaDB", "Redis"},
               {{"closing a backlog of a tenth, a second", "store", "backlog"},
                {"the same, one order a transaction", "store", "usual"},
                {"closing a backlog of all", "store", "whole"},

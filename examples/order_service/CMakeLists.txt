@@ -11,13 +11,13 @@ if(NOT TARGET httplib::httplib)
 endif()
 find_package(nlohmann_json CONFIG QUIET)
 
-if(TARGET httplib::httplib AND nlohmann_json_FOUND AND NOT lacks_postgres AND NOT lacks_redis)
+if(TARGET httplib::httplib AND nlohmann_json_FOUND AND NOT lacks_postgres AND NOT lacks_mysql AND NOT lacks_redis)
   add_executable(order_service main.cpp)
   target_link_libraries(order_service PRIVATE
-    knell::asio knell::sqlite knell::postgres knell::redis httplib::httplib nlohmann_json::nlohmann_json)
+    knell::asio knell::sqlite knell::postgres knell::mysql knell::redis httplib::httplib nlohmann_json::nlohmann_json)
 else()
-  string(CONCAT needs "The order service needs cpp-httplib, nlohmann/json, libpq and hiredis "
-    "(Debian, Ubuntu: libcpp-httplib-dev pkgconf nlohmann-json3-dev libpq-dev libhiredis-dev)")
+  string(CONCAT needs "The order service needs cpp-httplib, nlohmann/json, libpq, MariaDB Connector/C and hiredis "
+    "(Debian, Ubuntu: libcpp-httplib-dev pkgconf nlohmann-json3-dev libpq-dev libmariadb-dev libhiredis-dev)")
   if(KNELL_TESTS)
     message(FATAL_ERROR "${needs}. Install them, or pass -DKNELL_EXAMPLES=OFF.")
   endif()

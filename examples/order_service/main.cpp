@@ -143,8 +143,7 @@ int main(int argc, char** argv) try {
   } else if (given.to_do == shop::options::task::mock_provider) {
     serve_as_provider(given);
   } else {
-    std::cout << (given.to_do == shop::options::task::help ? shop::usage
-                                                           : knell::postgres_store::schema_sql());
+    std::cout << (given.to_do == shop::options::task::help ? shop::usage : shop::schema_for(given.store));
   }
   return 0;
 } catch (const std::exception& error) {

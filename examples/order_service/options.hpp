@@ -13,6 +13,7 @@
 #include <string_view>
 #include <system_error>
 
+#include <knell/store/mysql.hpp>
 #include <knell/store/postgres.hpp>
 #include <knell/store/redis.hpp>
 #include <knell/store/sqlite.hpp>
@@ -27,7 +28,7 @@ inline constexpr std::string_view usage =
        order_service --print-schema | --help
 
   --store         an SQLite file (default: orders.db), postgresql://..., "host=... dbname=...",
-                  redis://... or rediss://...
+                  mysql://..., mysqls://..., redis://... or rediss://...
   --host          the address to listen on (default: 127.0.0.1); the service has no authentication
   --port          default: 8080; 0 takes any that is free
   --concurrency   the most effects at once (default: 16)
@@ -36,7 +37,7 @@ inline constexpr std::string_view usage =
   --provider      http://HOST:PORT of the payment provider, which is asked before an order expires
   --grace-ms      how long after its deadline news of an order's payment is still taken (default: 0)
   --mock-provider serves as that provider, for trying it out
-  --print-schema  prints the SQL that creates knell's schema in PostgreSQL
+  --print-schema  prints the SQL that creates knell's schema in PostgreSQL, or with --store mysql://... in MySQL
 )";
 
 struct options {
@@ -114,7 +115,16 @@ inline options read_options(std::span<const std::string_view> arguments) {
   return read;
 }
 
+inline bool is_mysql(const std::string& where) {
+  return where.starts_with("mysql://") || where.starts_with("mysqls://");
+}
+
+inline std::string schema_for(const std::string& where) {
+  return is_mysql(where) ? knell::mysql_store::schema_sql() : knell::postgres_store::schema_sql();
+}
+
 inline std::unique_ptr<knell::store> open_store(const std::string& where) {
+  if (is_mysql(where)) return std::make_unique<knell::mysql_store>(where);
   if (where.starts_with("redis://") || where.starts_with("rediss://")) {
     return std::make_unique<knell::redis_store>(where);
   }

@@ -20,6 +20,10 @@
 #include <knell/detail/store/postgres/store.ipp>
 #endif
 
+#ifdef KNELL_DETAIL_HAS_MYSQL
+#include <knell/detail/store/mysql/store.ipp>
+#endif
+
 #ifdef KNELL_DETAIL_HAS_REDIS
 #include <knell/detail/store/redis/store.ipp>
 #endif

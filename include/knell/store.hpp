@@ -113,7 +113,8 @@ class store {
     return nullptr;
   }
 
-  // Whether a load costs a round trip, and now() as a rule does not.
+  // Whether to write a new key without loading it first, as when a load costs a round trip and now() does
+  // not.
   [[nodiscard]] virtual bool remote() const { return false; }
 
   // Whether the connection is the user's, and whether the user has a transaction open on it.

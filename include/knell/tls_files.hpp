@@ -7,7 +7,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
-// PEM files, for a rediss:// or amqps:// URL. The server's certificate and name are always verified.
+// PEM files, for a mysqls://, rediss:// or amqps:// URL. The server's certificate and name are always
+// verified.
 struct tls_files {
   std::filesystem::path ca_file{};           // default: the system's authorities
   std::filesystem::path certificate_file{};  // ours, for a server that asks for one

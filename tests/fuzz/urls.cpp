@@ -1,10 +1,11 @@
-// Redis's and RabbitMQ's URLs, and PostgreSQL's connection strings. Nothing connects.
+// MySQL's, Redis's and RabbitMQ's URLs, and PostgreSQL's connection strings. Nothing connects.
 #include <stdexcept>
 #include <string>
 #include <string_view>
 
 #include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
+#include <knell/detail/store/mysql/settings.hpp>
 #include <knell/detail/store/postgres/conninfo.hpp>
 #include <knell/detail/store/redis/url.hpp>
 
@@ -39,6 +40,7 @@ void check_server(const detail::address& server) {
 void try_input(std::string_view input) {
   const std::string text(input);
   unless_refused([&] { detail::postgres::checked_conninfo(text); });
+  unless_refused([&] { static_cast<void>(detail::mysql::settings_from(input, {}, {})); });
   unless_refused([&] { static_cast<void>(detail::redis::read_url(input)); });
   unless_refused([&] { static_cast<void>(detail::rabbitmq::settings_from(input, {})); });
 

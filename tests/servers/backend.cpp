@@ -8,10 +8,12 @@
 #include <stdexcept>
 #include <string>
 
+#include <knell/store/mysql.hpp>
 #include <knell/store/postgres.hpp>
 #include <knell/store/redis.hpp>
 
 #include "support/chosen_server.hpp"
+#include "support/mysql_server.hpp"
 #include "support/postgres_server.hpp"
 #include "support/redis_server.hpp"
 
@@ -40,6 +42,24 @@ class chosen_postgres final : public chosen_server {
 
   postgres_server server_;
   std::optional<pgbouncer> pooler_;
+};
+
+class chosen_mysql final : public chosen_server {
+ public:
+  [[nodiscard]] std::uint16_t port() const override { return server_.port(); }
+  [[nodiscard]] std::string url(std::uint16_t through) const override { return mysql_url(through); }
+  server_process& process() override { return server_; }
+
+  [[nodiscard]] std::unique_ptr<knell::store> open(std::uint16_t through,
+                                                   const tuning& options) const override {
+    return std::make_unique<knell::mysql_store>(
+        url(through), knell::mysql_options{options.timeout, options.max_connections});
+  }
+
+ private:
+  void wipe() override { server_.wipe(); }
+
+  mysql_server server_;
 };
 
 class chosen_redis final : public chosen_server {
@@ -75,9 +95,10 @@ std::unique_ptr<chosen_server> start_chosen() {
   const std::string name = variable != nullptr ? variable : "";
   if (name == "postgres" || name == "pgbouncer")
     return std::make_unique<chosen_postgres>(name == "pgbouncer");
+  if (name == "mysql") return std::make_unique<chosen_mysql>();
   if (name == "redis" || name == "redis_cluster")
     return std::make_unique<chosen_redis>(name == "redis_cluster");
-  throw std::runtime_error("set KNELL_SERVER to postgres, pgbouncer, redis or redis_cluster");
+  throw std::runtime_error("set KNELL_SERVER to postgres, pgbouncer, mysql, redis or redis_cluster");
 }
 
 }  // namespace

@@ -1,21 +1,17 @@
-// Four real processes on one server, while things go wrong. On PostgreSQL each writes its own row of an order
-// and the deadline in one transaction.
+// Four real processes on one server, while things go wrong. On an SQL server each writes its own row of an
+// order and the deadline in one transaction.
 #include "support/fleet.hpp"
 
 #include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <cstddef>
-#include <memory>
 #include <string>
 #include <vector>
 
-#include <knell/store/postgres.hpp>
-
 #include "support/chosen_server.hpp"
-#include "support/pg_sql.hpp"
+#include "support/open_tables.hpp"
 #include "support/relay.hpp"
-#include "support/shop_tables.hpp"
 #include "support/site.hpp"
 
 using namespace std::chrono_literals;
@@ -24,24 +20,25 @@ using namespace support;
 namespace {
 
 struct four_instances : site {
-  using tables = tables_on<knell::postgres_store, pg_connection>;
-
   chosen_server& server = chosen_server::emptied();
   const std::string url = server.url(server.port());
-  const bool has_sql = url.starts_with("postgresql:");
+  const bool has_sql = !url.starts_with("redis:");
   const std::vector<std::chrono::seconds> true_clocks{0s, 0s, 0s, 0s};
 
   four_instances() : site([this] { return server.open(server.port(), {}); }) {
-    if (has_sql) tables(url).create();
+    if (has_sql) open_tables(url)->create();
   }
 
   void end_and_check(fleet& shop, int signal, shop_tables* counting_in = nullptr) {
     shop.end(signal);
     shop.heard.check_against(*this, counting_in);
     if (!has_sql) return;
-    const pg_connection sql(url);
-    CHECK(sql("SELECT id FROM orders ORDER BY 1") ==
-          sql("SELECT encode(key, 'escape') FROM knell_records ORDER BY 1"));
+    const auto tables = open_tables(url);
+    const bool is_mysql = url.starts_with("mysql:");
+    CHECK(tables->sql(is_mysql ? "SELECT CAST(id AS BINARY) FROM orders ORDER BY 1"
+                               : "SELECT id FROM orders ORDER BY 1") ==
+          tables->sql(std::string("SELECT ") + (is_mysql ? "`key`" : "encode(key, 'escape')") +
+                      " FROM knell_records ORDER BY 1"));
   }
 };
 
@@ -52,7 +49,7 @@ TEST_CASE_METHOD(four_instances,
                  "[fleet]") {
   fleet shop(url, 200ms, true_clocks, {KNELL_CRASH_INSTANCE}, 10s, has_sql ? "COUNT_SEATS=" : "UNUSED=");
   shop.kill_and_replace(100);
-  end_and_check(shop, SIGKILL, has_sql ? std::make_unique<tables>(url).get() : nullptr);
+  end_and_check(shop, SIGKILL, has_sql ? open_tables(url).get() : nullptr);
   CHECK(shop.heard.repeats >= 10);
   CHECK(shop.heard.has_only_stalls());
 }
@@ -100,7 +97,9 @@ TEST_CASE_METHOD(four_instances, "lost reply: connections cut during commits los
   for (std::size_t cuts = 0; cuts < 20 || shop.heard.reported("the outcome is unknown") < 5; ++cuts) {
     REQUIRE(cuts < 1000);
     shop.let_work();
-    network.next_cut = relay::cut::at_reply;
+    // On MySQL few of the requests are commits.
+    url.starts_with("mysql:") && cuts % 2 == 0 ? network.cut_at("COMMIT", relay::cut::at_reply)
+                                               : void(network.next_cut = relay::cut::at_reply);
   }
   end_and_check(shop, SIGTERM);
 }

@@ -80,7 +80,8 @@ TEST_CASE_METHOD(about_to_fork, "fork: a ledger that was made before it can be d
 TEST_CASE_METHOD(about_to_fork,
                  "fork: a running driver stays the parent's and the child can destroy its copy", "[fork]") {
   driver = std::make_unique<knell::thread_driver>(*orders);
-  wait_until("it listens for hints", [&] { return network.connections >= 2; });
+  const bool has_hints = !server.url(0).starts_with("mysql:");
+  wait_until("it listens for hints", [&] { return network.connections >= 2 || !has_hints; });
   CHECK_THAT(forked([&] { return std::to_string(orders->poll()); }).answer(),
              mentions("was at work when the process forked"));
   forked leaving([&] {

@@ -11,8 +11,10 @@
 TEST_CASE("the manual's program opens an order on the server", "[manual]") {
   const support::chosen_server& server = support::chosen_server::emptied();
   const std::string url = server.url(server.port());
-  CHECK(support::output_of(
-            {url.starts_with("redis") ? KNELL_MANUAL "redis_1" : KNELL_MANUAL "postgres_1", url}) == "won\n");
+  const std::string page = url.starts_with("postgres") ? "postgres" : url.substr(0, url.find(':'));
+  support::strings command{KNELL_MANUAL + page + "_1", url};
+  if (page == "mysql") command.push_back(std::to_string(server.port()));
+  CHECK(support::output_of(command) == "won\n");
   const auto store = server.open(server.port(), {});
   const knell::record order = support::must(knell::ledger(*store, "orders").find("order-1"));
   CHECK((url.starts_with("redis") || order.grace == std::chrono::minutes(1)));

@@ -144,7 +144,7 @@ TEST_CASE_METHOD(behind_a_relay, "threads share no more connections than are all
 }
 
 TEST_CASE_METHOD(behind_a_relay, "a request is two round trips and opening any number of new keys is one",
-                 "[server]") {
+                 "[server][one_trip]") {
   knell::ledger& orders = warmed_up();
   const std::vector<knell::opening> two{{"B", 1h}, {"C", 1h}};
   REQUIRE(orders.open_many(two).size() == 2);

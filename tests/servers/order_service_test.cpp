@@ -240,7 +240,8 @@ TEST_CASE("the order service names what is wrong with a request and stores nothi
   for (const strings& flags :
        {strings{"--port", "65536"}, strings{"--concurrency=0"}, strings{"--store"},
         strings{"--stor=redis://:hunter@127.0.0.1"}, strings{"--store", "mysql://:hunter@127.0.0.1"},
-        strings{"--provider", "http://:hunter@127.0.0.1"}, strings{"hunter"}}) {
+        strings{"--store", "mongodb://:hunter@127.0.0.1"}, strings{"--provider", "http://:hunter@127.0.0.1"},
+        strings{"hunter"}}) {
     strings words{"env", "-C", home.folder(), KNELL_ORDER_SERVICE, "--port=0"};
     words.insert(words.end(), flags.begin(), flags.end());
     const finished refused = run_to_end(words);

@@ -1,12 +1,14 @@
-// No statement's work grows with the topic, on PostgreSQL or SQLite, whatever the statistics say.
+// No statement's work grows with the topic, on PostgreSQL, MySQL or SQLite, whatever the statistics say.
 #include "support/plans.hpp"
 
+#include <sstream>
 #include <string>
 
 #include <knell/detail/store/postgres/connection.hpp>
 #include <knell/store/postgres.hpp>
 #include <knell/store/sqlite.hpp>
 
+#include "support/on_mysql.hpp"
 #include "support/on_postgres.hpp"
 #include "support/sql.hpp"
 
@@ -53,6 +55,40 @@ TEST_CASE_METHOD(on_postgres, "a plan that reads it all: no PostgreSQL statement
       }
       PQclear(PQexec(session, "ROLLBACK"));
     }
+  }
+}
+
+TEST_CASE_METHOD(on_mysql, "a plan that reads it all: no MySQL statement has one", "[mysql_plans]") {
+  const crowd most = GENERATE(from_range(crowd::kinds()));
+  bare();
+  admin(
+      "ALTER TABLE knell_records STATS_AUTO_RECALC = 0; CREATE TABLE digits (d int); "
+      "INSERT INTO digits VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9); "
+      "INSERT INTO knell_records (kind, topic, `key`, state, due, wake_at, version, lease, parked, wants, "
+      "payload_size, body, payload) "
+      "SELECT 'ledger', '" +
+      most.topic + "', n, '" + most.state + "', 0, " + most.first_wake_in_microseconds() +
+      " + n * 1000, 1, 0, 0, " + most.wants +
+      ", 0, repeat('b', 60), '' FROM (SELECT CONCAT(a.d, b.d, c.d, d.d, e.d) AS n "
+      "FROM digits a, digits b, digits c, digits d, digits e ORDER BY 1) numbers");
+
+  // These count each row that the engine hands over, and on MariaDB each that an index condition passes over.
+  const auto engine_calls = [&] {
+    long calls = 0;
+    std::istringstream counters(admin("SHOW SESSION STATUS LIKE 'Handler%'"));
+    for (std::string each; counters >> each;) calls += std::stol(each.substr(each.find('|') + 1));
+    return calls;
+  };
+  const long first = engine_calls();
+  const long of_asking = engine_calls() - first;
+  long asked = 0;
+  knell::mysql_store store{admin.get()};
+  store.now();
+  for (const bool is_analysed : {false, true}) {
+    CAPTURE(is_analysed);
+    admin(is_analysed ? "ANALYZE TABLE knell_records; BEGIN" : "BEGIN");
+    check_plans(store, most, [&] { return engine_calls() - (++asked * of_asking); }, 200);
+    admin("ROLLBACK");
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include <knell/ledger.hpp>
 
+#include "support/certificates.hpp"
 #include "support/on_redis.hpp"
 #include "support/relay.hpp"
 
@@ -16,20 +17,11 @@ using namespace support;
 
 namespace {
 
-// Each is its own authority.
-struct certificates : scratch {
-  explicit certificates(const std::string& server_names) {
-    for (const std::string who : {"server", "client"}) {
-      output_of({"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1",
-                 "-nodes", "-subj", "/CN=" + who, "-addext", "subjectAltName=" + server_names, "-keyout",
-                 file(who + ".key"), "-out", file(who + ".pem")});
-    }
-  }
-
+struct secure_port {
   private_port secure;
 };
 
-struct over_tls : certificates, on_redis {
+struct over_tls : certificates, secure_port, on_redis {
   explicit over_tls(const std::string& server_names = "IP:127.0.0.1")
       : certificates(server_names),
         on_redis({"--tls-port", std::to_string(secure.number), "--tls-cert-file", file("server.pem"),

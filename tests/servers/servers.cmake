@@ -4,9 +4,11 @@
 add_executable(server_tests
   servers/backend.cpp servers/network_test.cpp servers/hints_test.cpp servers/fleet_test.cpp servers/history_test.cpp
   servers/postgres_test.cpp servers/postgres_borrowed_test.cpp servers/postgres_failover_test.cpp
+  servers/mysql_test.cpp servers/mysql_borrowed_test.cpp
   servers/redis_test.cpp servers/redis_tls_test.cpp servers/redis_cluster_test.cpp servers/redis_degraded_test.cpp)
 target_compile_definitions(server_tests PRIVATE KNELL_DOCS="${PROJECT_SOURCE_DIR}/docs")
-target_link_libraries(server_tests PRIVATE test_support on_every_store order_history knell::sqlite knell::postgres knell::redis)
+target_link_libraries(server_tests PRIVATE test_support on_every_store order_history
+  knell::sqlite knell::postgres knell::mysql knell::redis)
 
 # server_group(SERVER NAME TAGS): SERVER is the test's KNELL_SERVER, and its label beside `server`.
 function(server_group server name tags)
@@ -18,7 +20,8 @@ endfunction()
 
 set(untagged "~[.]")
 foreach(tag IN ITEMS server direct hints fleet history postgres direct_postgres pooled redis cluster manual
-                     degraded failover fork plans released service service_on_a_server service_on_postgres)
+                     degraded failover fork plans released service service_on_a_server service_on_postgres
+                     mysql mysql_flags mysql_plans deadlocks)
   string(APPEND untagged "~[${tag}]")
 endforeach()
 
@@ -28,6 +31,8 @@ foreach(server IN ITEMS postgres redis)
   server_group(${server} "hints and a replay and failures of the network" "[hints],[history],[server],[direct]")
 endforeach()
 server_group(postgres "its schema and the user's transactions" "[postgres],[direct_postgres]")
+server_group(mysql "its schema and the user's transactions and failures of the network"
+  "[mysql],[deadlocks],[server]~[one_trip]~[#hints_test]")
 server_group(redis "its keys and settings and TLS" "[redis]")
 server_group(postgres "a standby that stalls" "[failover]~[rounds]")
 server_group(redis "full and demoted and failed over" "[degraded]")
@@ -46,9 +51,11 @@ if(NOT KNELL_SANITIZED)
   target_sources(server_tests PRIVATE servers/fork_test.cpp servers/manual_test.cpp servers/plans_test.cpp)
   target_compile_definitions(server_tests PRIVATE KNELL_MANUAL="${CMAKE_CURRENT_BINARY_DIR}/manual_")
   server_group(postgres "four processes through a failover" "[rounds]")
+  server_group(mysql "${common}" "${untagged},[history]")
+  server_group(mysql "its plans and the server's own settings" "[mysql_plans],[mysql_flags]")
   server_group(postgres "its plans and SQLite's" "[plans]")
   server_group(postgres "the tutorial's last program" "[tutorial]")
-  foreach(server IN ITEMS postgres redis)
+  foreach(server IN ITEMS postgres mysql redis)
     server_group(${server} "four processes" "[fleet]")
     server_group(${server} "fork" "[fork]")
     server_group(${server} "the program of ${server}.md" "[manual]")
@@ -76,6 +83,7 @@ if(KNELL_EXAMPLES)
   target_sources(server_tests PRIVATE servers/order_service_test.cpp)
   target_compile_definitions(server_tests PRIVATE KNELL_ORDER_SERVICE="$<TARGET_FILE:order_service>")
   server_group(postgres "the order service" "[service_on_a_server],[service_on_postgres]")
+  server_group(mysql "the order service" "[service_on_a_server]")
   server_group(redis "the order service" "[service_on_a_server]")
   add_test(NAME "the order service on SQLite" COMMAND server_tests "[service]" --durations yes)
   set_tests_properties("the order service on SQLite" PROPERTIES

@@ -27,9 +27,7 @@
 #include <knell/store/sqlite.hpp>
 #include <knell/thread_driver.hpp>
 
-#include "support/pg_sql.hpp"
-#include "support/shop_tables.hpp"
-#include "support/sql.hpp"
+#include "support/open_tables.hpp"
 
 using namespace std::chrono_literals;
 
@@ -70,17 +68,17 @@ std::unique_ptr<knell::store> open_store(const std::string& where, std::chrono::
     return std::make_unique<knell::redis_store>(where, knell::redis_options{timeout});
   if (where.starts_with("postgresql:"))
     return std::make_unique<knell::postgres_store>(where, knell::postgres_options{timeout});
+#ifndef KNELL_RELEASED
+  if (where.starts_with("mysql:"))
+    return std::make_unique<knell::mysql_store>(where, knell::mysql_options{timeout});
+#endif
   return std::make_unique<knell::sqlite_store>(where);
 }
 
 // Each thread has its own connection to the shop's tables. After a failure it connects again.
 auto with_tables(const std::string& where, const auto& use) {
   thread_local std::unique_ptr<support::shop_tables> kept;
-  std::unique_ptr<support::shop_tables> tables = std::move(kept);
-  if (!tables && where.starts_with("postgresql:"))
-    tables = std::make_unique<support::tables_on<knell::postgres_store, support::pg_connection>>(where);
-  if (!tables)
-    tables = std::make_unique<support::tables_on<knell::sqlite_store, support::sql_connection>>(where);
+  std::unique_ptr<support::shop_tables> tables = kept ? std::move(kept) : support::open_tables(where);
   const auto result = use(*tables);
   kept = std::move(tables);
   return result;

@@ -1,5 +1,5 @@
-// The server that KNELL_SERVER names: postgres, pgbouncer, redis or redis_cluster. A test program starts one,
-// at the first test that asks, and stops it at exit.
+// The server that KNELL_SERVER names: postgres, pgbouncer, mysql, redis or redis_cluster. A test program
+// starts one, at the first test that asks, and stops it at exit.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +16,7 @@
 
 namespace support {
 
-// The options that both kinds of store have.
+// The options that the stores on servers have.
 struct tuning {
   knell::duration timeout = patience;
   std::size_t max_connections = 8;

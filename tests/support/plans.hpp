@@ -75,7 +75,7 @@ inline void check_plans(knell::store& store, const crowd& most, const std::funct
   write("updating what is not locked", 1, 2, if_locked::skip);
 
   const std::vector<std::string_view> keys{"z", "50000", "absent"};
-  for (const intent purpose : {intent::read, intent::write}) {
+  for (const intent purpose : {intent::write, intent::read, intent::peek, intent::watch}) {
     measure("loading one", [&] { return store.load(orders, std::span(keys).first(1), purpose); });
     measure("loading three", [&] { return store.load(orders, keys, purpose); });
   }

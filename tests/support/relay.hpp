@@ -21,7 +21,7 @@ namespace support {
 
 class relay {
  public:
-  enum class cut { none, at_request, at_reply };
+  enum class cut { none, at_request, at_reply, for_good };  // the last is `silent`, and closes nothing
 
   explicit relay(std::uint16_t server) : server_(server) {
     listen(door_.holder.get(), SOMAXCONN);
@@ -35,6 +35,12 @@ class relay {
   }
 
   [[nodiscard]] std::uint16_t port() const { return door_.number; }
+
+  // The cut comes with the next request that has these words in it.
+  void cut_at(const char* words, cut how) {
+    cut_by_words_ = how;
+    words_ = words;
+  }
 
   std::atomic<cut> next_cut{cut::none};    // closes one connection, in place of passing those bytes on
   std::atomic<bool> silent{false};         // swallows everything, as a dead network does
@@ -56,8 +62,9 @@ class relay {
     while (stop_.wait(-1, knell::detail::time_limit({})) != knell::detail::interrupter::woken_by::raised) {
       std::vector<pollfd> sockets{{door_.holder.get(), POLLIN, 0}};
       for (const link& each : links_) {
+        const int client = next_cut == cut::for_good ? -1 : each.client.get();
         const int server = holds_replies ? -1 : each.server.get();
-        sockets.insert(sockets.end(), {{each.client.get(), POLLIN, 0}, {server, POLLIN, 0}});
+        sockets.insert(sockets.end(), {{client, POLLIN, 0}, {server, POLLIN, 0}});
       }
       if (poll(sockets.data(), sockets.size(), 10) <= 0) continue;
       std::size_t at = 1;
@@ -82,16 +89,24 @@ class relay {
   bool pass(const tcp_socket& from, const tcp_socket& to, cut here) {
     const auto size = recv(from.get(), bytes_.data(), bytes_.size(), 0);
     if (size <= 0) return false;
+    const std::string_view received(bytes_.data(), static_cast<std::size_t>(size));
     if (here == cut::at_request) ++requests;
+    if (const char* const words = words_;
+        words != nullptr && received.find(words) != std::string_view::npos) {
+      words_ = nullptr;
+      next_cut = cut_by_words_.load();
+      silent = next_cut == cut::for_good;
+    }
     if (next_cut.compare_exchange_strong(here, cut::none)) {
       shutdown(from.get(), SHUT_WR);  // a sender gets SIGPIPE only if the end comes before the reset
       return false;
     }
-    const std::string_view received(bytes_.data(), static_cast<std::size_t>(size));
     return silent || knell::detail::send_all(to.get(), received, knell::detail::time_limit(patience)).empty();
   }
 
   const std::uint16_t server_;
+  std::atomic<const char*> words_{nullptr};
+  std::atomic<cut> cut_by_words_{cut::none};
   private_port door_;
   knell::detail::interrupter stop_;
   std::list<link> links_;

@@ -31,5 +31,6 @@ endif()
 
 if(EVERYTHING)
   add_executable(everything first.cpp second.cpp)
-  target_link_libraries(everything PRIVATE knell::asio knell::sqlite knell::postgres knell::redis knell::rabbitmq)
+  target_link_libraries(everything PRIVATE knell::asio knell::sqlite knell::postgres knell::mysql knell::redis
+    knell::rabbitmq)
 endif()

@@ -4,6 +4,7 @@
 #include <knell/asio.hpp>
 #include <knell/knell.hpp>
 #include <knell/rabbitmq.hpp>
+#include <knell/store/mysql.hpp>
 #include <knell/store/postgres.hpp>
 #include <knell/store/redis.hpp>
 #include <knell/store/sqlite.hpp>

@@ -11,5 +11,5 @@ int main() {
   bool expired = false;
   scheduler.after(std::chrono::seconds(0), [&] { expired = true; });
   io.run();
-  return expired && malformed_urls_refused() == 3 ? 0 : 1;
+  return expired && malformed_urls_refused() == 4 ? 0 : 1;
 }

@@ -18,6 +18,6 @@ int refuses(const auto&... arguments) {
 
 // That takes each client's library, and no server.
 int malformed_urls_refused() {
-  return refuses<knell::postgres_store>() + refuses<knell::redis_store>() +
+  return refuses<knell::postgres_store>() + refuses<knell::mysql_store>() + refuses<knell::redis_store>() +
          refuses<knell::rabbitmq_publisher>(knell::rabbitmq_route{});
 }

@@ -22,7 +22,8 @@ inline void check_server_options(duration timeout, std::size_t max_connections) 
   }
 }
 
-// Both servers close the connection on a request of a gigabyte, and hold several copies of a smaller one.
+// PostgreSQL and Redis close the connection on a request of a gigabyte, and every server holds several copies
+// of a smaller one.
 inline void check_commit_size(std::span<const row* const> rows) {
   constexpr std::size_t most = std::size_t{256} << 20U;
   std::size_t size = 0;

@@ -2,9 +2,11 @@
 // `state`, `due`, `payload` or `body`.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -56,9 +58,10 @@ struct row {
 
 // What a load is for.
 enum class intent {
-  read,
   write,  // a write is likely to follow, so a store inside the user's transaction locks first
-  watch,  // the rows come without their payloads
+  read,   // one may follow, to record an expiry
+  peek,   // none will
+  watch,  // none will, and the rows come without their payloads
 };
 
 struct snapshot {
@@ -77,6 +80,12 @@ struct due_terms {
   bool skips_locked = false;  // leaves out what a transaction has locked, which may cost as much as a write
   std::size_t offset = 0;     // leaves out that many of the earliest
 };
+
+// As SQL takes a LIMIT.
+constexpr std::int64_t to_limit(std::size_t limit) noexcept {
+  return static_cast<std::int64_t>(
+      std::min<std::uint64_t>(limit, (std::numeric_limits<std::int64_t>::max)()));
+}
 
 inline std::size_t bytes_of(const row& stored) noexcept { return stored.payload.size() + stored.body.size(); }
 

@@ -19,9 +19,9 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/util/entropy.hpp>
 #include <knell/detail/util/no_limit.hpp>
 #include <knell/detail/util/saturate.hpp>
-#include <knell/detail/worker/entropy.hpp>
 #include <knell/detail/worker/task_planner.hpp>
 #include <knell/detail/worker/worker_context.hpp>
 #include <knell/detail/worker/worker_rules.hpp>
@@ -75,7 +75,7 @@ class finder {
         const std::size_t size =
             (std::min)({(std::max)(appetite_, free_slots), at_.options.batch_size, pass.left});
         std::vector<row> rows = pass.at == search::due ? read_due(pass, size) : read_wanting(pass, size);
-        if (!rows.empty()) return claim{std::move(rows), new_lease()};
+        if (!rows.empty()) return claim{std::move(rows), lease_id{random_id()}};
         pass.is_open[pass.at] = false;
       }
       pass.at = (pass.at + 1) % search::stages;

@@ -18,7 +18,6 @@
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/worker/adapt_handler.hpp>
 #include <knell/detail/worker/administration.hpp>
-#include <knell/detail/worker/entropy.hpp>
 #include <knell/detail/worker/handlers.hpp>
 #include <knell/detail/worker/reads.hpp>
 #include <knell/detail/worker/requests.hpp>
@@ -45,7 +44,7 @@ inline std::vector<verdict> open_deadlines(worker_context& at, std::span<const s
                                            std::span<const std::string_view> payloads,
                                            std::span<const timeout_or_time> dues, duration grace) {
   const bool needs_check = at.declared.find(trigger::last_check, {}) != nullptr;
-  return apply_opens(at, keys, payloads, new_incarnation(),
+  return apply_opens(at, keys, payloads,
                      [&](std::size_t index, incarnation id, const transition_context& here) {
                        return deadline_record::open(id, dues[index].from(here.now), grace, needs_check, here);
                      });

@@ -17,7 +17,6 @@
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/worker/adapt_handler.hpp>
-#include <knell/detail/worker/entropy.hpp>
 #include <knell/detail/worker/handlers.hpp>
 #include <knell/detail/worker/reads.hpp>
 #include <knell/detail/worker/requests.hpp>
@@ -113,7 +112,7 @@ KNELL_DETAIL_INLINE verdict offers::open(std::string_view key, std::string_view 
                            const detail::transition_context& here) {
     return detail::offer_record::open(id, max_search_, here);
   };
-  return apply_opens(engine().context, {&key, 1}, {&payload, 1}, detail::new_incarnation(), make).front();
+  return apply_opens(engine().context, {&key, 1}, {&payload, 1}, make).front();
 }
 
 KNELL_DETAIL_INLINE verdict offers::accept(std::string_view key, std::string_view contractor) {

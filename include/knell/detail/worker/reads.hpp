@@ -44,7 +44,7 @@ template <class Shown>
 std::optional<Shown> peek_by_key(worker_context& at, std::string_view key, show_function<Shown> show) {
   check_text("the key", key);
   entry found =
-      read_entry(at, key, std::move(at.storage.load(at.place, {&key, 1}, intent::read).rows.front()));
+      read_entry(at, key, std::move(at.storage.load(at.place, {&key, 1}, intent::peek).rows.front()));
   return show_entry(std::move(found), show);
 }
 

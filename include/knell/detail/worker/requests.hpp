@@ -21,6 +21,7 @@
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/checks.hpp>
+#include <knell/detail/util/entropy.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/worker/task_planner.hpp>
 #include <knell/detail/worker/worker_context.hpp>
@@ -190,9 +191,9 @@ inline bool complete_effect(worker_context& at, std::string_view topic, std::str
 // Opens each key that is new, with the record that `make(index, id, here)` returns.
 inline std::vector<verdict> apply_opens(
     worker_context& at, std::span<const std::string_view> keys, std::span<const std::string_view> payloads,
-    incarnation first,
     const std::function<any_record(std::size_t, incarnation, const transition_context&)>& make) {
   for (const std::string_view payload : payloads) check_payload(payload);
+  const incarnation first{random_word(), random_bits()};
   std::vector<verdict> answers(keys.size(), verdict::unknown);
   const auto open = [&](std::size_t index, entry& found, const transition_context& here) {
     if (found.record) {

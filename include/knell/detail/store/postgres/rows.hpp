@@ -10,7 +10,6 @@
 // so that two batches cannot deadlock.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -42,10 +41,6 @@ inline parameters on(const topic_id& place) {
   parameters values;
   values.add(place.kind).add(bytea{place.topic});
   return values;
-}
-
-inline std::int64_t to_limit(std::size_t limit) {
-  return static_cast<std::int64_t>(std::min<std::uint64_t>(limit, infinity));
 }
 
 inline bytea key_of(const row* stored) { return {stored->key}; }
@@ -119,14 +114,14 @@ inline snapshot load_rows(const runner& run, const topic_id& from, std::span<con
       FROM knell_format f LEFT JOIN knell_records r ON kind = $1 AND topic = $2 AND key = $3)"};
   constexpr int position = first_column + 10;
 
-  if (keys.size() == 1 && purpose == intent::read) {
+  if (keys.size() == 1 && purpose != intent::write && purpose != intent::watch) {
     const result one = run(single, on(from).add(bytea{keys.front()}));
     return {{read_row(one, 0)}, one.time(0, time_column)};
   }
   parameters values = on(from);
   values.add_each(keys, [](std::string_view key) { return bytea{key}; });
   const result found =
-      purpose == intent::write ? run(locking, values) : run(plain, values.add(purpose == intent::read));
+      purpose == intent::write ? run(locking, values) : run(plain, values.add(purpose != intent::watch));
   snapshot loaded{std::vector<std::optional<row>>(keys.size()), found.time(found.rows() - 1, time_column)};
   for (int at = 0; at < found.rows() && !keys.empty(); ++at) {
     loaded.rows.at(static_cast<std::size_t>(found.integer(at, position)) - 1) = read_row(found, at);

@@ -16,13 +16,13 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include <knell/clock.hpp>
 #include <knell/detail/net/hint.hpp>
 #include <knell/detail/net/limits.hpp>
+#include <knell/detail/net/lock_retry.hpp>
 #include <knell/detail/net/notification_listener.hpp>
 #include <knell/detail/net/pool.hpp>
 #include <knell/detail/net/server_clock.hpp>
@@ -35,7 +35,6 @@
 #include <knell/detail/store/postgres/wire.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/util/scope_exit.hpp>
 #include <knell/store.hpp>
 #include <knell/store/postgres.hpp>
 
@@ -128,20 +127,11 @@ class backend final : public store {
     return commit(what, values.add(lock_timeout_));
   }
 
-  // The server ends a wait for a lock after a moment, and the statement is sent again. Those that have met a
-  // lock take turns, so they hold one connection between them, and requests for other keys are not kept
-  // waiting.
+  // The server ends a wait for a lock after a moment, and the statement is sent again.
   result commit(const statement& what, const parameters& values) {
-    constexpr std::chrono::milliseconds pause(10);
-    const time_limit limit(timeout_);
-    if (std::optional<result> done = try_commit(what, values)) return std::move(*done);
-    while (!limit.reached()) {
-      std::this_thread::sleep_for(pause);
-      if (is_retrying_.exchange(true)) continue;
-      const scope_exit next_turn([this] { is_retrying_ = false; });
-      if (std::optional<result> done = try_commit(what, values)) return std::move(*done);
-    }
-    connection::refuse(store_fault::busy, "a record was locked for longer than the timeout");
+    std::optional<result> done = retries_.run(timeout_, [&] { return try_commit(what, values); });
+    if (!done) connection::refuse(store_fault::busy, "a record was locked for longer than the timeout");
+    return std::move(*done);
   }
 
   // Empty if it met a lock, and so did nothing.
@@ -210,7 +200,7 @@ class backend final : public store {
   const runner run_ = std::bind_front(&backend::run, this);
   server_clock clock_;
 
-  std::atomic<bool> is_retrying_{false};
+  lock_retry retries_;
   std::atomic<bool> is_in_doubt_{false};  // a commit has timed out
 
   std::unique_ptr<pool<connection>> pool_;

@@ -3,10 +3,8 @@
 // Invariant: a new row's version is above `erased_version`, the highest that an erased row had.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <span>
 #include <string>
@@ -22,11 +20,6 @@
 #include <knell/detail/store/sqlite/query.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
-
-inline std::int64_t to_limit(std::size_t limit) {
-  return static_cast<std::int64_t>(
-      std::min<std::uint64_t>(limit, (std::numeric_limits<std::int64_t>::max)()));
-}
 
 // The query selects every column, in the table's order.
 inline row read_row(query& found) {

@@ -4,8 +4,7 @@
 #include <cstdint>
 #include <random>
 
-#include <knell/detail/model/outbox.hpp>
-#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/platform.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
@@ -17,8 +16,7 @@ inline std::uint32_t random_word() {
 
 inline std::uint64_t random_bits() { return (std::uint64_t{random_word()} << 32U) | random_word(); }
 
-inline incarnation new_incarnation() { return {random_word(), random_bits()}; }
-
-inline lease_id new_lease() { return lease_id{static_cast<std::int64_t>((random_bits() >> 1U) | 1U)}; }
+// It is positive.
+inline std::int64_t random_id() { return static_cast<std::int64_t>((random_bits() >> 1U) | 1U); }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

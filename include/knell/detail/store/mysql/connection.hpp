@@ -1,0 +1,160 @@
+// A connection to MySQL or MariaDB, ours or the user's: it runs statements, and turns failures into
+// store_error.
+//
+// Invariant: only a connection of ours is given settings, or keeps a statement prepared.
+// Threads: one owner.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include <knell/detail/net/sockets.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/store/mysql/connect.hpp>
+#include <knell/detail/store/mysql/errors.hpp>
+#include <knell/detail/store/mysql/settings.hpp>
+#include <knell/detail/store/mysql/statement.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
+
+// Whether a statement changes rows. If it does so outside a transaction, it is its own commit.
+enum class access { reads, writes };
+
+class connection {
+ public:
+  explicit connection(MYSQL* theirs) noexcept : handle_(theirs, [](MYSQL* /*theirs*/) {}) {}
+
+  // REPEATABLE READ would lock the gaps between keys. A second is the shortest wait for a lock that MySQL
+  // has.
+  explicit connection(const settings& how) : handle_(connect(how)), patience_(how.patience) {
+    command(
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+        "SET SESSION autocommit = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = 1, "
+        "sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'");
+  }
+
+  std::size_t most_packet_bytes = 0;  // 0 until the server has been asked
+
+  [[nodiscard]] bool is_ours() const noexcept { return patience_ > std::chrono::seconds::zero(); }
+  [[nodiscard]] unsigned long id() const noexcept { return mysql_thread_id(handle_.get()); }
+  [[nodiscard]] bool has_timed_out() const noexcept { return has_timed_out_; }
+  [[nodiscard]] bool spent() const noexcept { return spent_; }
+
+  // A balancer may drop an idle connection without a word, and neither library has a setting for keepalives.
+  [[nodiscard]] bool quiet() const {
+    return std::chrono::steady_clock::now() - asked_ < std::chrono::minutes(1) &&
+           is_quiet(socket_of(handle_.get()));
+  }
+
+  // With autocommit off, the next statement begins one.
+  [[nodiscard]] bool in_transaction() const noexcept {
+    return has_status(SERVER_STATUS_IN_TRANS) || !has_status(SERVER_STATUS_AUTOCOMMIT);
+  }
+
+  [[nodiscard]] bool is_read_only() const noexcept { return has_status(SERVER_STATUS_IN_TRANS_READONLY); }
+
+  // Otherwise an upsert counts a row that it left alone as affected.
+  [[nodiscard]] bool counts_only_changes() const noexcept {
+    return (handle_->client_flag & CLIENT_FOUND_ROWS) == 0;
+  }
+
+  // A statement on one key is kept prepared. Those on many differ from batch to batch.
+  result run(access does, const std::string& sql, const parameters& values = {}, std::size_t keys = 1) {
+    begin_call();
+    const auto last_id = handle_->insert_id;
+    const scope_exit restore([&] { handle_->insert_id = last_id; });
+    const auto known = prepared_.find(sql);
+    if (known != prepared_.end()) return execute(known->second, does, values);
+    statement made(handle_.get());
+    if (!made.prepare(sql)) fail_with(made.error_number(), made.error_text(), false);
+    return execute(is_ours() && keys == 1 ? prepared_.emplace(sql, std::move(made)).first->second : made,
+                   does, values);
+  }
+
+  // Runs `work` so that all of its writes land or none, in a transaction of ours or under a savepoint in the
+  // user's.
+  void atomically(const std::function<void()>& work) {
+    const bool is_nested = in_transaction();
+    // A process that stalls here holds its locks until the server gives up on it, which by default takes
+    // hours.
+    const std::string begin =
+        is_ours() ? "SET SESSION wait_timeout = " + std::to_string(patience_.count()) + "; " : "";
+    const std::string end = is_ours() ? "; SET SESSION wait_timeout = DEFAULT" : "";
+    command(is_nested ? "SAVEPOINT knell" : begin + "START TRANSACTION");
+    is_in_ours_ = !is_nested;
+    scope_exit undo([&] {
+      const auto roll_back = [&] {
+        command(is_nested ? "ROLLBACK TO knell" : "ROLLBACK AND NO CHAIN NO RELEASE" + end);
+      };
+      spent_ = (!is_lost_ && attempt(roll_back)) || spent_;
+      is_in_ours_ = false;
+    });
+    work();
+    command(is_nested ? "RELEASE SAVEPOINT knell" : "COMMIT AND NO CHAIN NO RELEASE" + end, !is_nested);
+    undo.dismiss();
+    is_in_ours_ = false;
+  }
+
+ private:
+  [[nodiscard]] bool has_status(unsigned flag) const noexcept { return (handle_->server_status & flag) != 0; }
+
+  void begin_call() {
+    if (!is_ours() && (handle_->status != MYSQL_STATUS_READY || mysql_more_results(handle_.get())))
+      fail<std::logic_error>("knell: the borrowed MySQL connection has results unread");
+    asked_ = std::chrono::steady_clock::now();
+    is_lost_ = false;
+  }
+
+  // For SQL that has no parameter and no rows.
+  void command(const std::string& sql, bool commits = false) {
+    begin_call();
+    MYSQL* const handle = handle_.get();
+    const auto last_id = handle->insert_id;
+    int code = mysql_real_query(handle, sql.data(), sql.size());
+    while (code == 0 && mysql_more_results(handle)) code = mysql_next_result(handle);
+    handle->insert_id = last_id;
+    if (code == 0) return;
+    spent_ = spent_ || commits;
+    fail_with(mysql_errno(handle), mysql_error(handle), commits);
+  }
+
+  result execute(statement& prepared, access does, const parameters& values) {
+    const bool commits = does == access::writes && !in_transaction();
+    result got;
+    if (!prepared.run(values, got)) fail_with(prepared.error_number(), prepared.error_text(), commits);
+    return got;
+  }
+
+  // A commit is in doubt unless the server has refused it for a reason that is known.
+  [[noreturn]] void fail_with(unsigned number, const std::string& text, bool commits) {
+    const auto code = static_cast<error_code>(number);
+    is_lost_ = lost_the_connection(code);
+    has_timed_out_ = is_lost_ && is_ours() && std::chrono::steady_clock::now() - asked_ >= patience_ * 0.9;
+    // After a failover, a new connection may reach the new primary.
+    spent_ = spent_ || is_lost_ || fault_of(code) == store_fault::read_only;
+    std::string cause = has_timed_out_ ? "the call took longer than the timeout: " : "";
+    cause.append(text).append(" (error ").append(std::to_string(number)).append(")");
+    if (in_transaction() && !is_in_ours_ && !is_ours()) cause += "; roll the transaction back";
+    throw server_error(
+        code, cause,
+        commits && fault_of(code) == store_fault::unavailable && code != error_code::unknown_column);
+  }
+
+  handle_owner handle_;
+  std::chrono::seconds patience_{};  // zero on the user's connection
+  std::map<std::string, statement> prepared_;
+  steady_time asked_;        // when the last call began
+  bool is_in_ours_ = false;  // the open transaction is ours
+  bool is_lost_ = false;     // in the last call
+  bool has_timed_out_ = false;
+  bool spent_ = false;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::mysql

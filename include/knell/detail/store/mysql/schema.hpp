@@ -1,0 +1,124 @@
+// The table, the format version that guards it, and what the server must be. docs/mysql.md explains each
+// column.
+//
+// Invariant, for all versions: the format is the number in the name of the column format_N. Every statement
+// names that column, so the check costs nothing, a dump of the schema alone carries it, and renaming it waits
+// for every transaction that has used the table.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <tuple>
+
+#include <knell/clock.hpp>
+#include <knell/detail/store/mysql/connection.hpp>
+#include <knell/detail/store/mysql/errors.hpp>
+#include <knell/detail/util/to_number.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
+
+inline constexpr std::int64_t format = 1;  // also in each statement
+
+// All text is binary, since collations ignore case and trailing spaces. Times are integers, since TIMESTAMP
+// follows the session's zone and DATETIME is narrower than time_point may be.
+inline constexpr const char* create_schema = R"(CREATE TABLE IF NOT EXISTS knell_records (
+  kind         VARBINARY(16)   NOT NULL,
+  topic        VARBINARY(128)  NOT NULL,
+  `key`        VARBINARY(1024) NOT NULL,
+  state        VARBINARY(16)   NOT NULL,
+  due          BIGINT          NOT NULL,
+  wake_at      BIGINT          NOT NULL,
+  version      BIGINT          NOT NULL,
+  lease        BIGINT          NOT NULL,
+  parked       BOOLEAN         NOT NULL,
+  wants        VARBINARY(16),
+  format_1     BOOLEAN,
+  payload_size INT             NOT NULL,
+  body         LONGBLOB        NOT NULL,
+  payload      LONGBLOB        NOT NULL,
+  PRIMARY KEY (kind, topic, `key`),
+  INDEX knell_by_wake (kind, topic, wake_at),
+  INDEX knell_by_state (kind, topic, state, `key`),
+  INDEX knell_by_parked (kind, topic, parked, `key`),
+  INDEX knell_by_wants (kind, topic, wants, `key`)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+)";
+
+// The start of the statement, in microseconds since 1970.
+inline constexpr const char* server_time = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+
+inline time_point read_time(connection& db) {
+  return db.run(access::reads, std::string("SELECT ") + server_time).rows.at(0).at(0).time();
+}
+
+// `version` is the server's VERSION(), such as 8.0.36 or 10.11.6-MariaDB-log.
+inline void check_version(std::string_view version) {
+  std::string_view rest = version;
+  const auto next_number = [&rest] {
+    const std::string_view digits = rest.substr(0, rest.find_first_not_of("0123456789"));
+    rest.remove_prefix((std::min)(digits.size() + 1, rest.size()));
+    return to_number<int>(digits).value_or(0);
+  };
+  const std::tuple found{next_number(), next_number(), next_number()};
+  if (found >=
+      (version.find("MariaDB") != std::string_view::npos ? std::tuple{10, 6, 0} : std::tuple{8, 0, 1}))
+    return;
+  refuse(store_fault::unavailable, "the server's version is " + std::string(version) +
+                                       ", which lacks SKIP LOCKED; knell needs MySQL 8.0 or MariaDB 10.6");
+}
+
+// Call it when a statement has named a column that the table lacks.
+[[noreturn]] inline void refuse_format(connection& db, const server_error& error) {
+  const result found = db.run(access::reads, R"(
+      SELECT column_name FROM information_schema.columns
+      WHERE table_schema = DATABASE() AND table_name = 'knell_records' AND column_name LIKE 'format_%')");
+  for (const auto& column : found.rows) {
+    const std::string_view name = column.at(0).bytes;
+    const std::int64_t stored = to_number<std::int64_t>(name.substr(name.find('_') + 1)).value_or(0);
+    if (stored > format) refuse(store_fault::newer_format, newer_format_cause(stored, format));
+  }
+  fail<store_error>(store_fault::corrupt,
+                    std::string(error.what()) + "; knell_records is not as knell made it");
+}
+
+// DDL would commit the user's transaction, even if it failed.
+inline void create_table(connection& db) {
+  const std::string advice =
+      "knell's table is missing, and a user who may create it can apply mysql_store::schema_sql()";
+  if (db.in_transaction())
+    refuse(store_fault::unavailable, "this transaction cannot create a table; " + advice);
+  try {
+    db.run(access::reads, create_schema, {}, 0);
+  } catch (const server_error& error) {
+    if (met_a_lock(error.code())) throw;
+    fail<store_error>(error.fault(), std::string(error.what()) + "; " + advice);
+  }
+}
+
+// For a connection's first use. Returns the server's time.
+inline time_point inspect(connection& db) {
+  enum column { version, packet, now, database, engine };
+  const std::string sql =
+      std::string("SELECT VERSION(), @@max_allowed_packet, ") + server_time + R"(, DATABASE(), (
+      SELECT engine FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'knell_records'))";
+  auto found = db.run(access::reads, sql, {}, 0).rows.at(0);
+  check_version(found[version].bytes);
+  if (found[database].bytes.empty())
+    refuse(store_fault::unavailable, "the connection has no database selected");
+  if (found[engine].bytes.empty()) {
+    create_table(db);
+    found = db.run(access::reads, sql, {}, 0).rows.at(0);
+  }
+  if (found[engine].bytes != "InnoDB") {
+    refuse(store_fault::unavailable, "the engine of knell_records is " + found[engine].bytes +
+                                         ", but knell needs InnoDB's transactions and row locks");
+  }
+  db.most_packet_bytes = static_cast<std::size_t>(found[packet].number);
+  return found[now].time();
+}
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::mysql

@@ -1,0 +1,162 @@
+// A prepared statement, its parameters and its result. Every value is an integer or bytes, so no character
+// set, collation or time zone of the session touches it.
+//
+// Threads: one owner.
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/store/mysql/library.hpp>
+#include <knell/detail/util/scope_exit.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
+
+// It does not own the bytes that it is given.
+class parameters {
+ public:
+  parameters& add(const auto&... values) {
+    (put(values), ...);
+    return *this;
+  }
+
+  // The library only reads through these pointers.
+  [[nodiscard]] std::vector<MYSQL_BIND> bindings() const {
+    std::vector<MYSQL_BIND> bound(values_.size());
+    for (std::size_t i = 0; i < values_.size(); ++i) {
+      bound[i].buffer_type = MYSQL_TYPE_NULL;
+      if (const auto* const number = std::get_if<std::int64_t>(&values_[i])) {
+        bound[i].buffer_type = MYSQL_TYPE_LONGLONG;
+        bound[i].buffer = const_cast<std::int64_t*>(number);
+      } else if (const auto* const bytes = std::get_if<std::string_view>(&values_[i])) {
+        bound[i].buffer_type = MYSQL_TYPE_BLOB;
+        bound[i].buffer = const_cast<char*>(bytes->empty() ? "" : bytes->data());
+        bound[i].buffer_length = bytes->size();
+      }
+    }
+    return bound;
+  }
+
+ private:
+  void put(std::string_view bytes) { values_.emplace_back(bytes); }
+  void put(const std::string& bytes) { values_.emplace_back(bytes); }
+  void put(const std::optional<std::string_view>& bytes) {
+    bytes ? put(*bytes) : void(values_.emplace_back());
+  }
+  void put(time_point time) { put(to_stored(time.time_since_epoch()).count()); }
+
+  template <class Number>
+    requires std::integral<Number> || std::is_enum_v<Number>
+  void put(Number value) {
+    values_.emplace_back(static_cast<std::int64_t>(value));
+  }
+
+  std::vector<std::variant<std::monostate, std::int64_t, std::string_view>> values_;
+};
+
+// NULL is 0, or no bytes.
+struct cell {
+  std::int64_t number = 0;
+  std::string bytes{};
+
+  [[nodiscard]] time_point time() const noexcept {
+    return time_point(from_stored(std::chrono::microseconds(number)));
+  }
+};
+
+struct result {
+  std::vector<std::vector<cell>> rows{};
+  std::uint64_t affected = 0;
+};
+
+// After a call that returns false, the statement has the error.
+class statement {
+ public:
+  explicit statement(MYSQL* on) : handle_(mysql_stmt_init(on)) {
+    if (!handle_) throw std::bad_alloc();
+  }
+
+  [[nodiscard]] unsigned error_number() const noexcept { return mysql_stmt_errno(handle_.get()); }
+  [[nodiscard]] std::string error_text() const { return mysql_stmt_error(handle_.get()); }
+
+  [[nodiscard]] bool prepare(std::string_view sql) noexcept {
+    return mysql_stmt_prepare(handle_.get(), sql.data(), sql.size()) == 0;
+  }
+
+  [[nodiscard]] bool run(const parameters& values, result& into) {
+    MYSQL_STMT* const handle = handle_.get();
+    std::vector<MYSQL_BIND> bound = values.bindings();
+    if ((!bound.empty() && mysql_stmt_bind_param(handle, bound.data())) || mysql_stmt_execute(handle) != 0)
+      return false;
+    into.affected = mysql_stmt_affected_rows(handle);
+    return mysql_stmt_field_count(handle) == 0 || fetch(into);
+  }
+
+ private:
+  struct closer {
+    void operator()(MYSQL_STMT* handle) const noexcept { mysql_stmt_close(handle); }
+  };
+
+  // Bytes are bound with no room, which tells their length, and are then fetched into their string.
+  bool fetch(result& into) {
+    struct slot {
+      std::int64_t number = 0;
+      unsigned long length = 0;
+      std::remove_pointer_t<decltype(MYSQL_BIND::is_null)> is_null{};
+    };
+    MYSQL_STMT* const handle = handle_.get();
+    if (mysql_stmt_store_result(handle) != 0) return false;
+    const scope_exit free_rows([handle] { mysql_stmt_free_result(handle); });
+    const std::unique_ptr<MYSQL_RES, void (*)(MYSQL_RES*)> columns(mysql_stmt_result_metadata(handle),
+                                                                   mysql_free_result);
+    if (!columns) return false;
+    const unsigned count = mysql_stmt_field_count(handle);
+    std::vector<slot> slots(count);
+    std::vector<MYSQL_BIND> bound(count);
+    for (unsigned i = 0; i < count; ++i) {
+      const bool is_number = IS_NUM(mysql_fetch_field_direct(columns.get(), i)->type);
+      bound[i].buffer_type = is_number ? MYSQL_TYPE_LONGLONG : MYSQL_TYPE_BLOB;
+      bound[i].buffer = is_number ? &slots[i].number : nullptr;
+      bound[i].length = &slots[i].length;
+      bound[i].is_null = &slots[i].is_null;
+    }
+    if (mysql_stmt_bind_result(handle, bound.data())) return false;
+
+    for (int code = 0; (code = mysql_stmt_fetch(handle)) != MYSQL_NO_DATA;) {
+      if (code != 0 && code != MYSQL_DATA_TRUNCATED) return false;
+      std::vector<cell>& cells = into.rows.emplace_back(count);
+      for (unsigned i = 0; i < count; ++i) {
+        if (slots[i].is_null) continue;
+        cells[i].number = slots[i].number;
+        if (bound[i].buffer == nullptr && !fetch_bytes(i, slots[i].length, cells[i].bytes)) return false;
+      }
+    }
+    return true;
+  }
+
+  bool fetch_bytes(unsigned column, unsigned long length, std::string& into) {
+    into.resize(length);
+    MYSQL_BIND whole{};
+    whole.buffer_type = MYSQL_TYPE_BLOB;
+    whole.buffer = into.data();
+    whole.buffer_length = length;
+    return length == 0 || mysql_stmt_fetch_column(handle_.get(), &whole, column, 0) == 0;
+  }
+
+  std::unique_ptr<MYSQL_STMT, closer> handle_;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::mysql

@@ -1,0 +1,203 @@
+// The operations of a mysql_store.
+//
+// Threads: with connections of its own it is thread-safe: each call takes one from a pool. A borrowed
+// connection is used only inside the user's calls, on the user's thread.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/net/limits.hpp>
+#include <knell/detail/net/lock_retry.hpp>
+#include <knell/detail/net/pool.hpp>
+#include <knell/detail/net/server_clock.hpp>
+#include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/store/mysql/connection.hpp>
+#include <knell/detail/store/mysql/reads.hpp>
+#include <knell/detail/store/mysql/schema.hpp>
+#include <knell/detail/store/mysql/settings.hpp>
+#include <knell/detail/store/mysql/writes.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
+#include <knell/store.hpp>
+#include <knell/store/mysql.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI {
+namespace detail::mysql {
+
+class backend final : public store {
+ public:
+  backend(std::string_view url, const knell::mysql_options& options) : timeout_(options.timeout.get()) {
+    check_server_options(timeout_, options.max_connections);
+    pool_.emplace("MySQL", options.max_connections,
+                  [how = settings_from(url, options.tls, timeout_)](const time_limit& /*limit*/) {
+                    return std::make_unique<connection>(how);
+                  });
+    use([](connection& db) { return earliest_wake(db, {}); });  // which checks the format
+  }
+
+  explicit backend(MYSQL* theirs) : borrowed_(theirs) {
+    if (theirs == nullptr) fail<std::invalid_argument>("knell: the MySQL connection is null");
+  }
+
+  time_point now() override {
+    if (const std::optional<time_point> known = clock_.recent()) return *known;
+    return use([this](connection& db) {
+      const std::optional<time_point> from_inspection = clock_.recent();
+      return from_inspection ? *from_inspection : learn([&] { return read_time(db); });
+    });
+  }
+
+  time_point rough_now(const topic_id& /*topic*/) override { return clock_.estimate(); }
+
+  // In the user's transaction a plain read may see an old snapshot, on which no compare-and-set could
+  // succeed.
+  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+    const bool may_write = purpose == intent::read || purpose == intent::write;
+    const bool locks = may_write && in_transaction() && !borrowed_.is_read_only();
+    return use([&](connection& db) {
+      snapshot loaded;
+      learn([&] {
+        loaded = load_rows(db, topic, keys, purpose != intent::watch, locks);
+        return loaded.now;
+      });
+      return loaded;
+    });
+  }
+
+  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+                                 if_locked locked) override {
+    check_commit_size(rows);
+    return commit(topic, [&](writer& changes) {
+      // A statement that meets a lock holds its connection for a second. So only one at a time is sent
+      // unchecked.
+      const bool may_wait = pool_ && rows.size() == 1 && locked == if_locked::wait;
+      const bool is_first = may_wait && !has_unchecked_write_.exchange(true);
+      const scope_exit done([&] {
+        if (is_first) has_unchecked_write_ = false;
+      });
+      if (may_wait && !is_first) changes.check_unlocked(*rows.front());
+      return changes.write(rows, locked);
+    });
+  }
+
+  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
+                          if_locked locked) override {
+    return commit(topic, [&](writer& changes) { return changes.erase(rows, locked); });
+  }
+
+  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
+    return use([&](connection& db) { return due_rows(db, topic, terms); });
+  }
+
+  std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {
+    return use([&](connection& db) { return earliest_wake(db, topic); });
+  }
+
+  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+                        std::size_t limit) override {
+    return use([&](connection& db) { return scan_rows(db, topic, which, after, limit); });
+  }
+
+  std::size_t count(const topic_id& topic, const selection& which) override {
+    return use([&](connection& db) { return count_rows(db, topic, which); });
+  }
+
+  // Also on a borrowed connection, so that a new key is inserted without a look first.
+  [[nodiscard]] bool remote() const override { return true; }
+  [[nodiscard]] bool borrowed() const override { return !pool_; }
+  [[nodiscard]] bool in_transaction() const override { return borrowed() && borrowed_.in_transaction(); }
+
+ private:
+  time_point learn(const std::invocable auto& ask) {
+    const steady_time asked = std::chrono::steady_clock::now();
+    const time_point time = ask();
+    clock_.learn(time, asked);
+    return time;
+  }
+
+  template <std::invocable<connection&> Work>
+  std::invoke_result_t<Work, connection&> use_once(connection& db, const Work& work) {
+    try {
+      if (db.most_packet_bytes == 0) learn([&] { return inspect(db); });
+      return work(db);
+    } catch (const server_error& error) {
+      if (db.has_timed_out() && error.may_have_written()) stuck_session_ = db.id();
+      if (error.code() == error_code::unknown_column) refuse_format(db, error);
+      throw;
+    }
+  }
+
+  // What meets a lock or a deadlock on a connection of ours is tried again. On the user's it never is.
+  template <std::invocable<connection&> Work, class Result = std::invoke_result_t<Work, connection&>>
+  Result use(const Work& work) {
+    if (!pool_) return use_once(borrowed_, work);
+    std::optional<Result> done = retries_.run(timeout_, [&]() -> std::optional<Result> {
+      try {
+        return std::make_optional(use_once(*pool_->take(time_limit(timeout_)), work));
+      } catch (const server_error& error) {
+        if (!met_a_lock(error.code())) throw;
+        return std::nullopt;
+      }
+    });
+    if (!done) refuse(store_fault::busy, "a record or the table was locked for longer than the timeout");
+    return std::move(*done);
+  }
+
+  template <std::invocable<writer&> Work>
+  std::invoke_result_t<Work, writer&> commit(const topic_id& topic, const Work& work) {
+    return use([&](connection& db) {
+      if (stuck_session_ != 0) check_nothing_waits(db);
+      writer changes(db, topic);
+      return work(changes);
+    });
+  }
+
+  // A commit that timed out may still hold a server thread, as when it waits for a replica. No more are sent
+  // until it has ended, or each would add another. It is not killed, which would show everybody what the
+  // replica lacks.
+  void check_nothing_waits(connection& db) {
+    const result found = db.run(
+        access::reads,
+        "SELECT state FROM information_schema.processlist WHERE id = ? AND command <> 'Sleep' AND time > 0",
+        parameters().add(stuck_session_.load()));
+    if (!found.rows.empty())
+      refuse(store_fault::busy, "an earlier commit has not ended: " + found.rows[0].at(0).bytes);
+    stuck_session_ = 0;
+  }
+
+  const duration timeout_{};
+  server_clock clock_;
+  lock_retry retries_;
+  std::atomic<bool> has_unchecked_write_{false};
+  std::atomic<unsigned long> stuck_session_{0};
+  std::optional<pool<connection>> pool_;
+  connection borrowed_{nullptr};
+};
+
+}  // namespace detail::mysql
+
+KNELL_DETAIL_INLINE mysql_store::mysql_store(std::string_view url, const mysql_options& options)
+    : forwarding_store([text = std::string(url), options] {
+        return std::make_shared<detail::mysql::backend>(text, options);
+      }) {}
+
+KNELL_DETAIL_INLINE mysql_store::mysql_store(MYSQL* theirs)
+    : forwarding_store(std::make_shared<detail::mysql::backend>(theirs)) {}
+
+KNELL_DETAIL_INLINE std::string mysql_store::schema_sql() { return detail::mysql::create_schema; }
+
+}  // namespace knell::inline KNELL_DETAIL_ABI

@@ -1,0 +1,197 @@
+// The statements that change knell_records. There is no UPDATE ... RETURNING, so a batch locks its rows,
+// compares their versions and writes them in one transaction. Rows are taken in the order of their keys.
+//
+// Invariant: each write draws its version at random, so none repeats, even after an erase or a failover.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <knell/detail/format/names.hpp>
+#include <knell/detail/store/mysql/connection.hpp>
+#include <knell/detail/store/mysql/errors.hpp>
+#include <knell/detail/store/mysql/reads.hpp>
+#include <knell/detail/store/mysql/statement.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/entropy.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
+
+using batch = std::vector<const row*>;
+
+// One call's changes to one topic.
+class writer {
+ public:
+  writer(connection& db, const topic_id& to) noexcept : db_(db), to_(to) {}
+
+  // Throws at once, as a wait for the lock would later, if somebody has locked the row.
+  void check_unlocked(const row& one) { lock({&one}, " FOR UPDATE NOWAIT"); }
+
+  std::vector<row_version> write(std::span<const row* const> rows, if_locked locked) {
+    const std::vector<batch> parts = split(rows);
+    const auto write_parts = [&] {
+      for (const batch& part : parts) write_part(part, locked);
+    };
+    if (rows.size() != 1 || locked == if_locked::skip) {
+      db_.atomically(write_parts);
+    } else if (rows.front()->version != row_version::none) {
+      update(*rows.front());
+    } else {
+      db_.in_transaction() ? write_parts() : insert_alone(*rows.front());
+    }
+    std::vector<row_version> versions;
+    for (const row* const each : rows)
+      versions.push_back(done_.contains(each) ? version_ : row_version::none);
+    return versions;
+  }
+
+  std::vector<bool> erase(std::span<const row* const> rows, if_locked locked) {
+    const std::vector<batch> parts = split(rows);
+    db_.atomically([&] {
+      for (const batch& part : parts) {
+        const batch gone = lock_unchanged(part, locked);
+        if (!gone.empty())
+          db_.run(access::writes, "DELETE knell_records" + from_keys(gone.size()), keys_of(gone),
+                  gone.size());
+        done_.insert(gone.begin(), gone.end());
+      }
+    });
+    std::vector<bool> erased;
+    for (const row* const each : rows) erased.push_back(done_.contains(each));
+    return erased;
+  }
+
+ private:
+  // Each part fits in one packet. The server would answer a larger one by closing the connection.
+  [[nodiscard]] std::vector<batch> split(std::span<const row* const> rows) const {
+    constexpr std::size_t room_for_sql = 1024;
+    constexpr std::size_t other_columns = 192;
+    const std::size_t room = (std::min)(db_.most_packet_bytes - room_for_sql, std::size_t{16} << 20U);
+    batch in_order(rows.begin(), rows.end());
+    std::ranges::sort(in_order, {}, &row::key);
+    std::vector<batch> parts;
+    std::size_t used = 0;
+    for (const row* const each : in_order) {
+      const std::size_t size = other_columns + to_.topic.size() + each->key.size() + each->body.size() +
+                               (each->writes_payload() ? each->payload.size() : 0);
+      if (size > room) {
+        fail<std::length_error>("knell: a record has " + std::to_string(size) +
+                                " bytes, which do not fit in the server's max_allowed_packet of " +
+                                std::to_string(db_.most_packet_bytes));
+      }
+      if (parts.empty() || used + size > room || parts.back().size() == most_keys_in_a_statement) {
+        parts.emplace_back();
+        used = 0;
+      }
+      parts.back().push_back(each);
+      used += size;
+    }
+    return parts;
+  }
+
+  [[nodiscard]] parameters keys_of(const batch& rows) const {
+    parameters values;
+    for (const row* const each : rows) values.add(to_.kind, to_.topic, each->key);
+    return values;
+  }
+
+  // Returns the versions of the rows that it has locked, by key.
+  std::map<std::string, row_version> lock(const batch& rows, const char* clause) {
+    std::map<std::string, row_version> versions;
+    if (rows.empty()) return versions;
+    const std::string sql = "SELECT `key`, version" + from_keys(rows.size()) + clause;
+    for (const auto& found : db_.run(access::reads, sql, keys_of(rows), rows.size()).rows)
+      versions.emplace(found.at(0).bytes, row_version{found.at(1).number});
+    return versions;
+  }
+
+  // On a connection of ours the waiting is left to the caller, who holds no lock or connection meanwhile.
+  batch lock_unchanged(batch rows, if_locked locked) {
+    const char* const to_wait = db_.is_ours() ? " FOR UPDATE NOWAIT" : " FOR UPDATE";
+    auto versions = lock(rows, locked == if_locked::skip ? " FOR UPDATE SKIP LOCKED" : to_wait);
+    std::erase_if(rows, [&](const row* each) {
+      return !versions.contains(each->key) || versions[each->key] != each->version;
+    });
+    return rows;
+  }
+
+  result insert(const batch& rows, std::string_view on_duplicate) {
+    if (rows.empty()) return {};
+    parameters values;
+    for (const row* const each : rows) {
+      const std::string_view payload = each->writes_payload() ? each->payload : std::string_view();
+      values.add(to_.kind, to_.topic, each->key, version_, each->lease, each->wake_at, each->state, each->due,
+                 each->parked, name_of(each->wants), each->body, payload, payload.size());
+    }
+    std::string sql = R"(
+        INSERT INTO knell_records (kind, topic, `key`, version, lease, wake_at, state, due, parked, wants, body,
+                                   payload, payload_size, format_1) VALUES )";
+    sql.append(repeated("(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", rows.size())).append(on_duplicate);
+    return db_.run(access::writes, sql, values, rows.size());
+  }
+
+  void insert_alone(const row& fresh) {
+    try {
+      insert({&fresh}, "");
+      done_.insert(&fresh);
+    } catch (const server_error& error) {
+      if (error.code() != error_code::duplicate_key) throw;
+    }
+  }
+
+  // The version always changes, so the count of rows is the same with CLIENT_FOUND_ROWS.
+  void update(const row& next) {
+    std::string sql = R"(
+        UPDATE knell_records FORCE INDEX (PRIMARY)
+        SET version = ?, lease = ?, wake_at = ?, state = ?, due = ?, parked = ?, wants = ?, body = ?)";
+    parameters values;
+    values.add(version_, next.lease, next.wake_at, next.state, next.due, next.parked, name_of(next.wants),
+               next.body);
+    if (next.has_new_payload) {
+      sql += ", payload = ?, payload_size = ?";
+      values.add(next.payload, next.payload.size());
+    }
+    sql += " WHERE format_1 IS NULL AND kind = ? AND topic = ? AND `key` = ? AND version = ?";
+    if (db_.run(access::writes, sql, values.add(to_.kind, to_.topic, next.key, next.version)).affected == 1)
+      done_.insert(&next);
+  }
+
+  // A new key is inserted without a look first. Under REPEATABLE READ, looking would lock the gap that it
+  // goes into, and two checkouts would deadlock. An upsert is also the one way to give each of many rows its
+  // own values.
+  void write_part(const batch& part, if_locked locked) {
+    batch fresh;
+    batch known;
+    for (const row* const each : part) (each->version == row_version::none ? fresh : known).push_back(each);
+
+    batch plain;
+    for (const row* const each : lock_unchanged(known, locked))
+      each->has_new_payload ? update(*each) : plain.push_back(each);
+    insert(plain, R"( ON DUPLICATE KEY UPDATE
+        version = VALUES(version), lease = VALUES(lease), wake_at = VALUES(wake_at), state = VALUES(state),
+        due = VALUES(due), parked = VALUES(parked), wants = VALUES(wants), body = VALUES(body))");
+    done_.insert(plain.begin(), plain.end());
+
+    const std::uint64_t added = insert(fresh, " ON DUPLICATE KEY UPDATE version = version").affected;
+    if (added != fresh.size() || !db_.counts_only_changes()) {
+      auto versions = lock(fresh, " FOR UPDATE");
+      std::erase_if(fresh, [&](const row* each) { return versions[each->key] != version_; });
+    }
+    done_.insert(fresh.begin(), fresh.end());
+  }
+
+  connection& db_;
+  const topic_id& to_;
+  const row_version version_{random_id()};
+  std::set<const row*> done_;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::mysql

@@ -1,0 +1,51 @@
+// A store in MySQL or MariaDB, which instances on many machines may share. Link knell::mysql.
+//
+// Threads: with connections of its own it is thread-safe: each call takes one from a pool. A borrowed
+// connection is used only inside the user's calls, on the user's thread.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include <knell/clock.hpp>
+#include <knell/detail/store/forwarding_store.hpp>
+#include <knell/detail/store/mysql/library.hpp>
+#include <knell/store.hpp>
+#include <knell/tls_files.hpp>
+
+#define KNELL_DETAIL_HAS_MYSQL
+
+namespace knell::inline KNELL_DETAIL_ABI {
+
+struct mysql_options {
+  // For getting a connection, and again for a locked record. The client library counts whole seconds, so a
+  // round trip may take this long rounded up, and one second more. Keep it well under the workers' lease.
+  detail::saturating_duration timeout = std::chrono::seconds(10);
+  std::size_t max_connections = 8;  // they are opened as calls need them
+  tls_files tls{};                  // for mysqls://
+};
+
+// Its own clock is the server's. It sends no hints, so other instances find new work within their `max_idle`.
+class mysql_store final : public detail::forwarding_store {
+ public:
+  // Connects to mysql://user:password@host:port/database, or with verified TLS to mysqls://..., and creates
+  // the table if it is missing. Throws std::invalid_argument for a malformed URL, and store_error if the
+  // database cannot be used.
+  explicit mysql_store(std::string_view url, const mysql_options& options = {});
+
+  // Borrows a connection, and does nothing with it yet. A call made while the user has a transaction open, or
+  // autocommit off, joins that transaction, and its verdict is provisional until the user commits. The
+  // connection's own timeouts apply. No setting is changed, and no statement is left prepared.
+  explicit mysql_store(MYSQL* theirs);
+
+  // One statement that creates the table, for a user who may. Applied again, it changes nothing.
+  [[nodiscard]] static std::string schema_sql();
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI
+
+#ifndef KNELL_SEPARATE_COMPILATION
+#include <knell/detail/store/mysql/store.ipp>
+#endif

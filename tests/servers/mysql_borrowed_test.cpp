@@ -1,0 +1,245 @@
+// A mysql_store on the user's connection, and beside the user's transactions. Those are REPEATABLE READ,
+// which is the server's default, unless a test says otherwise.
+#include <array>
+#include <chrono>
+#include <future>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <knell/ledger.hpp>
+#include <knell/store/mysql.hpp>
+
+#include "support/exactly_once.hpp"
+#include "support/on_mysql.hpp"
+#include "support/relay.hpp"
+
+using namespace std::chrono_literals;
+using namespace support;
+using enum knell::verdict;
+using knell::state;
+using knell::store_fault;
+
+namespace {
+
+struct users_connection {
+  users_connection(const knell::ledger& origin, const std::string& url, unsigned long flags = 0)
+      : sql(url, flags), orders(origin.in(store)) {}
+
+  my_connection sql;
+  knell::mysql_store store{sql.get()};
+  knell::ledger orders;
+};
+
+struct beside_a_user : on_mysql {
+  knell::ledger& worker = full();
+  users_connection user{worker, url};
+
+  beside_a_user() { admin("CREATE TABLE orders (id int PRIMARY KEY AUTO_INCREMENT)"); }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(beside_a_user, "a MySQL order row and its deadline land together at any isolation level",
+                 "[mysql]") {
+  const std::string level = GENERATE("READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE");
+  users_connection joined(worker, url, GENERATE(0UL, CLIENT_FOUND_ROWS));
+  joined.sql("SET SESSION TRANSACTION ISOLATION LEVEL " + level + "; SET autocommit = 0");
+  open(worker, "late", 0s);
+  for (const std::string ending : {"ROLLBACK", "COMMIT"}) {
+    open(joined.orders, "A");
+    joined.sql("INSERT INTO orders VALUES (77)");
+    CHECK(joined.orders.open("A", 1h) == duplicate);
+    CHECK(joined.orders.open_many(std::array<knell::opening, 2>{{{"A", 1h, "other"}, {"B", 1h}}}) ==
+          std::vector{conflict, won});
+    CHECK(joined.orders.amend("A", "more") == won);
+    CHECK(joined.orders.settle("late", "payment") == late);
+    CHECK(joined.orders.cancel("absent") == unknown);
+    CHECK_THROWS_WITH(joined.orders.cancel(""), mentions("the key is empty"));
+    CHECK(mysql_insert_id(joined.sql.get()) == 77);
+    CHECK_FALSE(worker.peek("A"));
+    joined.sql(ending);
+  }
+  run(30min, worker);
+  CHECK(sorted(log) == strings{"refund late", "release A", "release late"});
+  CHECK(admin("SELECT id FROM orders") == "77");
+}
+
+TEST_CASE_METHOD(beside_a_user, "gap locks: checkouts of neighbouring new keys do not wait for each other",
+                 "[mysql]") {
+  users_connection rival(worker, url);
+  for (users_connection* const each : {&user, &rival}) each->sql("SET innodb_lock_wait_timeout = 1; BEGIN");
+  for (const int i : up_to(6)) open(i % 2 == 0 ? user.orders : rival.orders, std::to_string(i));
+  open(worker, "6");
+
+  rival.sql("SET innodb_lock_wait_timeout = 30");
+  auto same_key = std::async(std::launch::async, [&] { return rival.orders.open("0", 1h); });
+  wait_for_a_lock_wait();
+  const bool commits = GENERATE(false, true);
+  user.sql(commits ? "COMMIT" : "ROLLBACK");
+  CHECK(same_key.get() == (commits ? duplicate : won));
+}
+
+TEST_CASE_METHOD(beside_a_user,
+                 "a request or find in a transaction with an old snapshot sees the latest record",
+                 "[mysql]") {
+  open(worker, "A");
+  user.sql("START TRANSACTION WITH CONSISTENT SNAPSHOT");
+  REQUIRE(worker.settle("A", "payment") == won);
+  open(worker, "B");
+  clock.advance(1h);
+  CHECK(must(user.orders.peek("A")).state == state::pending);
+  CHECK(user.orders.list(state::pending).items.empty());
+  CHECK(user.orders.settle("A", "payment") == duplicate);
+  CHECK(state_of(user.orders, "B") == state::expired);
+
+  user.sql("COMMIT; START TRANSACTION READ ONLY");
+  CHECK(state_of(user.orders, "A") == state::settled);
+}
+
+TEST_CASE_METHOD(beside_a_user,
+                 "stale time in SQL: a settle that waited for a MySQL lock past the deadline is late",
+                 "[mysql]") {
+  knell::ledger on_server_time{user.store, "orders"};
+  open(on_server_time, "A", 300ms);
+  const knell::time_point due = must(worker.peek("A")).due;
+  admin("BEGIN; SELECT 1 FROM knell_records FOR UPDATE");
+  user.sql("BEGIN");
+  auto answer = std::async(std::launch::async, [&] { return on_server_time.settle("A", "payment"); });
+  wait_until("it is due", [&] { return stores[0].now() >= due; });
+  admin("COMMIT");
+  CHECK(answer.get() == late);
+}
+
+TEST_CASE_METHOD(beside_a_user,
+                 "one locked record: in a small MySQL table or a large one only that record waits",
+                 "[mysql]") {
+  const int count = GENERATE(3, 600);
+  static_cast<void>(worker.open_many(numbered_orders(count, 30min)));
+  user.sql("BEGIN");
+  REQUIRE(user.orders.settle("1", "payment") == won);
+  CHECK(worker.open_many(std::array<knell::opening, 2>{{{"0", 1h}, {"2", 1h}}}) ==
+        std::vector{duplicate, duplicate});
+  clock.advance(30min);
+  CHECK(std::cmp_equal(worker.poll(), count - 1));
+  CHECK(worker.poll() == 0);
+  CHECK(must(worker.next_wake()) > clock.now());
+  clock.advance(24h * 30);
+  CHECK(std::cmp_equal(worker.poll(), count - 1));
+  user.sql("COMMIT");
+  worker.poll();
+  CHECK(log.back() == "ship 1");
+  CHECK(admin("SELECT `key` FROM knell_records") == "1");
+  CHECK(errors.empty());
+}
+
+TEST_CASE_METHOD(beside_a_user, "a pool of waiters: requests for a locked MySQL row hold one connection",
+                 "[mysql]") {
+  const auto shared = server.open(server.port(), {.max_connections = 2});
+  knell::ledger service = worker.in(*shared);
+  static_cast<void>(service.open_many(numbered_orders(21, 1h)));
+  user.sql("BEGIN");
+  REQUIRE(user.orders.cancel("20") == won);
+  std::vector<std::future<knell::verdict>> waiters;
+  for (const int i : up_to(8))
+    waiters.push_back(std::async(
+        std::launch::async, [&, i] { return i % 2 == 0 ? service.cancel("20") : service.open("20", 1h); }));
+  wait_for_a_lock_wait();
+  for (const int i : up_to(20)) {
+    CHECK(service.cancel(std::to_string(i)) == won);
+    CHECK(status("Innodb_row_lock_current_waits") <= 2);  // MariaDB counts a NOWAIT for a moment
+  }
+  user.sql("COMMIT");
+  for (auto& each : waiters) CHECK(each.get() == duplicate);
+}
+
+TEST_CASE_METHOD(beside_a_user, "a MySQL lock that is held too long is named and nothing is written",
+                 "[mysql]") {
+  open(worker, "A");
+  const auto hasty = server.open(server.port(), {.timeout = 300ms});
+  user.sql("SET innodb_lock_wait_timeout = 1; BEGIN");
+  admin("BEGIN; SELECT 1 FROM knell_records FOR UPDATE");
+  auto users =
+      std::async(std::launch::async, [&] { return error_of([&] { return user.orders.cancel("A"); }); });
+  const knell::store_error ours = error_of([&] { return worker.in(*hasty).cancel("A"); });
+  CHECK_THAT(ours.what(), mentions("locked for longer than the timeout"));
+  const knell::store_error theirs = users.get();
+  CHECK_THAT(theirs.what(), mentions("error 1205") && mentions("roll the transaction back"));
+  for (const knell::store_error& error : {ours, theirs})
+    CHECK((error.fault() == store_fault::busy && !error.may_have_written()));
+  admin("COMMIT");
+  CHECK(user.orders.cancel("A") == won);
+}
+
+TEST_CASE_METHOD(beside_a_user, "a batch that fails halfway leaves the user's transaction as it was",
+                 "[mysql]") {
+  admin(
+      "CREATE TRIGGER refuses BEFORE INSERT ON knell_records FOR EACH ROW SET NEW.lease = IF(NEW.`key` = "
+      "'999', NULL, 0)");
+  const bool joins = GENERATE(false, true);
+  user.sql(joins ? "BEGIN; INSERT INTO orders VALUES (1)" : "INSERT INTO orders VALUES (1)");
+  CHECK_FALSE(error_of([&] { return user.orders.open_many(numbered_orders(1000, 1h)); }).may_have_written());
+  CHECK(user.store.in_transaction() == joins);
+  CHECK(user.sql("COMMIT; SELECT (SELECT count(*) FROM orders), count(*) FROM knell_records") == "1|0");
+}
+
+TEST_CASE_METHOD(beside_a_user,
+                 "a missing table is never made inside the user's transaction which that would commit",
+                 "[mysql]") {
+  admin("DROP TABLE knell_records");
+  user.sql("BEGIN; INSERT INTO orders VALUES (1)");
+  CHECK_THROWS_WITH(user.orders.open("A", 1h), mentions("table is missing") && mentions("schema_sql()"));
+  user.sql("ROLLBACK");
+  CHECK(admin("SELECT count(*) FROM orders") == "0");
+  open(user.orders, "A");
+}
+
+TEST_CASE_METHOD(beside_a_user, "a borrowed MySQL connection is used only when asked and left as it was",
+                 "[mysql]") {
+  relay network(server.port());
+  const my_connection sql(server.url(network.port()));
+  const std::string settings = "SELECT @@autocommit, @@sql_mode, @@wait_timeout, @@innodb_lock_wait_timeout";
+  const std::string before = sql(settings);
+  const int requests = network.requests;
+  knell::mysql_store store{sql.get()};
+  knell::ledger orders{store, "orders", {.clock = clock}};
+  static_cast<void>(worker.in(store));
+  CHECK(network.requests == requests);
+
+  orders.on(state::expired, "release", note());
+  static_cast<void>(orders.open_many(numbered_orders(3, 0s)));
+  CHECK(orders.poll() == 3);
+  CHECK(sql(settings) == before);
+  CHECK(status_of(sql, "SESSION", "Com_stmt_prepare") == status_of(sql, "SESSION", "Com_stmt_close"));
+  sql("BEGIN");
+  CHECK_THROWS_WITH(orders.poll(), mentions("inside an open transaction"));
+  REQUIRE(mysql_query(sql.get(), "SELECT 1") == 0);
+  CHECK_THROWS_WITH(orders.find("0"), mentions("results unread"));
+  mysql_free_result(mysql_store_result(sql.get()));
+  network.next_cut = relay::cut::at_reply;
+  CHECK_FALSE(error_of([&] { return orders.open("A", 1h); }).may_have_written());
+  CHECK_THROWS_AS(knell::mysql_store(static_cast<MYSQL*>(nullptr)), std::invalid_argument);
+}
+
+TEST_CASE_METHOD(on_mysql, "complete marks an effect done with the user's MySQL commit", "[mysql]") {
+  const my_connection sql(url);
+  knell::mysql_store borrowed{sql.get()};
+  check_complete(*this, borrowed, sql);
+}
+
+TEST_CASE_METHOD(beside_a_user,
+                 "complete is false for the second of two attempts though its snapshot is older", "[mysql]") {
+  knell::ledger& failing = bare();
+  failing.on(state::expired, "release", note_and_throw());
+  open(failing, "A", 0s);
+  failing.poll();
+  users_connection rival(worker, url);
+  rival.sql("START TRANSACTION WITH CONSISTENT SNAPSHOT");
+  user.sql("BEGIN");
+  REQUIRE(user.orders.complete(effects.at(0)));
+  auto second = std::async(std::launch::async, [&] { return rival.orders.complete(effects.at(0)); });
+  wait_for_a_lock_wait();
+  user.sql("COMMIT");
+  CHECK_FALSE(second.get());
+}
