@@ -66,14 +66,14 @@ TEST_CASE_METHOD(long_poll, "a wait on a key ends at once with what its own ledg
   driver.emplace(orders);
   auto paid = wait_and_be_read(orders, "A");
   REQUIRE(orders.settle("A", "payment") == won);
-  CHECK(await(std::move(paid)) == ending{{}, state::settled});
+  CHECK(await(paid) == ending{{}, state::settled});
   CHECK(await(wait(orders, "A")) == ending{{}, state::settled});
   CHECK(await(wait(orders, "absent")) == ending{asio::error::not_found, state::pending});
 
   REQUIRE(orders.open("B", 1h) == won);
   auto unpaid = wait_and_be_read(orders, "B");
   REQUIRE(orders.reschedule("B", orders.now() + 5ms) == won);
-  CHECK(await(std::move(unpaid)) == ending{{}, state::expired});
+  CHECK(await(unpaid) == ending{{}, state::expired});
 }
 
 TEST_CASE_METHOD(long_poll,
@@ -118,7 +118,7 @@ TEST_CASE_METHOD(long_poll, "a wait on a key outlasts a hung handler and a store
   await(hangs.get_future());
   auto cancelled = wait_and_be_read(orders, "A");
   REQUIRE(other.cancel("A") == won);
-  CHECK(await(std::move(cancelled)) == ending{{}, state::cancelled});
+  CHECK(await(cancelled) == ending{{}, state::cancelled});
   driver.reset();
 }
 
@@ -130,7 +130,7 @@ TEST_CASE_METHOD(long_poll, "a wait is not told that its key is missing by a rea
   };
   driver.emplace(orders);
   CHECK(await(wait(orders, "B")).first == asio::error::not_found);
-  CHECK(await(std::move(second)) == ending{{}, state::cancelled});
+  CHECK(await(second) == ending{{}, state::cancelled});
 }
 
 TEST_CASE_METHOD(long_poll, "a wait on a key needs a driver and ends with it") {
@@ -140,14 +140,14 @@ TEST_CASE_METHOD(long_poll, "a wait on a key needs a driver and ends with it") {
   CHECK_THROWS_WITH(wait(orders, ""), mentions("the key is empty"));
   auto stopped = wait(orders, "A");
   REQUIRE(running.stop(support::patience));
-  CHECK(await(std::move(stopped)) == aborted);
+  CHECK(await(stopped) == aborted);
   CHECK(await(wait(orders, "A")) == aborted);
 
   driver.emplace(orders);
   auto destroyed = wait_and_be_read(orders, "A");
   driver.reset();
   made.reset();
-  CHECK(await(std::move(destroyed)) == aborted);
+  CHECK(await(destroyed) == aborted);
 }
 
 TEST_CASE_METHOD(long_poll,
@@ -190,6 +190,6 @@ TEST_CASE_METHOD(long_poll, "cancelling a wait on a key leaves the order and the
   io.run_for(support::patience);
   CHECK(ended == aborted);
   CHECK(orders.cancel("A") == won);
-  CHECK(await(std::move(patient)) == ending{{}, state::cancelled});
+  CHECK(await(patient) == ending{{}, state::cancelled});
 }
 #endif

@@ -69,7 +69,8 @@ TEST_CASE_METHOD(beside_a_user, "a MySQL order row and its deadline land togethe
 TEST_CASE_METHOD(beside_a_user, "gap locks: checkouts of neighbouring new keys do not wait for each other",
                  "[mysql]") {
   users_connection rival(worker, url);
-  for (users_connection* const each : {&user, &rival}) each->sql("SET innodb_lock_wait_timeout = 1; BEGIN");
+  for (const users_connection* const each : {&user, &rival})
+    each->sql("SET innodb_lock_wait_timeout = 1; BEGIN");
   for (const int i : up_to(6)) open(i % 2 == 0 ? user.orders : rival.orders, std::to_string(i));
   open(worker, "6");
 

@@ -80,6 +80,7 @@ TEST_CASE_METHOD(on_mysql, "instances that start together on an empty MySQL data
   for ([[maybe_unused]] const int i : up_to(count))
     starters.push_back(std::async(std::launch::async, [&] { return ready.arrive_and_wait(), connect(); }));
   std::vector<knell::verdict> answers;
+  answers.reserve(count);
   for (auto& each : starters) answers.push_back(knell::ledger(*each.get(), "orders").open("A", 1h));
   CHECK(answers == std::vector{won, duplicate, duplicate, duplicate, duplicate});
 }

@@ -7,7 +7,6 @@
 #include <iostream>
 #include <map>
 #include <string>
-#include <utility>
 
 #include "support/child.hpp"
 #include "support/chosen_server.hpp"
@@ -141,7 +140,7 @@ TEST_CASE("the order service runs effects at once and on SIGTERM leaves them to 
 
 TEST_CASE("the order service holds stock with each order and gives it back once", "[service]") {
   const scratch home;
-  service shop(home);
+  const service shop(home);
   const auto seats = [&](int count) { return mentions(R"("available":)" + std::to_string(count) + ","); };
   const std::string five = R"({"item": "seat", "available": 5})";
   CHECK_THAT(shop.post("/stock", five), mentions("}\n201"));
@@ -183,9 +182,9 @@ TEST_CASE("a long poll of the order service hears of a payment to another instan
   CHECK_THAT(first.curl("/orders/C/outcome"), mentions("}\n404"));
   CHECK_THAT(first.curl("/orders/A/outcome?wait_seconds=-1"), mentions("wait_seconds must"));
   REQUIRE(field_of(second.post("/orders/A/pay", R"({"payment_id": "p"})"), "verdict") == "won");
-  CHECK(field_of(await(std::move(paid)), "state") == "settled");
+  CHECK(field_of(await(paid), "state") == "settled");
   first.terminate();
-  CHECK(field_of(await(std::move(open)), "state") == "pending");
+  CHECK(field_of(await(open), "state") == "pending");
   first.ends_cleanly();
 }
 

@@ -338,7 +338,7 @@ TEST_CASE_METHOD(lending, "of two attempts that complete one effect at once only
       std::async(std::launch::async, [&] { return worker.in(rivals_store).complete(effects.at(0)); });
   wait_for_a_lock_wait();
   sql(first_commits ? "COMMIT" : "ROLLBACK");
-  CHECK(await(std::move(second)) != first_commits);
+  CHECK(await(second) != first_commits);
 }
 
 TEST_CASE_METHOD(lending, "a role with only SELECT can peek at what has run out", "[postgres]") {

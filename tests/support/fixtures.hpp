@@ -55,9 +55,14 @@ inline std::shared_ptr<void> on_destruction(std::function<void()> action) {
 }
 
 template <class T>
-T await(std::future<T> result) {
+T await(std::future<T>& result) {
   REQUIRE(result.wait_for(patience) == std::future_status::ready);
   return result.get();
+}
+
+template <class T>
+T await(std::future<T>&& result) {
+  return await(result);
 }
 
 }  // namespace support

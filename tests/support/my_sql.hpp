@@ -29,7 +29,7 @@ class my_connection {
   std::string operator()(const std::string& sql) const {
     check(mysql_real_query(get(), sql.data(), sql.size()) == 0);
     std::string rows = read_result();
-    while (mysql_more_results(get())) {
+    while (knell::detail::mysql::is_set(mysql_more_results(get()))) {
       check(mysql_next_result(get()) == 0);
       rows = read_result();
     }

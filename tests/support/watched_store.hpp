@@ -33,8 +33,8 @@ class watched_store final : public knell::store {
   std::optional<knell::any_clock> clock;  // in place of the store's own
   std::string_view answers_for;           // if set, every load gets this key's row
   bool seems_borrowed = false;
-  std::atomic<bool> dead = false;         // as a killed process: nothing more reaches the store
-  std::atomic<std::size_t> commits = 0;   // a write of which every row is refused is none
+  std::atomic<bool> dead = false;        // as a killed process: nothing more reaches the store
+  std::atomic<std::size_t> commits = 0;  // a write of which every row is refused is none
   std::atomic<std::size_t> rows_written = 0;
   std::atomic<std::size_t> loads = 0;
   std::atomic<std::size_t> payload_bytes = 0;  // that have passed either way

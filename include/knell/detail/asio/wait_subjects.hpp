@@ -36,8 +36,8 @@ class deadline_subject {
     return deadline_ ? deadline_.core().ask(*deadline_, action::read).state : state::cancelled;
   }
 
-  [[nodiscard]] bool watch(std::shared_ptr<watcher> waiting) const {
-    return deadline_.core().watch(*deadline_, std::move(waiting));
+  [[nodiscard]] bool watch(const std::shared_ptr<watcher>& waiting) const {
+    return deadline_.core().watch(*deadline_, waiting);
   }
 
   void unwatch(const watcher& waiting) const noexcept { deadline_.core().unwatch(*deadline_, waiting); }

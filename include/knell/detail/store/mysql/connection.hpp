@@ -106,7 +106,7 @@ class connection {
   [[nodiscard]] bool has_status(unsigned flag) const noexcept { return (handle_->server_status & flag) != 0; }
 
   void begin_call() {
-    if (!is_ours() && (handle_->status != MYSQL_STATUS_READY || mysql_more_results(handle_.get())))
+    if (!is_ours() && (handle_->status != MYSQL_STATUS_READY || is_set(mysql_more_results(handle_.get()))))
       fail<std::logic_error>("knell: the borrowed MySQL connection has results unread");
     asked_ = std::chrono::steady_clock::now();
     is_lost_ = false;
@@ -118,7 +118,7 @@ class connection {
     MYSQL* const handle = handle_.get();
     const auto last_id = handle->insert_id;
     int code = mysql_real_query(handle, sql.data(), sql.size());
-    while (code == 0 && mysql_more_results(handle)) code = mysql_next_result(handle);
+    while (code == 0 && is_set(mysql_more_results(handle))) code = mysql_next_result(handle);
     handle->insert_id = last_id;
     if (code == 0) return;
     spent_ = spent_ || commits;

@@ -10,3 +10,12 @@
 #else
 #error "knell/store/mysql.hpp needs MariaDB Connector/C or libmysqlclient (Debian, Ubuntu: libmariadb-dev)"
 #endif
+
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
+
+// The one library's flags are a char, and the other's a bool.
+constexpr bool is_set(auto flag) noexcept { return static_cast<bool>(flag); }
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::mysql

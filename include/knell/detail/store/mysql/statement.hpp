@@ -99,7 +99,8 @@ class statement {
   [[nodiscard]] bool run(const parameters& values, result& into) {
     MYSQL_STMT* const handle = handle_.get();
     std::vector<MYSQL_BIND> bound = values.bindings();
-    if ((!bound.empty() && mysql_stmt_bind_param(handle, bound.data())) || mysql_stmt_execute(handle) != 0)
+    if ((!bound.empty() && is_set(mysql_stmt_bind_param(handle, bound.data()))) ||
+        mysql_stmt_execute(handle) != 0)
       return false;
     into.affected = mysql_stmt_affected_rows(handle);
     return mysql_stmt_field_count(handle) == 0 || fetch(into);
@@ -133,13 +134,13 @@ class statement {
       bound[i].length = &slots[i].length;
       bound[i].is_null = &slots[i].is_null;
     }
-    if (mysql_stmt_bind_result(handle, bound.data())) return false;
+    if (is_set(mysql_stmt_bind_result(handle, bound.data()))) return false;
 
     for (int code = 0; (code = mysql_stmt_fetch(handle)) != MYSQL_NO_DATA;) {
       if (code != 0 && code != MYSQL_DATA_TRUNCATED) return false;
       std::vector<cell>& cells = into.rows.emplace_back(count);
       for (unsigned i = 0; i < count; ++i) {
-        if (slots[i].is_null) continue;
+        if (is_set(slots[i].is_null)) continue;
         cells[i].number = slots[i].number;
         if (bound[i].buffer == nullptr && !fetch_bytes(i, slots[i].length, cells[i].bytes)) return false;
       }
