@@ -74,7 +74,8 @@ class mysql_server : public server_process {
 
  private:
   static const std::string& program() {
-    static const std::string found = output_of({"sh", "-c", "PATH=$PATH:/usr/sbin; command -v mysqld"});
+    static const std::string found =
+        output_of({"sh", "-c", R"sh(PATH=$PATH:/usr/sbin; readlink -f "$(command -v mysqld)")sh"});
     static const std::string path = found.substr(0, found.find('\n'));
     return path;
   }
