@@ -1,7 +1,8 @@
-# Tests, examples and benchmarks. A project that embeds knell sees none of this.
+# The tool, tests, examples and benchmarks. A project that embeds knell sees none of this.
 
 option(KNELL_TESTS "Build the tests (needs Catch2, Asio and every server's client library)" ON)
 option(KNELL_EXAMPLES "Build the examples (needs Asio and SQLite)" ON)
+option(KNELL_TOOL "Build the command line (needs CLI11, nlohmann/json, libcsv, cctz and each store's library)" OFF)
 option(KNELL_BENCHMARKS "Build the comparison with peers (needs Google Benchmark, libev, libevent and libuv too)" OFF)
 option(KNELL_FUZZERS "Build the fuzzers too (needs Clang)" OFF)
 option(KNELL_STD_ONLY "Build only the tests that need nothing but Catch2, as for another platform" OFF)
@@ -40,6 +41,7 @@ function(needs option)
 endfunction()
 needs(KNELL_TESTS asio sqlite postgres mysql redis rabbitmq)
 needs(KNELL_EXAMPLES asio sqlite)
+needs(KNELL_TOOL sqlite postgres mysql redis)
 needs(KNELL_BENCHMARKS asio sqlite postgres mysql redis rabbitmq)
 
 if(KNELL_TESTS)
@@ -56,6 +58,9 @@ if(KNELL_TESTS)
   enable_testing()
 endif()
 
+if(KNELL_TOOL)
+  add_subdirectory(tools)
+endif()
 if(NOT KNELL_STD_ONLY)
   add_subdirectory(benchmarks)
 endif()

@@ -30,6 +30,16 @@ _knell_install_pc(knell-redis "knell hiredis" "" "")
 _knell_install_pc(knell-redis-tls "knell-redis openssl" -DKNELL_REDIS_TLS "")
 _knell_install_pc(knell-rabbitmq "knell librabbitmq" "" "")
 
+# Debian asks for these two files, in a folder named after the package.
+function(_knell_write_debian_docs package folder)
+  string(TIMESTAMP now "%a, %d %b %Y %H:%M:%S +0000" UTC)
+  file(WRITE "${folder}/changelog" "${package} (${PROJECT_VERSION}) unstable; urgency=medium\n\n"
+    "  * Built from knell's source.\n\n -- ${CPACK_PACKAGE_CONTACT}  ${now}\n")
+  configure_file("${PROJECT_SOURCE_DIR}/LICENSE" "${folder}/doc/copyright" COPYONLY NO_SOURCE_PERMISSIONS)
+  file(ARCHIVE_CREATE OUTPUT "${folder}/doc/changelog.gz" PATHS "${folder}/changelog" FORMAT raw COMPRESSION GZip
+    COMPRESSION_LEVEL 9)
+endfunction()
+
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ DEB)
   set(CPACK_PACKAGE_FILE_NAME knell-${PROJECT_VERSION})
@@ -41,14 +51,8 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "A header-only C++20 library of deadlines that a payment either beats or misses.")
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libasio-dev, libsqlite3-dev, libpq-dev, libmariadb-dev, libhiredis-dev, libssl-dev, librabbitmq-dev")
 
-  # Debian asks for these two files, in a folder named after the package.
   set(debian "${PROJECT_BINARY_DIR}/debian")
-  string(TIMESTAMP now "%a, %d %b %Y %H:%M:%S +0000" UTC)
-  file(WRITE "${debian}/changelog" "libknell-dev (${PROJECT_VERSION}) unstable; urgency=medium\n\n"
-    "  * Built from knell's source.\n\n -- ${CPACK_PACKAGE_CONTACT}  ${now}\n")
-  configure_file(LICENSE "${debian}/doc/copyright" COPYONLY NO_SOURCE_PERMISSIONS)
-  file(ARCHIVE_CREATE OUTPUT "${debian}/doc/changelog.gz" PATHS "${debian}/changelog" FORMAT raw COMPRESSION GZip
-    COMPRESSION_LEVEL 9)
+  _knell_write_debian_docs(libknell-dev "${debian}")
   set(CPACK_PROJECT_CONFIG_FILE "${debian}/only-for-deb.cmake")
   file(WRITE "${CPACK_PROJECT_CONFIG_FILE}" "if(CPACK_GENERATOR STREQUAL DEB)\n"
     "  set(CPACK_INSTALLED_DIRECTORIES \"${debian}/doc\" usr/share/doc/libknell-dev)\nendif()\n")

@@ -5,10 +5,10 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 
-# What the tests and examples are built with.
+# What the tool, the tests and the examples are built with.
 # shellcheck disable=SC2034  # for the scripts that source this
 libraries=(libasio-dev libsqlite3-dev libpq-dev libmariadb-dev libhiredis-dev librabbitmq-dev libssl-dev
-  libcpp-httplib-dev pkgconf nlohmann-json3-dev)
+  libcpp-httplib-dev pkgconf nlohmann-json3-dev libcli11-dev libcsv-dev libcctz-dev tzdata)
 # And the benchmarks.
 # shellcheck disable=SC2034
 peers=(libbenchmark-dev libev-dev libevent-dev libuv1-dev)

@@ -74,6 +74,9 @@ knell_tests(sqlite
   PREFIX sqlite: LINK on_every_store knell::sqlite)
 
 include(servers/servers.cmake)
+if(KNELL_TOOL)
+  include(tool/tool.cmake)
+endif()
 include(rabbitmq/rabbitmq.cmake)
 compile_quickly(drivers_tests sqlite_tests server_tests rabbitmq_tests)
 

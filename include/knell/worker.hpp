@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -121,6 +122,26 @@ struct owed_effect {
   time_point next_attempt = never;
 };
 
+// How far a copy has got. Each stage goes through the whole topic, in this order.
+struct copy_progress {
+  enum class stage { reading, comparing, copying, verifying_source, verifying_target };
+
+  stage at = stage::reading;
+  std::size_t done = 0;
+  std::size_t total = 0;  // it is 0 until the source has been read
+};
+
+struct copy_result {
+  std::size_t records = 0;  // in the topic
+  std::size_t copied = 0;   // the rest were in the target already
+};
+
+// A copy would be unsafe, or has failed its verification. The message says why.
+class copy_refused : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 namespace detail {
 
 class key_waits;
@@ -172,6 +193,11 @@ class worker_base {
   bool drop(std::string_view key, std::string_view idempotency_key);
 
   [[nodiscard]] statistics stats();
+
+  // Copies the whole topic to another store, and verifies it. Stop every instance first. To resume a copy,
+  // call it again. Throws copy_refused if a worker holds a record, the source changes, or the target has a
+  // record that the source does not.
+  copy_result copy_to(store& target, std::function<void(const copy_progress&)> on_progress = {}) const;
 
  protected:
   explicit worker_base(std::shared_ptr<worker> engine) noexcept;

@@ -305,3 +305,18 @@ TEST_CASE_METHOD(site,
   run(0s, orders);
   CHECK(log == strings{"ship paid"});
 }
+
+TEST_CASE_METHOD(site,
+                 "a record that a tool finishes is kept for the worker's retention and not the tool's") {
+  knell::ledger& orders = bare({.worker = {.retention = 1h}});
+  orders.on(state::expired, "release",
+            note([](const knell::effect&) { throw knell::give_up("no such item"); }));
+  open(orders, "A", 0s);
+  orders.poll();
+  knell::ledger& tool = bare({.worker = {.retention = GENERATE(as<knell::duration>(), 0s, 720h)}});
+  REQUIRE(tool.drop("A", effects.at(0).idempotency_key));
+  run(1h - tick, orders);
+  CHECK(orders.find("A"));
+  run(tick, orders);
+  CHECK_FALSE(orders.find("A"));
+}

@@ -21,7 +21,7 @@ endfunction()
 set(untagged "~[.]")
 foreach(tag IN ITEMS server direct hints fleet history postgres direct_postgres pooled redis cluster manual
                      degraded failover fork plans released service service_on_a_server service_on_postgres
-                     mysql mysql_flags mysql_plans deadlocks)
+                     mysql mysql_flags mysql_plans deadlocks tool tool_on_sqlite tool_on_postgres tool_on_mysql tool_on_redis)
   string(APPEND untagged "~[${tag}]")
 endforeach()
 

@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <knell/detail/format/bytes.hpp>
 #include <knell/detail/model/any_record.hpp>
@@ -25,6 +26,16 @@ inline std::string checksum(const row& stored, std::string_view payload, std::st
   std::string little_endian;
   for (; little_endian.size() < checksum_size; sum >>= 8U) little_endian += static_cast<char>(sum);
   return little_endian;
+}
+
+// The open states come first.
+inline std::vector<std::string> state_names(std::string_view kind) {
+  std::vector<std::string> names;
+  const auto add = [&](const auto& states) {
+    for (const auto each : states) names.push_back(to_string(each));
+  };
+  kind == deadline_record::kind ? add(deadline_record::states) : add(offer_record::states);
+  return names;
 }
 
 // The payload is passed apart, since a row that replaces another need not carry it.

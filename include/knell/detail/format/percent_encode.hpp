@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/to_number.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
@@ -31,6 +33,23 @@ inline std::string percent_encode(std::string_view bytes, std::string_view also 
     }
   }
   return text;
+}
+
+// Empty if two hex digits do not follow some %.
+inline std::optional<std::string> percent_decode(std::string_view text) {
+  std::string bytes;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '%') {
+      bytes += text[i];
+      continue;
+    }
+    const auto byte =
+        i + 2 < text.size() ? to_number<unsigned char>(text.substr(i + 1, 2), 16) : std::nullopt;
+    if (!byte) return std::nullopt;
+    bytes += static_cast<char>(*byte);
+    i += 2;
+  }
+  return bytes;
 }
 
 inline std::string in_quotes(std::string_view bytes) {

@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/util/platform.hpp>
@@ -77,19 +78,9 @@ struct url_form {
   static constexpr auto absent = std::string_view::npos;
 
   [[nodiscard]] std::string decoded(std::string_view text) const {
-    std::string bytes;
-    for (std::size_t i = 0; i < text.size(); ++i) {
-      if (text[i] != '%') {
-        bytes += text[i];
-        continue;
-      }
-      const auto byte =
-          i + 2 < text.size() ? to_number<unsigned char>(text.substr(i + 1, 2), 16) : std::nullopt;
-      if (!byte) refuse("has a % that two hex digits do not follow (% itself is %25)");
-      bytes += static_cast<char>(*byte);
-      i += 2;
-    }
-    return bytes;
+    std::optional<std::string> bytes = percent_decode(text);
+    if (!bytes) refuse("has a % that two hex digits do not follow (% itself is %25)");
+    return std::move(*bytes);
   }
 
   [[nodiscard]] address read_address(std::string_view text, std::uint16_t usual_port) const {

@@ -42,11 +42,30 @@ inline bool remedy_corrupt(worker_context& at, std::string_view key, remedy chos
     if (!record) fail<store_error>(corruption(at.place, key, ": mend it or drop it"));
     if (!is_set_aside(*found, record)) return false;
     const time_point now = at.now(loaded);
-    const time_point wake = refile(at, *record, *found, now);
+    const time_point wake = refile(*record, *found, now);
     if (at.storage.write(at.place, {&target, 1}, if_locked::wait).front() == row_version::none) continue;
     at.announce(wake, now);
     return true;
   }
+}
+
+// Retries or drops the parked tasks that `is_meant` chooses. Returns how many.
+inline std::size_t remedy_tasks(any_record& record, remedy chosen,
+                                const std::function<bool(const task&)>& is_meant,
+                                const transition_context& here) {
+  std::vector<task_id> meant;
+  for (const task& each : record.owed().tasks) {
+    if (each.is == phase::parked && is_meant(each)) meant.push_back(each.id);
+  }
+  for (const task_id& id : meant) {
+    if (chosen == remedy::retry) {
+      unpark(*record.owed().find(id), here.now);
+    } else {
+      record.owed().remove(id);
+      record.abandon(id.on, here);
+    }
+  }
+  return meant.size();
 }
 
 inline bool remedy_parked(worker_context& at, std::string_view key, std::string_view idempotency_key,
@@ -54,16 +73,10 @@ inline bool remedy_parked(worker_context& at, std::string_view key, std::string_
   if (idempotency_key.empty()) return remedy_corrupt(at, key, chosen);
   return apply_change(at, key, false,
                       [&](any_record& record, entry& /*found*/, const transition_context& here) {
-                        task* const owed = record.owed().find_by_idempotency_key(idempotency_key);
-                        if (owed == nullptr || owed->is != phase::parked) return false;
-                        if (chosen == remedy::retry) {
-                          unpark(*owed, here.now);
-                          return true;
-                        }
-                        const task_id dropped = owed->id;
-                        record.owed().remove(dropped);
-                        record.abandon(dropped.on, here);
-                        return true;
+                        const auto is_meant = [&](const task& owed) {
+                          return record.owed().idempotency_key(owed.id) == idempotency_key;
+                        };
+                        return remedy_tasks(record, chosen, is_meant, here) > 0;
                       });
 }
 
@@ -73,15 +86,12 @@ inline bool remedy_parked(worker_context& at, std::string_view key, std::string_
 inline std::size_t change_all(
     worker_context& at, const selection& which,
     const std::function<std::size_t(any_record&, const transition_context&)>& change) {
-  constexpr std::size_t page_size = 250;
   at.declared.seal();
   std::size_t total = 0;
-  page<row> found;
-  do {
-    found = scan_page(at, which, found.next, page_size);
+  for_each_page(at, which, [&](const std::vector<row>& rows) {
     const transition_context before{at.now(), at.declared.effects()};
     std::vector<std::string_view> keys;
-    for (const row& stored : found.items) {
+    for (const row& stored : rows) {
       std::optional<any_record> copy = decode(at.place.kind, stored);
       if (copy && change(*copy, before) > 0) keys.push_back(stored.key);
     }
@@ -91,22 +101,17 @@ inline std::size_t change_all(
                     counts[index] = each.record ? change(*each.record, here) : 0;
                   });
     total = std::accumulate(counts.begin(), counts.end(), total);
-  } while (!found.next.empty());
+    return true;
+  });
   return total;
 }
 
 inline std::size_t retry_parked(worker_context& at, std::string_view name) {
   check_size("an effect's name", name.size(), max_name_size);
-  return change_all(at, {selection::mark::parked},
-                    [name](any_record& record, const transition_context& here) {
-                      std::size_t retried = 0;
-                      for (task& owed : record.owed().tasks) {
-                        if (owed.is != phase::parked || (!name.empty() && name != name_of(owed.id))) continue;
-                        unpark(owed, here.now);
-                        ++retried;
-                      }
-                      return retried;
-                    });
+  const auto is_meant = [name](const task& owed) { return name.empty() || name == name_of(owed.id); };
+  return change_all(at, {selection::mark::parked}, [&](any_record& record, const transition_context& here) {
+    return remedy_tasks(record, remedy::retry, is_meant, here);
+  });
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

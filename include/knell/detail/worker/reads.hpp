@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -71,6 +72,23 @@ inline page<row> scan_page(worker_context& at, const selection& which, std::stri
     found.next = found.items.back().key;
   }
   return found;
+}
+
+// Calls `use` with each page until it returns false, and returns whether it never did. Pages grow for as long
+// as their rows are small.
+inline bool for_each_page(worker_context& at, const selection& which,
+                          const std::function<bool(std::vector<row>&)>& use) {
+  constexpr std::size_t most_bytes = std::size_t{4} << 20U;
+  std::size_t size = most_bytes / max_payload_size;
+  std::size_t largest = most_bytes / 1000;
+  for (std::string after;;) {
+    page<row> found = scan_page(at, which, after, size);
+    for (const row& each : found.items) largest = (std::max)(largest, bytes_of(each));
+    size = std::clamp<std::size_t>(most_bytes / largest, 1, 4 * size);
+    if (!use(found.items)) return false;
+    if (found.next.empty()) return true;
+    after = std::move(found.next);
+  }
 }
 
 // What a list does with a record that has run out. Once that is recorded, it is no longer in the state asked

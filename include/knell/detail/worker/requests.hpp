@@ -53,8 +53,11 @@ inline entry read_entry(const worker_context& at, std::string_view key, std::opt
 }
 
 // Makes the row of a changed record. Returns when the record needs a worker.
-inline time_point refile(const worker_context& at, any_record& record, row& stored, time_point now) {
-  update_retention(record, at.options.retention.get(), now);
+//
+// Only a worker starts a record's retention. A request may come from a tool that does not know how long that
+// is.
+inline time_point refile(any_record& record, row& stored, time_point now) {
+  if (!is_finished(record)) record.owed().erase_at.reset();
   encode(record, stored.payload, stored);
   const wake_up next = next_wake_up(record, now);
   stored.wants = next.wants;
@@ -105,7 +108,7 @@ inline std::vector<std::size_t> try_changes(worker_context& at, std::span<const 
     std::optional<any_record> before = found.record;
     change(which[i], found, here);
     if (!found.record || (found.record == before && !found.stored.has_new_payload)) continue;
-    const time_point wake = refile(at, *found.record, found.stored, here.now);
+    const time_point wake = refile(*found.record, found.stored, here.now);
     drafts.push_back({which[i], std::move(found.stored), std::move(before), std::move(*found.record),
                       found.adds_work ? wake : time_point(never)});
     if (i + 1 < which.size()) drafted.insert(asked[i]);

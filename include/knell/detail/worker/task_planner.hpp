@@ -24,9 +24,15 @@ struct wake_up {
   want wants;
 };
 
+inline bool is_finished(const any_record& record) {
+  return record.is_final() && record.owed().unseen.empty() && record.owed().tasks.empty();
+}
+
 // `poller` is the instance that has just done what it could. Null: none has looked yet.
 inline wake_up next_wake_up(const any_record& record, time_point now, const handlers* poller = nullptr) {
-  wake_up next{(std::min)(record.next_lapse(), record.owed().erase_at.value_or(never)),
+  const time_point erase_at =
+      record.owed().erase_at.value_or(is_finished(record) ? round_down(now) : time_point(never));
+  wake_up next{(std::min)(record.next_lapse(), erase_at),
                record.wants_reminders() ? want::reminders : want::nothing};
   const auto consider = [&](time_point at, bool beyond_poller) {
     if (beyond_poller && is_due(at, now)) {
@@ -55,7 +61,7 @@ inline bool can_help(const any_record& record, const handlers& ours, time_point 
 // Retention starts when nothing is owed or parked, and starts again if something comes to be.
 inline void update_retention(any_record& record, duration retention, time_point now) {
   outbox& owed = record.owed();
-  if (!record.is_final() || !owed.unseen.empty() || !owed.tasks.empty()) {
+  if (!is_finished(record)) {
     owed.erase_at.reset();
   } else if (!owed.erase_at) {
     owed.erase_at = stored_after(now, retention);

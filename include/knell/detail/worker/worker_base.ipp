@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
 #include <utility>
 
 #include <knell/detail/worker/administration.hpp>
+#include <knell/detail/worker/copy.hpp>
 #include <knell/detail/worker/driver_session.hpp>
 #include <knell/detail/worker/worker.hpp>
 #include <knell/worker.hpp>
@@ -63,6 +65,14 @@ KNELL_DETAIL_INLINE bool worker_base::drop(std::string_view key, std::string_vie
 }
 
 KNELL_DETAIL_INLINE statistics worker_base::stats() { return engine().stats(); }
+
+KNELL_DETAIL_INLINE copy_result
+worker_base::copy_to(store& target, std::function<void(const copy_progress&)> on_progress) const {
+  topic_copier copier(engine().context, std::move(on_progress));
+  const copy_result planned = copier.plan(target);
+  copier.carry_out(target);
+  return planned;
+}
 
 KNELL_DETAIL_INLINE std::shared_ptr<poll_source> worker_base::source() {
   engine().context.check_not_joined();

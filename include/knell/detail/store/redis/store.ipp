@@ -10,7 +10,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -23,16 +22,14 @@
 #include <knell/detail/store/redis/errors.hpp>
 #include <knell/detail/store/redis/layout.hpp>
 #include <knell/detail/store/redis/listener.hpp>
+#include <knell/detail/store/redis/read_options.hpp>
 #include <knell/detail/store/redis/router.hpp>
 #include <knell/detail/store/redis/rows.hpp>
 #include <knell/detail/store/redis/settings.hpp>
-#include <knell/detail/store/redis/tls.hpp>
-#include <knell/detail/store/redis/url.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 #include <knell/store/redis.hpp>
-#include <knell/tls_files.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI {
 namespace detail::redis::inline KNELL_DETAIL_REDIS_ABI {
@@ -95,29 +92,6 @@ class backend final : public store {
   [[nodiscard]] bool remote() const override { return true; }
 
  private:
-  static settings settings_from(std::string_view url, const redis_options& options) {
-    check_server_options(options.timeout.get(), options.max_connections);
-    if (options.prefix.empty() || options.prefix.find_first_of("{}") != std::string::npos) {
-      fail<std::invalid_argument>("knell: the Redis prefix is empty, or has a { or } in it");
-    }
-    settings how{read_url(url), options.timeout.get(), options.check_eviction, nullptr, options.tls_name};
-    how.wait_for_replicas = options.wait_for_replicas;
-    bool has_tls = how.to.tls;
-    for (const std::string& each : options.sentinels)
-      has_tls |= how.sentinels.emplace_back(read_url(each, 26379)).tls;
-    if (!has_tls) {
-      if (options.tls == tls_files{} && options.tls_name.empty()) return how;
-      fail<std::invalid_argument>(
-          "knell: redis_options::tls or tls_name is set, but the URL is not rediss://");
-    }
-#ifdef KNELL_REDIS_TLS
-    how.tls = std::make_shared<const tls_context>(options.tls);
-    return how;
-#else
-    fail<std::invalid_argument>("knell: rediss:// needs a build with KNELL_REDIS_TLS defined, and OpenSSL");
-#endif
-  }
-
   runner on(const topic_id& topic) {
     return [this, &topic](const script& what, const command& values) {
       const auto keys = keys_of(prefix_, topic);

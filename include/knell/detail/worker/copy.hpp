@@ -1,0 +1,139 @@
+// Copies a topic's rows to another store, byte for byte, so that every owed effect keeps its idempotency key.
+//
+// Invariant: it writes nothing to the source, and only new keys to the target. So a copy that was cut short
+// is finished by making it again. Threads: one owner.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <knell/detail/format/bytes.hpp>
+#include <knell/detail/format/encoding.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/worker/reads.hpp>
+#include <knell/detail/worker/worker_context.hpp>
+#include <knell/detail/worker/worker_reports.hpp>
+#include <knell/store.hpp>
+#include <knell/worker.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+class topic_copier {
+ public:
+  topic_copier(worker_context& from, std::function<void(const copy_progress&)> on_progress)
+      : from_(from), on_progress_(std::move(on_progress)) {}
+
+  // Writes nothing. Throws copy_refused if the copy would be unsafe.
+  copy_result plan(store& target) {
+    planned_ = walk(from_, stage::reading, [this](std::vector<row>& rows) { check_source(rows); });
+    for_each_page(from_, {selection::mark::parked}, [this](std::vector<row>& rows) {
+      check_source(rows);  // a corrupt row may be in no state
+      return true;
+    });
+    worker_context to(target, from_);
+    const digest there = walk(to, stage::comparing, [this](std::vector<row>& rows) { check_target(rows); });
+    if (there.count > planned_.count) refuse_moving_source();
+    return {planned_.count, planned_.count - there.count};
+  }
+
+  void carry_out(store& target) {
+    walk(from_, stage::copying, [&](std::vector<row>& rows) {
+      check_source(rows);
+      std::vector<const row*> fresh;
+      for (row& each : rows) {
+        each.version = row_version::none;
+        fresh.push_back(&each);
+      }
+      target.write(from_.place, fresh, if_locked::wait);
+    });
+    if (walk(from_, stage::verifying_source, nullptr) != planned_) refuse_moving_source();
+    worker_context to(target, from_);
+    const digest there = walk(to, stage::verifying_target, nullptr);
+    if (there.count != planned_.count || there.contents != planned_.contents)
+      fail<copy_refused>(
+          "knell: the target differs from the source after the copy; is an instance using the target?");
+  }
+
+ private:
+  using stage = copy_progress::stage;
+
+  // Sums, since stores list keys in different orders.
+  struct digest {
+    std::size_t count = 0;
+    std::uint64_t contents = 0;
+    std::uint64_t versions = 0;
+
+    friend bool operator==(const digest&, const digest&) = default;
+  };
+
+  static std::uint64_t hash(const row& stored) {
+    return hash_of(stored.key, stored.lease, stored.wake_at, stored.state, stored.due, stored.parked,
+                   stored.wants, stored.payload, stored.body);
+  }
+
+  digest walk(worker_context& at, stage now, const std::function<void(std::vector<row>&)>& use) {
+    digest seen;
+    for (const std::string& state : state_names(at.place.kind)) {
+      for_each_page(at, {selection::mark::state, state}, [&](std::vector<row>& rows) {
+        for (const row& each : rows) {
+          seen.contents += hash(each);
+          seen.versions += hash_of(each.version, each.key);
+        }
+        seen.count += rows.size();
+        if (use && !rows.empty()) use(rows);
+        if (on_progress_) on_progress_({now, seen.count, planned_.count});
+        return true;
+      });
+    }
+    return seen;
+  }
+
+  void check_source(const std::vector<row>& rows) const {
+    const time_point now = from_.now();
+    for (const row& each : rows) {
+      if (each.lease != lease_id::none && each.wake_at > now) {
+        fail<copy_refused>(
+            about(from_.place, each.key) +
+            "a worker is active, and holds it; stop every instance, or wait for a dead one's lease to end");
+      }
+      if (!decode(from_.place.kind, each))
+        fail<copy_refused>(about(from_.place, each.key) +
+                           "its stored record is corrupt; mend it or drop it first");
+    }
+  }
+
+  void check_target(const std::vector<row>& rows) const {
+    std::vector<std::string_view> keys;
+    keys.reserve(rows.size());
+    for (const row& each : rows) keys.emplace_back(each.key);
+    snapshot ours = from_.storage.load(from_.place, keys, intent::peek);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      std::optional<row>& original = ours.rows[i];
+      if (original) original->version = rows[i].version;
+      if (original == rows[i]) continue;
+      fail<copy_refused>(about(from_.place, rows[i].key) + "the target differs: it has " +
+                         (original ? "another record under this key" : "this key, which the source lacks") +
+                         ". Copy into a topic that is empty, or holds only part of this copy");
+    }
+  }
+
+  [[noreturn]] static void refuse_moving_source() {
+    fail<copy_refused>(
+        "knell: the source changed during the copy, so a worker or a request is active; stop every instance, "
+        "remove "
+        "the topic from the target, and copy again");
+  }
+
+  worker_context& from_;
+  std::function<void(const copy_progress&)> on_progress_;
+  digest planned_;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

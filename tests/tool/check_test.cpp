@@ -1,0 +1,112 @@
+// `knell check`, `knell schema` and a user who may only read, on each server.
+#include <string>
+#include <utility>
+
+#include "support/mysql_server.hpp"
+#include "support/on_postgres.hpp"
+#include "support/on_redis.hpp"
+#include "support/on_the_command_line.hpp"
+
+using namespace support;
+
+namespace {
+
+auto finds(const std::string& name) { return mentions(R"("check":")" + name + '"'); }
+
+void check_only_looks(on_the_command_line& at) {
+  for (const strings& words : {strings{"topics"},
+                               {"stats"},
+                               {"show", "A"},
+                               {"list"},
+                               {"parked"},
+                               {"cancel", "--all", "--dry-run"},
+                               {"copy", "--to=copy.db", "-y"}})
+    CHECK_THAT(at.knell(words), exits(0));
+  CHECK_THAT(at.knell({"check"}), exits(5));
+  CHECK_THAT(at.knell({"cancel", "A"}), exits(1));
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(on_the_command_line, "check names what is wrong with a PostgreSQL", "[tool_on_postgres]") {
+  const pg_connection admin(where);
+  admin(output_of({KNELL_TOOL, "schema", "--store=postgresql://"}));
+  open(bare(), "A");
+  CHECK(knell({"check"}) ==
+        "Can lose a verdict: fsync\n  fsync is off, so a crash can lose commits or corrupt the database.\n"
+        "  Remedy: ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf()\nexit 5");
+  admin(former_indexes);
+  admin(
+      "DROP INDEX knell_by_wants; ALTER TABLE knell_records SET UNLOGGED, SET (autovacuum_enabled = off); "
+      "DROP ROLE IF EXISTS reader; CREATE ROLE reader LOGIN; GRANT USAGE ON SCHEMA public TO reader; "
+      "GRANT SELECT ON knell_format, knell_records TO reader");
+  admin("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+  CHECK_THAT(knell({"check", "--json", "--snapshot-age=0s", "--store",
+                    where + "&options=-csynchronous_commit%3Doff"}),
+             finds("synchronous_commit") && finds("unlogged") && finds("autovacuum") && finds("old_index") &&
+                 mentions("knell_by_wants is missing") && finds("old_snapshot") &&
+                 !mentions("knell_by_open_state is missing"));
+  where = postgres_url(server->port(), "reader");
+  check_only_looks(*this);
+}
+
+TEST_CASE_METHOD(on_the_command_line, "check names what is wrong with a MySQL", "[tool_on_mysql]") {
+  const my_connection admin(mysql_url(server->port(), "root"));
+  admin(output_of({KNELL_TOOL, "schema", "--store=mysql://"}));
+  open(bare(), "A");
+  CHECK_THAT(knell({"check", "--json"}),
+             finds("innodb_flush_log_at_trx_commit") && mentions("PROCESS privilege") && exits(5));
+  admin("SET GLOBAL innodb_flush_log_at_trx_commit = 1");
+  CHECK_THAT(knell({"check"}), mentions("Nothing was found") && exits(0));
+  admin(
+      "SET GLOBAL innodb_flush_log_at_trx_commit = 2; DROP USER IF EXISTS reader@localhost; CREATE USER "
+      "reader@localhost; "
+      "GRANT SELECT ON shop.knell_records TO reader@localhost; GRANT PROCESS ON *.* TO reader@localhost; "
+      "START TRANSACTION WITH CONSISTENT SNAPSHOT");
+  where = mysql_url(server->port(), "reader");
+  check_only_looks(*this);
+  wait_until("it sees the snapshot", [&] {
+    return knell({"check", "--snapshot-age=0s"}).find("has had a transaction open") != std::string::npos;
+  });
+  admin("DROP INDEX knell_by_wants ON knell_records");
+  CHECK_THAT(knell({"check", "--json"}), finds("missing_index"));
+  admin("DROP TABLE knell_records; CREATE TABLE knell_records (n int) ENGINE = MyISAM");
+  CHECK_THAT(knell({"check", "--json"}), finds("engine"));
+
+  const std::string semi_sync =
+      mysql_server::is_mariadb() ? "--rpl-semi-sync-master-" : "--rpl-semi-sync-source-";
+  const mysql_server primary(
+      mysql_server::syncs::no,
+      {"--log-bin=binlog", "--sync-binlog=0", "--binlog-format=STATEMENT",
+       mysql_server::is_mariadb() ? "--server-id=1" : "--plugin-load=semisync_source.so",
+       semi_sync + "wait-point=AFTER_COMMIT"});
+  const my_connection on_primary(primary.url("root"));
+  on_primary(output_of({KNELL_TOOL, "schema", "--store=mysql://"}));
+  where = primary.url();
+  CHECK_THAT(knell({"check", "--json"}),
+             finds("sync_binlog") && finds("binlog_format") && finds("asynchronous_replication"));
+  on_primary(mysql_server::is_mariadb() ? "SET GLOBAL rpl_semi_sync_master_enabled = ON"
+                                        : "SET GLOBAL rpl_semi_sync_source_enabled = ON");
+  CHECK_THAT(knell({"check", "--json"}), finds("semi_sync_wait_point") && finds("semi_sync_timeout"));
+}
+
+TEST_CASE_METHOD(on_the_command_line, "check names what is wrong with a Redis", "[tool_on_redis]") {
+  on_redis own;
+  open(own.bare({.clock = clock}), "A");
+  where = own.url;
+  own.redis({"CONFIG", "SET", "appendonly", "yes"});
+  own.redis({"CONFIG", "SET", "appendfsync", "always"});
+  CHECK_THAT(knell({"check"}), mentions("Nothing was found") && exits(0));
+  own.redis({"CONFIG", "SET", "appendfsync", "everysec"});
+  own.redis({"CONFIG", "SET", "maxmemory", "1"});
+  CHECK_THAT(knell({"check", "--json"}), finds("appendfsync") && finds("memory"));
+  for (const auto& [name, value] :
+       {std::pair("maxmemory", "0"), {"maxmemory-policy", "allkeys-lru"}, {"appendonly", "no"}})
+    own.redis({"CONFIG", "SET", name, value});
+  CHECK_THAT(knell({"check", "--json"}), finds("eviction") && finds("appendonly"));
+  own.redis({"ACL", "SETUSER", "reader", "on", ">secret", "~knell:*", "+@read", "+@scripting", "+@connection",
+             "+time", "+info", "+cluster|slots"});
+  own.set_url("reader:secret");
+  where = own.url;
+  check_only_looks(*this);
+}

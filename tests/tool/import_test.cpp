@@ -1,0 +1,168 @@
+// `knell import`, and the files that people really give it.
+#include <chrono>
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <knell/ledger.hpp>
+
+#include "support/on_the_command_line.hpp"
+
+using namespace std::chrono_literals;
+using namespace std::string_literals;
+using namespace support;
+
+namespace {
+
+struct importing : on_the_command_line {
+  static constexpr knell::time_point new_year = std::chrono::sys_days(2100y / 1 / 1);
+
+  // Each call has a topic of its own, unless it says otherwise.
+  std::string import(const std::string& text, strings flags = {}) {
+    write("orders.txt", text);
+    flags.insert(flags.begin(), {"import", "orders.txt", "--yes", "--topic=" + std::to_string(++topic)});
+    return knell(flags);
+  }
+
+  knell::record imported(const std::string& key) { return must(bare({}, std::to_string(topic)).peek(key)); }
+
+  int topic = 0;
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(importing, "an import keeps its grace and last check and is safe to repeat", "[tool]") {
+  const std::string rows =
+      "id,expires_at,basket\nA,2100-01-01T00:00:00Z,mug\nB,1700000000,\nA,4102444800,mug\n";
+  strings flags{"import",
+                "-",
+                "--topic=orders",
+                "--key-column=id",
+                "--due-column=expires_at",
+                "--payload-column=basket",
+                "--grace=90s",
+                "--last-check",
+                "--yes"};
+  CHECK_THAT(
+      knell(flags, rows),
+      mentions(
+          "Opened 2 orders with a grace of 1 min 30 s and a last check. Already past their deadlines: 1.") &&
+          exits(0));
+  knell::ledger& orders = full();
+  orders.last_check(
+      [](const knell::record& order) { return knell::check_result::paid("payment", order.due - 1s); });
+  CHECK((must(orders.peek("A")).grace == 90s && must(orders.peek("A")).payload == "mug"));
+  orders.poll();
+  CHECK(log == strings{"ship B"});
+
+  flags.emplace_back("--json");
+  CHECK_THAT(knell(flags, rows), mentions(R"("opened":0,"overdue":0,"present":2,"conflicts":0)") && exits(0));
+  REQUIRE(succeeded(orders.amend("A", "two mugs")));
+  CHECK_THAT(knell(flags, rows + "C,never,\n"),
+             mentions("line 2: the key \"A\" is in the store") && mentions(R"("opened":1)") && exits(4));
+}
+
+TEST_CASE_METHOD(importing, "what psql and mysql and a spreadsheet export is imported alike",
+                 "[tool_on_sqlite]") {
+  const std::string basket = R"({"mugs": 2, "note": "é"})";
+  const std::string quoted = R"("{""mugs"": 2, ""note"": ""é""}")";
+  const std::string due = "2100-01-01 00:00:00+00";
+  for (const std::string& text : strings{
+           "key,due,payload\n7," + due + "," + quoted,
+           "\xEF\xBB\xBFKEY;Due;PayLoad\r\n;;\r\n7;" + due + ";" + quoted + "\r\n\r\n",
+           "sep=;\r\nOpen orders, January;;\r\n\r\nkey;due;payload\r\n\"7\";" + due + ";" + quoted + ";;\r\n",
+           "payload,other,due,key\r" + quoted + ",\"two\nlines\"," + due + ",7\r",
+           "key, due, payload\n7, " + due + ", " + quoted + "\n",
+           "key\tdue\tpayload\n7\t" + due + "\t" + basket + "\n",
+           "key|due|payload\n7|" + due + "|" + basket + "\n(1 row)\n",
+           " key |  due | payload\n-----+------+----\n   7 | " + due + " | " + basket + "\n(1 row)\n\n",
+           "+---+\n| key | due | payload |\n+-----+---+\n|   7 | " + due + " | " + basket +
+               " |\n+---+\n1 row in set (0.00 sec)\n",
+           "\n"
+           R"({"Key": 7, "DUE": 4102444800, "payload": "{\"mugs\": 2, \"note\": \"\u00e9\"}"})"
+           "\r\n\r\n"}) {
+    CAPTURE(text);
+    REQUIRE_THAT(import(text), mentions("Opened 1 order") && exits(0));
+    CHECK((imported("7").due == new_year && imported("7").payload == basket));
+  }
+  REQUIRE_THAT(import(R"({"key": "7", "due": "never", "payload": {"b": 1, "a": [2]}})"), exits(0));
+  CHECK(imported("7").payload == R"({"b":1,"a":[2]})");
+  REQUIRE_THAT(import("key,due,payload\n007,never, spaced \n"), exits(0));
+  CHECK(imported("007").payload == " spaced ");
+
+  const std::string batch = "key\tdue\tpayload\nA\tnever\t\"a\\\\b\\n\"\nB\tnever\tNULL\n";
+  CHECK_THAT(import(batch), mentions("line 2: a backslash is ambiguous") && exits(2));
+  REQUIRE_THAT(import(batch, {"--format=mysql"}), exits(0));
+  CHECK((imported("A").payload == "\"a\\b\n\"" && imported("B").payload.empty()));
+}
+
+TEST_CASE_METHOD(importing, "a time is read in any usual spelling and never guessed", "[tool_on_sqlite]") {
+  const std::vector<std::pair<std::string, knell::duration>> spellings{
+      {"2100-01-01T00:00:00Z", 0s},   {"2100-01-01 05:30:00.25+05:30", 250ms},
+      {"2099-12-31T19:00-0500", 0s},  {"2100-01-01 00:00:00 UTC", 0s},
+      {"2100-01-01 01:00", 0s},       {"2100-07-01 02:00:00", 24h * 181},
+      {"4102444800.5", 500ms},        {"4102444800001", 1ms},
+      {"4102444800000001", 1us},      {"1/1/2100 1:00 PM", 12h},
+      {"13.01.2100 01:00", 24h * 12}, {"1/13/2100 12:00:00 AM", (24h * 12) - 1h},
+      {"2 Jan 2100 01:00", 24h}};
+  std::string text = "key,due\n";
+  for (const auto& [spelling, offset] : spellings)
+    text.append(spelling).append(",").append(spelling).append("\n");
+  REQUIRE_THAT(import(text, {"--zone=Europe/Berlin"}), exits(0));
+  for (const auto& [spelling, offset] : spellings) CHECK(imported(spelling).due - new_year == offset);
+
+  REQUIRE_THAT(import("key,due\nA,1/2/2100 0:00\nB,1/2/30 0:00\n", {"--zone=UTC", "--date-order=dmy"}),
+               exits(0));
+  CHECK(imported("A").due == new_year + (24h * 31));
+  CHECK(imported("B").due == std::chrono::sys_days(2030y / 2 / 1));
+  CHECK_THAT(import("key,due\nA,2100-01-01 00:00\n"), mentions("line 2") && mentions("pass --zone"));
+  CHECK_THAT(import("key,due\nA,never\n", {"--zone=Berlin"}), mentions("--zone \"Berlin\" is unknown"));
+  for (const auto& [spelling, cause] :
+       std::vector<std::pair<std::string, std::string>>{{"01/02/2100 12:00", "is ambiguous"},
+                                                        {"13/01/30 12:00", "two digits"},
+                                                        {"2030-10-27 02:30", "clocks went back"},
+                                                        {"2030-03-31 02:30", "clocks went forward"},
+                                                        {"2030-02-30 12:00", "does not exist"},
+                                                        {"2030-01-01", "time of day"},
+                                                        {"47484.5", "spreadsheet"},
+                                                        {"20300101", "no Unix time"},
+                                                        {"4.1E+09", "time of day"},
+                                                        {"0000-00-00 00:00:00", "does not exist"},
+                                                        {"", "no due time"}}) {
+    CHECK_THAT(import("key,due\nA," + spelling + "\n", {"--zone=Europe/Berlin"}),
+               mentions("line 2") && mentions(cause) && exits(2));
+  }
+}
+
+TEST_CASE_METHOD(importing, "a bad row is reported with its line and then nothing is imported",
+                 "[tool_on_sqlite]") {
+  const std::string good = "key,due,payload\nA,never,\"two\nlines\"\n";
+  const std::string json = R"({"key": "A", "due": "never"})"
+                           "\n\n\n";
+  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
+           {good + "B,never\n", "2 fields"},
+           {good + ",never,\n", "the key is empty"},
+           {good + "A,never,other\n", "line 2 has the same key"},
+           {good + "B ,never,\n", "a space"},
+           {good + "1.23457E+11,never,\n", "rounded the key"},
+           {good + "B,never,\"open\nC,never,\n", "a quote"},
+           {good + "B,never,\"a\nC,never,\"b\"\n", "a quote"},
+           {good + "B,never,caf\xE9\n", "not UTF-8"},
+           {good + "B,never," + std::string(knell::max_payload_size + 1, 'x'), "the payload has"},
+           {good + std::string(3 << 20, 'x'), "2 MiB"},
+           {json + "{\"key\": \"B\"}", "no field \"due\""},
+           {json + "{\"key\": ", "JSON object"},
+           {json + R"({"key": 1.5, "due": "never"})", "neither a string"},
+           {json + std::string(100'000, '['), "nested"}}) {
+    CHECK_THAT(import(text),
+               mentions("line 4: ") && mentions(cause) && mentions("nothing was imported") && exits(2));
+  }
+  CHECK_THAT(import("id,expires\nA,never\n"), mentions("--key-column") && mentions("id,expires") && exits(2));
+  CHECK_THAT(import("key,due,Due\n"), mentions("two columns"));
+  CHECK_THAT(import(good, {"--payload-column=basket"}), mentions("no column \"basket\""));
+  CHECK_THAT(import("\xFF\xFEk\0e\0y\0"s), mentions("not UTF-8"));
+  CHECK_THAT(import("\n"), mentions("the file is empty"));
+  CHECK_THAT(knell({"import", "/dev/zero", "--topic=orders"}), mentions("2 MiB") && exits(2));
+  CHECK_FALSE(std::filesystem::exists(file()));
+}

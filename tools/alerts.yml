@@ -1,0 +1,46 @@
+# Prometheus alert rules for what knell::to_prometheus exports. docs/production.md has the runbook for each.
+# Every instance reads the first three gauges from the store, so those rules take the highest.
+groups:
+  - name: knell
+    rules:
+      - alert: KnellBehind
+        expr: max by (kind, topic) (knell_oldest_overdue_seconds) > 60
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "Work in {{ $labels.topic }} has waited over a minute for a worker"
+          action: "Run `knell stats --watch`. Start a driver, or raise the concurrency."
+      - alert: KnellParked
+        expr: max by (kind, topic) (knell_parked_records) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Records in {{ $labels.topic }} have a parked effect, or are corrupt"
+          action: "Run `knell parked`. Mend the cause, and then `knell retry`."
+      - alert: KnellUnhandled
+        expr: max by (kind, topic) (knell_unhandled_records) > 0
+        for: 15m
+        labels: {severity: page}
+        annotations:
+          summary: "Records in {{ $labels.topic }} owe an effect that no instance has a handler for"
+          action: "The service's error log names the effect. Deploy its handler."
+      - alert: KnellHandlerHung
+        expr: knell_longest_running_seconds > 300
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "A handler of {{ $labels.topic }} on {{ $labels.instance }} has run for over five minutes"
+          action: "The service's error log names the effect. Restart that instance, and set a timeout."
+      - alert: KnellLeasesLost
+        expr: sum by (kind, topic) (increase(knell_leases_lost_total[15m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "A worker of {{ $labels.topic }} lost its lease, so an effect may have run twice"
+          action: "Run `knell check`, and look for a stall or an outage. Lengthen the lease."
+      - alert: KnellNoFigures
+        expr: absent(knell_oldest_overdue_seconds)
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "No instance exports knell's figures, so the other alerts cannot fire"
+          action: "Run `knell stats` to see whether the store answers, and check the service."

@@ -1,0 +1,230 @@
+// The commands that change one record, or all that match: retry, drop, run-now, cancel and extend.
+//
+// Invariant: a change to many touches only the records that were counted when it asked, and judges each anew.
+#include <algorithm>
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include <knell/detail/worker/administration.hpp>
+
+#include "commands/commands.hpp"
+#include "commands/topic.hpp"
+#include "output.hpp"
+#include "times.hpp"
+
+namespace tool {
+namespace {
+
+using knell::verdict;
+using knell::detail::any_record;
+using knell::detail::task;
+using knell::detail::transition_context;
+
+struct change {
+  std::string verb;     // as in "Cancel 5 records?"
+  std::string done;     // as in "Cancelled 5 records."
+  std::string nothing;  // why one key had nothing to change
+  std::vector<knell::detail::selection> among;
+  // `won` if it has changed the record, `duplicate` if that was so already, and `unknown` if there was
+  // nothing to change.
+  std::function<verdict(any_record&, const transition_context&)> apply;
+};
+
+bool matches(const selector& which, const task& owed) {
+  return (!which.name || name_of(owed.id) == *which.name) &&
+         owed.error.find(which.error.value_or("")) != std::string::npos;
+}
+
+std::vector<knell::detail::selection> in_states(const topic& chosen, bool only_open) {
+  std::vector<knell::detail::selection> all;
+  for (const std::string& state : states_of(chosen.at.place.kind, only_open))
+    all.push_back({knell::detail::selection::mark::state, state});
+  return all;
+}
+
+// What is not changed is not written, so a refused request does not even record an expiry.
+verdict apply_if_it_wins(const change& what, std::optional<any_record>& record,
+                         const transition_context& here) {
+  if (!record) return verdict::unknown;
+  any_record changed = *record;
+  const verdict answer = what.apply(changed, here);
+  if (answer == verdict::won) record = std::move(changed);
+  return answer;
+}
+
+void print_outcome(const request& asked, const change& what, std::size_t count,
+                   const std::string& remark = {}) {
+  const std::string records = counted(count, "record");
+  print_result(
+      asked, {{"changed", count}, {"dry_run", asked.dry_run}},
+      (asked.dry_run ? "Dry run: " + records + " would change." : what.done + ' ' + records + '.') + remark);
+}
+
+exit_code change_one(const request& asked, topic& chosen, const change& what, const std::string& key) {
+  std::optional<any_record> record = read_entry(chosen.at, key, chosen.load(key)).record;
+  verdict answer = apply_if_it_wins(what, record, {chosen.at.now(), {}});
+  if (answer == verdict::won && !asked.dry_run) {
+    answer =
+        apply_change(chosen.at, key, verdict::unknown,
+                     [&](any_record& /*same*/, knell::detail::entry& found, const transition_context& here) {
+                       return apply_if_it_wins(what, found.record, here);
+                     });
+  }
+  if (answer == verdict::unknown) throw failure(exit_code::not_found, what.nothing);
+  if (answer == verdict::late) throw failure(exit_code::refused, "late: its deadline has passed");
+  if (answer == verdict::conflict)
+    throw failure(exit_code::refused, "conflict: it is " + chosen.load(key).state + " already");
+  print_outcome(asked, what, answer == verdict::won ? 1 : 0,
+                answer == verdict::won ? "" : " It was so already.");
+  return exit_code::done;
+}
+
+std::vector<std::string> matching_keys(const request& asked, topic& chosen, const change& what) {
+  const selector& which = asked.which;
+  const knell::time_point bound =
+      which.due_before ? time_reader(asked.times).read(*which.due_before) : knell::time_point();
+  const transition_context here{chosen.at.now(), {}};
+  std::vector<std::string> keys;
+  progress bar;
+  std::size_t seen = 0;
+  for (const knell::detail::selection& each : what.among) {
+    chosen.for_each(each, [&](const knell::detail::row& stored, std::optional<any_record>& record) {
+      bar.show("Looking", ++seen);
+      const bool passes =
+          stored.key.starts_with(which.prefix.value_or("")) && (!which.due_before || stored.due < bound);
+      if (passes && apply_if_it_wins(what, record, here) == verdict::won) keys.push_back(stored.key);
+      return true;
+    });
+  }
+  std::ranges::sort(keys);
+  keys.erase(std::ranges::unique(keys).begin(), keys.end());  // a record may have moved on to a later state
+  return keys;
+}
+
+exit_code change_many(const request& asked, topic& chosen, const change& what) {
+  constexpr std::size_t keys_in_a_commit = 250;
+  const std::vector<std::string> keys = matching_keys(asked, chosen, what);
+  if (keys.empty() || asked.dry_run) {
+    print_outcome(asked, what, keys.size());
+    return exit_code::done;
+  }
+  confirm(asked, what.verb + ' ' + counted(keys.size(), "record") + " of the topic " +
+                     knell::detail::in_quotes(chosen.at.place.topic) + '?');
+
+  progress bar;
+  std::size_t changed = 0;
+  for (std::size_t first = 0; first < keys.size(); first += keys_in_a_commit) {
+    const auto part = std::span(keys).subspan(first, std::min(keys_in_a_commit, keys.size() - first));
+    std::vector<verdict> answers(part.size(), verdict::unknown);
+    apply_changes(chosen.at, std::vector<std::string_view>(part.begin(), part.end()),
+                  knell::detail::intent::write,
+                  [&](std::size_t index, knell::detail::entry& found, const transition_context& here) {
+                    answers[index] = apply_if_it_wins(what, found.record, here);
+                  });
+    changed += static_cast<std::size_t>(std::ranges::count(answers, verdict::won));
+    bar.show("Changing", first + part.size(), keys.size());
+  }
+  bar.clear();
+  print_outcome(asked, what, changed, changed < keys.size() ? " The others had changed meanwhile." : "");
+  return exit_code::done;
+}
+
+topic open_for_change(const request& asked) {
+  const selector& which = asked.which;
+  if (!which.key && !which.all && !which.has_filter())
+    throw failure(exit_code::bad_input, "name a KEY, a filter or --all");
+  return {asked, asked.dry_run ? purpose::looking : purpose::changing};
+}
+
+exit_code carry_out(const request& asked, topic& chosen, const change& what) {
+  return asked.which.key ? change_one(asked, chosen, what, *asked.which.key)
+                         : change_many(asked, chosen, what);
+}
+
+exit_code remedy_parked(const request& asked, knell::detail::remedy how, change what) {
+  topic chosen = open_for_change(asked);
+  if (asked.corrupt) {
+    const std::string key = asked.which.key.value_or("");
+    const knell::detail::row stored = chosen.load(key);
+    const std::optional<any_record> record = decode(chosen.at.place.kind, stored);
+    const bool applies =
+        how == knell::detail::remedy::drop ? !record : record && is_set_aside(stored, record);
+    if (!applies || (!asked.dry_run && !remedy_corrupt(chosen.at, key, how))) {
+      throw failure(exit_code::refused, how == knell::detail::remedy::drop
+                                            ? "that record is not corrupt"
+                                            : "that record was not set aside, or has not been mended");
+    }
+    what.done = how == knell::detail::remedy::drop ? "Erased" : "Put back";
+    print_outcome(asked, what, 1);
+    return exit_code::done;
+  }
+  what.nothing = "that record has no such effect parked";
+  what.among = {{knell::detail::selection::mark::parked}};
+  what.apply = [&](any_record& record, const transition_context& here) {
+    const auto is_meant = [&](const task& owed) { return matches(asked.which, owed); };
+    return remedy_tasks(record, how, is_meant, here) > 0 ? verdict::won : verdict::unknown;
+  };
+  return carry_out(asked, chosen, what);
+}
+
+}  // namespace
+
+exit_code retry(const request& asked) {
+  return remedy_parked(asked, knell::detail::remedy::retry,
+                       {"Retry the parked effects of", "Retried the parked effects of", {}, {}, {}});
+}
+
+exit_code drop(const request& asked) {
+  return remedy_parked(
+      asked, knell::detail::remedy::drop,
+      {"Give up, for good, the parked effects of", "Dropped the parked effects of", {}, {}, {}});
+}
+
+exit_code run_now(const request& asked) {
+  topic chosen = open_for_change(asked);
+  const auto hurry = [&which = asked.which](any_record& record, const transition_context& here) {
+    const auto is_meant = [&](const task& owed) {
+      return knell::detail::phase::parked != owed.is && owed.ready_at > here.now && matches(which, owed);
+    };
+    const bool is_chosen =
+        (!which.name && !which.error) || std::ranges::any_of(record.owed().tasks, is_meant);
+    return is_chosen && record.hurry(here.now) ? verdict::won : verdict::unknown;
+  };
+  return carry_out(asked, chosen,
+                   {"Hurry the effects of", "Hurried the effects of",
+                    "that record has no such effect waiting", in_states(chosen, false), hurry});
+}
+
+exit_code cancel(const request& asked) {
+  topic chosen = open_for_change(asked);
+  const auto end = [&](any_record& record, const transition_context& here) {
+    return chosen.is_ledger() ? record.as<knell::detail::deadline_record>().cancel(here)
+                              : record.as<knell::detail::offer_record>().withdraw(here);
+  };
+  return carry_out(asked, chosen,
+                   {"Cancel", "Cancelled", "that record has been erased", in_states(chosen, true), end});
+}
+
+exit_code extend(const request& asked) {
+  if (asked.until.empty() == asked.from_now.empty())
+    throw failure(exit_code::bad_input, "give either --until or --for");
+  topic chosen = open_for_change(asked);
+  if (!chosen.is_ledger()) throw failure(exit_code::bad_input, "an offer's window cannot be extended");
+  const knell::time_point now = chosen.at.now();
+  const knell::time_point until =
+      knell::detail::round_up(asked.until.empty() ? now + read_span("--for", asked.from_now)
+                                                  : time_reader(asked.times).read(asked.until));
+  if (until <= now)
+    throw failure(exit_code::bad_input, "the new deadline, " + time_text(until) + ", has passed");
+  const auto move = [until](any_record& record, const transition_context& here) {
+    auto& order = record.as<knell::detail::deadline_record>();
+    return order.reschedule(std::max(until, order.due), std::nullopt, here);
+  };
+  const std::string to = " to " + time_text(until) + " the deadlines of";
+  return carry_out(
+      asked, chosen,
+      {"Extend" + to, "Extended" + to, "that record has been erased", in_states(chosen, true), move});
+}
+
+}  // namespace tool

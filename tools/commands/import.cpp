@@ -1,0 +1,185 @@
+// `import`: reads and checks a whole file, says what it would do, and then opens the orders.
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <system_error>
+
+#include <knell/detail/util/checks.hpp>
+#include <knell/ledger.hpp>
+
+#include "commands/commands.hpp"
+#include "databases/database.hpp"
+#include "import/lines.hpp"
+#include "import/spool.hpp"
+#include "output.hpp"
+#include "times.hpp"
+
+namespace tool {
+namespace {
+
+constexpr std::size_t most_complaints = 20;
+
+struct tally {
+  std::size_t fresh = 0;
+  std::size_t overdue = 0;  // among the fresh
+  std::size_t present = 0;
+  std::size_t conflicts = 0;
+};
+
+void read_rows(const file_options& options, const row_sink& sink) {
+  std::ifstream file;
+  if (options.path != "-") {
+    if (std::filesystem::is_directory(options.path))
+      throw failure(exit_code::bad_input, options.path + " is a folder");
+    file.open(options.path, std::ios::binary);
+    if (!file)
+      throw failure(exit_code::bad_input,
+                    "cannot read " + options.path + ": " + std::generic_category().message(errno));
+  }
+  line_reader lines(options.path == "-" ? std::cin : file);
+  while (trimmed(lines.text).empty()) {
+    if (!lines.next()) throw failure(exit_code::bad_input, "the file is empty");
+  }
+  const std::string_view start = trimmed(lines.text);
+  const bool is_json = options.format == "jsonl" ||
+                       (options.format == "auto" && (start.starts_with('{') || start.starts_with('[')));
+  (is_json ? read_json_lines : read_csv)(lines, options, sink);
+}
+
+// Returns whether any row had a payload's column.
+bool read_file(const request& asked, spool& orders) {
+  time_reader times(asked.times);
+  progress bar;
+  std::size_t bad_rows = 0;
+  bool has_payloads = false;
+  const auto refuse = [&](std::size_t line, const std::string& cause) {
+    bar.clear();
+    tell("line " + std::to_string(line) + ": " + cause);
+    if (++bad_rows == most_complaints)
+      throw failure(exit_code::bad_input,
+                    "stopped after " + counted(bad_rows, "bad row") + "; nothing was imported");
+  };
+  const auto take = [&](const text_row& row) {
+    has_payloads = has_payloads || row.payload;
+    const std::string payload = row.payload.value_or("");
+    try {
+      knell::detail::check_text("the key", row.key);
+      knell::detail::check_payload(payload);
+      if (trimmed(row.due).empty()) throw failure(exit_code::bad_input, "it has no due time");
+      if (const auto other =
+              orders.add(row.line, row.key, times.read(std::string(trimmed(row.due))), payload))
+        throw failure(exit_code::bad_input,
+                      "line " + std::to_string(*other) + " has the same key, with another time or payload");
+    } catch (const failure& error) {
+      refuse(row.line, error.what());
+    } catch (const std::logic_error& error) {
+      refuse(row.line, std::string(error.what()).substr(std::string_view("knell: ").size()));
+    }
+    bar.show("Reading", orders.size());
+  };
+  read_rows(asked.file, {take, refuse});
+  if (bad_rows > 0)
+    throw failure(exit_code::bad_input,
+                  "the file has " + counted(bad_rows, "bad row") + "; nothing was imported");
+  return has_payloads;
+}
+
+void count_conflict(tally& counts, const spool::batch& some, std::size_t at) {
+  if (++counts.conflicts > most_complaints) return;
+  tell("line " + std::to_string(some.lines[at]) + ": the key " +
+       knell::detail::in_quotes(some.orders[at].key) +
+       " is in the store with another payload, and is left as it is");
+}
+
+// `records` is null if the store does not exist yet.
+tally look_ahead(spool& orders, knell::store* records, const knell::detail::topic_id& place,
+                 bool tells_conflicts) {
+  const knell::time_point now =
+      records != nullptr ? records->now_at(place) : std::chrono::system_clock::now();
+  tally counts;
+  progress bar;
+  orders.for_each_batch([&](const spool::batch& some) {
+    std::vector<std::string_view> keys;
+    keys.reserve(some.orders.size());
+    for (const knell::opening& each : some.orders) keys.emplace_back(each.key);
+    const auto stored = records != nullptr ? records->load(place, keys, knell::detail::intent::peek).rows
+                                           : std::vector<std::optional<knell::detail::row>>(keys.size());
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const std::optional<knell::detail::row>& found = stored[i];
+      if (!found) {
+        ++counts.fresh;
+        if (some.orders[i].due.from(now) <= now) ++counts.overdue;
+      } else if (found->payload == some.orders[i].payload) {
+        ++counts.present;
+      } else {
+        tells_conflicts ? count_conflict(counts, some, i) : void(++counts.conflicts);
+      }
+    }
+    bar.show("Comparing", counts.fresh + counts.present + counts.conflicts, orders.size());
+  });
+  return counts;
+}
+
+tally open_all(spool& orders, knell::ledger& into) {
+  tally counts;
+  progress bar;
+  orders.for_each_batch([&](const spool::batch& some) {
+    const std::vector<knell::verdict> answers = into.open_many(some.orders);
+    for (std::size_t i = 0; i < answers.size(); ++i) {
+      if (answers[i] == knell::verdict::conflict) count_conflict(counts, some, i);
+      if (succeeded(answers[i])) ++(answers[i] == knell::verdict::won ? counts.fresh : counts.present);
+    }
+    bar.show("Importing", counts.fresh + counts.present + counts.conflicts, orders.size());
+  });
+  return counts;
+}
+
+}  // namespace
+
+exit_code import_orders(const request& asked) {
+  if (!asked.topic) throw failure(exit_code::bad_input, "name the ledger's topic with --topic");
+  if (asked.kind == "offers") throw failure(exit_code::bad_input, "only a ledger's orders can be imported");
+  knell::detail::check_text("the topic", *asked.topic, knell::max_name_size);
+  const knell::duration grace = read_span("--grace", asked.grace);
+  const std::unique_ptr<database> target = database_at(asked.store, asked.connection);
+  const bool exists = target->has_schema();
+
+  spool orders;
+  const bool has_payloads = read_file(asked, orders);
+  tally counts = look_ahead(orders, exists ? target->open(purpose::looking).get() : nullptr,
+                            {"ledger", *asked.topic}, asked.dry_run);
+  const std::size_t overdue = counts.overdue;
+  const std::string terms =
+      std::string(" with ") +
+      (grace > knell::duration::zero() ? "a grace of " + span_text(grace) : "no grace") +
+      (asked.last_check ? " and a last check" : " and no last check") +
+      (has_payloads ? "" : ", and no payloads");
+  const std::string warning =
+      overdue > 0 ? " Already past their deadlines: " + std::to_string(overdue) + '.' : "";
+
+  if (!asked.dry_run && counts.fresh + counts.conflicts > 0) {
+    if (counts.fresh > 0)
+      confirm(asked, "Open " + counted(counts.fresh, "order") + " in the topic " +
+                         knell::detail::in_quotes(*asked.topic) + terms + '?' + warning);
+    const std::unique_ptr<knell::store> records = target->open(purpose::creating);
+    knell::ledger ledger{*records, *asked.topic, {.grace = grace}};
+    // Declaring it marks each record. The ledger is never polled, so the service's own check is the one that
+    // is asked.
+    if (asked.last_check)
+      ledger.last_check([](const knell::record& /*order*/) { return knell::check_result::ask_later(); });
+    counts = open_all(orders, ledger);
+  }
+  print_result(asked,
+               {{"opened", counts.fresh},
+                {"overdue", overdue},
+                {"present", counts.present},
+                {"conflicts", counts.conflicts},
+                {"dry_run", asked.dry_run}},
+               (asked.dry_run ? "Dry run: it would open " : "Opened ") + counted(counts.fresh, "order") +
+                   terms + '.' + warning + " There already: " + std::to_string(counts.present) +
+                   ". In conflict: " + std::to_string(counts.conflicts) + '.');
+  return counts.conflicts > 0 ? exit_code::refused : exit_code::done;
+}
+
+}  // namespace tool

@@ -1,0 +1,76 @@
+#include "commands/topic.hpp"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include <knell/detail/format/percent_encode.hpp>
+#include <knell/detail/util/checks.hpp>
+#include <knell/detail/worker/reads.hpp>
+
+namespace tool {
+namespace {
+
+using knell::detail::in_quotes;
+using knell::detail::topic_id;
+
+topic_id only_topic(const request& asked, database& in, knell::store& records) {
+  const std::vector<topic_id> found = chosen_topics(asked, in, records);
+  if (found.size() == 1) return found.front();
+  if (found.empty()) throw failure(exit_code::not_found, "the store has no records");
+  throw failure(exit_code::bad_input,
+                asked.topic ? "that topic has both a ledger and offers; choose with --kind"
+                            : "the store has several topics; choose one of `knell topics` with --topic");
+}
+
+}  // namespace
+
+std::vector<std::string> states_of(const std::string& kind, bool only_open) {
+  std::vector<std::string> all = knell::detail::state_names(kind);
+  if (only_open) all.resize(kind == knell::detail::deadline_record::kind ? 1 : 2);
+  return all;
+}
+
+// A topic that is named is looked up, since listing them all means a walk through every key of a Redis.
+std::vector<topic_id> chosen_topics(const request& asked, database& in, knell::store& records) {
+  if (asked.topic) knell::detail::check_text("the topic", *asked.topic, knell::max_name_size);
+  std::vector<topic_id> found =
+      asked.topic ? std::vector<topic_id>{{"ledger", *asked.topic}, {"offers", *asked.topic}} : in.topics();
+  std::erase_if(found, [&](const topic_id& each) {
+    const auto has_some = [&](const std::string& state) {
+      return !records.scan(each, {knell::detail::selection::mark::state, state}, "", 1).empty();
+    };
+    if (!asked.kind.empty() && each.kind != asked.kind) return true;
+    return asked.topic && std::ranges::none_of(states_of(each.kind, false), has_some);
+  });
+  if (asked.topic && found.empty())
+    throw failure(exit_code::not_found, "the store has no record of the topic " + in_quotes(*asked.topic));
+  return found;
+}
+
+topic::topic(const request& asked, purpose why)
+    : database_(existing_database(asked.store, asked.connection)),
+      store_(database_->open(why)),
+      at(*store_, only_topic(asked, *database_, *store_), std::nullopt, {}) {}
+
+bool topic::for_each(const knell::detail::selection& which, const visitor& visit) {
+  return knell::detail::for_each_page(at, which, [&](std::vector<knell::detail::row>& rows) {
+    return std::ranges::all_of(rows, [&](const knell::detail::row& stored) {
+      std::optional<knell::detail::any_record> record = decode(at.place.kind, stored);
+      return visit(stored, record);
+    });
+  });
+}
+
+knell::detail::row topic::load(const std::string& key) {
+  knell::detail::check_text("the key", key);
+  const std::string_view wanted = key;
+  std::optional<knell::detail::row> found =
+      std::move(store_->load(at.place, {&wanted, 1}, knell::detail::intent::peek).rows.at(0));
+  if (!found)
+    throw failure(exit_code::not_found,
+                  "the topic " + in_quotes(at.place.topic) + " has no key " + in_quotes(key));
+  return std::move(*found);
+}
+
+}  // namespace tool

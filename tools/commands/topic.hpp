@@ -1,0 +1,48 @@
+// The topic that a command is about, in a store that exists.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <knell/detail/model/any_record.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/worker/worker_context.hpp>
+
+#include "databases/database.hpp"
+#include "request.hpp"
+
+namespace tool {
+
+// The names of a kind's states.
+std::vector<std::string> states_of(const std::string& kind, bool only_open);
+
+// The topics that --topic and --kind allow. Throws failure if --topic names none.
+std::vector<knell::detail::topic_id> chosen_topics(const request& asked, database& in, knell::store& records);
+
+class topic {
+ public:
+  // Without --topic, it is the store's only one.
+  topic(const request& asked, purpose why);
+
+  [[nodiscard]] bool is_ledger() const { return at.place.kind == knell::detail::deadline_record::kind; }
+
+  // Calls `visit` for each selected row until it returns false, and returns whether it never did. The record
+  // is empty if the row is corrupt.
+  using visitor = std::function<bool(const knell::detail::row&, std::optional<knell::detail::any_record>&)>;
+  bool for_each(const knell::detail::selection& which, const visitor& visit);
+
+  // Throws failure if there is no such key.
+  knell::detail::row load(const std::string& key);
+
+ private:
+  std::unique_ptr<database> database_;
+  std::unique_ptr<knell::store> store_;
+
+ public:
+  knell::detail::worker_context at;  // it has no handlers
+};
+
+}  // namespace tool

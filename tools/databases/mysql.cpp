@@ -1,0 +1,173 @@
+#include <chrono>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include <knell/detail/store/mysql/connection.hpp>
+#include <knell/detail/store/mysql/settings.hpp>
+#include <knell/detail/util/to_number.hpp>
+#include <knell/store/mysql.hpp>
+
+#include "databases/database.hpp"
+
+namespace tool {
+namespace {
+
+namespace mysql = knell::detail::mysql;
+
+// By name. MySQL's "source" is spelt as MariaDB's "master".
+using variables = std::map<std::string, std::string>;
+
+void check_flushing(variables& set, std::vector<finding>& found) {
+  const std::string& flush = set["innodb_flush_log_at_trx_commit"];
+  if (flush == "0" || flush == "2") {
+    found.push_back({finding::kind::loss, "innodb_flush_log_at_trx_commit",
+                     "It is " + flush + ", so a power cut loses about the last second of verdicts.",
+                     "Set innodb_flush_log_at_trx_commit = 1."});
+  }
+  if (set["innodb_doublewrite"] == "OFF") {
+    found.push_back({finding::kind::loss, "innodb_doublewrite",
+                     "It is off, so a power cut can leave a page half written.",
+                     "Turn it on, unless the storage writes pages atomically."});
+  }
+  if (set["log_bin"] == "ON" && set["sync_binlog"] != "1") {
+    found.push_back({finding::kind::loss, "sync_binlog",
+                     "It is " + set["sync_binlog"] + ", so a power cut can take commits from the binary log.",
+                     "Set sync_binlog = 1."});
+  }
+}
+
+void check_replication(variables& set, std::vector<finding>& found) {
+  if (set["read_only"] != "OFF") {
+    found.push_back({finding::kind::slow, "read_only",
+                     "This server takes no writes, so no order can be opened, paid or closed on it.",
+                     "Point the service at the primary."});
+  }
+  if (set["log_bin"] != "ON") return;
+  if (set["binlog_format"] == "STATEMENT") {
+    found.push_back({finding::kind::slow, "binlog_format",
+                     "It is STATEMENT, under which the server refuses knell's writes.",
+                     "Set binlog_format = ROW."});
+  }
+  if (set["rpl_semi_sync_master_enabled"] != "ON") {
+    found.push_back({finding::kind::loss, "asynchronous_replication",
+                     "Replication is asynchronous, so a failover can lose the last verdicts.",
+                     "If you fail over, turn on semi-synchronous replication, waiting AFTER_SYNC."});
+    return;
+  }
+  if (set["rpl_semi_sync_master_wait_point"] != "AFTER_SYNC") {
+    found.push_back(
+        {finding::kind::loss, "semi_sync_wait_point",
+         "Commits are visible before a replica has them, so a failover can lose a verdict that was seen.",
+         "Set the semi-synchronous wait point to AFTER_SYNC."});
+  }
+  const std::string& timeout = set["rpl_semi_sync_master_timeout"];
+  if (knell::detail::to_number<std::uint64_t>(timeout).value_or(0) < 3'600'000) {
+    found.push_back({finding::kind::loss, "semi_sync_timeout",
+                     "After " + timeout + " ms without a replica, the server goes on asynchronously.",
+                     "Raise the semi-synchronous timeout to an hour or more."});
+  }
+}
+
+class on_mysql final : public database {
+ public:
+  on_mysql(std::string url, knell::mysql_options options)
+      : url_(std::move(url)), options_(std::move(options)) {}
+
+  [[nodiscard]] std::string schema() const override { return knell::mysql_store::schema_sql(); }
+  bool has_schema() override { return !engine().empty(); }
+
+  std::unique_ptr<knell::store> open(purpose /*why*/) override {
+    return std::make_unique<knell::mysql_store>(url_, options_);
+  }
+
+  std::vector<knell::detail::topic_id> topics() override {
+    open(purpose::looking);  // which checks the format
+    std::vector<knell::detail::topic_id> all;
+    for (const auto& each : read("SELECT kind, topic FROM knell_records GROUP BY kind, topic").rows)
+      all.push_back({each.at(0).bytes, each.at(1).bytes});
+    return all;
+  }
+
+  std::vector<finding> check(knell::duration old_snapshot) override {
+    std::vector<finding> found;
+    if (const std::string name = engine(); name != "InnoDB") {
+      return {{finding::kind::loss, "engine",
+               "The engine of knell_records is " + name + ", so knell refuses it.",
+               "ALTER TABLE knell_records ENGINE = InnoDB"}};
+    }
+    open(purpose::looking);
+    variables set;
+    for (const auto& each : read("SHOW GLOBAL VARIABLES").rows) {
+      std::string name = each.at(0).bytes;
+      if (name.starts_with("rpl_semi_sync_source")) name.replace(name.find("source"), 6, "master");
+      set[name] = each.at(1).bytes;
+    }
+    check_flushing(set, found);
+    check_replication(set, found);
+    check_indexes(found);
+    check_snapshots(old_snapshot, found);
+    return found;
+  }
+
+ private:
+  mysql::result read(const std::string& sql, const mysql::parameters& values = {}) {
+    mysql::connection& db =
+        connection_ ? *connection_
+                    : connection_.emplace(mysql::settings_from(url_, options_.tls, options_.timeout.get()));
+    return db.run(mysql::access::reads, sql, values);
+  }
+
+  std::string engine() {
+    const mysql::result found = read(
+        "SELECT engine FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = "
+        "'knell_records'");
+    return found.rows.empty() ? "" : found.rows[0].at(0).bytes;
+  }
+
+  void check_indexes(std::vector<finding>& found) {
+    const char* const sql = R"(SELECT 1 FROM information_schema.statistics
+        WHERE table_schema = DATABASE() AND table_name = 'knell_records' AND index_name = ?)";
+    for (const std::string name : {"knell_by_state", "knell_by_parked", "knell_by_wants"}) {
+      if (!read(sql, mysql::parameters().add(name)).rows.empty()) continue;
+      found.push_back({finding::kind::slow, "missing_index",
+                       name + " is missing, so the statements that name it fail.",
+                       "Create it as `knell schema` shows it."});
+    }
+  }
+
+  // trx_started is in the server's own time zone, whatever the session's.
+  void check_snapshots(knell::duration old, std::vector<finding>& found) {
+    try {
+      read("SET SESSION time_zone = 'SYSTEM'");
+      const char* const sql = R"(SELECT trx_mysql_thread_id, TIMESTAMPDIFF(SECOND, trx_started, NOW())
+          FROM information_schema.innodb_trx WHERE trx_mysql_thread_id <> 0 AND trx_started <= NOW() - INTERVAL ? SECOND)";
+      for (const auto& each : read(sql, mysql::parameters().add(old / std::chrono::seconds(1))).rows) {
+        const std::string id = std::to_string(each.at(0).number);
+        found.push_back({finding::kind::slow, "old_snapshot",
+                         "Session " + id + " has had a transaction open for " +
+                             std::to_string(each.at(1).number) +
+                             " s. InnoDB cannot purge what has changed since, so polls slow down.",
+                         "End its transaction, or KILL " + id + "."});
+      }
+    } catch (const mysql::server_error& error) {
+      if (mysql::lost_the_connection(error.code())) throw;
+      found.push_back({finding::kind::unknown, "old_snapshot",
+                       "This user may not see other sessions' transactions.",
+                       "Run the check as a user with the PROCESS privilege."});
+    }
+  }
+
+  std::string url_;
+  knell::mysql_options options_;
+  std::optional<mysql::connection> connection_;
+};
+
+}  // namespace
+
+std::unique_ptr<database> mysql_database(const std::string& url, knell::duration timeout,
+                                         const knell::tls_files& tls) {
+  return std::make_unique<on_mysql>(url, knell::mysql_options{.timeout = timeout, .tls = tls});
+}
+
+}  // namespace tool

@@ -1,0 +1,137 @@
+#include <chrono>
+#include <optional>
+#include <utility>
+
+#include <knell/detail/store/postgres/connection.hpp>
+#include <knell/detail/store/postgres/conninfo.hpp>
+#include <knell/detail/store/postgres/schema.hpp>
+#include <knell/store/postgres.hpp>
+
+#include "databases/database.hpp"
+
+namespace tool {
+namespace {
+
+namespace postgres = knell::detail::postgres;
+
+class on_postgres final : public database {
+ public:
+  on_postgres(std::string conninfo, knell::duration timeout)
+      : conninfo_(std::move(conninfo)), timeout_(timeout) {}
+
+  [[nodiscard]] std::string schema() const override { return knell::postgres_store::schema_sql(); }
+
+  bool has_schema() override {
+    return read("SELECT to_regclass('knell_format') IS NOT NULL").integer(0, 0) != 0;
+  }
+
+  std::unique_ptr<knell::store> open(purpose /*why*/) override {
+    return std::make_unique<knell::postgres_store>(conninfo_, knell::postgres_options{.timeout = timeout_});
+  }
+
+  // It steps from each topic to the next in the primary key.
+  std::vector<knell::detail::topic_id> topics() override {
+    postgres::check_format(read(postgres::select_time.sql));
+    const postgres::result found = read(R"(
+        WITH RECURSIVE topics AS (
+          (SELECT kind, topic FROM knell_records ORDER BY kind, topic LIMIT 1)
+          UNION ALL
+          SELECT next.* FROM topics t, LATERAL (
+            SELECT kind, topic FROM knell_records WHERE (kind, topic) > (t.kind, t.topic) ORDER BY kind, topic LIMIT 1) next)
+        SELECT * FROM topics)");
+    std::vector<knell::detail::topic_id> all(static_cast<std::size_t>(found.rows()));
+    for (int at = 0; knell::detail::topic_id & each : all) {
+      each = {std::string(found.bytes(at, 0)), std::string(found.bytes(at, 1))};
+      ++at;
+    }
+    return all;
+  }
+
+  // A role without pg_read_all_stats sees how many transactions another's snapshot is behind, but not its
+  // age.
+  std::vector<finding> check(knell::duration old_snapshot) override {
+    postgres::check_format(read(postgres::select_time.sql));
+    const postgres::result found =
+        read(R"(
+        WITH ours AS (SELECT * FROM pg_class WHERE oid = 'knell_records'::regclass),
+             indexes AS (SELECT relname, indisvalid FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+                         WHERE indrelid = 'knell_records'::regclass)
+        SELECT true, name, name || ' is off, so a crash can lose commits or corrupt the database.',
+               'ALTER SYSTEM SET ' || name || ' = on; SELECT pg_reload_conf()'
+        FROM pg_settings WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off'
+        UNION ALL
+        SELECT true, name, 'synchronous_commit is ' || setting || ', so a crash or a failover can lose the last verdicts.',
+               'Set it to on, for the server, the database and the service''s role.'
+        FROM pg_settings WHERE name = 'synchronous_commit'
+          AND (setting = 'off' OR (setting IN ('local', 'remote_write') AND current_setting('synchronous_standby_names') <> ''))
+        UNION ALL
+        SELECT true, 'asynchronous_replication', 'No standby is synchronous, so a failover can lose the last verdicts.',
+               'Set synchronous_standby_names, and promote only the synchronous standby.'
+        WHERE current_setting('synchronous_standby_names') = '' AND EXISTS (SELECT FROM pg_stat_replication)
+        UNION ALL
+        SELECT true, 'unlogged', 'knell_records is unlogged, so a crash empties it.', 'ALTER TABLE knell_records SET LOGGED'
+        FROM ours WHERE relpersistence <> 'p'
+        UNION ALL
+        SELECT false, 'read_only', 'This server takes no writes, so no order can be opened, paid or closed on it.',
+               'Point the service at the primary, with target_session_attrs=read-write.'
+        WHERE pg_is_in_recovery()
+        UNION ALL
+        SELECT false, 'autovacuum', 'Autovacuum is off for knell_records, so polls slow down as dead rows gather.',
+               'Turn it on, for the server and for the table.'
+        FROM ours WHERE current_setting('autovacuum') = 'off' OR reloptions::text ~ 'autovacuum_enabled=(of|f|n|0)'
+        UNION ALL
+        SELECT false, 'old_index', 'knell_by_state indexes every state, which makes closing an order about half as costly again.',
+               'CREATE INDEX CONCURRENTLY knell_by_open_state ON knell_records (kind, topic, state, key) WHERE (state IN '
+               '(''pending'', ''searching'', ''offered'')) IS TRUE; and then DROP INDEX CONCURRENTLY knell_by_state'
+        FROM indexes WHERE relname = 'knell_by_state'
+        UNION ALL
+        SELECT false, 'missing_index', name || ' is missing or invalid, so some statements read the whole topic.',
+               'Drop it if it exists, and create it CONCURRENTLY as `knell schema` shows it.'
+        FROM unnest(ARRAY['knell_by_wake', 'knell_by_open_state', 'knell_by_parked', 'knell_by_wants']) name
+        WHERE NOT EXISTS (SELECT FROM indexes WHERE indisvalid
+                          AND (relname = name OR (relname = 'knell_by_state' AND name = 'knell_by_open_state')))
+        UNION ALL
+        SELECT false, 'old_snapshot', holder || ' holds a snapshot that is ' || age(horizon) || ' transactions old. Vacuum cannot remove '
+               'what has changed since, so polls slow down.', remedy
+        FROM (SELECT 'Process ' || pid, coalesce(backend_xmin, backend_xid), xact_start,
+                     'End its transaction, or SELECT pg_terminate_backend(' || pid || ').'
+              FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND (datname = current_database() OR datname IS NULL)
+                AND backend_type IS DISTINCT FROM 'autovacuum worker'
+              UNION ALL
+              SELECT 'The prepared transaction ' || quote_literal(gid), transaction, prepared, 'Commit it or roll it back.'
+              FROM pg_prepared_xacts WHERE database = current_database()
+              UNION ALL
+              SELECT 'The replication slot ' || slot_name, xmin, NULL, 'Let its standby catch up, or drop the slot.'
+              FROM pg_replication_slots) holders (holder, horizon, since, remedy)
+        WHERE horizon IS NOT NULL AND (age(horizon) > 100000 OR since < clock_timestamp() - $1 * interval '1 ms'))",
+             postgres::parameters().add(std::int64_t{old_snapshot / std::chrono::milliseconds(1)}));
+    std::vector<finding> all;
+    all.reserve(static_cast<std::size_t>(found.rows()));
+    for (int at = 0; at < found.rows(); ++at) {
+      all.push_back({found.integer(at, 0) != 0 ? finding::kind::loss : finding::kind::slow,
+                     std::string(found.bytes(at, 1)), std::string(found.bytes(at, 2)),
+                     std::string(found.bytes(at, 3))});
+    }
+    return all;
+  }
+
+ private:
+  postgres::result read(const char* sql, const postgres::parameters& values = {}) {
+    const knell::detail::time_limit limit(timeout_);
+    postgres::connection& db =
+        connection_ ? *connection_ : connection_.emplace(postgres::checked_conninfo(conninfo_), limit);
+    return db.run({postgres::statement::access::reads, sql}, values, limit);
+  }
+
+  std::string conninfo_;
+  knell::duration timeout_;
+  std::optional<postgres::connection> connection_;
+};
+
+}  // namespace
+
+std::unique_ptr<database> postgres_database(const std::string& conninfo, knell::duration timeout) {
+  return std::make_unique<on_postgres>(conninfo, timeout);
+}
+
+}  // namespace tool

@@ -1,0 +1,141 @@
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <system_error>
+#include <utility>
+
+#include <knell/detail/format/percent_encode.hpp>
+#include <knell/detail/store/sqlite/connection.hpp>
+#include <knell/detail/store/sqlite/query.hpp>
+#include <knell/detail/store/sqlite/schema.hpp>
+#include <knell/store/sqlite.hpp>
+
+#include "databases/database.hpp"
+
+namespace tool {
+namespace {
+
+namespace sqlite = knell::detail::sqlite;
+
+class on_sqlite final : public database {
+ public:
+  on_sqlite(std::filesystem::path file, knell::duration timeout)
+      : file_(std::move(file)), timeout_(timeout) {}
+
+  // It is read back from a database that the library has made, so the two cannot differ.
+  [[nodiscard]] std::string schema() const override {
+    sqlite::connection made = connect(":memory:", SQLITE_OPEN_READWRITE);
+    sqlite::create_schema(made);
+    std::string sql = "BEGIN;\n";
+    for (sqlite::query each(made, R"(
+        SELECT sql FROM sqlite_schema UNION ALL
+        SELECT printf('INSERT INTO knell_meta VALUES (%Q, %d)', name, value) FROM knell_meta)");
+         each.next();) {
+      sql += each.bytes(0) + ";\n";
+    }
+    return sql + "COMMIT;\n";
+  }
+
+  bool has_schema() override { return std::filesystem::exists(file_) && sqlite::has_schema(reader()); }
+
+  std::unique_ptr<knell::store> open(purpose why) override {
+    const knell::sqlite_options options{.busy_timeout = timeout_};
+    if (why == purpose::reading) reader_.emplace(connect(uri(), SQLITE_OPEN_READONLY));
+    if (why == purpose::looking || why == purpose::reading)
+      return std::make_unique<knell::sqlite_store>(reader().handle(), options);
+    reader_.reset();
+    return std::make_unique<knell::sqlite_store>(file_, options);
+  }
+
+  std::vector<knell::detail::topic_id> topics() override {
+    sqlite::check_format(reader());
+    std::vector<knell::detail::topic_id> found;
+    for (const std::string kind : {"ledger", "offers"}) {
+      for (std::string last;;) {
+        sqlite::query next(
+            reader(), "SELECT topic FROM knell_records WHERE kind = ?1 AND topic > ?2 ORDER BY topic LIMIT 1",
+            kind, last);
+        if (!next.next()) break;
+        last = found.emplace_back(knell::detail::topic_id{kind, next.bytes(0)}).topic;
+      }
+    }
+    return found;
+  }
+
+  std::vector<finding> check(knell::duration /*old_snapshot*/) override {
+    sqlite::check_format(reader());
+    std::vector<finding> found;
+    const int version = sqlite3_libversion_number();
+    const bool has_fix = version >= 3'051'003 || (version >= 3'050'007 && version < 3'051'000) ||
+                         (version >= 3'044'006 && version < 3'045'000);
+    if (!has_fix) {
+      found.push_back({finding::kind::loss, "sqlite_version",
+                       std::string("This machine's SQLite is ") + sqlite3_libversion() +
+                           ". A rare race in it can corrupt a database that several connections write and "
+                           "checkpoint at once.",
+                       "Link the service, and this tool, with SQLite 3.51.3 or later, 3.50.7 or 3.44.6."});
+    }
+    if (!is_in_wal_mode()) {
+      found.push_back({finding::kind::slow, "journal_mode",
+                       "The file is not in WAL mode, so readers and a writer wait for each other.",
+                       "PRAGMA journal_mode = WAL"});
+    }
+    std::error_code absent;
+    constexpr std::uintmax_t large = std::uintmax_t{256} << 20U;
+    if (const auto size = std::filesystem::file_size(log(), absent); !absent && size > large) {
+      found.push_back({finding::kind::slow, "old_snapshot",
+                       "The write-ahead log has " + std::to_string(size >> 20U) +
+                           " MiB, as when a reader has kept an old snapshot open.",
+                       "End the long transaction, and run PRAGMA wal_checkpoint(TRUNCATE)."});
+    }
+    return found;
+  }
+
+ private:
+  [[nodiscard]] sqlite::connection connect(const std::string& name, int flags) const {
+    sqlite3* handle = nullptr;
+    const int code = sqlite3_open_v2(name.c_str(), &handle, flags | SQLITE_OPEN_URI, nullptr);
+    sqlite::connection opened(handle, sqlite::connection::ownership::ours, file_.string(), timeout_);
+    opened.check(code);
+    return opened;
+  }
+
+  [[nodiscard]] std::string uri() const {
+    return "file://" + knell::detail::percent_encode(std::filesystem::absolute(file_).string(), "?#");
+  }
+
+  // SQLite keeps it beside the file that any link leads to.
+  [[nodiscard]] std::filesystem::path log() const { return std::filesystem::canonical(file_) += "-wal"; }
+
+  // Read before any connection is open, since closing a file drops all of a process's locks on it.
+  bool is_in_wal_mode() {
+    if (!is_in_wal_mode_) {
+      std::array<char, 20> header{};
+      std::ifstream(file_, std::ios::binary).read(header.data(), header.size());
+      is_in_wal_mode_ = header.back() == 2;
+    }
+    return *is_in_wal_mode_;
+  }
+
+  // Even a read-only connection makes a WAL database's two side files, and cannot remove them. If there are
+  // none, nobody has the database open, and it can be read as it is.
+  sqlite::connection& reader() {
+    if (reader_) return *reader_;
+    const bool is_at_rest = is_in_wal_mode() && !std::filesystem::exists(log());
+    return reader_.emplace(connect(uri() + (is_at_rest ? "?immutable=1" : ""), SQLITE_OPEN_READONLY));
+  }
+
+  std::filesystem::path file_;
+  knell::duration timeout_;
+  std::optional<bool> is_in_wal_mode_;
+  std::optional<sqlite::connection> reader_;
+};
+
+}  // namespace
+
+std::unique_ptr<database> sqlite_database(const std::string& file, knell::duration timeout) {
+  return std::make_unique<on_sqlite>(file, timeout);
+}
+
+}  // namespace tool

@@ -1,0 +1,244 @@
+// The command line of `knell`: its commands and flags, and what becomes of an error. docs/tool.md is its
+// manual.
+#include <cstdlib>
+#include <exception>
+#include <filesystem>
+#include <iostream>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include <knell/detail/util/error_text.hpp>
+#include <knell/worker.hpp>
+
+#include "commands/commands.hpp"
+#include "request.hpp"
+
+namespace tool {
+namespace {
+
+constexpr const char* exit_codes = R"(Exit codes:
+  0  done                          3  no such store, topic, key or effect
+  1  the store failed              4  refused: late, a conflict, no answer of yes, or a copy that is unsafe
+  2  a bad flag or a bad file      5  `check` has found something)";
+
+class command_line {
+ public:
+  command_line() {
+    app_.require_subcommand(1);
+    app_.set_version_flag("--version", KNELL_VERSION);
+    app_.footer("Run `knell COMMAND --help` for a command's flags and an example.\n\n" +
+                std::string(exit_codes));
+    add_looking();
+    add_changes();
+    add_moving();
+  }
+
+  exit_code run(int argc, char** argv) {
+    // The common flags may also come before the command.
+    add_common(app_);
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& help) {
+      app_.exit(help);
+      return exit_code::done;
+    } catch (const CLI::ParseError& error) {
+      throw failure(exit_code::bad_input, std::string(error.what()) + "; see --help");
+    }
+    for (auto [value, variable] :
+         {std::pair(&asked_.store, "KNELL_STORE"), std::pair(&asked_.target, "KNELL_TARGET_STORE")}) {
+      const char* const set = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): there is one thread
+      if (value->empty() && set != nullptr) *value = set;
+    }
+    const exit_code code = chosen_(asked_);
+    if (!std::cout.flush()) throw failure(exit_code::failed, "the output cannot be written");
+    return code;
+  }
+
+ private:
+  using command = exit_code (*)(const request&);
+
+  static CLI::Option* add_optional(CLI::App& to, const std::string& name, std::optional<std::string>& value,
+                                   const std::string& help) {
+    return to.add_option_function<std::string>(
+        name, [&value](const std::string& given) { value = given; }, help);
+  }
+
+  void add_common(CLI::App& to) {
+    const std::string group = "For every command";
+    connection_options& how = asked_.connection;
+    const auto add_file = [&](const std::string& name, std::filesystem::path& file, const std::string& help) {
+      return to
+          .add_option_function<std::string>(
+              name, [&file](const std::string& given) { file = given; }, help)
+          ->type_name("FILE");
+    };
+    for (CLI::Option* const each :
+         {to.add_option(
+              "--store", asked_.store,
+              "An SQLite file, postgresql://..., mysql://... or redis://...; default: $KNELL_STORE"),
+          add_optional(to, "--topic", asked_.topic, "Default: the store's only topic"),
+          to.add_option("--kind", asked_.kind, "For a topic that has both")
+              ->check(CLI::IsMember({"ledger", "offers"})),
+          to.add_flag("--json", asked_.json, "Print JSON Lines"),
+          to.add_option("--timeout", how.timeout, "Of each call to the store; default: 1m"),
+          add_file("--tls-ca", how.tls.ca_file, "The authorities, for mysqls:// and rediss://"),
+          add_file("--tls-cert", how.tls.certificate_file, "The client's certificate, likewise"),
+          add_file("--tls-key", how.tls.key_file, "Its key"),
+          to.add_option("--tls-name", how.tls_name, "The name in a Redis server's certificate"),
+          to.add_option("--redis-prefix", how.redis_prefix, "Default: knell"),
+          to.add_option("--sentinel", how.sentinels, "A Redis Sentinel's URL; repeat it for each")
+              ->allow_extra_args(false)}) {
+      each->group(group);
+    }
+  }
+
+  CLI::App& add(const std::string& name, command does, const std::string& purpose,
+                const std::string& example) {
+    CLI::App& added = *app_.add_subcommand(name, purpose);
+    added.footer("Example:\n  knell " + name + ' ' + example);
+    added.callback([this, does] { chosen_ = does; });
+    add_common(added);
+    return added;
+  }
+
+  void add_consent(CLI::App& to) {
+    to.add_flag("--dry-run", asked_.dry_run, "Say what would change, and change nothing");
+    to.add_flag("-y,--yes", asked_.yes, "Do not ask before a change to many records");
+  }
+
+  void add_time_flags(CLI::App& to) {
+    to.add_option("--zone", asked_.times.zone, "Of times that name none: UTC, Europe/Berlin or +05:30");
+    to.add_option("--date-order", asked_.times.date_order, "Of dates such as 01/02/2026")
+        ->check(CLI::IsMember({"dmy", "mdy"}));
+  }
+
+  void add_looking() {
+    add("topics", topics, "List the store's topics", "--store orders.db");
+    CLI::App& figures =
+        add("stats", stats, "Show what the store holds, and how far behind it is", "--watch --interval 5s");
+    figures.add_flag("--watch", asked_.watch, "Keep refreshing, without the counts of closed records");
+    figures.add_option("--interval", asked_.interval, "Default: 2s");
+    add_optional(add("show", show, "Show one record, and why it is not finished", "order-1 --topic orders"),
+                 "KEY", asked_.which.key, "The record's key")
+        ->required();
+    CLI::App& records = add("list", list, "List records by state", "--state expired --limit 20");
+    records.add_option("--state", asked_.states, "A state, or all; default: the open ones")
+        ->allow_extra_args(false)
+        ->delimiter(',');
+    add_optional(records, "--prefix", asked_.which.prefix, "Only the keys that start so");
+    records.add_option("--limit", asked_.limit, "At most so many; default: all")
+        ->check(CLI::Range(1, 1'000'000'000).description(""));
+    add("parked", parked, "List the parked effects, grouped by name and error", "--topic orders");
+    add("check", check, "Look for what could lose a verdict or slow the store",
+        "--store postgresql://db/shop")
+        .add_option("--snapshot-age", asked_.snapshot_age,
+                    "From when on a transaction is too old; default: 5m");
+    add("schema", schema, "Print the SQL that creates knell's schema, without connecting",
+        "--store postgresql:// | psql shop");
+  }
+
+  CLI::App& add_change(const std::string& name, command does, const std::string& purpose,
+                       const std::string& example) {
+    CLI::App& added = add(name, does, purpose, example);
+    CLI::Option* const key =
+        add_optional(added, "KEY", asked_.which.key, "One record; without it, all that match");
+    added.add_flag("--all", asked_.which.all, "Every record that the change applies to")->excludes(key);
+    add_optional(added, "--prefix", asked_.which.prefix, "Only the keys that start so")->excludes(key);
+    add_optional(added, "--due-before", asked_.which.due_before, "Only the deadlines before this time")
+        ->excludes(key);
+    add_time_flags(added);
+    add_consent(added);
+    return added;
+  }
+
+  void add_changes() {
+    CLI::App& retrying = add_change("retry", retry, "Give parked effects a fresh set of attempts",
+                                    "--name release --error timeout");
+    CLI::App& dropping =
+        add_change("drop", drop, "Give up parked effects for good. A last check then counts as unpaid",
+                   "order-1 --name notify");
+    CLI::App& hurrying = add_change("run-now", run_now, "Make effects that wait for a retry due at once",
+                                    "--name release --dry-run");
+    for (CLI::App* const each : {&retrying, &dropping, &hurrying}) {
+      add_optional(*each, "--name", asked_.which.name,
+                   "Only the effects of this name, or last_check or pick");
+      add_optional(*each, "--error", asked_.which.error, "Only the effects whose last error has this in it");
+    }
+    retrying.add_flag("--corrupt", asked_.corrupt, "Put a corrupt record that has been mended back to work")
+        ->needs("KEY");
+    dropping.add_flag("--corrupt", asked_.corrupt, "Erase a corrupt record")->needs("KEY");
+    add_change("cancel", cancel, "Cancel open orders, or withdraw jobs", "--prefix sale-7/ --dry-run");
+    CLI::App& extending =
+        add_change("extend", extend, "Move deadlines that have not passed to a later time", "--all --for 2h");
+    extending.add_option("--until", asked_.until, "The new deadline");
+    extending.add_option("--for", asked_.from_now, "The new deadline, as a span from now: 30m, 2h or 1d");
+  }
+
+  void add_moving() {
+    file_options& file = asked_.file;
+    CLI::App& importing = add(
+        "import", import_orders, "Open orders from CSV or JSON Lines. It is safe to repeat",
+        "open.csv --topic orders --key-column id --due-column expires_at --zone UTC --grace 1m --last-check");
+    importing.add_option("FILE", file.path, "In UTF-8, with rows of up to 2 MiB; - is the standard input")
+        ->required();
+    importing.add_option("--key-column", file.key_column, "Default: key");
+    importing.add_option("--due-column", file.due_column, "Default: due");
+    add_optional(importing, "--payload-column", file.payload_column, "Default: payload, if there is one");
+    importing.add_option("--format", file.format, "mysql is what `mysql --batch` prints; default: auto")
+        ->check(CLI::IsMember({"auto", "csv", "mysql", "jsonl"}));
+    importing.add_option("--grace", asked_.grace, "Give the same as the service's ledger has; default: 0s");
+    importing.add_flag("--last-check", asked_.last_check,
+                       "Keep each order pending until the service's last check has answered");
+    add_time_flags(importing);
+    add_consent(importing);
+
+    CLI::App& copying =
+        add("copy", copy, "Copy a whole topic to another store, and verify it. Run it again to resume",
+            "--store orders.db --topic orders --to postgresql://db/shop");
+    copying.add_option("--to", asked_.target, "The other store; default: $KNELL_TARGET_STORE");
+    add_consent(copying);
+  }
+
+  CLI::App app_{"Looks at and mends the records of knell's ledgers and offers. It never runs an effect.",
+                "knell"};
+  request asked_;
+  command chosen_ = nullptr;
+};
+
+// The parser quotes what it cannot place, and that may be a store's address or, unquoted, a word of one.
+std::string without_secrets(std::string message, const std::vector<std::string>& arguments) {
+  for (const std::string& argument : arguments) {
+    const std::string value = argument.substr(argument.starts_with("--") ? argument.find('=') + 1 : 0);
+    const bool has_login = value.find('@') != std::string::npos && value.find(':') < value.rfind('@');
+    if (!has_login && value.find("password") == std::string::npos) continue;
+    for (std::size_t at = 0; (at = message.find(value)) != std::string::npos;)
+      message.replace(at, value.size(), "(hidden)");
+  }
+  return message;
+}
+
+exit_code code_for(const std::exception& error) {
+  if (const auto* const ours = dynamic_cast<const failure*>(&error)) return ours->code;
+  if (dynamic_cast<const knell::copy_refused*>(&error) != nullptr) return exit_code::refused;
+  return dynamic_cast<const std::logic_error*>(&error) != nullptr ? exit_code::bad_input : exit_code::failed;
+}
+
+}  // namespace
+}  // namespace tool
+
+int main(int argc, char** argv) try {
+  std::ios::sync_with_stdio(false);
+  return static_cast<int>(tool::command_line().run(argc, argv));
+} catch (const std::exception& error) {
+  const std::string message = tool::without_secrets(error.what(), {argv + 1, argv + argc});
+  std::cerr << (message.starts_with("knell: ") ? "" : "knell: ") + knell::detail::without_controls(message) +
+                   '\n';
+  return static_cast<int>(tool::code_for(error));
+}

@@ -1,0 +1,83 @@
+// What the command line asks for, and how a command ends.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <knell/tls_files.hpp>
+
+namespace tool {
+
+enum class exit_code : std::uint8_t { done, failed, bad_input, not_found, refused, findings };
+
+class failure : public std::runtime_error {
+ public:
+  failure(exit_code with, const std::string& message) : std::runtime_error(message), code(with) {}
+
+  exit_code code;
+};
+
+// How to reach a store. The options apply to both stores of a copy, wherever they have a meaning.
+struct connection_options {
+  std::string timeout = "1m";
+  knell::tls_files tls;
+  std::string tls_name;
+  std::string redis_prefix = "knell";
+  std::vector<std::string> sentinels;
+};
+
+// Which records a command means: one key, or all that pass every filter.
+struct selector {
+  std::optional<std::string> key;
+  bool all = false;
+  std::optional<std::string> prefix;
+  std::optional<std::string> due_before;
+  std::optional<std::string> name;   // of an effect
+  std::optional<std::string> error;  // a part of its last error
+
+  [[nodiscard]] bool has_filter() const { return prefix || due_before || name || error; }
+};
+
+struct time_options {
+  std::string zone;
+  std::string date_order;  // "dmy", "mdy" or empty
+};
+
+struct file_options {
+  std::string path;
+  std::string format = "auto";
+  std::string key_column = "key";
+  std::string due_column = "due";
+  std::optional<std::string> payload_column;  // by default "payload", if there is one
+};
+
+struct request {
+  std::string store;
+  connection_options connection;
+  std::optional<std::string> topic;
+  std::string kind;
+  bool json = false;
+  bool yes = false;
+  bool dry_run = false;
+
+  selector which;
+  time_options times;
+  std::vector<std::string> states;
+  std::size_t limit = 0;
+  bool watch = false;
+  std::string interval = "2s";
+  bool corrupt = false;
+  std::string until;
+  std::string from_now;
+  file_options file;
+  std::string grace = "0s";
+  bool last_check = false;
+  std::string target;
+  std::string snapshot_age = "5m";
+};
+
+}  // namespace tool
