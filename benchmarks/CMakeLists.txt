@@ -41,6 +41,14 @@ if(KNELL_BENCHMARKS)
   target_compile_definitions(queues PRIVATE KNELL_CONTENDER="$<TARGET_FILE:contender>")
   add_dependencies(queues contender)
 
+  if(KNELL_TOOL)
+    add_executable(tool_speed tool/main.cpp)
+    target_include_directories(tool_speed PRIVATE ../tests)
+    target_link_libraries(tool_speed PRIVATE knell::sqlite knell::postgres)
+    target_compile_definitions(tool_speed PRIVATE KNELL_TOOL="$<TARGET_FILE:knell_tool>")
+    add_dependencies(tool_speed knell_tool)
+  endif()
+
   # KNELL_RELEASED_HEADERS is the include folder of an earlier release, to measure beside this one. Its inline
   # namespace is renamed, so that both fit in one program.
   if(DEFINED ENV{KNELL_RELEASED_HEADERS})

@@ -13,7 +13,7 @@ namespace tool {
 exit_code copy(const request& asked) {
   constexpr std::array stages{"Reading the source", "Comparing the target", "Copying", "Verifying the source",
                               "Verifying the target"};
-  topic source(asked, purpose::reading);
+  topic source(asked, asked.dry_run ? purpose::looking : purpose::reading);
   const std::unique_ptr<database> target = database_at(asked.target, asked.connection);
   progress bar;
   const auto show_progress = [&](const knell::copy_progress& now) {

@@ -41,7 +41,10 @@ class on_sqlite final : public database {
 
   std::unique_ptr<knell::store> open(purpose why) override {
     const knell::sqlite_options options{.busy_timeout = timeout_};
-    if (why == purpose::reading) reader_.emplace(connect(uri(), SQLITE_OPEN_READONLY));
+    // A copy must notice a writer that starts meanwhile, so it cannot treat the file as immutable. It writes
+    // nothing, but only a connection that may write can remove the side files that it made.
+    if (why == purpose::reading)
+      reader_.emplace(connect(uri(), is_at_rest() ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY));
     if (why == purpose::looking || why == purpose::reading)
       return std::make_unique<knell::sqlite_store>(reader().handle(), options);
     reader_.reset();
@@ -118,12 +121,14 @@ class on_sqlite final : public database {
     return *is_in_wal_mode_;
   }
 
-  // Even a read-only connection makes a WAL database's two side files, and cannot remove them. If there are
-  // none, nobody has the database open, and it can be read as it is.
+  // A WAL database that has no side files is open in no program.
+  bool is_at_rest() { return is_in_wal_mode() && !std::filesystem::exists(log()); }
+
+  // Even a read-only connection makes a WAL database's two side files, and cannot remove them. A database at
+  // rest is therefore opened as immutable, which makes none.
   sqlite::connection& reader() {
     if (reader_) return *reader_;
-    const bool is_at_rest = is_in_wal_mode() && !std::filesystem::exists(log());
-    return reader_.emplace(connect(uri() + (is_at_rest ? "?immutable=1" : ""), SQLITE_OPEN_READONLY));
+    return reader_.emplace(connect(uri() + (is_at_rest() ? "?immutable=1" : ""), SQLITE_OPEN_READONLY));
   }
 
   std::filesystem::path file_;
