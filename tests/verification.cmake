@@ -1,4 +1,4 @@
-# The simulator, the explorer of interleavings and the fuzz targets. docs/verification.md has their longer runs.
+# The simulator, the explorer of interleavings and the fuzz targets. docs/contributing.md has their longer runs.
 
 # The first two run on fibers, which take POSIX's ucontext, and leave ThreadSanitizer only one thread to watch.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT only_threaded)

@@ -1,5 +1,5 @@
 // Runs every interleaving of a few calls on one deadline of a real scheduler, while its clock ticks.
-// docs/verification.md says what is checked.
+// docs/contributing.md says what is checked.
 #include "interleavings/conductor.hpp"
 // It must come first.
 

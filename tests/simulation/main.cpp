@@ -1,4 +1,4 @@
-// The simulator's command line. docs/verification.md says what it checks.
+// The simulator's command line. docs/contributing.md says what it checks.
 #include <cstddef>
 #include <cstdint>
 #include <exception>
