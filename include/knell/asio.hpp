@@ -1,8 +1,8 @@
-// knell on Asio: a driver that runs on an executor, coroutines as handlers, waiting for an outcome, and
-// awaiting a call that blocks. `detail::net` is standalone Asio, or Boost's if the whole program defines
-// KNELL_BOOST_ASIO.
+// Asio integration: a driver that runs on an executor, coroutines as handlers, and asynchronous operations
+// that wait for an outcome or for a blocking call. `detail::net` is standalone Asio, or Boost.Asio if the
+// whole program defines KNELL_BOOST_ASIO.
 //
-// Threads: all work on an io_context that several threads run.
+// Threads: everything here works on an io_context that several threads run.
 #pragma once
 
 #include <concepts>
@@ -23,13 +23,16 @@
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI {
-class ledger;  // so that a program with only a scheduler does not compile it
+// This is only declared, so that a program that uses just a scheduler need not compile ledger.hpp.
+class ledger;
 }  // namespace knell::inline KNELL_DETAIL_ABI
 
 namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_ASIO_ABI {
 
-// Polls on an executor, in bounded slices, one at a time. It keeps one timer, armed for the next wake-up, and
-// keeps the executor busy only while something is pending. Destroy it before its pollable and its context.
+// Polls a scheduler, a ledger or offers on an executor. Polls run one at a time, and each does a bounded
+// amount of work. The driver keeps one timer, armed for the next wake-up, and keeps the executor running only
+// while work may be pending, which for a ledger or offers is always. Destroy the driver before its source and
+// its execution context.
 class asio_driver {
  public:
   // Throws std::logic_error if `source` has a driver already.
@@ -40,8 +43,8 @@ class asio_driver {
   asio_driver(const asio_driver&) = delete;
   asio_driver& operator=(const asio_driver&) = delete;
 
-  // As thread_driver's. Asynchronous handlers end only if their executor goes on running, so call stop() from
-  // a thread that is not needed for that.
+  // The destructor and stop() behave as those of thread_driver do. Asynchronous handlers can finish only
+  // while their executor runs, so call stop() from a thread that their executor does not need.
   ~asio_driver() { loop_->release(); }
   bool stop(detail::saturating_duration patience) { return std::shared_ptr(loop_)->stop(patience.get()); }
 
@@ -49,41 +52,45 @@ class asio_driver {
   std::shared_ptr<detail::asio_loop> loop_;
 };
 
-// Completes with `void(error_code, state)` once the deadline is decided, and never from inside this call.
-// If the wait is cancelled or the scheduler destroyed first, that is `operation_aborted` and `pending`.
-// Cancelling the wait leaves the deadline alone.
+// Completes with `void(error_code, state)` once the deadline is decided, and never from inside this call. If
+// the wait is cancelled or the scheduler is destroyed first, it completes with `operation_aborted` and
+// `pending`. Cancelling the wait does not cancel the deadline.
 //
-// It completes on the token's executor. A token that has none takes the scheduler's asio_driver's.
+// It completes on the token's executor. If the token has none, it uses the executor of the scheduler's
+// asio_driver.
 template <class Token>
 auto async_wait(const deadline& handle, Token&& token) {
   return detail::net::async_initiate<Token, void(detail::net_error, state)>(
       detail::start_wait(detail::deadline_subject(detail::access::reference(handle))), token);
 }
 
-// As above, once the key is decided on any instance. The ledger's driver reads the store for all waits at
-// once, each `max_idle`. A key that does not exist is `not_found`, and a driver that stops is
-// `operation_aborted`. Throws std::logic_error if the ledger has no driver.
+// Completes with `void(error_code, state)` once any instance has decided the key. Every `max_idle`, the
+// ledger's driver reads the store once for all waits. The error is `not_found` if the key does not exist, and
+// `operation_aborted` if the driver stops. Throws std::logic_error if the ledger has no driver.
 //
-// A token with no executor takes that of the ledger's asio_driver, or else Asio's system executor.
+// If the token has no executor, the wait uses that of the ledger's asio_driver, or else Asio's system
+// executor.
 template <std::derived_from<ledger> Ledger, class Token>
 auto async_wait(const Ledger& orders, std::string_view key, Token&& token) {
   return detail::net::async_initiate<Token, void(detail::net_error, state)>(
       detail::start_wait(detail::key_subject(detail::access::waits(orders), std::string(key))), token);
 }
 
-// Runs `call`, such as a ledger's, on the `blocking` executor, and completes on the token's executor with
-// `void(exception_ptr, result)`. A token that has none completes on `blocking`. With an exception, the result
-// is a default one, or `verdict::unknown`. The call cannot be cancelled, so its answer is never lost.
-// If either context is destroyed first, so is the handler, once a call that has begun has returned.
+// Runs `call`, such as a request to a ledger, on the `blocking` executor. Completes with
+// `void(exception_ptr, result)` on the token's executor, or on `blocking` if the token has none. If `call`
+// throws, the result is value-initialised, except that a verdict is `verdict::unknown`.
+//
+// The call cannot be cancelled, so its result is never lost. If either execution context is destroyed first,
+// the completion handler is destroyed too, but only after a call that has already begun has returned.
 template <std::invocable Call, class Token>
 auto async_call(detail::net::any_io_executor blocking, Call call, Token&& token) {
   return detail::net::async_initiate<Token, typename detail::traits_of_call<Call>::signature>(
       detail::start_call{std::move(blocking)}, token, std::move(call));
 }
 
-// Makes an asynchronous handler of a coroutine that takes an effect and returns `awaitable<void>`, or of one
-// that answers a last check or a pick. Each attempt runs on a strand of its own on `executor`. Its
-// stop_signal arrives as terminal cancellation, from Asio 1.19 on.
+// Turns a coroutine into an asynchronous handler. The coroutine either takes an effect and returns
+// `awaitable<void>`, or returns the answer to a last check or a pick. Each attempt runs on its own strand of
+// `executor`. With Asio 1.19 or later, the attempt's stop_signal arrives as terminal cancellation.
 #ifdef KNELL_DETAIL_COROUTINES
 template <std::copy_constructible Coroutine>
 auto spawn_on(detail::net::any_io_executor executor, Coroutine coroutine) {

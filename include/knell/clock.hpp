@@ -1,6 +1,4 @@
-// Time as knell counts it, and the clock that a program injects at run time.
-//
-// Threads: a clock given to a scheduler is read from every thread that uses the scheduler or its deadlines.
+// knell's time types, and the clocks that a program can inject at run time.
 #pragma once
 
 #include <chrono>
@@ -17,12 +15,13 @@ using duration = time_point::duration;
 
 namespace detail {
 
-// A type of its own, so that `never` serves as a timeout although other time points do not.
+// `never` has its own type so that it can be passed as a timeout, which other time points cannot.
 struct never_t : time_point {
   constexpr never_t() noexcept : time_point((time_point::max)()) {}
 };
 
-// A `duration` parameter. Takes any chrono duration, rounding up and saturating; NaN is an error.
+// The type of a `duration` parameter. It accepts any chrono duration, rounds it up, and clamps it to the
+// range of `duration`. NaN is an error.
 class saturating_duration {
  public:
   constexpr saturating_duration() noexcept = default;
@@ -37,7 +36,8 @@ class saturating_duration {
   duration value_{};
 };
 
-// A `time_point` parameter. Takes any system_clock time point, in the same way.
+// The type of a `time_point` parameter. It accepts any system_clock time point, and rounds and clamps it as
+// saturating_duration does.
 class saturating_time {
  public:
   template <class Duration>
@@ -60,8 +60,8 @@ concept tells_time = requires(const Clock& clock) {
 // The largest time, and the largest timeout. A deadline that is due `never` does not expire.
 inline constexpr detail::never_t never{};
 
-// UTC read once, at construction, then moved by steady_clock: a step of the wall clock changes nothing.
-// Copies agree with one another.
+// A clock that reads UTC once, at construction, and then advances with steady_clock, so a step of the wall
+// clock does not affect it. Copies agree with one another.
 class monotonic_clock {
  public:
   [[nodiscard]] time_point now() const noexcept {
@@ -76,15 +76,15 @@ class monotonic_clock {
 // Holds, by value, any copyable object with `time_point now() const`.
 class any_clock {
  public:
-  // Copyability is asserted rather than required: for a type that has now() and is built from an any_clock,
-  // as a scheduler is, that requirement would depend on itself.
+  // Copyability is checked by a static_assert and not by a constraint. A scheduler has now() and is
+  // constructible from an any_clock, so for such a type the constraint would depend on itself.
   template <detail::tells_time Clock>
   any_clock(const Clock& clock) : read_([clock] { return detail::saturating_time(clock.now()).get(); }) {
     static_assert(std::is_copy_constructible_v<Clock>,
                   "knell: a clock is held by value, so it must be copyable");
   }
 
-  // There is no move, so there is no empty state.
+  // A move makes a copy, so an any_clock is never left empty.
   any_clock(const any_clock&) = default;
   any_clock& operator=(const any_clock&) = default;
   ~any_clock() = default;

@@ -1,6 +1,7 @@
-// Handles to one deadline of a scheduler. They answer by the rule of state.hpp, even once it is gone.
+// Handles to one deadline of a scheduler. A handle answers requests by the rule in state.hpp, even after its
+// scheduler has been destroyed.
 //
-// Threads: every const member is thread-safe. Assigning to a handle is, like assigning to a shared_ptr, not.
+// Threads: every const member is thread-safe. As with a shared_ptr, assigning to a handle is not.
 #pragma once
 
 #include <utility>
@@ -15,19 +16,22 @@ namespace knell::inline KNELL_DETAIL_ABI {
 
 class scheduler;
 
-// Cheap to copy, and copies name the same deadline. Dropping one cancels nothing.
+// A handle is cheap to copy, and copies refer to the same deadline. Destroying a handle does not cancel the
+// deadline.
 class deadline {
  public:
-  // A default or moved-from handle answers `unknown`, reads as cancelled, and is due never.
+  // A default or moved-from handle answers every request with `unknown`. Its state() is `cancelled`, and its
+  // due() is `never`.
   deadline() noexcept = default;
 
-  // The order was paid, or the job accepted. After `won` the handler never runs.
+  // Records that the awaited event has happened, such as the payment of an order. After `won`, the expiry
+  // handler never runs.
   verdict settle() const { return ask(detail::action::settle); }
 
-  // The deadline is no longer wanted. After `won` the handler never runs.
+  // Records that the deadline is no longer wanted. After `won`, the expiry handler never runs.
   verdict cancel() const { return ask(detail::action::cancel); }
 
-  // Moves a pending deadline, earlier or later. After `won` the old time expires nothing.
+  // Moves a pending deadline, earlier or later. After `won`, only the new time can expire it.
   verdict reschedule(detail::saturating_time due) const {
     return ref_ ? ref_.core().reschedule(*ref_, due.get()) : verdict::unknown;
   }
@@ -52,8 +56,8 @@ class deadline {
   detail::node_ref ref_;
 };
 
-// Cancels its deadline when it is destroyed or assigned to. That cancel follows the rule like any other: if
-// it is late, the handler still runs.
+// A handle that cancels its deadline when it is destroyed or assigned to. This is an ordinary cancel(): if
+// the deadline has already passed, the expiry handler still runs.
 class scoped_deadline {
  public:
   scoped_deadline() noexcept = default;
@@ -65,7 +69,7 @@ class scoped_deadline {
     return *this;
   }
 
-  // A clock that throws here is reported to on_error, and the deadline stays pending.
+  // If the clock throws here, the exception goes to on_error and the deadline stays pending.
   ~scoped_deadline() {
     if (const auto error = detail::attempt([this] { static_cast<void>(cancel()); })) {
       detail::access::reference(handle_).core().port().errors.report(error);

@@ -1,5 +1,5 @@
-// What passes between the worker and a handler besides its effect: the signal to stop, the completion of an
-// asynchronous handler, and the two exceptions that change what a failure costs.
+// The types that a handler uses to talk to the worker: the stop signal, the completion of an asynchronous
+// handler, and two exceptions that control whether and when the handler is retried.
 //
 // Threads: a stop_signal and a completion may be copied, kept and used on any thread, even after their ledger
 // has been destroyed.
@@ -20,7 +20,7 @@
 namespace knell::inline KNELL_DETAIL_ABI {
 
 // Tells a handler that its attempt has timed out or lost its lease, or that its driver is stopping. A handler
-// that gives up because of it must throw, since one that returns counts as done.
+// that stops early for this reason must throw, because a handler that returns counts as done.
 class stop_signal {
  public:
   [[nodiscard]] bool requested() const { return inside_ && inside_->requested(); }
@@ -31,10 +31,11 @@ class stop_signal {
   std::shared_ptr<detail::stop_state> inside_;
 };
 
-// Throw it from a handler to be called again after `pause`, at no cost in attempts.
+// Throw this from a handler to be called again after `pause`. The call that threw does not use up an attempt.
 class retry_after : public std::runtime_error {
  public:
-  // Throws std::invalid_argument for `never`. A pause that is not positive is the shortest that there is.
+  // Throws std::invalid_argument if `pause` is `never`. A zero or negative pause means the shortest possible
+  // pause.
   explicit retry_after(detail::saturating_duration pause)
       : std::runtime_error("knell: the handler asked to be tried again later"), pause_(pause.get()) {
     if (pause_ == (duration::max)()) {
@@ -49,7 +50,8 @@ class retry_after : public std::runtime_error {
   duration pause_;
 };
 
-// Throw it from a handler to have the effect parked at once, with this text as its error.
+// Throw this from a handler to park the effect at once, with `reason` as its error. A parked effect is not
+// tried again until an operator retries it.
 class give_up : public std::runtime_error {
  public:
   explicit give_up(const std::string& reason) : std::runtime_error(reason) {}
@@ -70,7 +72,7 @@ class receiver {
   [[nodiscard]] virtual stop_signal stop() const noexcept = 0;
 };
 
-// Passes on an answer that converts to the one that `to` takes.
+// Converts an answer to the type that the completion `to` takes, and forwards it there.
 template <class Wider, class... Answer>
 class converting_receiver final : public receiver<Answer...> {
  public:
@@ -86,9 +88,10 @@ class converting_receiver final : public receiver<Answer...> {
 
 }  // namespace detail
 
-// The second argument of an asynchronous handler. Only the first call counts, and one that comes after a
-// timeout is ignored. If every copy is destroyed uncalled, the attempt has failed. The handler's first
-// argument stays valid for as long as a copy exists. A call never blocks on the store, and runs no handler.
+// The second argument of an asynchronous handler, which calls it to end the attempt. Only the first call
+// counts, and a call after the timeout is ignored. If every copy is destroyed without being called, the
+// attempt has failed. The handler's first argument stays valid for as long as a copy exists. A call never
+// blocks on the store, and never runs a handler.
 //
 // `Answer` is check_result for a last check, and pick_result or std::optional<std::string> for a pick.
 template <class... Answer>
@@ -106,7 +109,8 @@ class basic_completion {
     if (to_) to_->succeed(std::move(answer)...);
   }
 
-  // As if the handler had thrown `error`. For an effect, a null one is success, as it is in Asio.
+  // Ends the attempt as if the handler had thrown `error`. For an effect, a null `error` means success, as it
+  // does in Asio.
   void operator()(const std::exception_ptr& error) const noexcept {
     if (to_) to_->fail(error);
   }

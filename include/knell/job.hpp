@@ -1,4 +1,5 @@
-// A job that is offered to one contractor at a time, as users see it.
+// The public types of knell::offers: a job that is offered to one contractor at a time, the argument of its
+// handlers, and the result of picking a contractor.
 #pragma once
 
 #include <concepts>
@@ -16,7 +17,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
-// The last two are final. So is `accepted`, unless the contractor backs out.
+// `exhausted` and `withdrawn` are final. So is `accepted`, unless the contractor backs out.
 enum class job_state { searching, offered, accepted, exhausted, withdrawn };
 
 enum class offer_event { offered, missed, declined, accepted, exhausted, withdrawn };
@@ -25,14 +26,14 @@ struct job {
   std::string key{};
   job_state state = job_state::searching;
   std::string payload{};
-  // Who holds the offer, has accepted it, or held it when it was withdrawn. If nobody, it is empty and the
-  // two times are `never`.
+  // The contractor who holds the offer, has accepted it, or held it when the job was withdrawn. If there is
+  // none, this is empty, and `offered_at` and `due` are `never`.
   std::string contractor{};
   time_point offered_at = never;
   time_point due = never;
-  std::vector<std::string> tried{};  // those who declined it, missed it or backed out, in order
+  std::vector<std::string> tried{};  // the contractors who declined, missed the offer or backed out, in order
   time_point opened_at{};
-  std::vector<owed_effect> effects{};  // what is not yet done, and the pick if one is owed
+  std::vector<owed_effect> effects{};  // the effects not yet done, and the pick if one is owed
 };
 
 struct offer_effect {
@@ -40,9 +41,9 @@ struct offer_effect {
   std::string contractor{};  // whom the event concerns; empty if nobody
   std::string payload{};
   offer_event event = offer_event::offered;
-  time_point due = never;         // of an `offered` event: when the offer ends
-  int attempt = 1;                // from 1
-  std::string idempotency_key{};  // the same on every attempt, and for no other effect
+  time_point due = never;         // for an `offered` event, when the offer ends
+  int attempt = 1;                // counted from 1
+  std::string idempotency_key{};  // the same on every attempt, and unique to this effect
   std::string topic{};
   std::string name{};
   stop_signal stop{};
@@ -52,30 +53,33 @@ namespace detail {
 
 struct pick_answer {
   std::optional<std::string> contractor{};
-  std::optional<duration> span{};  // the window of that contractor; with none, the pause before the next pick
+  // With a contractor, this is the window of the offer. Without one, it is the pause before the next pick.
+  std::optional<duration> span{};
 };
 
 }  // namespace detail
 
-// What a `pick` answers.
+// The result of `pick`, the function that chooses which contractor is offered the job next.
 class pick_result {
  public:
-  // A contractor, who gets the usual window, or std::nullopt for nobody.
+  // Offers the job to `next` for the window in offer_options. std::nullopt is the same as nobody().
   template <std::convertible_to<std::optional<std::string>> Contractor>
   pick_result(Contractor next) : inside_{std::move(next)} {}
 
+  // Offers the job to `who` for `window`, which must be positive.
   static pick_result offer(std::string who, detail::saturating_duration window) {
     detail::require(window.get() > duration::zero(), "the window must be positive");
     return pick_result(detail::pick_answer{std::move(who), window.get()});
   }
 
-  // Nobody is free now. It costs no attempt and no offer, so give the search a `max_search`.
+  // Nobody is free now, so `pick` is called again after `pause`. This uses up neither an attempt nor an
+  // offer, so set `max_search` to bound the search.
   static pick_result later(detail::saturating_duration pause) {
     detail::require(detail::is_positive_and_finite(pause.get()), "later's pause must be positive and finite");
     return pick_result(detail::pick_answer{std::nullopt, pause.get()});
   }
 
-  // The job is exhausted.
+  // Nobody is left to ask, so the job becomes exhausted.
   static pick_result nobody() { return std::nullopt; }
 
  private:

@@ -1,4 +1,4 @@
-// All of knell that needs only the standard library, except the test helpers.
+// Includes every part of knell that needs only the standard library, except the test helpers.
 #pragma once
 
 #include <knell/clock.hpp>

@@ -1,7 +1,7 @@
-// Deadlines by business key, kept in a store, with the effects that follow from each outcome.
+// A ledger keeps deadlines by business key in a store, and runs the effects that follow from each outcome.
 //
 // Threads: declare handlers first, from one thread. After that every member is thread-safe, if the store is.
-// Handlers run under no lock, and may call anything on the ledger. Each is either blocking,
+// Handlers run under no lock, and may call any member of the ledger. A handler is either blocking,
 // `void(const effect&)`, or asynchronous, `void(const effect&, completion)`.
 #pragma once
 
@@ -23,83 +23,96 @@
 namespace knell::inline KNELL_DETAIL_ABI {
 
 struct ledger_options {
-  // Default: the store's own clock, so that instances with skewed clocks agree.
+  // By default the ledger reads the store's clock, so that instances agree even if their own clocks do not.
   std::optional<any_clock> clock{};
-  // How long after `due` news of an on-time payment is still taken. Stored at open.
+  // How long after `due` a payment that was made on time can still be settled. A record keeps the grace of
+  // the ledger that opened it.
   detail::saturating_duration grace{};
   worker_options worker{};
 };
 
 // A bad argument throws std::invalid_argument or std::length_error, and a failing store throws store_error.
-// poll(), parked(), stats() and the other members that it shares with offers are in worker.hpp.
+// poll(), parked(), stats() and the other members that a ledger shares with offers are in worker.hpp.
 class ledger : public detail::worker_base {
  public:
   // Does not touch the store.
   ledger(store& where, std::string topic, ledger_options options = {});
 
-  // This ledger, with its options, handlers and counters, on a store that has borrowed your connection. Its
-  // requests and reads join your transaction. It is not polled or driven, and must not outlive this one or
-  // the store. Destroy it after the commit, which tells this one's driver at once. Does not touch the store.
+  // Returns a ledger that shares this ledger's options, handlers and counters, but uses a store that has
+  // borrowed your connection, so its requests and reads join your transaction. This call does not touch the
+  // store.
+  //
+  // The result cannot be polled or driven, and must not outlive this ledger or `borrowed`. Destroy it after
+  // you commit, because its destructor tells this ledger's driver about the new work.
   [[nodiscard]] ledger in(store& borrowed) const;
 
-  // `due` is a timeout or a time. On an existing key it changes nothing, and is `duplicate` with the same
-  // payload, else `conflict`, even if that key has been closed.
+  // Starts a deadline for `key`. `due` is a timeout or a time. If the key exists, even with a closed record,
+  // nothing changes: the verdict is `duplicate` if the payload is the same, and `conflict` otherwise.
   verdict open(std::string_view key, detail::timeout_or_time due, std::string_view payload = {});
 
-  // Opens up to 100,000 keys in one commit, and answers as open() would for each in turn. If any is invalid,
-  // none is opened.
+  // Opens up to 100,000 keys in one commit, and returns the verdict that open() would give for each in turn.
+  // If any opening is invalid, none is opened.
   std::vector<verdict> open_many(std::span<const opening> openings);
 
-  // Wins if `min(happened_at, now) < due` and the record has not expired. `event_id` is the payment's id,
-  // and not that of a webhook, of which one payment makes several. It gets one answer for
-  // good, and one that is refused owes on_refused. `unknown` means "not here yet: try again". A record
-  // remembers 1,000 refused ids; one more throws std::length_error.
+  // Records a payment, which wins if `min(happened_at, now) < due` and the record is still pending. `unknown`
+  // means that the key does not exist yet, so try again.
+  //
+  // `event_id` must be the id of the payment and not of a webhook, because one payment causes several
+  // webhooks. The decision on an id never changes, and each refused id owes the on_refused effects. A record
+  // remembers up to 1,000 refused ids; one more throws std::length_error.
   verdict settle(std::string_view key, std::string_view event_id,
                  std::optional<detail::saturating_time> happened_at = {});
 
   verdict cancel(std::string_view key);
 
-  // Arms the reminders again.
+  // Moves a pending deadline, and arms its reminders again.
   verdict reschedule(std::string_view key, detail::saturating_time due);
 
-  // As above, but `conflict` unless the deadline is at `expected_due`, or at `due` already.
+  // As above, but the verdict is `conflict` unless the deadline is at `expected_due`, or already at `due`.
   verdict reschedule(std::string_view key, detail::saturating_time due, detail::saturating_time expected_due);
 
-  // Replaces the payload. It is judged as a reschedule is, and is `duplicate` if the payload is the same.
+  // Replaces the payload. This wins whenever a reschedule would, but is `duplicate` if the payload is the
+  // same.
   verdict amend(std::string_view key, std::string_view payload);
 
-  // Reschedules to `until` every deadline that is earlier and has not passed, and returns how many. It takes
-  // many commits, so after a store_error some have moved: call it again.
+  // Reschedules to `until` every deadline that is earlier and has not passed, and returns how many. This
+  // takes many commits, so after a store_error only some may have moved: call it again.
   std::size_t extend_pending(detail::saturating_time until);
 
-  // Marks the effect done, with your commit, so that what you write in that transaction happens exactly once.
-  // False: it is no longer owed, so roll back. Throws std::logic_error unless the store is a borrowed
-  // connection with a transaction open.
+  // Marks the effect done as part of your transaction, so that what you write in that transaction happens
+  // exactly once. Returns false if the effect is no longer owed, in which case you should roll back. Throws
+  // std::logic_error unless the store has borrowed a connection on which a transaction is open.
   [[nodiscard]] bool complete(const effect& done);
 
+  // Returns the record, if the key exists. A record whose time has run out is expired first, which is a
+  // write.
   [[nodiscard]] std::optional<record> find(std::string_view key);
 
-  // A record that has run out is listed as expired once a poll, a request or the pending list has seen it.
+  // Lists one page of the records in `state`. An overdue record appears among the expired only after a poll,
+  // a request or a listing of the pending records has recorded its expiry.
   [[nodiscard]] page<record> list(knell::state state, std::string_view after = {}, std::size_t limit = 100);
 
-  // As find() and list(), but they never write. So a record that has run out may still be shown as pending.
+  // Like find() and list(), but these never write, so an overdue record may still be shown as pending.
   [[nodiscard]] std::optional<record> peek(std::string_view key) const;
   [[nodiscard]] page<record> peek(knell::state state, std::string_view after = {},
                                   std::size_t limit = 100) const;
 
-  // Each handler runs at least once for each record that owes it, and is tried again if it throws. Declare
-  // all before the first request, poll or driver; later is a std::logic_error.
+  // Declares an effect of `outcome`. The handler runs at least once for each record that owes the effect, and
+  // is tried again if it throws. Declare every handler before the first request, poll or driver; a later
+  // declaration throws std::logic_error.
   void on(knell::state outcome, std::string name, detail::any_handler<effect> handler);
 
-  // For a payment that lost: refund it.
+  // Declares an effect that is owed for each payment that settle() refuses. Use it to refund the payment.
   void on_refused(std::string name, detail::any_handler<effect> handler);
 
-  // Dropped if the record is decided, or its deadline comes, before it is sent.
+  // Declares a reminder that runs `before_due` ahead of the deadline. A reminder that has not been sent is
+  // dropped when the record is decided or its deadline comes.
   void remind(detail::saturating_duration before_due, std::string name, detail::any_handler<effect> handler,
               late_reminder if_late = late_reminder::send);
 
-  // Records that this ledger opens stay pending past their time, until `ask` has said that they are unpaid.
-  // It returns its answer, or passes it to a second argument, a basic_completion<check_result>.
+  // Declares a last check, which asks the payment provider before a record expires. Records that this ledger
+  // opens then stay pending past their deadline until `ask` has answered. A blocking `ask` returns its
+  // answer. An asynchronous `ask` passes it to its second argument, a basic_completion<check_result>.
   void last_check(detail::any_handler<record, check_result> ask);
 
  private:

@@ -1,7 +1,7 @@
-// Jobs that are offered to one contractor at a time, each for a window, until one accepts.
+// Jobs that are offered to one contractor at a time, each for a limited window, until a contractor accepts.
 //
 // Threads: declare handlers first, from one thread. After that every member is thread-safe, if the store is.
-// `pick` and the handlers run under no lock, and may call anything on the offers.
+// `pick` and the handlers run under no lock, and may call any member of the offers.
 #pragma once
 
 #include <chrono>
@@ -21,55 +21,58 @@
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
-// The window and the cap that count are those of the instance that makes the offer.
+// If instances differ in `window` or `max_offers`, the values of the instance that makes the offer apply.
 struct offer_options {
-  std::optional<any_clock> clock{};  // default: the store's own
+  std::optional<any_clock> clock{};  // default: the store's clock
   detail::saturating_duration window = std::chrono::minutes(15);
   int max_offers = 5;  // 1 to 1,000
   worker_options worker{};
-  // A job that is still searching this long after it was opened, or released, is exhausted. An offer that
-  // stands then keeps its window. It is stored at open, or else with the first pick's answer.
+  // A job that is still searching this long after it was opened, or after a contractor was released, is
+  // exhausted. An offer that is open at that time keeps its full window. The limit is stored when the job is
+  // opened. If the opener has no limit, it is stored when an instance that has one first answers a pick.
   detail::saturating_duration max_search = never;
 };
 
 // A bad argument throws std::invalid_argument or std::length_error, and a failing store throws store_error.
-// poll(), parked(), stats() and the other members that it shares with a ledger are in worker.hpp.
+// poll(), parked(), stats() and the other members that offers share with a ledger are in worker.hpp.
 class offers : public detail::worker_base {
  public:
-  // `pick` returns a pick_result, or what converts to one. It may be called more than once for one turn. If
-  // it throws or names one of `job.tried`, it is retried and parked like an effect. An instance that makes no
-  // offers may leave it empty. An asynchronous one passes its answer to a second argument, a
-  // basic_completion.
+  // `pick` chooses the next contractor for a job, and may be called more than once for the same offer. A
+  // blocking `pick` returns a pick_result, or a value that converts to one. An asynchronous `pick` passes its
+  // answer to its second argument, a basic_completion. If `pick` throws or names a contractor in `job.tried`,
+  // it is retried and parked like an effect. An instance that makes no offers may pass an empty `pick`.
   offers(store& where, std::string topic, detail::any_pick pick, offer_options options = {});
 
-  // As ledger::in.
+  // Returns offers whose requests and reads join your transaction. See ledger::in.
   [[nodiscard]] offers in(store& borrowed) const;
 
-  // The next poll() makes the first offer. On an existing key it changes nothing, and is `duplicate` with the
-  // same payload, else `conflict`.
+  // Opens a job, whose first offer is made by the next poll(). If the key exists, nothing changes: the
+  // verdict is `duplicate` if the payload is the same, and `conflict` otherwise.
   verdict open(std::string_view key, std::string_view payload = {});
 
-  // Both win for the contractor who holds the offer, before it is due. One who missed it is `late` for good.
+  // Either request wins if `contractor` holds the offer and its window has not ended. A contractor who missed
+  // the offer always gets `late`.
   verdict accept(std::string_view key, std::string_view contractor);
   verdict decline(std::string_view key, std::string_view contractor);
 
-  // The contractor who accepted backs out, which counts as declining, and the search goes on.
+  // Lets the contractor who accepted back out. This counts as declining, and the search goes on.
   verdict release(std::string_view key, std::string_view contractor);
 
   verdict withdraw(std::string_view key);
 
-  // As ledger::complete.
+  // Marks the effect done as part of your transaction. See ledger::complete.
   [[nodiscard]] bool complete(const offer_effect& done);
 
   [[nodiscard]] std::optional<job> find(std::string_view key);
 
   [[nodiscard]] page<job> list(job_state state, std::string_view after = {}, std::size_t limit = 100);
 
-  // As find() and list(), but they never write. So an offer that has run out may still be shown as standing.
+  // Like find() and list(), but these never write, so an offer whose window has ended may still be shown as
+  // open.
   [[nodiscard]] std::optional<job> peek(std::string_view key) const;
   [[nodiscard]] page<job> peek(job_state state, std::string_view after = {}, std::size_t limit = 100) const;
 
-  // As ledger::on. An `offered` effect runs only while its offer stands.
+  // Declares an effect of `event`, as ledger::on does. An `offered` effect runs only while its offer is open.
   void on(offer_event event, std::string name, detail::any_handler<offer_effect> handler);
 
  private:

@@ -1,4 +1,4 @@
-// What a driver, or a test's run_for, can drive.
+// The concept of an object that a driver, or run_for in a test, can poll: a scheduler, a ledger or offers.
 #pragma once
 
 #include <concepts>
@@ -12,14 +12,14 @@ namespace knell::inline KNELL_DETAIL_ABI {
 
 namespace detail {
 
-// A ledger or offers.
+// A pollable that keeps its work in a store: a ledger or offers.
 template <class P>
 concept stored_pollable = requires(P& source) { access::source(source); };
 
 }  // namespace detail
 
-// Only knell's own types model it. A pollable is neither copied nor moved, has at most one driver, and
-// outlives that driver.
+// Only knell's own types model this concept. A pollable cannot be copied or moved, has at most one driver,
+// and must outlive that driver.
 template <class P>
 concept pollable = requires(P& source, std::size_t limit) {
   { source.poll(limit) } -> std::same_as<std::size_t>;

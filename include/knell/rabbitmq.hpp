@@ -1,10 +1,11 @@
-// RabbitMQ at both ends of a ledger or offers: a driver that the broker wakes, and a publisher for effects.
-// Link knell::rabbitmq.
+// RabbitMQ integration for a ledger or offers: a driver that the broker wakes, and a handler that publishes
+// effects. Link knell::rabbitmq.
 //
-// Both take amqp://user:password@host:port/vhost, or amqps:// for TLS. Their constructors connect, and throw
-// rabbitmq_error if the broker cannot be used, and std::invalid_argument or std::length_error for a bad
-// argument. After that they reconnect by themselves.
-// Threads: a publisher is thread-safe. It and a driver each have two threads for the connection.
+// Both classes take amqp://user:password@host:port/vhost, or amqps:// for TLS. Their constructors connect.
+// They throw rabbitmq_error if the broker cannot be used, and std::invalid_argument or std::length_error for
+// a bad argument. After construction, both reconnect automatically.
+//
+// Threads: a publisher is thread-safe. A publisher and a driver each run two threads for their connection.
 #pragma once
 
 #include <memory>
@@ -27,47 +28,52 @@ namespace detail::rabbitmq {
 class publisher;
 }  // namespace detail::rabbitmq
 
-// An effect's handler, which publishes the record's payload unchanged. The message id is the idempotency key,
-// and the headers are `topic`, `key`, `outcome` and `effect`. Copies share one connection.
+// An effect handler that publishes the record's payload unchanged. The message id is the idempotency key, and
+// the headers are `topic`, `key`, `outcome` and `effect`. Copies share one connection.
 //
-// A call returns once the broker has confirmed the message, and throws rabbitmq_error if it did not, or had
-// no queue for it. So the effect is tried again. Calls from several threads wait at the same time, so a
-// worker keeps as many messages unconfirmed as its concurrency.
+// A call returns once the broker has confirmed the message. If the broker does not confirm it, or has no
+// queue for it, the call throws rabbitmq_error, so the effect is tried again. Calls from several threads wait
+// for their confirms concurrently, so a worker can have as many unconfirmed messages as its concurrency.
 class rabbitmq_publisher {
  public:
-  // Declares the exchange if it does not exist. The queues are their consumers' to declare.
+  // Declares the exchange if it does not exist. Consumers must declare their own queues.
   rabbitmq_publisher(std::string_view url, rabbitmq_route route, const rabbitmq_options& options = {});
 
-  // There is no move, so that none is ever left empty.
+  // A move makes a copy, so a publisher is never left empty.
   rabbitmq_publisher(const rabbitmq_publisher&) = default;
   rabbitmq_publisher& operator=(const rabbitmq_publisher&) = default;
   ~rabbitmq_publisher() = default;
 
-  // The outcome is the record's state. An `event_id` header follows, if the effect has one.
+  // The `outcome` header is the record's state. An `event_id` header is added if the effect has an event id.
   void operator()(const effect& owed) const;
 
-  // The outcome is the event. A `contractor` header follows, if the effect has one.
+  // The `outcome` header is the event. A `contractor` header is added if the effect has a contractor.
   void operator()(const offer_effect& owed) const;
 
  private:
   std::shared_ptr<detail::per_process<detail::rabbitmq::publisher>> publisher_;
 };
 
-// Polls a ledger or offers, on a thread of its own, when a delayed message comes from the broker. A message
-// only prompts. It also sweeps every `max_idle`, which may be long: that is what a lost message costs.
+// Polls a ledger or offers, on a thread of its own, whenever a delayed message arrives from the broker. A
+// message only triggers a poll; the store decides what is due. The driver also polls every `max_idle`, so a
+// lost message delays work by at most that long. `max_idle` may therefore be long, if that delay is
+// acceptable.
 //
 // The broker's errors go to the source's on_error.
 class rabbitmq_driver {
  public:
   // Declares the cascade of delay queues. Throws std::logic_error if `source` has a driver already.
-  // A scheduler is not taken: its deadlines are one process's, and another might get their wake-ups.
+  //
+  // `source` cannot be a scheduler, because a scheduler's deadlines belong to one process, and the broker
+  // might deliver their wake-ups to another.
   rabbitmq_driver(std::string_view url, detail::stored_pollable auto& source,
                   const rabbitmq_options& options = {})
       : rabbitmq_driver(url, detail::access::topic(source), detail::source_of(source), options) {}
   rabbitmq_driver(const rabbitmq_driver&) = delete;
   rabbitmq_driver& operator=(const rabbitmq_driver&) = delete;
 
-  // As thread_driver's. The destructor also waits for a call to the broker that is under way.
+  // The destructor and stop() behave as those of thread_driver do. The destructor also waits for any call to
+  // the broker that is under way.
   ~rabbitmq_driver();
   bool stop(detail::saturating_duration patience);
 

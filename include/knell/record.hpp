@@ -1,4 +1,4 @@
-// A ledger's record as users see it, and what passes between a ledger and its handlers.
+// The public types of knell::ledger: a record, the argument of its handlers, and the result of a last check.
 #pragma once
 
 #include <chrono>
@@ -43,13 +43,13 @@ struct check_answer {
 
   kind is;
   std::string event_id{};
-  time_point time{};  // of the payment, or the new deadline
+  time_point time{};  // when the payment happened, or for `extend`, the new deadline
   std::optional<duration> pause{};
 };
 
 }  // namespace detail
 
-// One of many keys to open at once.
+// One element of the list that ledger::open_many takes.
 struct opening {
   std::string key{};
   detail::timeout_or_time due = never;
@@ -62,23 +62,24 @@ struct record {
   time_point opened_at{};
   time_point due{};
   std::string payload{};
-  std::string event_id{};  // the one that settled it
+  std::string event_id{};  // the id of the payment that settled the record
   duration grace{};
-  std::optional<time_point> decided_at{};  // of a settled one: when the payment happened
-  std::vector<std::string> refused{};      // the event ids that lost
-  std::vector<std::string> owed{};  // the names of effects and reminders not yet done, parked ones included
-  std::vector<owed_effect> effects{};  // the same in detail, and the last check if it is owed
+  std::optional<time_point> decided_at{};  // for a settled record, when the payment happened
+  std::vector<std::string> refused{};      // the ids of the payments that were refused
+  // The names of the effects and reminders not yet done, including parked ones.
+  std::vector<std::string> owed{};
+  std::vector<owed_effect> effects{};  // the details of `owed`, plus the last check if it is owed
 };
 
 struct effect {
   std::string key{};
   std::string payload{};
-  std::string event_id{};         // the one that settled the record; for on_refused, the one that lost
-  int attempt = 1;                // from 1
-  std::string idempotency_key{};  // the same on every attempt, and for no other effect
+  std::string event_id{};  // the payment that settled the record, or for on_refused, the refused payment
+  int attempt = 1;         // counted from 1
+  std::string idempotency_key{};  // the same on every attempt, and unique to this effect
   std::string topic{};
   std::string name{};
-  knell::state state = knell::state::pending;  // the record's
+  knell::state state = knell::state::pending;  // the record's state
   time_point due{};
   stop_signal stop{};
 };
@@ -89,8 +90,8 @@ enum class late_reminder { send, skip };
 // The payment provider's answer to a last check.
 class check_result {
  public:
-  // It is judged as settle() would judge it. Give the id that the payment's webhook has, or that webhook will
-  // be refused as a second payment.
+  // The provider has a payment, which is judged as settle() would judge it. Pass the same id that the
+  // payment's webhook carries, or that webhook will be refused as a second payment.
   static check_result paid(std::string event_id, detail::saturating_time happened_at) {
     detail::check_text("the event id", event_id);
     return check_result({kind::paid, std::move(event_id), happened_at.get()});
@@ -98,8 +99,8 @@ class check_result {
 
   static check_result unpaid() { return check_result({kind::unpaid}); }
 
-  // Costs no attempt. With no pause given, it is as long as the record has been overdue, within the retry
-  // policy's two delays.
+  // Asks for the check to run again later, without using up an attempt. The default pause is as long as the
+  // record has been overdue, clamped between the retry policy's `first_delay` and `max_delay`.
   static check_result ask_later() { return check_result({kind::later}); }
   static check_result ask_later(detail::saturating_duration pause) {
     detail::require(detail::is_positive_and_finite(pause.get()),
@@ -107,8 +108,8 @@ class check_result {
     return check_result({.is = kind::later, .pause = pause.get()});
   }
 
-  // Moves the deadline although it has passed, and arms the reminders again. The check is asked again at the
-  // new one. A time that is no later than the old deadline counts as ask_later().
+  // Moves the deadline even though it has passed, and arms the reminders again. The check runs again at the
+  // new deadline. A time that is no later than the old deadline counts as ask_later().
   static check_result extend(detail::saturating_time due) {
     return check_result({.is = kind::extend, .time = detail::round_up(due.get())});
   }

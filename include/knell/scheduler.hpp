@@ -29,17 +29,18 @@ class scheduler {
   scheduler(const scheduler&) = delete;
   scheduler& operator=(const scheduler&) = delete;
 
-  // Runs no handler, releases them all, and aborts every async_wait. Handles go on answering.
+  // Destroys the expiry handlers without running them, and aborts every async_wait. Existing handles still
+  // answer requests.
   ~scheduler() { core_->close(); }
 
-  // As at(now() + timeout). A timeout of zero or less is already due.
+  // The same as at(now() + timeout, on_expiry). A timeout of zero or less is already due.
   template <detail::expiry_handler OnExpiry>
   deadline after(detail::saturating_duration timeout, OnExpiry&& on_expiry) {
     return at(detail::saturating_add(now(), timeout.get()), std::forward<OnExpiry>(on_expiry));
   }
 
-  // `on_expiry()` runs once if the deadline expires, and otherwise never: inside poll(), under no lock.
-  // A null pointer or an empty std::function is refused with std::invalid_argument.
+  // Opens a deadline. `on_expiry()` runs once if the deadline expires, and otherwise never. It runs inside
+  // poll(), under no lock. A null pointer or an empty std::function throws std::invalid_argument.
   template <detail::expiry_handler OnExpiry>
   deadline at(detail::saturating_time due, OnExpiry&& on_expiry) {
     if (detail::is_empty_handler(on_expiry))
@@ -47,19 +48,21 @@ class scheduler {
     return deadline({*core_, core_->open(due.get(), std::forward<OnExpiry>(on_expiry))});
   }
 
-  // Runs up to `limit` handlers that are due, by due time, ties in scheduling order; returns how many.
-  // A deadline that one of them opens waits for the next call.
+  // Runs up to `limit` handlers that are due, and returns how many. They run in order of due time, with ties
+  // in scheduling order. A deadline that a handler opens waits for the next call.
   std::size_t poll(std::size_t limit = no_limit) { return core_->poll(limit); }
 
-  // When to poll next; empty if no handler is pending or owed. It may be early, and is never late.
+  // Returns when to poll next, or nothing if no deadline is pending and no handler is waiting to run. The
+  // time may be early, but is never late.
   [[nodiscard]] std::optional<time_point> next_wake() const { return core_->next_wake(); }
 
   [[nodiscard]] time_point now() const { return core_->now(); }
 
-  // How many deadlines no request, read or poll has decided yet.
+  // Returns the number of deadlines that have not yet been decided by a request, a read or a poll.
   [[nodiscard]] std::size_t pending() const { return core_->pending(); }
 
-  // Receives what a handler throws. The default, which an empty function restores, is one line on stderr.
+  // Sets the function that receives the exceptions that handlers throw. The default writes one line to
+  // stderr, and passing an empty function restores it.
   void on_error(std::function<void(std::exception_ptr)> report) { port().errors.set(std::move(report)); }
 
  private:

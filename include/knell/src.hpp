@@ -1,5 +1,6 @@
-// With KNELL_SEPARATE_COMPILATION defined in the whole program, include this in exactly one file. It compiles
-// the bodies of the core, and of each store or rabbitmq.hpp whose header that file has included before it.
+// If the whole program defines KNELL_SEPARATE_COMPILATION, include this header in exactly one source file. It
+// compiles the function bodies of the core library. It also compiles those of each store, and of
+// rabbitmq.hpp, if the source file has included that header first.
 #pragma once
 
 #ifndef KNELL_SEPARATE_COMPILATION

@@ -1,6 +1,8 @@
-// The rule: a deadline's states, the verdicts on requests, and the one function that relates them.
+// The rule that gives each deadline exactly one outcome: the states of a deadline, the verdicts on requests,
+// and the one function that relates them.
 //
-// Everything here is pure. A caller applies a transition by compare-and-set, and only then reports it.
+// Everything here is pure. A caller applies a transition by compare-and-set, and only then reports its
+// verdict.
 #pragma once
 
 #include <ostream>
@@ -21,7 +23,7 @@ enum class [[nodiscard]] verdict {
   unknown,    // there is no such deadline
 };
 
-// Whether the request holds, through this call or an earlier one.
+// Whether the requested change has been made, by this call or an earlier one.
 [[nodiscard]] constexpr bool succeeded(verdict answer) noexcept {
   return answer == verdict::won || answer == verdict::duplicate;
 }
@@ -52,7 +54,7 @@ inline std::ostream& operator<<(std::ostream& out, verdict value) { return out <
 
 namespace detail {
 
-// All that the rule knows of a deadline.
+// The part of a deadline that transition() reads and changes.
 struct standing {
   knell::state state;
   time_point due;
@@ -60,7 +62,7 @@ struct standing {
   friend constexpr bool operator==(const standing&, const standing&) = default;
 };
 
-// `read` asks for nothing, but like any request it records an expiry that it finds.
+// `read` requests no change, but like any request it expires a deadline that has passed.
 enum class action { read, settle, cancel, reschedule };
 
 struct request {

@@ -1,4 +1,4 @@
-// The figures of a ledger or of offers, and their form as Prometheus text.
+// The statistics of a ledger or of offers, and their conversion to Prometheus text.
 #pragma once
 
 #include <array>
@@ -14,14 +14,15 @@
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
-// How long after its time each expiry was recorded.
+// Measures how long after its due time each expiry was recorded.
 struct lateness_histogram {
   static constexpr std::array<std::chrono::milliseconds, 7> bounds{
       std::chrono::milliseconds(1), std::chrono::milliseconds(10), std::chrono::milliseconds(100),
       std::chrono::seconds(1),      std::chrono::seconds(10),      std::chrono::minutes(1),
       std::chrono::minutes(10)};
 
-  std::array<std::uint64_t, bounds.size()> at_most{};  // how many were no later than each bound
+  // For each bound, how many expiries were at most that late.
+  std::array<std::uint64_t, bounds.size()> at_most{};
   std::chrono::duration<double> total{};
   duration worst{};
 };
@@ -30,31 +31,32 @@ struct statistics {
   std::string kind{};  // "ledger" or "offers"
   std::string topic{};
 
-  // Counted by this object since it was made.
+  // These are counted by one ledger or offers object, from its construction.
   std::uint64_t won = 0;
   std::uint64_t duplicate = 0;
   std::uint64_t conflict = 0;
   std::uint64_t late = 0;
   std::uint64_t unknown = 0;
-  std::uint64_t expiries = 0;  // of offers: those missed
+  std::uint64_t expiries = 0;  // for offers, the number of missed offers
   lateness_histogram lateness{};
   std::uint64_t attempts = 0;  // runs of an effect, a last check or a pick
-  std::uint64_t failures = 0;  // those that threw or timed out
-  std::uint64_t retries = 0;   // those that were not the first
+  std::uint64_t failures = 0;  // attempts that threw or timed out
+  std::uint64_t retries = 0;   // attempts after the first
   std::uint64_t parked = 0;    // effects parked, and corrupt records set aside
   std::uint64_t leases_lost = 0;
 
-  // Read from the store, so the same on every instance.
-  std::size_t parked_records = 0;     // with an effect parked, or corrupt
-  std::size_t unhandled_records = 0;  // left by a poller that lacked a handler
-  duration oldest_overdue{};          // how long the oldest record that awaits a worker has done so
+  // These are read from the store, so they are the same on every instance.
+  std::size_t parked_records = 0;     // records that have a parked effect or are corrupt
+  std::size_t unhandled_records = 0;  // records that a poller skipped because it lacked a handler
+  duration oldest_overdue{};          // how long the oldest due record has been waiting for a worker
 
-  // Of this object, now.
+  // These describe what this ledger or offers object is running now.
   std::size_t in_flight = 0;   // effects, last checks and picks that are running
-  duration longest_running{};  // how long the oldest of them has been
+  duration longest_running{};  // how long the oldest of them has been running
 };
 
-// The text exposition format. Each family appears once, so pass all that one endpoint serves in one call.
+// Formats statistics in Prometheus's text exposition format. A metric family may appear only once in a
+// response, so pass everything that one endpoint serves in a single call.
 [[nodiscard]] std::string to_prometheus(std::span<const statistics> all);
 
 [[nodiscard]] inline std::string to_prometheus(std::initializer_list<statistics> all) {

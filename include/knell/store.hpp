@@ -1,4 +1,5 @@
-// A store holds versioned records and hands out those that are due. It knows nothing of the rule.
+// The interface of a store, which holds versioned records and returns those that are due. A store does not
+// interpret the records, and knows nothing of the rule in state.hpp.
 //
 // Invariant: a key's versions never repeat, even after an erase.
 // Threads: a store is thread-safe, unless it has borrowed the user's connection.
@@ -21,12 +22,12 @@
 namespace knell::inline KNELL_DETAIL_ABI {
 
 enum class store_fault {
-  unavailable,   // it cannot be opened or reached, or it failed in some other way
-  busy,          // another writer held it for too long, or came between a transaction's read and its write
-  full,          // there is no room
-  read_only,     // it may not be written
-  corrupt,       // it is no database, or it or the record asked for is damaged
-  newer_format,  // a later version of knell wrote it
+  unavailable,   // the store cannot be opened or reached, or failed in some other way
+  busy,          // another writer held a lock too long, or wrote between a transaction's read and write
+  full,          // the store has no space left
+  read_only,     // the store does not allow writes
+  corrupt,       // the store is not a database, or the store or the requested record is damaged
+  newer_format,  // a later version of knell wrote the store
 };
 
 [[nodiscard]] inline std::string to_string(store_fault value) {
@@ -53,7 +54,8 @@ class store_error : public std::runtime_error {
 
   [[nodiscard]] store_fault fault() const noexcept { return fault_; }
 
-  // False: nothing was changed. True: the outcome is unknown, and repeating the request tells which.
+  // If this is false, nothing was changed. If it is true, the write may or may not have happened; repeat the
+  // request to find out.
   [[nodiscard]] bool may_have_written() const noexcept { return may_have_written_; }
 
  private:
@@ -61,60 +63,67 @@ class store_error : public std::runtime_error {
   bool may_have_written_;
 };
 
-// Construct one and pass it to ledgers and offers, which it must outlive.
+// Construct a concrete store and pass it to ledgers and offers, which it must outlive.
 //
-// UNSTABLE: the operations, and the types that they take, may change in any release. They throw store_error.
+// UNSTABLE: the member functions, and the types that they take, may change in any release. They report
+// failure by throwing store_error.
 class store {
  public:
   store(const store&) = delete;
   store& operator=(const store&) = delete;
   virtual ~store() = default;
 
-  // The clock that all users of this store share. It is read often, so it must be cheap.
+  // Reads the clock that all users of this store share. This is called often, so it must be cheap.
   virtual time_point now() = 0;
 
-  // The clock of the server that keeps this topic, for a store that spans several.
+  // Reads the clock of the server that holds this topic, for a store that spans several servers.
   virtual time_point now_at(const detail::topic_id& /*topic*/) { return now(); }
 
-  // As now_at(), but it never asks a server, so it may be out by as much as the two clocks have drifted.
+  // Like now_at(), but never contacts a server. The result may be wrong by as much as the local clock has
+  // drifted from the server's.
   virtual time_point rough_now(const detail::topic_id& topic) { return now_at(topic); }
 
   virtual detail::snapshot load(const detail::topic_id& topic, std::span<const std::string_view> keys,
                                 detail::intent intent) = 0;
 
-  // In one commit, writes each row whose stored version is still its `version`; `none` asks for a new key.
-  // The keys differ. Returns each row's new version, or `none` where it was refused.
+  // In one commit, writes each row whose stored version still equals its `version`. A version of `none` asks
+  // to create the key. The keys must be distinct. Returns each row's new version, or `none` if its write was
+  // refused.
   virtual std::vector<detail::row_version> write(const detail::topic_id& topic,
                                                  std::span<const detail::row* const> rows,
                                                  detail::if_locked locked) = 0;
 
-  // In one commit, erases each row whose stored version is still its `version`. Returns which.
+  // In one commit, erases each row whose stored version still equals its `version`. Returns, for each row,
+  // whether it was erased.
   virtual std::vector<bool> erase(const detail::topic_id& topic, std::span<const detail::row* const> rows,
                                   detail::if_locked locked) = 0;
 
-  // The rows with `wake_at <= due_by`, earliest first, within the limits. It changes none of them.
+  // Returns the rows with `wake_at <= terms.due_by`, earliest first, within the limits in `terms`. It does
+  // not change them.
   virtual std::vector<detail::row> due(const detail::topic_id& topic, const detail::due_terms& terms) = 0;
 
-  // The earliest `wake_at` other than `never`. If that is after `now`, any time between the two will do.
+  // Returns the earliest `wake_at` other than `never`. If that is after `now`, the store may return any time
+  // between the two.
   virtual std::optional<time_point> next_wake(const detail::topic_id& topic, time_point now) = 0;
 
-  // Up to `limit` of the selected rows whose keys follow `after` (empty: from the first), in a fixed order.
-  // Those of a want come without their payloads. A search for a state may stop short. It then ends with a
-  // bookmark: a row with no version, whose key is where to go on.
+  // Returns up to `limit` of the selected rows whose keys follow `after`, in a fixed order. An empty `after`
+  // starts from the first key. Rows selected by `wants_handler` or `wants_reminders` come without their
+  // payloads. A scan by state may stop early. The result then ends with a bookmark: a row with no version,
+  // whose key is the `after` with which to continue.
   virtual std::vector<detail::row> scan(const detail::topic_id& topic, const detail::selection& which,
                                         std::string_view after, std::size_t limit) = 0;
 
   virtual std::size_t count(const detail::topic_id& topic, const detail::selection& which) = 0;
 
-  // Calls `hear`, from a thread of the store's, when another instance may have given the topic an earlier
-  // wake-up. Any call may be missed. Null from a store that cannot tell.
+  // Calls `hear`, on one of the store's threads, when another instance may have given the topic an earlier
+  // wake-up. Any such notification may be lost. Returns null if the store does not support notifications.
   virtual detail::subscription subscribe(const detail::topic_id& /*topic*/,
                                          const std::function<void(time_point)>& /*hear*/) {
     return nullptr;
   }
 
-  // Whether to write a new key without loading it first, as when a load costs a round trip and now() does
-  // not.
+  // Whether a new key should be written without loading it first. That pays when load() costs a round trip
+  // and now() does not.
   [[nodiscard]] virtual bool remote() const { return false; }
 
   // Whether the connection is the user's, and whether the user has a transaction open on it.

@@ -1,4 +1,4 @@
-// For tests that never sleep: a clock that moves when told to, and a runner for virtual time.
+// Helpers for tests that never sleep: a clock that moves only when told to, and a runner for virtual time.
 #pragma once
 
 #include <knell/testing/manual_clock.hpp>

@@ -1,4 +1,5 @@
-// Polls a pollable from one thread of its own, which sleeps until the next wake-up.
+// A driver that polls a scheduler, a ledger or offers from a thread of its own. The thread sleeps until the
+// next wake-up.
 #pragma once
 
 #include <memory>
@@ -16,13 +17,15 @@ class thread_driver {
   thread_driver(const thread_driver&) = delete;
   thread_driver& operator=(const thread_driver&) = delete;
 
-  // Stops, and waits for the blocking handlers that are running, unless it is called from a handler or a
-  // hook. It never waits for an asynchronous one. What is pending stays pending.
+  // Stops the driver, and waits for the blocking handlers that are running, unless it is called from a
+  // handler or a hook (on_error or on_attempt). It never waits for an asynchronous handler. Pending deadlines
+  // stay pending.
   ~thread_driver();
 
-  // Starts nothing more, raises the stop_signal of all that is in flight, and gives back the rest at no cost
-  // in attempts. Returns whether all that was in flight has ended and is stored, for which it waits up to
-  // `patience`. It may be called again, and from any thread. From a handler or a hook it does not wait.
+  // Starts no more work, and raises the stop_signal of every running attempt. Work that was claimed but not
+  // started is released, and does not use up an attempt. Waits up to `patience`, and returns whether every
+  // running attempt has ended and its result is stored. It may be called more than once, and from any thread.
+  // From a handler or a hook it does not wait.
   bool stop(detail::saturating_duration patience);
 
  private:

@@ -1,4 +1,4 @@
-// What a client needs for TLS.
+// The certificate and key files that a client uses for TLS.
 #pragma once
 
 #include <filesystem>
@@ -10,9 +10,9 @@ namespace knell::inline KNELL_DETAIL_ABI {
 // PEM files, for a mysqls://, rediss:// or amqps:// URL. The server's certificate and name are always
 // verified.
 struct tls_files {
-  std::filesystem::path ca_file{};           // default: the system's authorities
-  std::filesystem::path certificate_file{};  // ours, for a server that asks for one
-  std::filesystem::path key_file{};          // default: in certificate_file; it must not be encrypted
+  std::filesystem::path ca_file{};           // default: the system's certificate authorities
+  std::filesystem::path certificate_file{};  // the client's certificate, if the server asks for one
+  std::filesystem::path key_file{};          // must not be encrypted; default: read from certificate_file
 
   friend bool operator==(const tls_files&, const tls_files&) = default;
 };

@@ -1,7 +1,7 @@
 // An exact hierarchical timing wheel. It reads no clock and takes no lock.
 //
 // Invariant: each pending timer is one value in `values_` and one live record in `records_`.
-// Threads: one owner; the caller locks.
+// Threads: not thread-safe. A caller that shares a wheel between threads must lock it.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +26,7 @@ namespace knell::inline KNELL_DETAIL_ABI {
 template <std::move_constructible T, detail::integral_time_point TimePoint = time_point>
 class wheel;
 
-// Names one timer of one wheel, and never a later one. A default id names none.
+// Identifies one timer of one wheel, and is never reused for a later timer. A default id identifies no timer.
 class timer_id {
  public:
   constexpr timer_id() noexcept = default;
@@ -56,7 +56,8 @@ class wheel {
   // `start` is where time is expected to begin. Earlier times work too.
   explicit wheel(TimePoint start) noexcept : records_(detail::to_key(start)) {}
 
-  // Ids follow their timers, and `other` is left empty. Not from inside either wheel's advance().
+  // Existing ids then refer to timers of the destination, and `other` is left empty. Do not move a wheel from
+  // inside the advance() of either wheel.
   wheel(wheel&& other) noexcept
       : size_(std::exchange(other.size_, 0)),
         room_(std::exchange(other.room_, 0)),
@@ -84,12 +85,14 @@ class wheel {
     return {index, generation};
   }
 
-  // True: the value is destroyed, and will never be delivered. False: the id names no pending timer.
+  // Returns true if the timer was pending: its value is destroyed, and will never be delivered. Returns false
+  // if the id names no pending timer.
   bool cancel(timer_id id) noexcept {
     return timers().is_current({id.index_, id.generation_}) && discard(id);
   }
 
-  // Keeps the id. Among equal times, the timer counts as newly scheduled. False as for cancel().
+  // Moves a timer, which keeps its id. Among timers with the same due time, it counts as newly scheduled.
+  // Returns false if the id names no pending timer.
   bool reschedule(timer_id id, TimePoint due) {
     if (!timers().pending({id.index_, id.generation_})) return false;
     prepare(due);
@@ -97,11 +100,12 @@ class wheel {
     return true;
   }
 
-  // Delivers up to `limit` timers with `due <= now`, by `due`, ties in scheduling order; returns how many.
-  // `now` may be earlier than in a former call. Allocates nothing.
+  // Delivers up to `limit` timers with `due <= now` to `on_due`, and returns how many. They come in order of
+  // due time, with ties in scheduling order. `now` may be earlier than in a former call. Allocates nothing.
   //
-  // `on_due` may schedule, cancel and reschedule; what it schedules or reschedules waits for the next call.
-  // If it throws, its timer is spent and the rest stay pending. Calling advance() there is a logic_error.
+  // `on_due` may schedule, cancel and reschedule; a timer that it schedules or reschedules waits for the next
+  // call. If `on_due` throws, that timer counts as delivered and the rest stay pending. Calling advance()
+  // from `on_due` throws std::logic_error.
   template <std::invocable<T&&> OnDue>
   std::size_t advance(TimePoint now, OnDue&& on_due, std::size_t limit = no_limit) {
     if (records_.is_delivering())
@@ -109,8 +113,8 @@ class wheel {
     return records_.pass_quietly(detail::to_key(now)) ? 0 : deliver(now, on_due, limit, nullptr);
   }
 
-  // Empty if nothing is pending; never later than the earliest `due`. It may be early, but advancing to it
-  // delivers a timer or moves it later.
+  // Returns a time no later than the earliest `due`, or nothing if no timer is pending. The time may be
+  // early, but advancing to it either delivers a timer or makes next_wake() later.
   [[nodiscard]] std::optional<TimePoint> next_wake() const noexcept {
     if (size_ == 0) return std::nullopt;
     return detail::from_key<TimePoint>(records_.earliest());
@@ -131,7 +135,7 @@ class wheel {
 
   static constexpr std::size_t most_timers = std::size_t{1} << 30U;
 
-  // No timer moves when the wheel grows, so small steps cost no more than doubling, and stall no call.
+  // Growing moves no timer, so growing in small steps costs no more than doubling, and no call stalls.
   static constexpr std::size_t least_growth = 64;
   static constexpr std::size_t most_growth = 4096;
 
@@ -153,12 +157,13 @@ class wheel {
 
   detail::timer_table& timers() noexcept { return values_.table(); }
 
-  // cancel(), for an id known to be current. Not checking its generation saves a cache miss.
+  // Cancels a timer whose id is known to be current. Skipping the check of its generation saves a cache miss.
   bool discard(timer_id id) noexcept {
     return values_.erase(id.index_, [this] { --size_; });
   }
 
-  // The two halves of reschedule(), for a caller with its own commit between them. Only the first can fail.
+  // These are the two halves of reschedule(), for a caller that commits a change of its own between them.
+  // Only prepare() can fail.
   void prepare(TimePoint due) {
     records_.prepare(detail::to_key(due), timers());
     values_.prepare_renewal();
@@ -168,7 +173,8 @@ class wheel {
     records_.push({detail::to_key(due), id.index_, timers().renew(id.index_)});
   }
 
-  // advance(), for a caller that may unlock in `pause`: see record_queue::deliver().
+  // The body of advance(), also used by a caller that releases its lock in `pause`. See
+  // record_queue::deliver().
   KNELL_DETAIL_NEVER_INLINE std::size_t deliver(TimePoint now, auto& on_due, std::size_t limit,
                                                 const auto& pause) {
     const auto soon = [this](detail::timer_record record) { values_.prefetch(record.index); };
@@ -183,9 +189,10 @@ class wheel {
   }
 
   std::size_t size_ = 0;
-  std::size_t room_ = 0;  // how many more timers need no growth, no sweep and no more indexes
+  // How many more timers schedule() can add without growing, sweeping stale records or fetching free indexes.
+  std::size_t room_ = 0;
   detail::record_queue records_;
-  detail::slab<T> values_;  // destroyed first, since a value's destructor may cancel another
+  detail::slab<T> values_;  // destroyed first, since a value's destructor may cancel another timer
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

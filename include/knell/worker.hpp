@@ -1,5 +1,5 @@
-// What ledgers and offers have in common: limits, the options of the worker that runs their effects, what an
-// operator is shown, and members such as poll() and stats().
+// What ledgers and offers have in common: size limits, the options of the worker that runs their effects, the
+// types that an operator sees, and members such as poll() and stats().
 #pragma once
 
 #include <chrono>
@@ -22,10 +22,10 @@ namespace knell::inline KNELL_DETAIL_ABI {
 
 class store;
 
-// In bytes. Only a payload may be empty. What is over its limit is refused with std::length_error.
-inline constexpr std::size_t max_key_size = 1024;  // also of an event id and of a contractor
+// Size limits, in bytes. A value over its limit throws std::length_error. Only a payload may be empty.
+inline constexpr std::size_t max_key_size = 1024;  // also limits an event id and a contractor's name
 inline constexpr std::size_t max_payload_size = std::size_t{256} * 1024;
-inline constexpr std::size_t max_name_size = 128;  // of a topic and of an effect
+inline constexpr std::size_t max_name_size = 128;  // limits a topic and an effect's name
 
 // The pause after a failure starts at `first_delay` and doubles up to `max_delay`. By default the last try
 // comes about four hours after the first.
@@ -43,14 +43,14 @@ struct attempt_report {
     done,
     failed,
     timed_out,
-    postponed,  // it threw retry_after
-    given_up,   // it threw give_up
-    stopped,    // its driver stopped, and it costs no attempt
+    postponed,  // the handler threw retry_after
+    given_up,   // the handler threw give_up
+    stopped,    // the driver stopped, so this does not use up an attempt
   };
 
   std::string topic{};
   std::string key{};
-  std::string name{};  // the effect's, or "last_check" or "pick"
+  std::string name{};  // the effect's name, or "last_check" or "pick"
   int attempt = 1;
   duration took{};
   outcome result = outcome::done;
@@ -70,44 +70,46 @@ struct attempt_report {
 }
 
 struct worker_options {
-  // How long a worker may be silent before another takes its work.
+  // How long a worker may go without renewing its claim on a record before another worker can take the
+  // record.
   detail::saturating_duration lease = std::chrono::seconds(30);
   // The longest that a driver sleeps, since another instance may write to the store at any time.
   detail::saturating_duration max_idle = std::chrono::seconds(1);
-  // How long a record still answers, once nothing is owed or parked.
+  // How long a closed record is kept, and still answers requests, once nothing is owed or parked.
   detail::saturating_duration retention = std::chrono::days(30);
   retry_policy retry{};
-  // Hears of what has no caller to be thrown to, under no lock. Default: one line on stderr.
+  // Receives the errors that have no caller to be thrown to. It is called under no lock. The default writes
+  // one line to stderr.
   std::function<void(std::exception_ptr)> on_error{};
   // The most records that are claimed, and written, in one commit: 1 to 10,000.
   std::size_t batch_size = 500;
   // The most effects, last checks and picks in flight: 1 to 10,000. Above 1, a driver runs blocking handlers
-  // on threads of its own, so they and the two hooks must be thread-safe.
+  // on threads of its own, so the handlers, on_error and on_attempt must be thread-safe.
   std::size_t concurrency = 1;
-  // Of one attempt. When it has passed, the attempt has failed and its stop_signal is raised.
+  // The time limit of one attempt. When it passes, the attempt has failed and its stop_signal is raised.
   detail::saturating_duration timeout = never;
-  // Hears of each attempt that ends, under no lock, for logs and tracing. Its result may not be stored yet.
+  // Called under no lock whenever an attempt ends, for logs and tracing. The attempt's result may not be in
+  // the store yet.
   std::function<void(const attempt_report&)> on_attempt{};
 };
 
-// Part of a list. Pass `next` as `after` for the following part; it is empty at the end. A page before the
-// end may be short.
+// One page of a list. To get the following page, pass `next` as `after`. `next` is empty on the last page.
+// Any page may have fewer items than the limit.
 template <class Item>
 struct page {
   std::vector<Item> items{};
   std::string next{};
 };
 
-// An effect that has used its last attempt. A corrupt record is listed as one too, with the `event` "corrupt"
-// and no idempotency key.
+// An effect that has used its last attempt or given up, and waits for an operator. A corrupt record is also
+// listed as a parked_effect, with the `event` "corrupt" and no idempotency key.
 struct parked_effect {
   std::string key{};
   std::string idempotency_key{};
-  std::string
-      event{};  // what it was owed for: "expired", "refused", "reminder", "last_check", "offered", ...
+  std::string event{};  // why it was owed: "expired", "refused", "reminder", "last_check", "offered", ...
   std::string name{};
   int attempts = 0;
-  std::string error{};  // the start of the last attempt's message
+  std::string error{};  // the start of the last attempt's error message
 };
 
 // An effect, a last check or a pick that a record still owes.
@@ -115,28 +117,29 @@ struct owed_effect {
   std::string name{};   // empty for a last check or a pick
   std::string event{};  // as in parked_effect
   std::string idempotency_key{};
-  std::string error{};  // the start of the last failed attempt's message
-  int attempts = 0;     // one that is running counts
+  std::string error{};  // the start of the last failed attempt's error message
+  int attempts = 0;     // includes an attempt that is running
   bool parked = false;
-  // `never` if it is parked. If that time has passed, it is running or waits for a worker.
+  // This is `never` if the effect is parked. A time in the past means that the effect is running or is
+  // waiting for a worker.
   time_point next_attempt = never;
 };
 
-// How far a copy has got. Each stage goes through the whole topic, in this order.
+// The progress of copy_to(). The stages run in the order listed, and each goes through the whole topic.
 struct copy_progress {
   enum class stage { reading, comparing, copying, verifying_source, verifying_target };
 
   stage at = stage::reading;
   std::size_t done = 0;
-  std::size_t total = 0;  // it is 0 until the source has been read
+  std::size_t total = 0;  // 0 until the source has been read
 };
 
 struct copy_result {
-  std::size_t records = 0;  // in the topic
-  std::size_t copied = 0;   // the rest were in the target already
+  std::size_t records = 0;  // the number of records in the topic
+  std::size_t copied = 0;   // how many of them were copied; the rest were in the target already
 };
 
-// A copy would be unsafe, or has failed its verification. The message says why.
+// Thrown by copy_to() if the copy would be unsafe or fails its verification. The message says why.
 class copy_refused : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -149,60 +152,67 @@ class poll_source;
 class worker;
 struct topic_id;
 
-// The members that a ledger and offers have in common. They are public on both, and as stable as the rest.
+// The members that a ledger and offers have in common. Although this class is in `detail`, its public members
+// are part of the stable interface of both.
 //
-// Threads: thread-safe, if the store is. Every member may throw store_error, and blocks as the store does.
+// Threads: thread-safe, if the store is. Every member may throw store_error, and blocks while the store
+// works.
 class worker_base {
  public:
   worker_base(const worker_base&) = delete;
   worker_base& operator=(const worker_base&) = delete;
 
-  // Attends to up to `limit` records that are due, oldest first: records their expiry, runs what they owe, or
-  // erases them. Returns how many records. It runs blocking handlers in turn and starts asynchronous ones,
-  // whose results a later poll stores. A handler's exception goes to on_error. Throws std::logic_error inside
-  // a transaction on a borrowed connection, and on what in() has returned.
+  // Processes up to `limit` records that are due, oldest first, and returns how many. It records their
+  // expiry, runs the effects that they owe, or erases them once their retention has ended. Blocking handlers
+  // run one after another. Asynchronous handlers are only started, and a later poll stores their results. A
+  // handler's exception goes to on_error.
+  //
+  // Throws std::logic_error inside a transaction on a borrowed connection, and on an object returned by in().
   std::size_t poll(std::size_t limit = no_limit);
 
-  // When poll() next has work, as the store stands; it may be early. Another instance may write at any time,
-  // so with a driver it is at most `max_idle` away.
+  // Returns when poll() next has work, judging by what the store holds now. The time may be early. Another
+  // instance may write at any time, so while there is a driver the result is at most `max_idle` away.
   [[nodiscard]] std::optional<time_point> next_wake() const;
 
   [[nodiscard]] time_point now() const;
 
-  // Renews the leases of the records in hand. Under a driver that happens by itself. Without one, call
-  // this from a handler that may take longer than the lease, or from another thread.
+  // Renews the leases of the records that this worker holds. A driver does this automatically. Without a
+  // driver, call this from a handler that may take longer than the lease, or from another thread.
   void keep_alive();
 
   // The parked effects of up to `limit` records.
   [[nodiscard]] page<parked_effect> parked(std::string_view after = {}, std::size_t limit = 100);
 
-  // Gives a parked effect a fresh set of attempts, or puts a corrupt record that has been mended back to
-  // work. False if there is no such thing.
+  // Gives a parked effect a fresh set of attempts. With an empty `idempotency_key`, it returns a corrupt
+  // record to work after you have repaired it. Returns false if there is no such effect or record.
   bool retry(std::string_view key, std::string_view idempotency_key);
 
-  // As retry(), for every parked effect, or for those of one name; "last_check" and "pick" name those two.
-  // Returns how many. It takes many commits, so after a store_error some have been retried.
+  // Retries every parked effect, or only those called `name`, and returns how many. The names "last_check"
+  // and "pick" select parked last checks and picks. This takes many commits, so after a store_error only some
+  // may have been retried.
   std::size_t retry_all(std::string_view name = {});
 
-  // Makes the key's effects that wait for a retry, or for a clock that has since been put back, due at once.
-  // It leaves what is parked, and reminders whose time has not come. False if nothing was waiting.
+  // Makes the key's waiting effects due at once, whether they wait for a retry or for a time set by a clock
+  // that has since been put back. Parked effects, and reminders whose time has not come, are left alone.
+  // Returns false if nothing was waiting.
   bool run_now(std::string_view key);
 
-  // Gives up on a parked effect, or erases a corrupt record. A last check that is dropped counts as "unpaid",
-  // and a pick as "nobody". False if there is no such thing.
+  // Abandons a parked effect. With an empty `idempotency_key`, it erases a corrupt record. A dropped last
+  // check counts as "unpaid", and a dropped pick as "nobody". Returns false if there is no such effect or
+  // record.
   bool drop(std::string_view key, std::string_view idempotency_key);
 
   [[nodiscard]] statistics stats();
 
-  // Copies the whole topic to another store, and verifies it. Stop every instance first. To resume a copy,
-  // call it again. Throws copy_refused if a worker holds a record, the source changes, or the target has a
-  // record that the source does not.
+  // Copies the whole topic to another store, and verifies the copy. Stop every instance first. To resume an
+  // interrupted copy, call this again. Throws copy_refused if a worker holds a record, a record is corrupt,
+  // the source changes, or the target has a record that the source does not.
   copy_result copy_to(store& target, std::function<void(const copy_progress&)> on_progress = {}) const;
 
  protected:
   explicit worker_base(std::shared_ptr<worker> engine) noexcept;
   worker_base(store& borrowed, const worker_base& origin);  // for in()
-  // Waits for handlers that other threads are running, and tries once to store the results that it holds.
+  // Waits for the handlers that other threads are running, and tries once to store any unsaved results.
   ~worker_base();
 
   [[nodiscard]] worker& engine() const noexcept { return *worker_; }
