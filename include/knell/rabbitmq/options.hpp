@@ -1,4 +1,5 @@
-// What the RabbitMQ publisher and driver are given, and what they throw. Include knell/rabbitmq.hpp.
+// The options of the RabbitMQ publisher and driver, and the exception that they throw. knell/rabbitmq.hpp
+// includes this.
 #pragma once
 
 #include <chrono>
@@ -10,30 +11,31 @@
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
-// The broker cannot be reached, has refused something, or did not answer in time. It shows no password.
+// The broker cannot be reached, has refused something, or did not answer in time. The message never contains
+// the password.
 class rabbitmq_error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 struct rabbitmq_options {
-  // For connecting, for logging in, for each declaration, and for each message's confirm.
+  // The time limit for each of these steps: connecting, logging in, a declaration, and a message's confirm.
   detail::saturating_duration timeout = std::chrono::seconds(10);
-  // From 1 s to 18 h, rounded up to seconds. The broker may lower it. Twice this of silence ends a
-  // connection.
+  // The heartbeat interval, from 1 s to 18 h, rounded up to whole seconds. The broker may lower it. A
+  // connection that is silent for two intervals is closed.
   detail::saturating_duration heartbeat = std::chrono::seconds(30);
-  // What the names of a driver's exchanges and queues start with. Drivers share wake-ups if they have the
-  // same virtual host, prefix and topic, so those on different stores need different prefixes.
+  // The prefix of the names of a driver's exchanges and queues. Drivers share wake-ups if they have the same
+  // virtual host, prefix and topic, so drivers on different stores need different prefixes.
   std::string prefix = "knell";
   tls_files tls{};
 };
 
 // Where a publisher's messages go. Each field has at most 255 bytes.
 struct rabbitmq_route {
-  std::string exchange{};  // empty: the default exchange, whose routing keys are the queues' names
+  std::string exchange{};  // empty for the default exchange, whose routing keys are the queues' names
   std::string routing_key{};
-  std::string content_type{};            // of the payloads; empty: none is sent
-  std::string exchange_type = "direct";  // to declare it with, if it does not exist
+  std::string content_type{};            // the payloads' content type; if empty, none is sent
+  std::string exchange_type = "direct";  // used to declare the exchange if it does not exist
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

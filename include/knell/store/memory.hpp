@@ -8,7 +8,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
-// Its own clock is a monotonic_clock.
+// The store's clock is a monotonic_clock.
 class memory_store final : public detail::forwarding_store {
  public:
   memory_store();

@@ -1,7 +1,7 @@
 // A store in MySQL or MariaDB, which instances on many machines may share. Link knell::mysql.
 //
-// Threads: with connections of its own it is thread-safe: each call takes one from a pool. A borrowed
-// connection is used only inside the user's calls, on the user's thread.
+// Threads: a store with its own connections is thread-safe, and each call takes a connection from a pool. A
+// borrowed connection is used only inside the user's calls, on the user's thread.
 #pragma once
 
 #include <chrono>
@@ -20,14 +20,16 @@
 namespace knell::inline KNELL_DETAIL_ABI {
 
 struct mysql_options {
-  // For getting a connection, and again for a locked record. The client library counts whole seconds, so a
-  // round trip may take this long rounded up, and one second more. Keep it well under the workers' lease.
+  // The time limit for getting a connection, and separately for waiting on a locked record. The client
+  // library counts whole seconds, so a round trip may take this long rounded up, plus one second. Keep it
+  // well under the workers' lease.
   detail::saturating_duration timeout = std::chrono::seconds(10);
-  std::size_t max_connections = 8;  // they are opened as calls need them
+  std::size_t max_connections = 8;  // connections are opened as calls need them
   tls_files tls{};                  // for mysqls://
 };
 
-// Its own clock is the server's. It sends no hints, so other instances find new work within their `max_idle`.
+// The store's clock is the server's clock. The store does not notify other instances of new work, so they
+// find it within their `max_idle`.
 class mysql_store final : public detail::forwarding_store {
  public:
   // Connects to mysql://user:password@host:port/database, or with verified TLS to mysqls://..., and creates
@@ -35,12 +37,13 @@ class mysql_store final : public detail::forwarding_store {
   // database cannot be used.
   explicit mysql_store(std::string_view url, const mysql_options& options = {});
 
-  // Borrows a connection, and does nothing with it yet. A call made while the user has a transaction open, or
+  // Borrows a connection, without using it yet. A call made while the user has a transaction open, or
   // autocommit off, joins that transaction, and its verdict is provisional until the user commits. The
   // connection's own timeouts apply. No setting is changed, and no statement is left prepared.
   explicit mysql_store(MYSQL* theirs);
 
-  // One statement that creates the table, for a user who may. Applied again, it changes nothing.
+  // Returns one SQL statement that creates the table, to be run by a user who has the privilege. Running it
+  // again changes nothing.
   [[nodiscard]] static std::string schema_sql();
 };
 

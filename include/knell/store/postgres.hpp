@@ -1,7 +1,7 @@
 // A store in PostgreSQL, which instances on many machines may share. Link knell::postgres.
 //
-// Threads: with connections of its own it is thread-safe: each call takes one from a pool. A borrowed
-// connection is used only inside the user's calls, on the user's thread.
+// Threads: a store with its own connections is thread-safe, and each call takes a connection from a pool. A
+// borrowed connection is used only inside the user's calls, on the user's thread.
 #pragma once
 
 #include <chrono>
@@ -18,29 +18,33 @@
 namespace knell::inline KNELL_DETAIL_ABI {
 
 struct postgres_options {
-  // For getting a connection, and again for each round trip. Keep it well under the workers' lease.
+  // The time limit for getting a connection, and separately for each round trip. Keep it well under the
+  // workers' lease.
   detail::saturating_duration timeout = std::chrono::seconds(10);
-  // They are opened as calls need them. While there is a driver, one more listens for hints.
+  // Connections are opened as calls need them. While there is a driver, one more connection listens for
+  // hints.
   std::size_t max_connections = 8;
-  // Whether to NOTIFY other instances of a new earliest deadline, and LISTEN for theirs.
+  // Whether to send other instances a hint, by NOTIFY, of a new earliest deadline, and to LISTEN for theirs.
   bool hints = true;
-  // A connection string to LISTEN on, for a store behind a pooler, which would not pass hints on.
+  // A separate connection string to LISTEN on. Set it if the store connects through a pooler, which would not
+  // forward hints.
   std::string listen_on{};
 };
 
-// Its own clock is the server's.
+// The store's clock is the server's clock.
 class postgres_store final : public detail::forwarding_store {
  public:
   // Connects, with any string or URL that libpq takes, and creates the schema if it is missing.
   // Throws std::invalid_argument for a malformed string, and store_error if the database cannot be used.
   explicit postgres_store(const std::string& conninfo, const postgres_options& options = {});
 
-  // Borrows a connection, and does nothing with it yet. A call made while the user has a transaction open
-  // joins it, and its verdict is provisional until the user commits. No setting is changed, and no statement
-  // is left prepared.
+  // Borrows a connection, without using it yet. A call made while the user has a transaction open joins that
+  // transaction, and its verdict is provisional until the user commits. No setting is changed, and no
+  // statement is left prepared.
   explicit postgres_store(PGconn* theirs, const postgres_options& options = {});
 
-  // One statement that creates the schema, for a role that may. Applied again, it changes nothing.
+  // Returns one SQL statement that creates the schema, to be run by a role that has the privilege. Running it
+  // again changes nothing.
   [[nodiscard]] static std::string schema_sql();
 };
 

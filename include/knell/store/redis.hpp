@@ -1,6 +1,6 @@
 // A store in Redis or a Redis Cluster, which instances on many machines may share. Link knell::redis.
 //
-// Threads: thread-safe: each call takes a connection from a pool.
+// Threads: thread-safe. Each call takes a connection from a pool.
 #pragma once
 
 #include <string_view>
@@ -16,7 +16,7 @@ namespace knell::inline KNELL_DETAIL_ABI {
 
 inline namespace KNELL_DETAIL_REDIS_ABI {
 
-// Its own clock is the server's.
+// The store's clock is the server's clock.
 class redis_store final : public detail::forwarding_store {
  public:
   // Connects to redis://user:password@host:port/database, where all but the host may be left out.

@@ -1,7 +1,7 @@
 // A store in an SQLite database, which several processes may share. Link knell::sqlite.
 //
-// Threads: on its own file it is thread-safe. A borrowed connection is used only inside
-// the user's calls, on the user's thread.
+// Threads: a store that opened its own file is thread-safe. A borrowed connection is used only inside the
+// user's calls, on the user's thread.
 #pragma once
 
 #include <chrono>
@@ -16,7 +16,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
-// SQLite's `synchronous`. Both outlast a crash; with `normal`, a power cut can take the last commits.
+// SQLite's `synchronous` setting. Commits survive a crash of the process with either value, but with `normal`
+// a power cut can lose the latest commits.
 enum class sqlite_sync { full, normal };
 
 struct sqlite_options {
@@ -24,16 +25,16 @@ struct sqlite_options {
   detail::saturating_duration busy_timeout = std::chrono::seconds(30);  // how long to wait for another writer
 };
 
-// Its own clock is the system clock, which all processes on a file share.
+// The store's clock is the system clock, which all processes that use the file share.
 class sqlite_store final : public detail::forwarding_store {
  public:
-  // Opens or creates the file, puts it in WAL mode, and adds knell's two tables if they are missing.
-  // Throws store_error for a file that cannot be used, and leaves it as it was.
+  // Opens or creates the file, puts it in WAL mode, and adds knell's two tables if they are missing. If the
+  // file cannot be used, this throws store_error and leaves the file as it was.
   explicit sqlite_store(const std::filesystem::path& file, const sqlite_options& options = {});
 
-  // Borrows a connection, and does nothing with it yet. A call made while the user has a transaction open
-  // joins it, and its verdict is provisional until the user commits. No setting is changed, and no statement
-  // outlives a call.
+  // Borrows a connection, without using it yet. A call made while the user has a transaction open joins that
+  // transaction, and its verdict is provisional until the user commits. No setting is changed, and no
+  // statement outlives a call.
   explicit sqlite_store(sqlite3* connection, const sqlite_options& options = {});
 };
 

@@ -1,4 +1,4 @@
-// A clock that moves only when it is told to. Moving it runs nothing.
+// A clock for tests, which moves only when it is told to. Moving it does not run any handler.
 //
 // Threads: thread-safe. Copies share one time.
 #pragma once
@@ -19,21 +19,21 @@ class manual_clock {
   explicit manual_clock(detail::saturating_time start)
       : now_(std::make_shared<std::atomic<time_point>>(start.get())) {}
 
-  // There is no move, so there is no empty state.
+  // A move makes a copy, so a manual_clock is never left empty.
   manual_clock(const manual_clock&) = default;
   manual_clock& operator=(const manual_clock&) = default;
   ~manual_clock() = default;
 
   [[nodiscard]] time_point now() const noexcept { return now_->load(); }
 
-  // A negative span goes back.
+  // A negative span moves the clock back.
   void advance(detail::saturating_duration span) const noexcept {
     time_point seen = now();
     while (!now_->compare_exchange_weak(seen, detail::saturating_add(seen, span.get()))) {
     }
   }
 
-  // May go back.
+  // `time` may be earlier than now().
   void set(detail::saturating_time time) const noexcept { now_->store(time.get()); }
 
  private:

@@ -1,6 +1,6 @@
 // Runs a stretch of virtual time, stopping the clock at each wake-up on the way.
 //
-// Threads: everything runs on the caller's.
+// Threads: everything runs on the caller's thread.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,7 @@
 namespace knell::inline KNELL_DETAIL_ABI {
 namespace detail {
 
-// An asio::io_context, recognised by its shape so that this header needs no Asio.
+// Matches asio::io_context by its members, so that this header need not include Asio.
 template <class Loop>
 concept event_loop = requires(Loop& loop) {
   loop.restart();
@@ -34,7 +34,8 @@ std::size_t run_ready(Source& source) {
   if constexpr (pollable<Source>) {
     return source.poll(no_limit);
   } else {
-    // poll() would not return from a handler that posts itself. Running out of work stops the loop.
+    // io_context::poll() would never return if a handler kept posting itself, so handlers run one at a time.
+    // An io_context stops when it runs out of work, so it has to be restarted.
     constexpr std::size_t slice = 1024;
     std::size_t ran = 0;
     source.restart();
@@ -56,7 +57,8 @@ bool reads([[maybe_unused]] Source& source, [[maybe_unused]] const testing::manu
   return true;
 }
 
-// The allowance grows with the first round, so that a large burst may have follow-ups of its own.
+// Polls the sources until none has work, and throws if that never happens. The limit on follow-up handlers
+// grows with the first round, so that every handler of a large burst may have follow-ups of its own.
 std::size_t run_until_idle(runnable auto&... sources) {
   constexpr std::size_t follow_ups = 1'000'000;
   constexpr std::size_t follow_ups_each = 16;

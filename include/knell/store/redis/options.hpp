@@ -12,23 +12,28 @@
 namespace knell::inline KNELL_DETAIL_ABI {
 
 struct redis_options {
-  // For getting a connection to the right node, and again for each round trip. Keep it well under the lease.
+  // The time limit for getting a connection to the right node, and separately for each round trip. Keep it
+  // well under the workers' lease.
   detail::saturating_duration timeout = std::chrono::seconds(10);
-  // To each node, opened as calls need them. While there is a driver, one more listens for hints.
+  // The most connections to each node, which are opened as calls need them. While there is a driver, one more
+  // connection listens for hints.
   std::size_t max_connections = 8;
-  // Whether to publish a new earliest deadline to other instances, and subscribe to theirs.
+  // Whether to publish a hint that tells other instances of a new earliest deadline, and to subscribe to
+  // theirs.
   bool hints = true;
-  // What the name of every key, and of the hints' channel, starts with.
+  // The prefix of every key's name, and of the channel that carries hints.
   std::string prefix = "knell";
-  // Turn it off only for a server that is known to evict nothing, and does not allow INFO.
+  // Whether to check that the server will not evict keys. Turn this off only for a server that is known to
+  // evict nothing and does not allow INFO.
   bool check_eviction = true;
   tls_files tls{};
   // The name that every server's certificate must have. By default it is the host that was dialled.
   std::string tls_name{};
-  // The URLs of Sentinels, which are asked where the primary is. The store's own URL then has the primary's
-  // name in place of a host.
+  // The URLs of the Sentinels that the store asks for the primary's address. If there are any, the store's
+  // own URL has the primary's name in place of a host.
   std::vector<std::string> sentinels{};
-  // A write waits until this many replicas have it, and otherwise throws with may_have_written().
+  // A write waits until this many replicas have it. If too few confirm, it throws a store_error whose
+  // may_have_written() is true.
   std::size_t wait_for_replicas = 0;
 };
 
