@@ -1,8 +1,9 @@
-// Turns fields into bytes and back. A type lists its fields once, in `static void fields(archive, self)`, for
-// both directions. This is part of the stored format.
+// Serialises fields to bytes and back. A type lists its fields once, for both directions, in
+// `static void fields(archive, self)`. This encoding is part of the stored format.
 //
-// An unsigned number or an enum is LEB128. A signed one is zigzagged first. A time or a duration is signed
-// microseconds. A string or a vector is its length, then its elements. An optional is 0, or 1 and its value.
+// An unsigned number or an enum is LEB128. A signed number is zigzag-encoded first. A time or a duration is a
+// signed number of microseconds. A string or a vector is its length, then its elements. An optional is 0, or
+// 1 followed by its value.
 #pragma once
 
 #include <chrono>
@@ -21,7 +22,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// 64-bit FNV-1a. Pass an earlier result as `hash` to go on from it.
+// 64-bit FNV-1a. To continue a hash over more bytes, pass the earlier result as `hash`.
 constexpr std::uint64_t fnv1a(std::string_view bytes, std::uint64_t hash = 0xCBF29CE484222325) noexcept {
   for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
   return hash;
@@ -33,7 +34,7 @@ concept enumeration = std::is_enum_v<T>;
 template <class T, class Archive>
 concept lists_fields = requires(Archive& archive, T& self) { T::fields(archive, self); };
 
-// Takes a string's place, for bytes of which only the hash is wanted.
+// Replaces the std::string in a byte_writer when only the hash of the bytes is needed.
 struct byte_hasher {
   void push_back(char byte) noexcept { append({&byte, 1}); }
   void append(std::string_view more) noexcept { hash = fnv1a(more, hash); }
@@ -90,7 +91,8 @@ class byte_writer {
   }
 };
 
-// Takes any bytes. After the first that make no sense it reads zeros, and complete() is false.
+// It is safe to give this reader any bytes. After the first malformed value it reads zeros, and complete() is
+// false.
 class byte_reader {
  public:
   explicit byte_reader(std::string_view bytes) noexcept : rest_(bytes) {}
@@ -117,7 +119,8 @@ class byte_reader {
     return reject();
   }
 
-  // Every element takes a byte at least, so a damaged length cannot ask for much memory.
+  // Every element takes at least one byte, so a length greater than the remaining input is rejected. A
+  // damaged length therefore cannot cause a large allocation.
   std::size_t length() noexcept {
     const std::uint64_t count = number();
     return static_cast<std::size_t>(count <= rest_.size() ? count : reject());
@@ -190,7 +193,7 @@ std::uint64_t hash_of(const auto&... values) {
   return writer.bytes.hash;
 }
 
-// False unless `bytes` is exactly one such value.
+// Decodes `bytes` into `value`. Returns false unless `bytes` holds exactly one valid value.
 [[nodiscard]] bool from_bytes(std::string_view bytes, auto& value) {
   byte_reader reader(bytes);
   reader.operator()(value);

@@ -28,7 +28,7 @@ inline std::string checksum(const row& stored, std::string_view payload, std::st
   return little_endian;
 }
 
-// The open states come first.
+// Returns the stored names of all states of this kind of record. The states that are not final come first.
 inline std::vector<std::string> state_names(std::string_view kind) {
   std::vector<std::string> names;
   const auto add = [&](const auto& states) {
@@ -38,7 +38,7 @@ inline std::vector<std::string> state_names(std::string_view kind) {
   return names;
 }
 
-// The payload is passed apart, since a row that replaces another need not carry it.
+// The payload is a separate argument because a row that updates an existing row need not carry it.
 inline void encode(const any_record& record, std::string_view payload, row& stored) {
   record.visit([&](const auto& own) {
     stored.state = to_string(own.state);
@@ -61,7 +61,8 @@ std::optional<any_record> read_fields(const row& stored, std::string_view fields
   return std::nullopt;
 }
 
-// For a row that was read without its payload. Nothing may be run or written on the strength of it.
+// Decodes without verifying the checksum, for a row that was read without its payload. The result must not be
+// used to run a handler or to write the record.
 inline std::optional<any_record> decode_unchecked(std::string_view kind, const row& stored) {
   if (stored.body.size() < checksum_size) return std::nullopt;
   const std::string_view fields(stored.body.data(), stored.body.size() - checksum_size);
@@ -69,7 +70,7 @@ inline std::optional<any_record> decode_unchecked(std::string_view kind, const r
                                        : read_fields<offer_record>(stored, fields);
 }
 
-// Empty if the row is corrupt.
+// Returns nothing if the row is corrupt.
 inline std::optional<any_record> decode(std::string_view kind, const row& stored) {
   if (stored.body.size() < checksum_size) return std::nullopt;
   const std::string_view fields(stored.body.data(), stored.body.size() - checksum_size);

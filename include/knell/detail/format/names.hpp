@@ -10,12 +10,13 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// In Redis's keys, RabbitMQ's queues and hints. A brace would end a Redis Cluster's hash tag.
+// Returns the name of a topic in Redis keys, RabbitMQ queues and hints. Braces are encoded because a brace
+// would end a Redis Cluster hash tag.
 inline std::string name_of(const topic_id& place) {
   return place.kind + ':' + percent_encode(place.topic, "{}");
 }
 
-// As every store spells it. `nothing` has no name.
+// Returns the name under which every store keeps a `want`. `want::nothing` has no name.
 constexpr std::optional<std::string_view> name_of(want wants) noexcept {
   if (wants == want::nothing) return std::nullopt;
   return wants == want::handler ? "handler" : "reminders";

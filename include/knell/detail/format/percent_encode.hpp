@@ -1,4 +1,4 @@
-// Users' bytes, made safe to show in a message or a metric's label.
+// Encodes users' bytes so that they are safe to show in a message or in a metric's label.
 #pragma once
 
 #include <cstddef>
@@ -19,8 +19,9 @@ inline void append_hex(std::string& text, std::uint64_t value, unsigned digits) 
   while (digits-- > 0) text += alphabet[(value >> (4 * digits)) & 0xFU];
 }
 
-// Percent-encodes all but plain ASCII, and any of `also`, so that different inputs stay different. Redis's
-// keys are named with it, so what it encodes is part of a stored format.
+// Percent-encodes every byte that is not printable ASCII, and also percent signs, double quotes, backslashes
+// and the bytes in `also`. Different inputs give different outputs. Redis keys are named with this function,
+// so the set of bytes that it encodes is part of the stored format.
 inline std::string percent_encode(std::string_view bytes, std::string_view also = {}) {
   std::string text;
   for (const char byte : bytes) {
@@ -35,7 +36,7 @@ inline std::string percent_encode(std::string_view bytes, std::string_view also 
   return text;
 }
 
-// Empty if two hex digits do not follow some %.
+// Returns nothing if any % is not followed by two hex digits.
 inline std::optional<std::string> percent_decode(std::string_view text) {
   std::string bytes;
   for (std::size_t i = 0; i < text.size(); ++i) {

@@ -1,4 +1,5 @@
-// A deadline record or an offer record, with what the worker asks of either. Everything here is pure.
+// Holds either a deadline record or an offer record, and exposes the operations that the worker needs on
+// both. Everything here is pure.
 #pragma once
 
 #include <cstddef>
@@ -17,13 +18,13 @@ class any_record {
   any_record(deadline_record record) noexcept : record_(std::move(record)) {}
   any_record(offer_record record) noexcept : record_(std::move(record)) {}
 
-  // A topic holds one kind only, so its ledger or offers knows which.
+  // A topic holds only one kind of record, so its ledger or offers knows which type to ask for.
   template <class Record>
   Record& as() {
     return std::get<Record>(record_);
   }
 
-  // Calls `use` with the record as its own type.
+  // Calls `use` with the record as its concrete type.
   template <class Use>
   decltype(auto) visit(Use use) {
     auto* const deadline = std::get_if<deadline_record>(&record_);
@@ -44,37 +45,39 @@ class any_record {
     return visit([](const auto& record) -> const outbox& { return record.owed; });
   }
 
-  // Records an expiry that has come. Anybody may.
+  // Records an expiry if its time has come. Any request, read or poll may call this.
   void lapse(const transition_context& here) {
     visit([&](auto& record) { record.lapse(here); });
   }
 
-  // As lapse(), with what else a worker does before it runs tasks.
+  // Calls lapse(), and also updates the reminders and the last check. A worker calls this before it runs
+  // tasks.
   void tend(const transition_context& here) {
     visit([&](auto& record) { record.tend(here); });
   }
 
-  // An operator has dropped a parked task.
+  // Applies the consequence of an operator dropping a parked task: a dropped last check expires the record,
+  // and a dropped pick exhausts the job.
   void abandon(trigger on, const transition_context& here) {
     visit([&](auto& record) { record.abandon(on, here); });
   }
 
-  // Makes due what waits for a retry. Returns whether there was any.
+  // Makes the tasks that wait for a retry due now. Returns whether there were any.
   bool hurry(time_point now) {
     return visit([&](auto& record) { return record.hurry(now); });
   }
 
-  // When tend() next has something to do.
+  // Returns when tend() next has something to do.
   [[nodiscard]] time_point next_lapse() const {
     return visit([](const auto& record) { return record.next_lapse(); });
   }
 
-  // When its current deadline runs out.
+  // Returns when the record's current deadline runs out.
   [[nodiscard]] time_point expiry() const {
     return visit([](const auto& record) { return record.expiry(); });
   }
 
-  // How many expiries it has had.
+  // Returns how many times the record has expired. For a job, each missed offer counts.
   [[nodiscard]] std::size_t lapses() const {
     return visit([](const auto& record) { return record.lapses(); });
   }

@@ -1,7 +1,7 @@
-// The ledger's record: the rule of state.hpp, with event ids, grace, the last check and reminders.
-// Everything here is pure. The fields are part of the stored format.
+// The state machine of a ledger's record. It applies the rule in state.hpp, and adds event ids, grace, the
+// last check and reminders. Everything here is pure. The fields are part of the stored format.
 //
-// Invariant: reminders and the last check are owed only while it is pending.
+// Invariant: reminders and the last check are owed only while the record is pending.
 #pragma once
 
 #include <algorithm>
@@ -30,7 +30,7 @@ constexpr trigger trigger_of(state outcome) noexcept {
 
 struct refusal {
   std::string event_id;
-  bool late = false;  // or else a conflict
+  bool late = false;  // false if the verdict was `conflict`
 
   [[nodiscard]] verdict answer() const noexcept { return late ? verdict::late : verdict::conflict; }
 
@@ -38,7 +38,8 @@ struct refusal {
   friend bool operator==(const refusal&, const refusal&) = default;
 };
 
-// The note that the reminder of this name is not owed if its time has passed when it is armed.
+// Makes the note (see effect_spec) which says that this reminder is skipped if its time has already passed
+// when it is armed.
 inline effect_spec skip_note(std::string reminder) { return {trigger::last_check, std::move(reminder)}; }
 
 class deadline_record {
@@ -52,10 +53,10 @@ class deadline_record {
   time_point opened_at;
   duration grace{};
   bool needs_check = false;
-  std::uint32_t arming = 0;  // how often it was rescheduled, which numbers its reminders
+  std::uint32_t arming = 0;  // how often the deadline has moved; it is the number in its reminders' task ids
   std::string event_id;
-  std::optional<time_point> decided_at;  // of a settled one: when the payment happened
-  std::vector<refusal> refused;          // the index numbers the refund
+  std::optional<time_point> decided_at;  // for a settled record, when the payment happened
+  std::vector<refusal> refused;          // an element's index is the number in its refund's task id
   outbox owed;
 
   static void fields(auto& archive, auto& self) {
@@ -95,7 +96,8 @@ class deadline_record {
     return refused.back().answer();
   }
 
-  // Here and in reschedule(), the rule's `expired` is not taken over: during grace, late is not yet expired.
+  // This and reschedule() use the verdict of transition() but ignore its next state. During the grace period
+  // a request is `late`, but the record must not expire yet.
   verdict cancel(const transition_context& here) {
     lapse(here);
     const verdict answer = transition({state, due}, {action::cancel}, here.now).answer;
@@ -112,17 +114,19 @@ class deadline_record {
     return answer;
   }
 
-  // The payload is the caller's to replace. It may change whenever the due time may.
+  // Only gives the verdict; the caller replaces the payload. The payload may change whenever the due time
+  // may.
   verdict amend(bool is_same, const transition_context& here) {
     const verdict answer = reschedule(due, std::nullopt, here);
     return answer == verdict::duplicate && !is_same ? verdict::won : answer;
   }
 
-  // It does not ask the rule, so the last check can give more time.
+  // Moves the deadline without consulting transition(), so that the last check can extend a deadline that has
+  // passed.
   void move(time_point to, const transition_context& here) {
     due = to;
     ++arming;
-    owed.drop(trigger::last_check);  // of the old time, if the clock has gone back since
+    owed.drop(trigger::last_check);  // a check for the old deadline may be owed if the clock has gone back
     adopt_reminders(here);
     arm_reminders(here);
   }
@@ -131,12 +135,14 @@ class deadline_record {
     if (!needs_check && has_run_out(here.now)) expire(here);
   }
 
-  // Its effects keep the record's place in a backlog, whoever finds the expiry.
+  // The effects are dated from the expiry time and not from now, so that the record keeps its place in a
+  // backlog whoever finds the expiry.
   void expire(const transition_context& here) {
     if (!is_final()) decide(knell::state::expired, (std::min)(expiry(), here.now), here);
   }
 
-  // The last check found a payment. Unless that settles the record, nothing else will.
+  // Applies a payment that the last check found. If the payment does not settle the record, the record
+  // expires.
   void found_paid(std::string_view id, time_point happened_at, const transition_context& here) {
     static_cast<void>(settle(id, happened_at, here));
     expire(here);
@@ -199,7 +205,7 @@ class deadline_record {
     owed.raise(trigger_of(outcome), 0, at, here);
   }
 
-  // A reminder whose time has passed is ready at once, unless it is one to skip.
+  // A reminder whose time has passed is ready at once, unless it was declared with late_reminder::skip.
   void arm(const effect_spec& reminder, time_point now) {
     const time_point time = time_of(reminder);
     if (due == never || (time < round_down(now) && is_skipped_if_late(reminder, owed.declared))) return;

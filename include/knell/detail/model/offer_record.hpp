@@ -1,11 +1,13 @@
-// The record of a job and its whole chain of offers, so that accept, decline, timeout and withdrawal race on
-// one compare-and-set. Everything here is pure. The fields are part of the stored format.
+// The state machine of a job. One record holds the job and all its offers, so that an accept, a decline, a
+// timeout and a withdrawal race on one compare-and-set. Everything here is pure. The fields are part of the
+// stored format.
 //
-// Invariant: a pick is owed exactly while it is searching, and `offered` effects only while that offer
-// stands. No contractor appears twice among `contractor` and `tried`.
+// Invariants: a pick is owed exactly while the job is searching, and `offered` effects are owed only while
+// their offer is open. No contractor appears twice among `contractor` and `tried`.
 //
-// Its notes have the trigger `pick`. One with no name has the limit on a search as its `lead`. One with a
-// name says that this contractor backed out, that long after the job was opened.
+// This record's notes (see effect_spec) have the trigger `pick`. A note with no name holds the time limit of
+// the search in `lead`. A note with a name says that this contractor backed out, `lead` after the job was
+// opened.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +28,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// The two enumerations list these six in the same order.
+// This relies on `trigger` listing the six offer events in the same order as `offer_event`.
 constexpr trigger trigger_of(offer_event event) noexcept {
   return static_cast<trigger>(static_cast<int>(trigger::offered) + static_cast<int>(event));
 }
@@ -34,7 +36,7 @@ static_assert(trigger_of(offer_event::withdrawn) == trigger::withdrawn);
 
 struct ended_offer {
   std::string contractor;
-  bool declined = false;  // or backed out; else missed
+  bool declined = false;  // true if the contractor declined or backed out, false if they missed the offer
 
   static void fields(auto& archive, auto& self) { archive(self.contractor, self.declined); }
   friend bool operator==(const ended_offer&, const ended_offer&) = default;
@@ -51,7 +53,8 @@ class offer_record {
   time_point opened_at;
   time_point offered_at = never;
   std::string contractor;
-  std::vector<ended_offer> tried;  // its size when an offer is made numbers that offer's events
+  // An offer's events are numbered with the size of this when the offer was made.
+  std::vector<ended_offer> tried;
   outbox owed;
 
   static void fields(auto& archive, auto& self) {
@@ -105,13 +108,13 @@ class offer_record {
     return verdict::won;
   }
 
-  // The first limit that it is given counts.
+  // Sets the time limit of the search, unless the record already has one.
   void limit_search(duration most) {
     if (most != (duration::max)() && note_of({}) == nullptr)
       owed.declared.push_back({trigger::pick, {}, round_up(most)});
   }
 
-  // The three answers to a pick.
+  // pick_at(), offer() and exhaust() apply the three possible answers to a pick.
   void pick_at(time_point time) { search(time); }
 
   void offer(std::string to, duration window, const transition_context& here) {

@@ -1,7 +1,8 @@
-// What a record owes. It is stored inside the record, so an effect is owed from the very write that causes
-// it. Everything here is pure. The fields and the enumerators' order are part of the stored format.
+// The outbox lists the tasks that a record still owes. It is stored inside the record, so an effect is owed
+// from the same write that causes it. Everything here is pure. The fields and the order of the enumerators
+// are part of the stored format.
 //
-// Invariant: no two tasks have the same id, and no task of an unseen event has run.
+// Invariants: no two tasks have the same id, and no task has run for an event that is still in `unseen`.
 #pragma once
 
 #include <algorithm>
@@ -23,8 +24,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// What a handler is for. `last_check` and `pick` are questions, whose answers change the record; the rest are
-// effects.
+// What causes a handler to run. `last_check` and `pick` are called questions, because their handlers return
+// an answer that changes the record. The rest trigger effects.
 enum class trigger {
   settled,
   cancelled,
@@ -51,24 +52,26 @@ constexpr std::string_view name_of(trigger on) noexcept {
 
 constexpr bool is_question(trigger on) noexcept { return on == trigger::last_check || on == trigger::pick; }
 
-// These are pointless once the record has moved on, so they are dropped then.
+// Whether a task is pointless once its record has changed state, and so is dropped at that point.
 constexpr bool is_perishable(trigger on) noexcept {
   return on == trigger::reminder || on == trigger::offered;
 }
 
-// An effect that an instance has declared, or a note. Format 1 has no field for what the notes say, so each
-// is a spec whose trigger is a question. No event has such a trigger, so every release keeps it and owes
-// nothing for it. Each kind of record says what its notes mean.
+// An effect that an instance has declared, or a note.
+//
+// A note holds data for which format 1 has no field. It is stored as a spec whose trigger is a question. No
+// event has such a trigger, so every release keeps the note and owes nothing for it. deadline_record.hpp and
+// offer_record.hpp say what their notes mean.
 struct effect_spec {
   trigger on{};
   std::string name;
-  duration lead{};  // of a reminder: how long before the deadline
+  duration lead{};  // for a reminder, how long before the deadline it runs
 
   static void fields(auto& archive, auto& self) { archive(self.on, self.name, self.lead); }
   friend bool operator==(const effect_spec&, const effect_spec&) = default;
 };
 
-// Something that happened to the record. `number` tells apart those that can happen again.
+// Something that happened to the record. `number` distinguishes the occurrences of an event that can repeat.
 struct event {
   trigger on{};
   std::uint32_t number = 0;
@@ -87,7 +90,7 @@ struct task_id {
   friend bool operator==(const task_id&, const task_id&) = default;
 };
 
-// As users know it.
+// Returns the name that users see: the effect's name, or "last_check" or "pick".
 inline std::string_view name_of(const task_id& id) noexcept {
   return is_question(id.on) ? name_of(id.on) : id.name;
 }
@@ -95,13 +98,15 @@ inline std::string_view name_of(const task_id& id) noexcept {
 enum class phase { waiting, running, parked };
 constexpr phase last_of(phase /*any*/) noexcept { return phase::parked; }
 
-// One effect owed for one event, or one question. It is removed when done.
+// One effect owed for one event, or one question. A task is removed when it is done.
 struct task {
   task_id id;
   time_point ready_at;
   phase is = phase::waiting;
-  int attempts = 0;    // counted before they run
-  bool alone = false;  // an attempt is counted only when it can start at once, so a crash may park it
+  int attempts = 0;  // an attempt is counted before it runs
+  // If set, an attempt is counted only when it can start at once. Only such a task can be parked after a
+  // crash, because its last attempt was not merely waiting in a queue.
+  bool alone = false;
   std::string error{};
 
   static void fields(auto& archive, auto& self) {
@@ -110,7 +115,8 @@ struct task {
   friend bool operator==(const task&, const task&) = default;
 };
 
-// 96 random bits, drawn at open. They tell this record from every other, a later one with its key included.
+// 96 random bits, drawn when the record is opened. They distinguish it from every other record, including a
+// later record with the same key.
 struct incarnation {
   std::uint32_t high = 0;
   std::uint64_t low = 0;
@@ -119,16 +125,18 @@ struct incarnation {
   friend bool operator==(const incarnation&, const incarnation&) = default;
 };
 
-// All that a transition may know besides the record and the request.
+// Everything that a transition may depend on besides the record and the request.
 struct transition_context {
   time_point now;
-  std::span<const effect_spec> effects;  // this instance's
+  std::span<const effect_spec> effects;  // the effects that this instance has declared
 };
 
 struct outbox {
   incarnation id;
-  std::vector<effect_spec> declared{};  // by the instance that opened, and reminders by any that came later
-  std::vector<event> unseen{};          // no poller with handlers has yet added its own names for these
+  // The effects that the opening instance declared, plus any reminders that other instances have added since.
+  std::vector<effect_spec> declared{};
+  // The events for which no poller with handlers has yet added tasks for its own effects.
+  std::vector<event> unseen{};
   std::vector<task> tasks{};
   std::optional<time_point> erase_at{};  // set while the record is final and owes nothing
 
@@ -160,7 +168,8 @@ struct outbox {
     }
   }
 
-  // The opener's names and the decider's are owed now. A poller's are added by see().
+  // Records an event. The effects declared by the opener and by this instance are owed at once. see() later
+  // adds those of a poller.
   void raise(trigger on, std::size_t number, time_point at, const transition_context& here) {
     const event happened{on, static_cast<std::uint32_t>(number), round_down(at)};
     owe(happened, declared);
@@ -174,8 +183,8 @@ struct outbox {
     unseen.clear();
   }
 
-  // Makes due what waits for a later time, unless it is a task that `is_early` holds back. Returns whether
-  // there was any.
+  // Brings the unseen events and the unparked tasks forward to `now`, except for tasks for which `is_early`
+  // is true. Returns whether anything moved.
   bool hurry(time_point now, const std::predicate<const task_id&> auto& is_early) {
     bool has_moved = false;
     const auto bring_forward = [&](time_point& time) {
@@ -198,7 +207,7 @@ struct outbox {
     std::erase_if(unseen, [on](const event& each) { return each.on == on; });
   }
 
-  // 40 hex digits, which is within the limits that payment providers and brokers set.
+  // The key is 40 hex digits, which is within the length limits of payment providers and brokers.
   [[nodiscard]] std::string idempotency_key(const task_id& of) const {
     std::string key;
     key.reserve(40);
