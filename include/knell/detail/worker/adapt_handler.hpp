@@ -1,7 +1,7 @@
-// Makes a user's handler into one that the worker can run on any kind of record.
+// Wraps a user's handler as a task_handler, which the worker can run without knowing the kind of record.
 //
-// `show` makes the handler's argument from an assignment. `take_in` makes an amendment from that argument and
-// the handler's answer, and may throw to fail the attempt.
+// `show` builds the handler's argument from an assignment. `take_in` turns that argument and the handler's
+// answer into an amendment, and may throw to fail the attempt.
 #pragma once
 
 #include <concepts>

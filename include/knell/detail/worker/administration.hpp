@@ -1,4 +1,5 @@
-// What an operator changes: retrying, dropping and hurrying what is owed, and changes to many records.
+// The changes that an operator makes: retrying or dropping parked tasks and corrupt records, and applying one
+// change to many records.
 //
 // Threads: thread-safe; there is no state here.
 #pragma once
@@ -25,7 +26,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 enum class remedy { retry, drop };
 
-// Only a row that is still corrupt is dropped, and only one that has been mended is retried.
+// Drops a row only if it is still corrupt, and retries a row only if it has been repaired.
 inline bool remedy_corrupt(worker_context& at, std::string_view key, remedy chosen) {
   check_text("the key", key);
   for (;;) {
@@ -80,9 +81,9 @@ inline bool remedy_parked(worker_context& at, std::string_view key, std::string_
                       });
 }
 
-// Applies `change` to the selected records, a page to a commit, and returns the sum of its counts. It is
-// first tried on a copy, so that a record for which it counts nothing is not locked. Corrupt records are
-// passed over.
+// Applies `change` to the selected records, with one commit for each page, and returns the sum of the counts
+// that `change` returns. Each change is first tried on a copy, so that a record whose count is zero is not
+// locked. Corrupt records are skipped.
 inline std::size_t change_all(
     worker_context& at, const selection& which,
     const std::function<std::size_t(any_record&, const transition_context&)>& change) {

@@ -1,4 +1,4 @@
-// The parameter that takes a user's handler, in either of its forms.
+// The parameter type that accepts a user's handler, whether blocking or asynchronous.
 #pragma once
 
 #include <concepts>
@@ -15,7 +15,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// A coroutine's result does nothing until it is awaited, so the effect would count as done and never run.
+// Detects a handler that is a coroutine, so that it can be rejected. Nothing would await its result, so the
+// effect would count as done without ever running.
 #ifdef __cpp_impl_coroutine
 template <class Result, class... Arguments>
 concept coroutine_result = requires { typename std::coroutine_traits<Result, Arguments...>::promise_type; };
@@ -31,7 +32,7 @@ concept future_like = requires(Result result) {
   { result.valid() } -> std::same_as<bool>;
 };
 
-// `Answer` is empty for an effect. A callable that takes both one argument and two is a blocking one.
+// `Answer` is empty for an effect. A callable that accepts both one argument and two is treated as blocking.
 template <class Subject, class... Answer>
 class any_handler {
   using result = typename std::conditional_t<sizeof...(Answer) == 0, std::type_identity<void>,

@@ -1,4 +1,4 @@
-// The parameter that takes a user's pick.
+// The parameter type that accepts a user's `pick` function.
 #pragma once
 
 #include <concepts>
@@ -18,7 +18,7 @@ struct any_pick : any_handler<job, pick_result> {
 
   any_pick(any_handler same) noexcept : any_handler(std::move(same)) {}
 
-  // For an object that cannot be called, but converts itself to a function that names a contractor.
+  // Accepts an object that is not callable itself, but converts to a function that returns a contractor.
   template <std::convertible_to<plain_form> Convertible>
     requires(!std::constructible_from<any_handler, Convertible>)
   any_pick(Convertible call) : any_handler([&]() -> plain_form { return std::move(call); }()) {}

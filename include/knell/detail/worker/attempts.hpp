@@ -1,9 +1,11 @@
-// A task's attempts: beginning one, backing off after a failure, parking. Everything here is pure.
+// The bookkeeping of a task's attempts: beginning an attempt, backing off after a failure, and parking.
+// Everything here is pure.
 //
-// An attempt is counted before it runs, so a crash costs an attempt to every task that the worker had in
-// hand, not only to the one that caused it. Two rules keep the others from being parked for that. A task that
-// was interrupted, or is on its last attempt, is counted only when it can start at once. And one that may be
-// the cause of a crash does not run beside another such task.
+// An attempt is counted before it runs, so a crash costs an attempt to every task that the worker had
+// claimed, not only to the task that caused it. Two rules keep the other tasks from being parked as a result.
+// First, a task that was interrupted, or is on its last attempt, is counted only when it can start at once.
+// Second, a suspect task, meaning one that may have caused a crash, does not start beside another suspect
+// task.
 #pragma once
 
 #include <algorithm>
@@ -24,7 +26,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// Format 1 has no count of a task's interruptions, so its error tells one from several.
+// Format 1 has no field that counts a task's interruptions, so the stored error text distinguishes one
+// interruption from several.
 inline constexpr std::string_view interrupted_once = "the worker died or stalled during the attempt";
 inline constexpr std::string_view interrupted_again =
     "the worker died or stalled during the attempt, and the one before";
@@ -63,13 +66,13 @@ inline void begin_attempt(task& owed, const retry_policy& policy) noexcept {
   if (owed.attempts < (std::numeric_limits<int>::max)()) ++owed.attempts;
 }
 
-// The task keeps its place in the queue.
+// Undoes begin_attempt()'s count. The task keeps its place in the queue.
 inline void refund_attempt(task& owed) noexcept {
   owed.is = phase::waiting;
   if (owed.attempts > 0) --owed.attempts;
 }
 
-// It goes to the back of the queue, however short the pause.
+// The pause is never zero, so the task always goes to the back of the queue.
 inline void put_off(task& owed, time_point from, duration pause) noexcept {
   owed.ready_at = stored_after(from, (std::max)(pause, duration(1)));
 }
@@ -80,7 +83,8 @@ inline void fail_attempt(task& owed, std::string_view error, bool parks) {
   owed.is = parks ? phase::parked : phase::waiting;
 }
 
-// For a task found running by a worker that did not begin it. The lease was its back-off.
+// Fails the attempt of a task that another worker left running. There is no further pause, because waiting
+// for that worker's lease to end has served as the back-off.
 inline void recover_attempt(task& owed, const retry_policy& policy) {
   fail_attempt(owed, owed.error.starts_with(interrupted_once) ? interrupted_again : interrupted_once,
                owed.alone && owed.attempts >= policy.max_attempts);

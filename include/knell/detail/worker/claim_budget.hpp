@@ -1,4 +1,4 @@
-// How many more tasks one commit may count attempts for. Everything here is pure.
+// Limits how many more tasks one commit may claim, and so count an attempt for. Everything here is pure.
 #pragma once
 
 #include <cstddef>
@@ -12,19 +12,21 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 enum class admission {
   granted,
   no_room,
-  needs_slot,  // there may be room in the queue, but this task may not wait there
-  suspect,     // another that may have caused a crash is in flight
+  needs_slot,  // there may be room in the queue, but this task must start at once
+  suspect,     // this task may have caused a crash, and another such task is in flight
 };
 
 struct claim_budget {
-  std::size_t slots = 0;  // those that can start at once
-  std::size_t queue = 0;  // those that are likely to start within a moment
+  std::size_t slots = 0;  // how many more tasks can start at once
+  std::size_t queue = 0;  // how many more may be queued, because they are likely to start soon
   bool runs_inline = false;
   bool allows_suspect = true;
 
   [[nodiscard]] bool empty() const noexcept { return slots == 0 && queue == 0; }
 
-  // A record that is being written anyway queues all its tasks, since each would otherwise cost a write.
+  // Decides whether a task may be claimed, and charges the budget if so. `follows_sibling` says that this
+  // write already claims another task of the same record. The task may then exceed the queue's budget,
+  // because claiming it later would cost another write.
   admission admit(const task& owed, const retry_policy& policy, bool blocks, bool follows_sibling) noexcept {
     const bool suspect = is_suspect(owed, policy);
     if (slots > 0) {

@@ -1,8 +1,10 @@
-// Makes one commit: the results so far, the renewals that are due, and new claims. Where a request has
-// changed a record meanwhile, it loads that record and writes it again.
+// Makes one commit, which holds the results so far, the lease renewals that are due, and new claims. If a
+// request has changed a record in the meantime, the completer reloads that record and writes it again.
 //
-// When the store throws, so does this. Nothing is lost by that: the next commit drafts the same results
-// again. Threads: the caller holds the worker's commit mutex.
+// An exception from the store propagates to the caller. No result is lost, because the next commit drafts the
+// same results again.
+//
+// Threads: the caller holds the worker's commit mutex.
 #pragma once
 
 #include <cstddef>
@@ -50,7 +52,8 @@ class completer {
   }
 
  private:
-  // A row that was erased is given its old version.
+  // Returns a version for each draft, or `none` if the store refused it. An erased row reports its old
+  // version.
   std::vector<row_version> write(const std::vector<lease_draft>& drafts) {
     std::vector<const row*> to_write;
     std::vector<const row*> to_erase;
@@ -60,7 +63,8 @@ class completer {
     std::vector<bool> erased;
     std::vector<row_version> written;
     const std::exception_ptr error = attempt([&] {
-      // Erasing comes first, so that its failure does not strand attempts that were just counted.
+      // Erasing comes first. If it failed after the write, that write would have counted attempts that never
+      // start.
       if (!to_erase.empty()) erased = at_.storage.erase(at_.place, to_erase, if_locked::skip);
       if (!to_write.empty()) written = at_.storage.write(at_.place, to_write, if_locked::skip);
     });

@@ -1,7 +1,8 @@
 // Copies a topic's rows to another store, byte for byte, so that every owed effect keeps its idempotency key.
 //
-// Invariant: it writes nothing to the source, and only new keys to the target. So a copy that was cut short
-// is finished by making it again. Threads: one owner.
+// Invariant: the copier writes nothing to the source, and only new keys to the target. An interrupted copy
+// can therefore be finished by running it again.
+// Threads: not thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -34,7 +35,7 @@ class topic_copier {
   copy_result plan(store& target) {
     planned_ = walk(from_, stage::reading, [this](std::vector<row>& rows) { check_source(rows); });
     for_each_page(from_, {selection::mark::parked}, [this](std::vector<row>& rows) {
-      check_source(rows);  // a corrupt row may be in no state
+      check_source(rows);  // a corrupt row may have no valid state, so walk() may have missed it
       return true;
     });
     worker_context to(target, from_);
@@ -64,7 +65,8 @@ class topic_copier {
  private:
   using stage = copy_progress::stage;
 
-  // Sums, since stores list keys in different orders.
+  // The rows' hashes are added together, so that the digest does not depend on the order in which a store
+  // lists its keys.
   struct digest {
     std::size_t count = 0;
     std::uint64_t contents = 0;

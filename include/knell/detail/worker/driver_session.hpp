@@ -1,10 +1,13 @@
-// One driver's time with a ledger or offers, and the threads that its user has agreed to by making a driver.
+// Connects one driver to a ledger or offers for the driver's lifetime, and owns the extra threads that the
+// worker may use while it has a driver.
 //
-// The keeper is a thread that renews leases, stores results and times attempts out while the driver's own
-// thread is held up in a handler. It also reads the store for those who wait on a key. The pool runs blocking
-// handlers when the concurrency is above 1. A borrowed connection is not for a second thread, so with one
-// there is no pool, and the keeper only watches the clock. Threads: thread-safe, with one poll() at a time.
-// Each thread keeps this object alive, since a handler or a hook may destroy the driver.
+// The keeper is a thread that renews leases, stores results and times out attempts while the driver's own
+// thread is blocked in a handler. It also reads the store for the async_wait calls on keys. The pool runs
+// blocking handlers when the concurrency is above 1. A borrowed connection must not be used from a second
+// thread, so in that case the pool is unused, and the keeper only watches the clock.
+//
+// Threads: thread-safe, with one poll() at a time. Each thread keeps this object alive, because a handler or
+// a hook may destroy the driver.
 #pragma once
 
 #include <algorithm>
@@ -122,7 +125,7 @@ class driver_session final : public poll_source, public std::enable_shared_from_
         std::chrono::duration_cast<duration>(std::chrono::steady_clock::now().time_since_epoch()));
   }
 
-  // Returns how long it is until the next read.
+  // Reads the awaited keys if a read is due. Returns the time until the next read.
   duration read_for_waits() noexcept {
     const monitor::visit here(worker_->shared);
     if (here) report(attempt([this] { waits_.read(steady_now()); }));
@@ -135,7 +138,8 @@ class driver_session final : public poll_source, public std::enable_shared_from_
 
   void keep() noexcept {
     back_off pauses;
-    // A turn that has only just begun has nothing in hand yet, so being woken counts as being busy.
+    // A driver's turn that has only just begun holds no records yet, so the keeper treats being woken as a
+    // sign that the worker is busy.
     for (waker::flags why; !why.stopped;) {
       const std::exception_ptr error = attempt([this] {
         if (worker_->maintain(worker::urgency::when_due, !is_borrowed_)) port().resume();
@@ -154,7 +158,8 @@ class driver_session final : public poll_source, public std::enable_shared_from_
     wind_down();
   }
 
-  // Results are stored as they come, until all is stored or the driver is destroyed.
+  // After the driver has stopped, stores results as they arrive, until all are stored or the driver is
+  // destroyed.
   void wind_down() noexcept {
     monitor& shared = worker_->shared;
     for (back_off pauses; !shared.with([this](worker_state& state) { return may_end(state); });) {
@@ -172,7 +177,7 @@ class driver_session final : public poll_source, public std::enable_shared_from_
 
   const std::shared_ptr<worker> worker_;
   const bool is_borrowed_;
-  driver_status status_;  // the worker's mutex guards it
+  driver_status status_;  // guarded by the monitor's mutex
   search search_;
   wait_reader waits_{worker_->context};
   waker waker_;

@@ -1,8 +1,8 @@
 // Runs handlers: on the thread that polls, on a driver's threads, or asynchronously. It is the only part of
 // the worker that calls user code, and it does so under no lock.
 //
-// Threads: thread-safe. Each member is called during a visit. A completion may come from any thread at any
-// time, so it only records the result and wakes the driver.
+// Threads: thread-safe. Each member is called during a monitor::visit. A completion may be called from any
+// thread at any time, so it only records the result and wakes the driver.
 #pragma once
 
 #include <atomic>
@@ -44,7 +44,7 @@ class executor {
 
   executor(worker_context& at, monitor& shared) noexcept : at_(at), shared_(shared) {}
 
-  // Starts what is queued, for as long as there are slots and no write is due. `self` owns this object.
+  // Starts queued runs for as long as a slot is free and no write is due. `self` must own this object.
   progress run_queued(const std::shared_ptr<executor>& self, const driver_status* driver,
                       const spawner& spawn) {
     progress made;
@@ -68,7 +68,7 @@ class executor {
     return made;
   }
 
-  // Tells the hooks of all that has been gathered for them.
+  // Passes the reports that have been collected to on_attempt and on_error.
   void deliver() noexcept {
     const worker_reports::batch news = shared_.with([](worker_state& state) { return state.reports.take(); });
     for (const attempt_report& each : news.attempts) {
@@ -159,8 +159,8 @@ class executor {
     });
   }
 
-  // A reminder or an offer is pointless once its record has moved on, so the store is read just before it
-  // runs.
+  // A reminder or an `offered` effect is pointless once its record has changed state, so for those tasks the
+  // record is read again just before the handler runs.
   bool is_still_owed(job& next) const {
     assignment& work = next.work;
     if (is_perishable(work.id.on)) {
@@ -177,7 +177,7 @@ class executor {
     return work.record.owed().find(work.id) != nullptr && !work.stop.requested();
   }
 
-  // False if the run has ended instead.
+  // Returns whether the handler should be called. If not, this has already ended the run.
   bool prepare(job& next) {
     bool is_owed = false;
     const std::exception_ptr error = attempt([&] { is_owed = is_still_owed(next); });
@@ -199,7 +199,8 @@ class executor {
     finish(*next.run, error ? result_of(error) : std::move(result));
   }
 
-  // The ticket is kept until the handler has returned, so that what it throws is the cause of the failure.
+  // The ticket is kept alive until the handler has returned. If the handler throws, the failure is then
+  // reported as that exception, and not as a dropped completion.
   void begin(const std::shared_ptr<executor>& self, job next) {
     if (!prepare(next)) return;
     const auto kept = std::make_shared<run_ticket>(self, next.run, next.work.stop);
@@ -215,8 +216,8 @@ class executor {
     undo.dismiss();
   }
 
-  // A thread takes the next blocking run itself, so that its slot does not stand idle while the driver
-  // commits.
+  // Runs on a pool thread. After each handler, the thread takes the next blocking run itself, so that its
+  // slot is not idle while the driver commits.
   void serve(job first) noexcept {
     const monitor::visit here(shared_);
     if (!here) return;

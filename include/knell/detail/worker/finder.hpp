@@ -1,5 +1,6 @@
-// Reads the rows that a poll may claim: those that are due, oldest first, and those that another instance
-// left because it had no handler or no reminder for them. It takes a page of each kind in turn.
+// Reads the rows that a poll may claim. There are three kinds: rows that are due, oldest first; rows that
+// another instance skipped because it had no handler for them; and rows that have no reminders yet. The last
+// two kinds are called wanting rows. The finder reads a page of each kind in turn.
 //
 // Threads: the caller holds the worker's commit mutex, except for next_wake(), which is thread-safe.
 #pragma once
@@ -29,19 +30,20 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// How far one poll has got. A driver keeps one from turn to turn.
+// The progress of one poll. A driver reuses one search from turn to turn.
 struct search {
   enum stage : std::size_t { wanting_handler, due, wanting_reminders, stages };
 
-  std::size_t left = no_limit;  // of its limit
+  std::size_t left = no_limit;  // how many more records the poll's limit allows
   std::array<bool, stages> is_open{};
   std::size_t at = wanting_handler;
   time_point began{};
   time_point looked_for_wants = (time_point::min)();
   std::map<std::string, row_version> passed_over{};
-  bool skips_locked = false;  // a whole page has been refused, so more such may follow
+  bool skips_locked = false;  // the store refused a whole page, so more locked rows may follow
 
-  // Since the last whole batch of due records.
+  // read_due() resets these after each whole batch of due records. `taken` counts the records claimed since
+  // then, and `made_due` is the value that worker_context::made_due() had then.
   std::size_t taken = 0;
   std::size_t made_due = 0;
 };
@@ -50,7 +52,8 @@ class finder {
  public:
   explicit finder(worker_context& at) noexcept : at_(at) {}
 
-  // A worker that is busy looks for what others have left only now and then, since that costs two reads.
+  // Starts a poll. Looking for wanting rows costs two reads, so a busy worker does it only at intervals, or
+  // when a hint says that there are some.
   void begin(search& pass, std::size_t limit, bool is_idle, time_point now) {
     const duration interval = (std::min)(at_.options.max_idle.get(), duration(std::chrono::seconds(1)));
     if (at_.take_want() || is_idle || now < pass.looked_for_wants ||
@@ -68,7 +71,8 @@ class finder {
     pass.made_due = at_.made_due();
   }
 
-  // Empty when there is no more. Pass the page to took() once it has been committed.
+  // Returns the next page of rows to claim, or nothing if there are no more. Pass the page to took() once it
+  // has been committed.
   std::optional<claim> next_page(search& pass, std::size_t free_slots) {
     for (std::size_t closed = 0; closed < search::stages && pass.left > 0; ++closed) {
       if (pass.is_open[pass.at]) {
@@ -108,7 +112,8 @@ class finder {
         was_cut_short && (pass.is_open[search::wanting_handler] || pass.is_open[search::wanting_reminders]);
   }
 
-  // A row that is due but cannot be taken, as when it is locked, must not make the caller spin.
+  // If the due rows could not be claimed, for example because they are locked, this returns a time slightly
+  // in the future so that the caller does not spin.
   std::optional<time_point> next_wake(time_point now) {
     const std::optional<time_point> wake = at_.stored_wake(now);
     if (more_wanting_) return (std::min)(wake.value_or(never), now);
@@ -117,7 +122,7 @@ class finder {
 
  private:
   static constexpr std::size_t least_appetite = 8;
-  static constexpr std::size_t costly_race = 32;  // rows lost in one page
+  static constexpr std::size_t costly_race = 32;  // losing this many rows of a page turns on read_apart()
   static constexpr std::size_t most_spread = 16;
   static constexpr duration stuck_pause = std::chrono::milliseconds(20);
 
@@ -126,9 +131,9 @@ class finder {
     return earlier != pass.passed_over.end() && earlier->second == found.version;
   }
 
-  // A poll ends although handlers and other threads go on making records due: it takes only what was due when
-  // it began, and stops unless that queue gets shorter. If the clock goes back, what is no longer due is
-  // left.
+  // A poll must end even if handlers and other threads keep making records due. So it takes only the rows
+  // that were due when it began, and it stops after a batch during which at least as many records became due
+  // as it took. If the clock goes back, rows that are no longer due are left alone.
   std::vector<row> read_due(search& pass, std::size_t size) {
     if (pass.taken >= at_.options.batch_size) {
       const std::size_t made_due = std::exchange(pass.made_due, at_.made_due());
@@ -152,8 +157,9 @@ class finder {
     }
   }
 
-  // Instances that all read the head of a backlog would lose all but one of their claims. So after such a
-  // race each takes one of the first few pages at random, and drifts back to the head.
+  // If every instance read the head of a backlog, they would all claim the same rows and only one would win.
+  // So after losing such a race, an instance reads one of the first few pages at random, and gradually
+  // returns to the head. Returns no rows if the caller should read the head.
   std::vector<row> read_apart(due_terms terms) {
     terms.offset = spread_ == 0 ? 0 : terms.limit * (random_word() % spread_);
     if (terms.offset == 0) return {};
@@ -162,8 +168,8 @@ class finder {
     return rows;
   }
 
-  // It goes on from where the last poll stopped. A whole page that it cannot help with ends this poll's
-  // search, so that many such rows slow no poll down.
+  // Continues the scan for wanting rows from where the last poll stopped. If this instance can help no row of
+  // a whole page, this poll's scan ends, so that a large number of such rows does not slow any poll down.
   std::vector<row> read_wanting(const search& pass, std::size_t size) {
     size = (std::min)(size, worker_rules::most_bytes_read / max_payload_size);
     std::string& cursor = cursors_[pass.at];
@@ -181,7 +187,8 @@ class finder {
     return rows;
   }
 
-  // Moves `cursor` past what it has looked at. At the end, that is back to empty.
+  // Returns the keys of the rows that this instance can help, and moves `cursor` past the rows examined. At
+  // the end of the scan, `cursor` is reset to empty.
   std::vector<std::string> scan_page(const search& pass, std::string& cursor, std::size_t size) {
     const auto mark = pass.at == search::wanting_handler ? selection::mark::wants_handler
                                                          : selection::mark::wants_reminders;
@@ -207,7 +214,8 @@ class finder {
   std::array<std::string, search::stages> cursors_;
   std::string page_start_;  // the cursor just before the last page of wanting rows
   std::atomic<bool> more_wanting_{false};
-  std::atomic<time_point> stuck_until_{(time_point::min)()};  // the last read could take nothing due by then
+  // If the last read found only rows that it could not claim, this is the time up to which it read.
+  std::atomic<time_point> stuck_until_{(time_point::min)()};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,6 +1,6 @@
 // The handlers that one instance has declared.
 //
-// Threads: one thread declares them, before seal(). From then on they are only read.
+// Threads: one thread declares the handlers, before seal(). From then on they are only read.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +23,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// A copy of all that a handler may look at, since it runs under no lock.
+// The input of one attempt. It is a copy, because the handler runs under no lock.
 struct assignment {
   std::string key;
   std::shared_ptr<const std::string> payload;
@@ -33,10 +33,11 @@ struct assignment {
   stop_signal stop;
 };
 
-// A question's answer, as the transition that takes it in. An effect returns none.
+// A function that applies the answer of a last check or a pick to the record. For an effect it is empty.
 using amendment = std::function<void(any_record&, const transition_context&)>;
 
-// Where an asynchronous attempt's result goes. If it is destroyed without one, the attempt has failed.
+// Receives the result of an asynchronous attempt. If it is destroyed without a result, the attempt has
+// failed.
 using result_receiver = receiver<amendment>;
 
 // Exactly one of the two is set.
@@ -63,10 +64,11 @@ class handlers {
     entries_.push_back({std::move(what), std::move(run)});
   }
 
-  // For the records that this instance opens. It follows the declare() of its effect.
+  // Adds a note (see effect_spec) to the records that this instance opens. Call it after declare() for the
+  // effect that the note describes.
   void add_note(effect_spec note) { effects_.push_back(std::move(note)); }
 
-  // Destroys what the handlers have captured. None may be running.
+  // Destroys the handlers and what they have captured. No handler may be running.
   void clear() noexcept { entries_.clear(); }
 
   void seal() noexcept { sealed_.store(true, std::memory_order_relaxed); }
@@ -92,7 +94,7 @@ class handlers {
   };
 
   std::vector<entry> entries_;
-  std::vector<effect_spec> effects_;  // the effects among them, and their notes
+  std::vector<effect_spec> effects_;  // the entries that are effects and not questions, plus their notes
   std::atomic<bool> sealed_{false};
 };
 

@@ -1,8 +1,8 @@
-// Those who wait for the outcomes of a ledger's keys. It does no I/O: a driver reads the store for them all
-// at once, and the ledger's own writes are passed on as they are committed.
+// Tracks the async_wait calls that wait for the outcomes of a ledger's keys. This class does no I/O. A driver
+// reads the store for all the waits at once, and the ledger reports its own writes as they are committed.
 //
-// Threads: thread-safe. Watchers are told under no lock of this object's, but perhaps under the worker's
-// commit mutex, so they must not run user code there.
+// Threads: thread-safe. Watchers are notified outside this object's lock, but possibly under the worker's
+// commit mutex, so they must not run user code during the notification.
 #pragma once
 
 #include <atomic>
@@ -29,11 +29,12 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class key_waits {
  public:
-  // Waits are numbered in the order of their starts.
+  // Waits are numbered in the order in which they start.
   using serial = std::uint64_t;
   static constexpr serial any_serial = ~serial{0};
 
-  // A read of the store is news only to the waits that started before it.
+  // The keys of one read of the store. The read may complete only the waits that started before it, which are
+  // those numbered up to `last`.
   struct reading {
     std::vector<std::string> keys;
     serial last;
@@ -45,13 +46,13 @@ class key_waits {
 
   driver_port& port;
 
-  // A driver has started. `on_new_key` is called under a lock, and must not block.
+  // Called when a driver starts. `on_new_key` is called under a lock, and must not block.
   void open(std::function<void()> on_new_key) {
     const std::scoped_lock lock(mutex_);
     on_new_key_ = std::move(on_new_key);
   }
 
-  // The driver has stopped, so every wait ends.
+  // Called when the driver stops. It ends every wait.
   void close() noexcept {
     std::unique_lock lock(mutex_);
     on_new_key_ = nullptr;
@@ -68,7 +69,7 @@ class key_waits {
     if (!is_driven) fail<std::logic_error>("knell: async_wait on a ledger needs its driver; make that first");
   }
 
-  // False if the driver has stopped.
+  // Returns false, and adds no wait, if the driver has stopped.
   bool add(const std::string& key, std::shared_ptr<watcher> waiting) {
     const std::scoped_lock lock(mutex_);
     if (!on_new_key_) return false;
@@ -91,7 +92,7 @@ class key_waits {
     return which == scope::new_keys ? !new_keys_.empty() : !by_key_.empty();
   }
 
-  // From then on, no key is new.
+  // Returns the keys to read. After this call, none of the awaited keys counts as new.
   reading begin_reading(scope which) {
     const std::scoped_lock lock(mutex_);
     reading begun{{}, last_};
@@ -104,7 +105,8 @@ class key_waits {
     return begun;
   }
 
-  // `stored` is the name of the key's committed state, or empty if there is no such key.
+  // Completes the key's waits numbered up to `last`, if the key is decided or does not exist. `stored` is the
+  // name of the key's committed state, or nothing if there is no such key.
   void tell(std::string_view key, std::optional<std::string_view> stored, serial last = any_serial) noexcept {
     if (last_.load(std::memory_order_relaxed) == 0) return;
     std::optional<state> outcome;
@@ -142,8 +144,10 @@ class key_waits {
   mutable std::mutex mutex_;
   std::function<void()> on_new_key_;  // empty without a driver
   std::map<std::string, wait_set, std::less<>> by_key_;
-  std::set<std::string> new_keys_;  // the store has not been read for them
-  std::atomic<serial> last_{0};     // read without the lock only to spare a ledger that nobody has waited on
+  std::set<std::string> new_keys_;  // the awaited keys for which the store has not yet been read
+  // The number of the latest wait. tell() reads it without the lock, only so that a ledger that has never
+  // been waited on need not take the lock.
+  std::atomic<serial> last_{0};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

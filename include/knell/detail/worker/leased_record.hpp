@@ -1,8 +1,11 @@
-// One record under a worker's lease: what the store last had, and the runs that the worker has to add to it.
+// One record under a worker's lease. It holds the record as last seen in the store, and the runs whose
+// results the worker has to add to it.
 //
-// Each write is drafted afresh from those two. So when a request has come between, merging is reloading and
-// drafting again, and a result that is in the store already is not applied twice. Everything here is pure.
-// Threads: the worker's mutex guards it.
+// Each write is drafted afresh from those two. So if a request changes the record in the meantime, the worker
+// merges by reloading and drafting again, and a result that is already in the store is not applied twice.
+// Everything here is pure.
+//
+// Threads: the monitor's mutex guards every leased_record.
 #pragma once
 
 #include <algorithm>
@@ -27,20 +30,22 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// A write that has been worked out, and what it means once the store has taken it.
+// A planned write of one record, and the changes that the worker must make once the store has accepted it.
 struct lease_draft {
   enum class fate { keep, release, erase, set_aside };
 
   leased_record* of;
-  row next;  // it has no payload
+  row next;  // the row to write, without its payload
   time_point at;
   std::optional<any_record> record{};
   fate then = fate::set_aside;
-  std::vector<task_run*> applied{};  // the runs whose results it stores
-  std::vector<task_run*> spent{};    // those that had ended too; one that ends later needs another write
+  std::vector<task_run*> applied{};  // the runs whose results this write stores
+  // The runs that had ended when the write was drafted, and can be forgotten after it. A run that ends later
+  // needs another write.
+  std::vector<task_run*> spent{};
   std::vector<std::shared_ptr<task_run>> begun{};
   admission refusal = admission::granted;  // why a task that is ready was not begun
-  time_point turn_at = never;              // when a task that was not begun is worth another look
+  time_point turn_at = never;              // when to look again at the tasks that were not begun
   std::vector<task_id> lacking{};
   bool offer_was_untold = false;
 };
@@ -48,9 +53,9 @@ struct lease_draft {
 class leased_record {
  public:
   enum class standing {
-    claiming,  // no write of ours is known to have been taken
+    claiming,  // no write by this worker is known to have been accepted
     held,
-    gone,  // released or lost; it stays in hand only so that nothing that is running starts twice
+    gone,  // released or lost; the record is kept only so that a running task cannot start twice
   };
 
   leased_record(row found, lease_id ours, const worker_rules& rules) : key(found.key), lease(ours) {
@@ -61,13 +66,13 @@ class leased_record {
   const lease_id lease;
   standing is = standing::claiming;
   std::shared_ptr<const std::string> payload;
-  std::optional<any_record> record;  // as it is in the store; empty if that is corrupt
+  std::optional<any_record> record;  // as it is in the store; empty if the row is corrupt
   std::vector<std::shared_ptr<task_run>> runs;
   std::vector<task_id> tried;  // the tasks that have started during this lease
   time_point written_at{};
   time_point turn_at = never;
   std::optional<time_point> locked_at;
-  bool is_in_doubt = false;  // a write has failed, and may have been taken
+  bool is_in_doubt = false;  // a write has failed, but the store may have applied it
   bool may_be_released = false;
 
   [[nodiscard]] row_version version() const noexcept { return stored_.version; }
@@ -97,7 +102,8 @@ class leased_record {
     stored_ = std::move(found);
   }
 
-  // With no budget it begins nothing, and leaves a pick's answer for a commit that can announce it.
+  // Plans the next write of this record. If `budget` is null, the write begins no task, and a pick's answer
+  // is left for a later commit that can also begin the `offered` effect.
   lease_draft draft(const worker_rules& rules, claim_budget* budget, time_point now) {
     lease_draft made{this, stored_, now, record};
     if (!made.record) {
@@ -129,7 +135,7 @@ class leased_record {
     return made;
   }
 
-  // The store has taken the write. The runs that it began are the caller's to add.
+  // Called once the store has accepted the write. The caller must add the runs in `written.begun` to `runs`.
   void accept(lease_draft& written, row_version version) {
     stored_ = std::move(written.next);
     stored_.version = version;
@@ -145,7 +151,8 @@ class leased_record {
   }
 
  private:
-  // A handler can make more work for its own record without end. What is left over joins the topic's queue.
+  // The most writes under one lease that may begin tasks. A handler could otherwise keep making more work for
+  // its own record forever. Work beyond the limit goes back to the topic's queue.
   static constexpr int most_rounds = 64;
 
   static void file(row& next, lease_id under, wake_up wake) noexcept {
@@ -187,7 +194,9 @@ class leased_record {
     }
   }
 
-  // Under our own lease, a running task that has no run was counted by a write whose answer we never had.
+  // Handles the tasks that are marked as running but have no run here. Under this worker's lease, such a task
+  // was counted by a write whose reply was lost, so its attempt is refunded. Otherwise another worker was
+  // interrupted while running it.
   void recover(any_record& after, const worker_rules& rules) const {
     for (task& owed : after.owed().tasks) {
       if (owed.is != phase::running || is_in_flight(owed.id) || !rules.declared.can_run(owed)) continue;
@@ -195,7 +204,8 @@ class leased_record {
     }
   }
 
-  // A retry goes to the back of the topic's queue, unless a running sibling keeps the record here.
+  // A task is not retried under the same lease, so that its retry goes to the back of the topic's queue. The
+  // exception is when another running task keeps the record leased anyway.
   [[nodiscard]] bool may_begin(const task_id& id, const worker_rules& rules, time_point now) const {
     duration longest = duration(-1);
     for (const auto& run : runs) {
@@ -205,7 +215,8 @@ class leased_record {
     return rounds_ < most_rounds && (longest >= duration::zero() || std::ranges::count(tried, id) == 0);
   }
 
-  // An offer's announcement comes first, and then the tasks that have been tried least.
+  // Returns the tasks in the order in which to begin them: `offered` effects first, and then the tasks with
+  // the fewest attempts.
   std::vector<task*> waiting_tasks(any_record& after) const {
     std::vector<task*> waiting;
     for (task& owed : after.owed().tasks) {

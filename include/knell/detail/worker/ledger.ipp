@@ -1,5 +1,5 @@
-// The bodies of a ledger's members: its requests as transitions of a deadline_record, and its handlers as
-// tasks.
+// The bodies of a ledger's members. They turn its requests into transitions of a deadline_record, and its
+// handlers into task handlers for the worker.
 #pragma once
 
 #include <algorithm>
@@ -77,7 +77,7 @@ inline amendment take_in(check_answer given, const retry_policy& retry) {
       found.expire(here);
     } else if (answer.is == check_answer::kind::extend && answer.time > found.due) {
       found.move(answer.time, here);
-      // Without a pause, a check that always adds a moment would keep the worker busy.
+      // Without a pause, a check that always extends the deadline only slightly would keep the worker busy.
       if (found.has_run_out(here.now)) found.ask_at(stored_after(here.now, retry.first_delay.get()));
     } else {
       const duration overdue = time_until(here.now, found.expiry());

@@ -34,7 +34,8 @@ class metrics {
     return answer;
   }
 
-  // For a write that has been committed.
+  // Counts an expiry if the record expired between `before` and `after`. Call it only once that write has
+  // been committed.
   void count_expiry(const any_record& before, const any_record& after, time_point now) {
     if (after.lapses() == before.lapses()) return;
     const duration late_by = time_until(now, before.expiry());

@@ -1,7 +1,9 @@
-// The worker's state under its mutex, and the threads that are at work in the worker.
+// Guards the worker's state with a mutex, and tracks which threads are working inside the worker.
 //
-// A handler or a hook may destroy its driver, and even its ledger. So whoever touches the store or calls user
-// code does so during a `visit`, and looks at closed() again after each call to user code.
+// A handler or a hook (on_error or on_attempt) may destroy its driver, and even its ledger. So a thread
+// touches the store or calls user code only while it holds a `visit`, and checks closed() again after each
+// call to user code.
+//
 // Threads: thread-safe. The mutex is never held across a call to the store, a handler or a hook.
 #pragma once
 
@@ -25,7 +27,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class monitor {
  public:
-  // It is false if the ledger has been destroyed.
+  // Registers the current thread as working inside the worker, so that close() waits for it. A visit converts
+  // to false if the ledger has already been destroyed.
   class visit {
    public:
     explicit visit(monitor& of) : of_(of) {
@@ -62,7 +65,7 @@ class monitor {
     return use(state_);
   }
 
-  // Returns whether `test` came to hold.
+  // Waits until `test` is true or the time limit passes. Returns whether `test` is true.
   bool wait(const time_limit& limit, const std::predicate<worker_state&> auto& test) {
     std::unique_lock lock(mutex_);
     return wait_within(limit, changed_, lock, [&] { return test(state_); });
@@ -77,7 +80,7 @@ class monitor {
     return std::ranges::count(visitors_, std::this_thread::get_id()) > 0;
   }
 
-  // Waits for the visits of other threads, and admits no more.
+  // Waits for the visits of other threads to end, and refuses any later visit.
   void close() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] {

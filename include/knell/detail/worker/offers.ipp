@@ -1,4 +1,5 @@
-// The bodies of offers' members: its requests as transitions of an offer_record, and its handlers as tasks.
+// The bodies of the members of knell::offers. They turn its requests into transitions of an offer_record, and
+// its handlers into task handlers for the worker.
 #pragma once
 
 #include <algorithm>
@@ -65,7 +66,7 @@ inline amendment take_in(pick_answer given, const job& asked, duration window, d
   };
 }
 
-// Once a job has had `most` offers, the answer is nobody and `pick` is not asked.
+// Wraps `pick` so that, once a job has had `most` offers, the answer is nobody() and `pick` is not called.
 inline any_handler<job, pick_result> up_to(std::size_t most, any_pick pick) {
   if (pick.blocking) {
     return [most, ask = std::move(pick.blocking)](const job& asked) {

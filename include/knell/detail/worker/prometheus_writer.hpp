@@ -16,7 +16,8 @@ class prometheus_writer {
  public:
   static std::string number(std::uint64_t count) { return std::to_string(count); }
 
-  // To the nanosecond. macOS has to_chars for a double only from 13.3 on.
+  // Formats seconds to the nanosecond. It avoids std::to_chars for a double, which macOS has only from 13.3
+  // on.
   static std::string number(std::chrono::duration<double> span) {
     constexpr std::uint64_t billion = 1'000'000'000;
     const double seconds = std::clamp(span.count(), 0.0, 1e18);

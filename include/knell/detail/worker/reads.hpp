@@ -1,4 +1,4 @@
-// What a reader asks for: records, lists in pages, and the figures.
+// The queries of a ledger or offers: finding one record, listing records in pages, and reading statistics.
 //
 // Threads: thread-safe; there is no state here.
 #pragma once
@@ -26,7 +26,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// What users see of a key is made from its key, its payload and its record.
+// A function that builds the public `record` or `job` from a key, its payload and its stored record.
 template <class Shown>
 using show_function = Shown (*)(std::string, std::string, any_record);
 
@@ -74,8 +74,8 @@ inline page<row> scan_page(worker_context& at, const selection& which, std::stri
   return found;
 }
 
-// Calls `use` with each page until it returns false, and returns whether it never did. Pages grow for as long
-// as their rows are small.
+// Calls `use` with each page until it returns false. Returns true if every page was accepted. The page size
+// grows for as long as the rows are small.
 inline bool for_each_page(worker_context& at, const selection& which,
                           const std::function<bool(std::vector<row>&)>& use) {
   constexpr std::size_t most_bytes = std::size_t{4} << 20U;
@@ -91,8 +91,8 @@ inline bool for_each_page(worker_context& at, const selection& which,
   }
 }
 
-// What a list does with a record that has run out. Once that is recorded, it is no longer in the state asked
-// for.
+// Whether listing records the expiry of an overdue record, or leaves the record as it is. A record whose
+// state changes as a result is left out of the page.
 enum class if_run_out { record, leave };
 
 template <class Shown>
@@ -102,7 +102,7 @@ page<Shown> list_by_state(worker_context& at, const std::string& wanted, std::st
   const time_point now = at.now();
   std::vector<entry> entries;
   std::vector<std::string_view> overdue;
-  entries.reserve(found.items.size());  // `overdue` points into it
+  entries.reserve(found.items.size());  // `overdue` points into `entries`, so it must not reallocate
   for (row& stored : found.items) {
     std::optional<any_record> record = decode(at.place.kind, stored);
     if (!record) at.port.errors.report(std::make_exception_ptr(corruption(at.place, stored.key)));
@@ -124,7 +124,8 @@ page<Shown> list_by_state(worker_context& at, const std::string& wanted, std::st
   return listed;
 }
 
-// A row that is marked parked and has no parked task was set aside as corrupt. It may have been mended since.
+// A row that is marked as parked but has no parked task was set aside as corrupt. It may have been repaired
+// since.
 inline bool is_set_aside(const row& stored, const std::optional<any_record>& record) {
   return !record || (stored.parked && record->owed().parked() == 0);
 }

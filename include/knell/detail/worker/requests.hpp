@@ -1,6 +1,9 @@
-// Applies requests: load, make a pure transition, compare-and-set, and start again after a lost race.
+// Applies requests to records. A request loads the record, makes a pure transition, writes it by
+// compare-and-set, and starts again if it loses a race.
 //
-// A request leaves a lease and its wake-up as they are. The holder finds the version changed, and merges.
+// A request never changes the lease or the wake-up time of a leased row. The worker that holds the lease
+// finds that the version has changed, and merges.
+//
 // Threads: thread-safe; there is no state here.
 #pragma once
 
@@ -31,11 +34,12 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// A key as a request finds it. To open the key, the request sets the record and the row's payload.
+// The row and the record that a request finds under a key. `record` is empty if the key does not exist. To
+// open the key, the request sets the record and the row's payload.
 struct entry {
   row stored;
   std::optional<any_record> record;
-  bool adds_work = true;  // the request clears it if its change is of no concern to a driver
+  bool adds_work = true;  // a request clears this if its change need not wake a driver
 };
 
 using change_function = std::function<void(std::size_t index, entry&, const transition_context&)>;
@@ -52,10 +56,10 @@ inline entry read_entry(const worker_context& at, std::string_view key, std::opt
   return found;
 }
 
-// Makes the row of a changed record. Returns when the record needs a worker.
+// Updates `stored` from a changed record. Returns when the record next needs a worker.
 //
-// Only a worker starts a record's retention. A request may come from a tool that does not know how long that
-// is.
+// This never starts a record's retention period, which only a worker does. A request may come from a tool
+// that does not know the configured retention.
 inline time_point refile(any_record& record, row& stored, time_point now) {
   if (!is_finished(record)) record.owed().erase_at.reset();
   encode(record, stored.payload, stored);
@@ -73,11 +77,11 @@ inline void note_expiry(worker_context& at, std::string_view key, const any_reco
   }
 }
 
-// A try that takes the keys for new needs no load: the write is refused where that was wrong.
+// With `keys_are_new`, a try skips the load. If a key does exist, the store refuses its write.
 enum class assume { nothing, keys_are_new };
 
-// One try for each of `which`, in one commit. Returns those to try again: the ones that lost a race, and the
-// repeats of a key that this commit writes.
+// Tries once, in one commit, to change each key whose index is in `which`. Returns the indexes to try again:
+// those that lost a race, and those that repeat a key which this commit writes.
 inline std::vector<std::size_t> try_changes(worker_context& at, std::span<const std::string_view> keys,
                                             const std::vector<std::size_t>& which, intent purpose,
                                             assume guess, const change_function& change) {
@@ -135,7 +139,8 @@ inline std::vector<std::size_t> try_changes(worker_context& at, std::span<const 
   return again;
 }
 
-// Calls `change` for each key, perhaps more than once. What its last call for a key did is stored.
+// Calls `change` for each key, and again whenever that key's write loses a race. The result of the last call
+// for each key is stored.
 inline void apply_changes(worker_context& at, std::span<const std::string_view> keys, intent purpose,
                           const change_function& change, assume guess = assume::nothing) {
   for (const std::string_view key : keys) check_text("the key", key);
@@ -146,7 +151,8 @@ inline void apply_changes(worker_context& at, std::span<const std::string_view> 
     which = try_changes(at, keys, which, purpose, std::exchange(guess, assume::nothing), change);
 }
 
-// Changes a record that should exist. Returns what `change` last did, or `absent`.
+// Changes an existing record. Returns the result of the last call to `change`, or `absent` if the key does
+// not exist.
 template <class Answer>
 Answer apply_change(worker_context& at, std::string_view key, Answer absent,
                     const std::invocable<any_record&, entry&, const transition_context&> auto& change) {
@@ -166,8 +172,9 @@ inline verdict apply_request(worker_context& at, std::string_view key,
   return at.counters.count(apply_change(at, key, verdict::unknown, change));
 }
 
-// The record is locked from the load until the user's transaction ends, so only one attempt finds its task.
-// The worker that ran it finds the version changed, and no task left for its result.
+// Removes an effect's task inside the user's transaction. The record is locked from the load until that
+// transaction ends, so only one attempt can find the task. The worker that ran the attempt then finds that
+// the version has changed, and that no task is left for its result.
 inline bool complete_effect(worker_context& at, std::string_view topic, std::string_view key,
                             std::string_view idempotency_key) {
   require(topic == at.place.topic, "complete() was given an effect of the topic " + in_quotes(topic) +
@@ -212,7 +219,7 @@ inline std::vector<verdict> apply_opens(
   return answers;
 }
 
-// Reads records, having first recorded any expiry that has come.
+// Reads records, after first recording the expiry of any that are overdue.
 inline std::vector<entry> read_entries(worker_context& at, std::span<const std::string_view> keys) {
   std::vector<entry> entries(keys.size());
   apply_changes(at, keys, intent::read, [&](std::size_t index, entry& found, const transition_context& here) {

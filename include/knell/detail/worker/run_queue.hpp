@@ -1,8 +1,9 @@
-// The runs that wait for a slot and those that have one: starting, ending, timing out and stopping them, and
-// how many more are worth claiming. It does no I/O, and is told the time.
+// Tracks the runs that wait for a slot and the runs that have one. A slot is one unit of the worker's
+// concurrency. The queue starts, ends, times out and stops runs, and estimates how many more are worth
+// claiming. It does no I/O and reads no clock.
 //
 // Invariant: a run that is over has a result.
-// Threads: the worker's mutex guards it.
+// Threads: the monitor's mutex guards the queue.
 #pragma once
 
 #include <algorithm>
@@ -49,7 +50,7 @@ class run_queue {
     return std::ranges::any_of(active_, [&](const task_run* run) { return test(*run); });
   }
 
-  // Null if none can start now.
+  // Returns the run that would start next, or null if none can start now.
   [[nodiscard]] const task_run* next(const driver_status* driver) const noexcept {
     const bool may_start = driver == nullptr || !driver->stopped;
     return may_start && !waiting_.empty() && active_.size() < slots(driver) ? waiting_.front().get()
@@ -70,7 +71,8 @@ class run_queue {
             runs_inline(driver), !has_suspect};
   }
 
-  // An offer's window has begun, so its announcement goes first.
+  // Queues a run. An `offered` effect goes ahead of other runs, because the window of its offer has already
+  // begun.
   void push(std::shared_ptr<task_run> run, time_point start_by) {
     run->start_by = start_by;
     next_tick_ = (std::min)(next_tick_, start_by);
@@ -80,7 +82,7 @@ class run_queue {
     waiting_.insert(place, std::move(run));
   }
 
-  // Starts the run that next() has shown.
+  // Starts the run that next() returned.
   std::shared_ptr<task_run> start(const driver_status* driver, time_point now) {
     active_.push_back(waiting_.front().get());
     std::shared_ptr<task_run> run = std::move(waiting_.front());
@@ -117,7 +119,7 @@ class run_queue {
     if (is_stopping || run.of->is == leased_record::standing::gone) discard_answer(run, now);
   }
 
-  // Fails what has timed out, and gives back what has waited too long.
+  // Fails the runs that have timed out, and withdraws the runs that have waited too long for a slot.
   void tick(time_point now) {
     if (!is_due(next_tick_, now)) return;
     for (task_run* const run : std::vector(active_)) {
@@ -135,7 +137,8 @@ class run_queue {
     for (const auto& run : waiting_) next_tick_ = (std::min)(next_tick_, run->start_by);
   }
 
-  // Gives back the chosen runs that have not started. Returns whether there were any.
+  // Ends the chosen runs that have not started, so that their attempts are refunded. Returns whether there
+  // were any.
   bool withdraw(const std::predicate<const task_run&> auto& chosen, time_point now) {
     const auto is_withdrawn = [&](const std::shared_ptr<task_run>& run) {
       if (!chosen(*run)) return false;
@@ -146,7 +149,8 @@ class run_queue {
     return std::erase_if(waiting_, is_withdrawn) > 0;
   }
 
-  // Signals the chosen runs that have started. A pick among them that has answered will be asked again.
+  // Raises the stop signal of the chosen runs that have started. If one is a pick that has already answered,
+  // its answer is discarded and the pick will run again.
   void interrupt(const std::predicate<const task_run&> auto& chosen, time_point now) {
     for (task_run* const run : std::vector(active_)) {
       if (!chosen(*run)) continue;
@@ -155,7 +159,7 @@ class run_queue {
     }
   }
 
-  // Stops waiting for the chosen asynchronous runs, at no cost to them.
+  // Stops waiting for the chosen asynchronous runs. Their attempts are refunded.
   void abandon(const std::predicate<const task_run&> auto& chosen, time_point now) {
     for (task_run* const run : std::vector(active_)) {
       if (chosen(*run) && !run->handler.blocking) finish(*run, {}, now);
@@ -168,7 +172,7 @@ class run_queue {
     end(run, now);
   }
 
-  // Frees its slot.
+  // Marks the run as over, and frees its slot.
   void end(task_run& run, time_point now) noexcept {
     if (run.is == task_run::stage::answered) --answers_;
     leave_thread(run);
@@ -178,7 +182,7 @@ class run_queue {
   }
 
  private:
-  // A handler that polls runs the next one inside itself, so the stack needs a bound.
+  // A handler that calls poll() runs the next handler on its own stack, so the nesting needs a bound.
   static constexpr std::size_t most_inline = 64;
 
   static bool runs_inline(const driver_status* driver) noexcept {
@@ -192,7 +196,8 @@ class run_queue {
     return inline_ < most_inline ? (std::max)(concurrency, inline_ + 1) : 0;
   }
 
-  // How many runs the slots that are not stuck will start within the horizon, at the recent pace.
+  // Estimates how many runs will start within worker_rules::horizon(), from the recent average duration of a
+  // run. Slots held by unusually slow runs are not counted.
   [[nodiscard]] std::size_t lookahead(const driver_status* driver, time_point now) const {
     if (!pace_) return 0;
     const auto is_stuck = [&](const task_run* run) {
@@ -241,7 +246,8 @@ class run_queue {
   const worker_rules& rules_;
   worker_reports& reports_;
   std::list<std::shared_ptr<task_run>> waiting_;
-  std::vector<task_run*> active_;  // running or answered, in the order of their starts
+  // The runs that are running or answered, in the order in which they started.
+  std::vector<task_run*> active_;
   std::size_t answers_ = 0;
   std::size_t inline_ = 0;
   std::optional<duration> pace_;  // a moving average of how long a run takes

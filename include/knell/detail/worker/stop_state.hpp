@@ -1,7 +1,8 @@
-// What is behind a stop_signal.
+// The shared state behind a stop_signal.
 //
-// Threads: thread-safe. Both functions are called under `mutex_`, so that one which has been replaced is not
-// running. They must neither block nor call back in.
+// Threads: thread-safe. The functions given to on_request() and set_timeout() are called under `mutex_`, so a
+// function is never still running after it has been replaced. They must not block or call back into this
+// object.
 #pragma once
 
 #include <functional>
@@ -26,14 +27,16 @@ class stop_state {
     if (on_request_) attempt(std::exchange(on_request_, nullptr));
   }
 
-  // It is called at once if the request has come already.
+  // Sets the function to call when a stop is requested. It is called at once if a stop has been requested
+  // already.
   void on_request(std::function<void()> callback) {
     const std::scoped_lock lock(mutex_);
     on_request_ = std::move(callback);
     if (requested_ && on_request_) std::exchange(on_request_, nullptr)();
   }
 
-  // Without a driver no thread watches the clock while a handler blocks, so requested() has to look itself.
+  // Without a driver, no thread watches the clock while a handler blocks, so requested() has to check for the
+  // timeout itself.
   void set_timeout(std::function<bool()> has_timed_out) noexcept {
     const std::scoped_lock lock(mutex_);
     has_timed_out_ = std::move(has_timed_out);

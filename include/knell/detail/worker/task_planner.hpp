@@ -1,8 +1,9 @@
-// When a record next needs a worker, and which worker can help it. Everything here is pure.
+// Works out when a record next needs a worker, and which workers can help it. Everything here is pure.
 //
-// Work that a poller lacks the handler for is left out of the wake-up, and the row is marked as wanting a
-// handler instead. Left due, it would spin that poller; put off, it could be put off again each time, just
-// before an instance that has the handler looked.
+// If a poller lacks the handler for a task that is due, the task is left out of the row's wake-up time, and
+// the row is marked as wanting a handler instead. Leaving the row due would make that poller spin. Postponing
+// it could starve the task, because the same poller might postpone it again each time, just before an
+// instance that has the handler looked.
 #pragma once
 
 #include <algorithm>
@@ -28,7 +29,8 @@ inline bool is_finished(const any_record& record) {
   return record.is_final() && record.owed().unseen.empty() && record.owed().tasks.empty();
 }
 
-// `poller` is the instance that has just done what it could. Null: none has looked yet.
+// `poller` holds the handlers of the instance that has just processed the record. It is null if no poller has
+// looked at the record since it changed.
 inline wake_up next_wake_up(const any_record& record, time_point now, const handlers* poller = nullptr) {
   const time_point erase_at =
       record.owed().erase_at.value_or(is_finished(record) ? round_down(now) : time_point(never));
@@ -50,7 +52,7 @@ inline wake_up next_wake_up(const any_record& record, time_point now, const hand
   return next;
 }
 
-// Whether this instance can do something for a record that others have left wanting.
+// Whether this instance has a handler or a reminder that the record is waiting for.
 inline bool can_help(const any_record& record, const handlers& ours, time_point now) {
   return (!record.owed().unseen.empty() && !ours.effects().empty()) ||
          (record.wants_reminders() && ours.has(trigger::reminder)) ||
@@ -58,7 +60,8 @@ inline bool can_help(const any_record& record, const handlers& ours, time_point 
                              [&](const task& owed) { return is_ready(owed, now) && ours.can_run(owed); });
 }
 
-// Retention starts when nothing is owed or parked, and starts again if something comes to be.
+// The retention period starts when the record is final and nothing is owed or parked. It is cancelled if
+// something is owed again, and later starts afresh.
 inline void update_retention(any_record& record, duration retention, time_point now) {
   outbox& owed = record.owed();
   if (!is_finished(record)) {

@@ -1,6 +1,6 @@
 // One attempt of one task, from the write that counts it to the write that stores its result.
 //
-// Threads: the worker's mutex guards all of it but `stop`.
+// Threads: the monitor's mutex guards every member except `stop`.
 #pragma once
 
 #include <exception>
@@ -17,12 +17,12 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class leased_record;
 
-// Where one driver stands with its worker. A bare poll has none.
+// The state of one driver, as its worker sees it. A direct call to poll() passes null in place of this.
 struct driver_status {
   bool has_threads = false;  // its blocking handlers run on threads other than the one that polls
   bool turning = false;
   bool stopped = false;
-  bool ending = false;  // it is being destroyed
+  bool ending = false;  // the driver is being destroyed
 };
 
 struct run_result {
@@ -33,22 +33,22 @@ struct run_result {
   std::string error{};
   std::exception_ptr cause{};
   amendment answer{};
-  duration pause{};  // of one that is postponed
+  duration pause{};  // for a postponed attempt, how long to wait
   time_point at{};
 };
 
 struct task_run {
   enum class stage {
     queued,
-    running,   // a blocking handler that has timed out has its result already
-    answered,  // a pick that keeps its slot for the announcement of its offer
+    running,   // a blocking handler that has timed out stays here, although it already has a result
+    answered,  // a pick has answered, and keeps its slot for the `offered` effect that follows
     over,
   };
 
   task_run(leased_record* record, const task& counted, const task_handler& by, bool suspect)
       : of(record), id(counted.id), attempt(counted.attempts), handler(by), is_suspect(suspect) {}
 
-  leased_record* const of;  // valid until it is over
+  leased_record* const of;  // valid until the run is over
   const task_id id;
   const int attempt;
   const task_handler& handler;
@@ -56,9 +56,9 @@ struct task_run {
 
   stage is = stage::queued;
   time_point start_by{};
-  time_point since{};                     // when it started
-  const driver_status* driver = nullptr;  // that started it
-  bool is_inline = false;                 // it blocks the thread that polls
+  time_point since{};                     // when the run started
+  const driver_status* driver = nullptr;  // the driver that started the run
+  bool is_inline = false;                 // the run blocks the thread that polls
   bool hang_is_reported = false;
   std::optional<run_result> result{};
   bool result_is_stored = false;

@@ -1,6 +1,7 @@
-// Reads the store for a ledger's waits: all of their keys once each `max_idle`, and new ones sooner.
+// Reads the store for the async_wait calls on a ledger's keys. It reads all awaited keys once every
+// `max_idle`, and newly awaited keys sooner.
 //
-// Threads: one owner, which is one of a driver's threads.
+// Threads: not thread-safe. It is used by one of a driver's threads.
 #pragma once
 
 #include <algorithm>
@@ -18,18 +19,19 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// Its times are by a steady clock, counted from any start.
+// Every time passed to this class must come from one steady clock, whose epoch does not matter.
 class wait_reader {
  public:
   explicit wait_reader(worker_context& at) noexcept : at_(at) {}
 
-  // How long it is until read() has something to do.
+  // Returns the time until read() has something to do.
   [[nodiscard]] duration time_left(time_point now) const {
     if (at_.waits.has(scope::new_keys)) return time_until((std::min)(new_keys_at_, all_keys_at_), now);
     return at_.waits.has(scope::all_keys) ? time_until(all_keys_at_, now) : (duration::max)();
   }
 
-  // It never writes, so a locked row cannot hold up its thread. Recording an expiry is left to the polls.
+  // This never writes, so a locked row cannot block the calling thread. Recording an expiry is left to the
+  // polls.
   void read(time_point now) {
     if (time_left(now) > duration::zero()) return;
     const duration interval = at_.options.max_idle.get();

@@ -1,8 +1,9 @@
-// What is behind one ledger or offers. It puts the parts together: the finder reads, the state decides, the
-// completer writes and the executor runs. It has no thread of its own.
+// The engine behind one ledger or offers. It combines four parts: the finder reads due rows, worker_state
+// decides what to do, the completer writes to the store, and the executor runs handlers. The worker has no
+// thread of its own.
 //
-// Threads: thread-safe. `commit_mutex_` lets one thread at a time read for claims and commit. It is taken
-// before the monitor's mutex, and is never held across user code.
+// Threads: thread-safe. `commit_mutex_` lets only one thread at a time read rows to claim, and commit. It is
+// taken before the monitor's mutex, and is never held across user code.
 #pragma once
 
 #include <algorithm>
@@ -32,20 +33,22 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class worker final : public std::enable_shared_from_this<worker> {
  public:
-  // When a commit that claims nothing is worth making.
+  // When maintain() should commit. `when_due` waits until a renewal or a result is due to be written.
+  // `when_worn` also commits if a lease is old enough to renew early. `at_once` also commits if any result is
+  // unsaved.
   enum class urgency { when_due, when_worn, at_once };
 
   worker(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options options)
       : context(where, std::move(topic), clock, std::move(options)) {}
 
-  // For in(). It only makes requests.
+  // Makes the worker behind in(), which only serves requests and is never polled.
   worker(store& borrowed, const worker& origin) : context(borrowed, origin.context) {}
 
   worker_context context;
   monitor shared{context.rules, context.counters};
 
-  // Whether the process forked while a driver or a poll was at work here, or records were in hand. Those are
-  // the parent's, and the child would run their effects a second time.
+  // Whether this process is a child that was forked while a driver or a poll was active, or while the worker
+  // held records. That work belongs to the parent, and the child would run its effects a second time.
   [[nodiscard]] bool is_inherited() const noexcept {
     return (users_ > 0 || shared.holds_records()) && forks_ != fork_count();
   }
@@ -57,7 +60,7 @@ class worker final : public std::enable_shared_from_this<worker> {
         "drive");
   }
 
-  // A poll or a driver calls these two around all that it does.
+  // A poll or a driver calls enter() before it does anything, and leave() when it has finished.
   void enter() {
     check_process();
     forks_ = fork_count();
@@ -83,7 +86,8 @@ class worker final : public std::enable_shared_from_this<worker> {
       asynchronous += made.asynchronous;
       is_moving = taken > 0 || made.started > 0;
 
-      // What was claimed ahead and given back is due again, and has not been attended to.
+      // Records that were claimed ahead and released without running are due again, so they do not count
+      // against the limit.
       const std::size_t returned =
           made.started > 0 ? (std::min)(given_back() - before, limit - pass.left) : 0;
       pass.left += returned;
@@ -93,7 +97,8 @@ class worker final : public std::enable_shared_from_this<worker> {
     return (std::max)(limit - pass.left, (std::min)(asynchronous, limit));
   }
 
-  // A driver's poll: one commit, and then what can start. Returns how many records it claimed.
+  // One poll by a driver, which makes one commit and then starts the runs that can start. Returns how many
+  // records it claimed.
   std::size_t turn(driver_status& driver, search& pass, const spawner& spawn) {
     const std::shared_ptr<executor> runner(shared_from_this(), &executor_);
     const monitor::visit here(shared);
@@ -119,7 +124,8 @@ class worker final : public std::enable_shared_from_this<worker> {
     return taken;
   }
 
-  // While it has no room, what the store holds is of no concern. A driver that has stopped speaks for others.
+  // Works out when the worker next has work. The store is not read while the worker has no room to claim
+  // more. It is read for a driver that has stopped, which may pass the wake-up on to other instances.
   outlook look_ahead(const driver_status* driver) {
     const monitor::visit here(shared);
     if (!here) return {};
@@ -134,8 +140,8 @@ class worker final : public std::enable_shared_from_this<worker> {
     return {now, work == never ? std::nullopt : std::optional(work), chore};
   }
 
-  // Times out what is overdue, renews leases and stores results, but begins nothing. Returns whether any of
-  // that was due. With `may_write` false it leaves the store alone.
+  // Times out overdue attempts, renews leases and stores results, but begins no task. Returns whether any of
+  // that was due. If `may_write` is false, it does not touch the store.
   bool maintain(urgency how, bool may_write = true) {
     check_process();
     const monitor::visit here(shared);
@@ -150,7 +156,8 @@ class worker final : public std::enable_shared_from_this<worker> {
              (how == urgency::at_once && state.has_unsaved());
     };
     if (!shared.with(needs_write) || !may_write || context.storage.in_transaction()) return has_ticked;
-    // A commit that is under way will do, unless the caller needs to know that this one has been made.
+    // With `when_due`, a commit that another thread is already making is enough. The other urgencies wait for
+    // the lock, because their callers need to know that the write has been made.
     std::unique_lock lock(commit_mutex_, std::defer_lock);
     how == urgency::when_due ? static_cast<void>(lock.try_lock()) : lock.lock();
     if (!lock) return has_ticked;
@@ -158,7 +165,8 @@ class worker final : public std::enable_shared_from_this<worker> {
     return true;
   }
 
-  // The driver starts nothing more, what is queued is given back, and what it has started is signalled.
+  // Stops the driver from starting more runs, withdraws the queued runs, and raises the stop signal of the
+  // runs that this driver has started.
   void halt(driver_status& driver) {
     shared.with([&](worker_state& state) {
       if (std::exchange(driver.stopped, true) || shared.closed() || state.empty()) return;
@@ -168,7 +176,8 @@ class worker final : public std::enable_shared_from_this<worker> {
     });
   }
 
-  // Gives back the driver's asynchronous runs, whose executor may have ended.
+  // Stops waiting for the driver's asynchronous runs, whose executor may have ended, and refunds their
+  // attempts.
   void abandon(const driver_status& driver) {
     shared.with([&](worker_state& state) {
       if (shared.closed() || state.empty()) return;
@@ -191,8 +200,8 @@ class worker final : public std::enable_shared_from_this<worker> {
     return figures;
   }
 
-  // The ledger is being destroyed. Its hooks are not called, since what they use may be gone already, and so
-  // may a borrowed connection.
+  // Called when the ledger is destroyed. It does not call the hooks or use a borrowed connection, because the
+  // objects that the hooks refer to, and the connection, may have been destroyed already.
   void close() noexcept {
     if (context.is_joined) return;
     if (is_inherited()) {
@@ -236,7 +245,8 @@ class worker final : public std::enable_shared_from_this<worker> {
     completer_.commit(by, nothing);
   }
 
-  // Returns how many records it claimed. The results so far share that commit.
+  // Claims a page of records, and stores the results so far in the same commit. Returns how many records it
+  // claimed.
   std::size_t claim_and_commit(search& pass, const driver_status* driver) {
     const std::scoped_lock lock(commit_mutex_);
     const auto room = [&](worker_state& state) {
@@ -261,7 +271,7 @@ class worker final : public std::enable_shared_from_this<worker> {
     return 0;
   }
 
-  std::atomic<unsigned> forks_{0};  // as of the last enter()
+  std::atomic<unsigned> forks_{0};  // the value of fork_count() at the last enter()
   std::atomic<int> users_{0};
   std::mutex commit_mutex_;
   finder finder_{context};

@@ -27,7 +27,8 @@ KNELL_DETAIL_INLINE worker_base::~worker_base() { worker_->close(); }
 
 KNELL_DETAIL_INLINE std::size_t worker_base::poll(std::size_t limit) { return engine().poll(limit); }
 
-// Without a driver there is no `max_idle` in it, or virtual time would have to stop every second.
+// Without a driver, `max_idle` does not cap the result. Otherwise a test in virtual time would have to stop
+// every second.
 KNELL_DETAIL_INLINE std::optional<time_point> worker_base::next_wake() const {
   const outlook ahead = engine().look_ahead(nullptr);
   if (!engine().context.driven()) return ahead.work;

@@ -1,6 +1,8 @@
-// What one ledger's or offers' requests and polls share: the store, the clock, the handlers, the counters.
+// The objects that the requests and polls of one ledger or offers share: the store, the clock, the handlers
+// and the counters.
 //
-// Threads: thread-safe, as its parts are. `wake_mutex` is the lock of driver_port's protocol.
+// Threads: thread-safe, because each part is. `wake_mutex` is the lock that the protocol in driver_port.hpp
+// requires.
 #pragma once
 
 #include <algorithm>
@@ -46,7 +48,7 @@ inline void check_options(const worker_options& options) {
 }
 
 class worker_context {
-  // What those that in() makes have in common with their origin: all but the store.
+  // Everything except the store. A context made by in() shares this with the context that it came from.
   struct common {
     common(topic_id topic, const std::optional<any_clock>& own_clock, worker_options chosen)
         : place(std::move(topic)), clock(own_clock), options(std::move(chosen)) {}
@@ -85,13 +87,14 @@ class worker_context {
   worker_context(const worker_context&) = delete;
   worker_context& operator=(const worker_context&) = delete;
 
-  // The user's transaction has most likely ended by now.
+  // Tells the driver of the work that was written inside the user's transaction, which has most likely ended
+  // by now.
   ~worker_context() {
     if (uncommitted_wake_ != never) attempt([this] { prompt(uncommitted_wake_); });
   }
 
   store& storage;
-  const bool is_joined = false;  // in() has made it
+  const bool is_joined = false;  // true for a context made by in()
   const topic_id& place = common_->place;
   const worker_options& options = common_->options;
   handlers& declared = common_->declared;
@@ -105,13 +108,14 @@ class worker_context {
       fail<std::logic_error>("knell: what in() returns cannot be polled or driven; use its origin");
   }
 
-  // A wait may outlast the ledger.
+  // The result shares ownership, because a wait may outlive the ledger.
   [[nodiscard]] std::shared_ptr<key_waits> share_waits() const noexcept { return {common_, &waits}; }
 
   [[nodiscard]] time_point now() const { return clock_ ? clock_->now() : storage.now_at(place); }
   [[nodiscard]] time_point now(const snapshot& loaded) const { return clock_ ? clock_->now() : loaded.now; }
 
-  // It never waits for a server, so it can time handlers during an outage. No verdict may rest on it.
+  // This never waits for a server, so it can time handlers during an outage. It may be inaccurate, so no
+  // verdict may depend on it.
   [[nodiscard]] time_point rough_now() const { return clock_ ? clock_->now() : storage.rough_now(place); }
 
   [[nodiscard]] bool driven() {
@@ -120,7 +124,8 @@ class worker_context {
     return attached;
   }
 
-  // A request has written a record that needs a worker at `wake`.
+  // Tells the driver that a request has written a record that needs a worker at `wake`. Inside the user's
+  // transaction, that is put off until this context is destroyed.
   void announce(time_point wake, time_point now) {
     if (wake == never) return;
     if (is_due(wake, now)) common_->made_due.fetch_add(1, std::memory_order_relaxed);
@@ -131,7 +136,7 @@ class worker_context {
     }
   }
 
-  // How many records requests have made due at once, ever.
+  // A running total of the writes by requests that left a record due immediately.
   [[nodiscard]] std::size_t made_due() const noexcept {
     return common_->made_due.load(std::memory_order_relaxed);
   }
@@ -139,7 +144,9 @@ class worker_context {
   // Whether, since the last call, a hint has said that another instance left a record for lack of a handler.
   bool take_want() noexcept { return is_wanted_.exchange(false); }
 
-  // A write announced before this lock is in the store. One announced after finds the port listening.
+  // Returns the store's next wake-up. Taking the lock first ensures that no wake-up is lost: a write
+  // announced before the lock is already in the store, and a write announced after it finds the port
+  // listening.
   std::optional<time_point> stored_wake(time_point now) {
     {
       const std::scoped_lock lock(common_->wake_mutex);
@@ -154,7 +161,7 @@ class worker_context {
   }
 
   const std::optional<any_clock>& clock_ = common_->clock;
-  time_point uncommitted_wake_ = never;  // only on a borrowed connection, which is one thread's
+  time_point uncommitted_wake_ = never;  // not atomic, because only one thread uses a borrowed connection
   std::atomic<bool> is_wanted_{false};
 };
 

@@ -1,7 +1,7 @@
-// What the worker has to tell on_error and on_attempt. It is gathered here, since they are called under no
-// lock.
+// Collects the reports for on_error and on_attempt. They are made under a lock, but the hooks must be called
+// under none, so the executor delivers them later.
 //
-// Threads: the worker's mutex guards it.
+// Threads: the monitor's mutex guards worker_reports.
 #pragma once
 
 #include <exception>
@@ -25,7 +25,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// The start of a message.
+// Returns the prefix of an error message about one key.
 inline std::string about(const topic_id& place, std::string_view key) {
   return "knell: key " + in_quotes(key) + " of topic " + in_quotes(place.topic) + ": ";
 }
@@ -76,7 +76,8 @@ class worker_reports {
                 "this worker's lease ran out and another took over, so an effect may run twice"));
   }
 
-  // Call it before the record has accepted the draft.
+  // Reports what a successful write changed. Call it before leased_record::accept(), which replaces the old
+  // record that this compares with.
   void written(const lease_draft& draft) {
     leased_record& before = *draft.of;
     if (!before.record || !draft.record) {
@@ -109,7 +110,8 @@ class worker_reports {
     add(failure(about(rules_.topic, record.key) + describe(id.on, id.name) + what, cause));
   }
 
-  // Once a lease, since a backlog would repeat it for every record.
+  // Reports each missing handler at most once in a lease period, because a backlog would otherwise repeat the
+  // report for every record.
   void lacks(const leased_record& record, const task_id& id, time_point now) {
     const auto [last, is_new] = lacking_.try_emplace(describe(id.on, id.name), now);
     if (!is_new && time_until(now, last->second) < rules_.lease()) return;

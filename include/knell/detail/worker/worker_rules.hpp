@@ -1,4 +1,4 @@
-// What the worker's pure parts are told about their ledger, and the spans of time that follow from its lease.
+// The configuration that the worker's pure parts can read, and the intervals that are derived from the lease.
 #pragma once
 
 #include <algorithm>
@@ -13,8 +13,8 @@
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 struct worker_rules {
-  // The payloads that one read returns, give or take a record. With twice that in hand, nothing is claimed
-  // ahead.
+  // The most bytes that one read returns, give or take one record. While the worker holds twice this much, it
+  // claims nothing beyond its free slots.
   static constexpr std::size_t most_bytes_read = std::size_t{16} << 20U;
   // How soon a write is tried again when somebody's transaction has locked the row.
   static constexpr duration locked_pause = std::chrono::milliseconds(100);
@@ -25,12 +25,14 @@ struct worker_rules {
 
   [[nodiscard]] duration lease() const noexcept { return options.lease.get(); }
 
-  // How much work is claimed ahead of the free slots, and the longest that a result waits to share a commit.
+  // How far ahead the worker claims work beyond its free slots. It is also the longest that a result waits in
+  // order to share a commit with others.
   [[nodiscard]] duration horizon() const noexcept {
     return (std::min)(duration(std::chrono::milliseconds(250)), part_of_lease(20));
   }
 
-  // A task that has not started by then is given back. So a handler starts with nine tenths of a lease.
+  // A claimed task that has not started within this time is released, so that a handler starts with nine
+  // tenths of the lease left.
   [[nodiscard]] duration longest_in_queue() const noexcept { return part_of_lease(10); }
 
   [[nodiscard]] duration renewal_interval() const noexcept { return part_of_lease(4); }

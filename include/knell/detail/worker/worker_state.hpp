@@ -1,10 +1,11 @@
 // The worker's state machine. It is told what the store and the handlers did, and answers with what to write
-// and when it next needs a turn. It does no I/O, and is told the time.
+// and when it next needs a poll. It does no I/O and reads no clock.
 //
-// Invariants: a handler starts only after the store has taken the write that counts its attempt. A result
-// stays here until the store has taken it, or the lease is known to be lost. Threads: the worker's mutex
-// guards it. One commit at a time goes from draft() to settle(), and only those two remove records, so a
-// draft's pointers stay valid while the store is called.
+// Invariants: a handler starts only after the store has accepted the write that counts its attempt. A result
+// stays here until the store has accepted it, or the lease is known to be lost.
+//
+// Threads: the monitor's mutex guards the state. Only one commit at a time is between draft() and settle(),
+// and only those two functions remove records, so a draft's pointers stay valid while the store is called.
 #pragma once
 
 #include <algorithm>
@@ -31,18 +32,19 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// Rows that a commit may take, oldest first, and what became of them.
+// A page of rows that a commit may claim, oldest first, and what became of them.
 struct claim {
   std::vector<row> rows;
   lease_id lease = lease_id::none;
 
-  std::size_t looked_at = 0;  // there was no room for the rest
+  std::size_t looked_at = 0;  // how many rows were considered; there was no room for the rest
   std::size_t taken = 0;
-  std::size_t refused = 0;         // by the store
-  std::vector<row> passed_over{};  // only the key, the version and the wake-up of each
+  std::size_t refused = 0;         // how many claims the store refused
+  std::vector<row> passed_over{};  // the rows that could not be claimed, without payload or body
 };
 
-// Who is writing. Only a poll begins tasks, since only it is sure to start them.
+// Describes the caller that makes a commit. Only a poll may begin tasks, because only a poll is sure to start
+// them afterwards.
 struct writer {
   bool polls = false;
   const driver_status* driver = nullptr;
@@ -62,7 +64,7 @@ class worker_state {
   [[nodiscard]] bool has_unsaved() const noexcept { return results_at() != never; }
   [[nodiscard]] bool is_worn(time_point now) const noexcept { return is_due(worn_at_, now); }
 
-  // How many records have been claimed and then released without running anything, ever.
+  // A running total of the records that were claimed and then released without running anything.
   [[nodiscard]] std::size_t given_back() const noexcept { return given_back_; }
 
   // When a lease needs renewing, or a result has waited long enough for others to share its commit.
@@ -70,7 +72,7 @@ class worker_state {
     return (std::min)(next_write_, saturating_add(runs.first_result(), rules_.horizon()));
   }
 
-  // When a poll next has something to do for the records in hand.
+  // When a poll next has something to do for the records that the worker holds.
   time_point next_turn(const driver_status* driver, time_point now) {
     if (runs.next(driver) != nullptr || runs.has_answer()) return now;
     time_point next = (std::min)(runs.next_tick(), next_write());
@@ -85,14 +87,16 @@ class worker_state {
            (is_due(turn_at_, now) && runs.budget(driver, now).slots > 0);
   }
 
-  // Empty unless it is worth reading the store for more: a slot is free, or the queue is half used.
+  // Returns the budget for new claims if it is worth reading the store for more work, and otherwise nothing.
+  // It is worth it when a slot is free, or the run queue has drained to half of its target length.
   std::optional<claim_budget> room(const driver_status* driver, time_point now) {
     const claim_budget left = budget(driver, now);
     const bool has_room = left.slots > 0 || (left.queue > 0 && runs.is_low() && !oldest_needs_slot_);
     return has_room && writer{true, driver}.may_begin() ? std::optional(left) : std::nullopt;
   }
 
-  // The records in hand that need a write, and then as much of `offered` as there is room for.
+  // Drafts writes for the held records that need one, and then claims for as many rows of `offered` as there
+  // is room for.
   std::vector<lease_draft> draft(const writer& by, claim& offered, time_point now) {
     settle();
     claim_budget left = budget(by.driver, now);
@@ -110,7 +114,8 @@ class worker_state {
     return drafts;
   }
 
-  // `versions` has `none` for each write that the store refused. Returns the records to load again.
+  // Applies the outcome of a write. `versions` has `none` for each draft that the store refused. Returns the
+  // records to load again.
   std::vector<leased_record*> written(const writer& by, std::span<lease_draft> drafts,
                                       std::span<const row_version> versions, claim& offered, time_point now) {
     std::vector<leased_record*> refused;
@@ -142,7 +147,8 @@ class worker_state {
     }
   }
 
-  // Drafts again those that are still ours. A version that has not changed means that the row is locked.
+  // Takes the reloaded rows of refused writes, and drafts again the records that this worker still holds. If
+  // a row's version has not changed, its write was refused because the row is locked.
   std::vector<lease_draft> reloaded(const writer& by, std::span<leased_record* const> refused,
                                     std::span<std::optional<row>> rows, time_point now) {
     claim_budget left = budget(by.driver, now);
@@ -166,7 +172,7 @@ class worker_state {
     return drafts;
   }
 
-  // Forgets the records that are no longer ours, and works out when the rest need a write.
+  // Forgets the records that this worker no longer holds, and works out when the rest need a write.
   void settle() noexcept {
     records_.remove_if([this](const leased_record& each) {
       const bool is_unclaimed = each.is == leased_record::standing::claiming && !each.is_in_doubt;
@@ -188,7 +194,8 @@ class worker_state {
     return (std::min)(results_at_, runs.first_result());
   }
 
-  // From then on any commit renews its lease, so that renewals seldom need one of their own.
+  // From this time on, any commit also renews the record's lease, so that a renewal seldom needs a commit of
+  // its own.
   [[nodiscard]] time_point worn_at(const leased_record& each) const noexcept {
     return saturating_add(each.written_at, rules_.longest_in_queue());
   }
@@ -211,7 +218,8 @@ class worker_state {
     worn_at_ = (std::min)(worn_at_, worn_at(each));
   }
 
-  // It stops at the first row that there is no room for, so that none is overtaken by a later one.
+  // Drafts claims for the offered rows in order. It stops at the first row for which there is no room, so
+  // that a later row does not overtake an older one.
   void admit(claim& offered, claim_budget& left, std::vector<lease_draft>& drafts, time_point now) {
     oldest_needs_slot_ = false;
     for (; offered.looked_at < offered.rows.size(); ++offered.looked_at) {
@@ -245,7 +253,7 @@ class worker_state {
     }
     each.accept(taken, version);
     if (each.is == leased_record::standing::gone && !each.runs.empty()) let_go(each, now);
-    // A slow commit has used up some of the lease already.
+    // The second bound applies after a slow commit, which has already used up some of the lease.
     const time_point start_by = (std::min)(saturating_add(now, rules_.longest_in_queue()),
                                            saturating_add(taken.at, rules_.lease() / 2));
     for (auto& run : taken.begun) runs.push(each.runs.emplace_back(std::move(run)), start_by);
@@ -261,14 +269,15 @@ class worker_state {
     }
   }
 
-  // Another worker may have taken the record by now.
+  // Raises the stop signal of the record's runs if its lease has run out, because another worker may have
+  // taken the record by now.
   void signal_if_lapsed(const leased_record& each, time_point now) const noexcept {
     if (!is_due(saturating_add(each.written_at, rules_.lease()), now)) return;
     for (const auto& run : each.runs) run->stop.request();
   }
 
   const worker_rules& rules_;
-  std::list<leased_record> records_;  // in the order of their claims
+  std::list<leased_record> records_;  // in the order in which they were claimed
   std::unordered_set<std::string_view> keys_;
   bool oldest_needs_slot_ = false;
   std::size_t given_back_ = 0;
