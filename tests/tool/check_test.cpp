@@ -85,6 +85,16 @@ TEST_CASE_METHOD(on_the_command_line, "check names what is wrong with a MySQL", 
   where = primary.url();
   CHECK_THAT(knell({"check", "--json"}),
              finds("sync_binlog") && finds("binlog_format") && finds("asynchronous_replication"));
+  where = primary.url("root");
+  CHECK_THAT(knell({"check", "--json"}), finds("sync_binlog") && !finds("asynchronous_replication"));
+  const mysql_server replica(mysql_server::syncs::no, {"--server-id=2"});
+  my_connection{replica.url("root")}(
+      (mysql_server::is_mariadb()
+           ? "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_USER = 'root', MASTER_PORT = "
+           : "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_USER = 'root', SOURCE_PORT = ") +
+      std::to_string(primary.port()) + "; START REPLICA IO_THREAD");
+  wait_until("it sees the replica",
+             [&] { return finds("asynchronous_replication").match(knell({"check", "--json"})); });
   on_primary(mysql_server::is_mariadb() ? "SET GLOBAL rpl_semi_sync_master_enabled = ON"
                                         : "SET GLOBAL rpl_semi_sync_source_enabled = ON");
   CHECK_THAT(knell({"check", "--json"}), finds("semi_sync_wait_point") && finds("semi_sync_timeout"));

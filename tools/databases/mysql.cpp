@@ -37,7 +37,7 @@ void check_flushing(variables& set, std::vector<finding>& found) {
   }
 }
 
-void check_replication(variables& set, std::vector<finding>& found) {
+void check_replication(variables& set, bool may_have_replicas, std::vector<finding>& found) {
   if (set["read_only"] != "OFF") {
     found.push_back({finding::kind::slow, "read_only",
                      "This server takes no writes, so no order can be opened, paid or closed on it.",
@@ -50,6 +50,7 @@ void check_replication(variables& set, std::vector<finding>& found) {
                      "Set binlog_format = ROW."});
   }
   if (set["rpl_semi_sync_master_enabled"] != "ON") {
+    if (!may_have_replicas) return;
     found.push_back({finding::kind::loss, "asynchronous_replication",
                      "Replication is asynchronous, so a failover can lose the last verdicts.",
                      "If you fail over, turn on semi-synchronous replication, waiting AFTER_SYNC."});
@@ -104,9 +105,9 @@ class on_mysql final : public database {
       set[name] = each.at(1).bytes;
     }
     check_flushing(set, found);
-    check_replication(set, found);
     check_indexes(found);
-    check_snapshots(old_snapshot, found);
+    const bool sees_sessions = check_snapshots(old_snapshot, found);
+    check_replication(set, !sees_sessions || has_replicas(), found);
     return found;
   }
 
@@ -136,8 +137,15 @@ class on_mysql final : public database {
     }
   }
 
-  // trx_started is in the server's own time zone, whatever the session's.
-  void check_snapshots(knell::duration old, std::vector<finding>& found) {
+  // Without the PROCESS privilege, the list of sessions silently leaves out those of other users.
+  bool has_replicas() {
+    return !read("SELECT 1 FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'")
+                .rows.empty();
+  }
+
+  // Returns whether this user may see other sessions. trx_started is in the server's own time zone, whatever
+  // the session's.
+  bool check_snapshots(knell::duration old, std::vector<finding>& found) {
     try {
       read("SET SESSION time_zone = 'SYSTEM'");
       const char* const sql = R"(SELECT trx_mysql_thread_id, TIMESTAMPDIFF(SECOND, trx_started, NOW())
@@ -150,11 +158,13 @@ class on_mysql final : public database {
                              " s. InnoDB cannot purge what has changed since, so polls slow down.",
                          "End its transaction, or KILL " + id + "."});
       }
+      return true;
     } catch (const mysql::server_error& error) {
       if (mysql::lost_the_connection(error.code())) throw;
       found.push_back({finding::kind::unknown, "old_snapshot",
                        "This user may not see other sessions' transactions.",
                        "Run the check as a user with the PROCESS privilege."});
+      return false;
     }
   }
 
