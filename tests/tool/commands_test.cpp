@@ -111,7 +111,7 @@ TEST_CASE_METHOD(night_on_call,
                  "[tool]") {
   CHECK_THAT(knell({"extend", "other", "--until=2199-01-01 01:00", "--zone=+01:00"}),
              mentions("2199-01-01T00:00:00Z") && exits(0));
-  CHECK_THAT(knell({"extend", "other", "--for=1h"}), mentions("It was so already") && exits(0));
+  CHECK_THAT(knell({"extend", "other", "--for=1h"}), mentions("already that late, or later") && exits(0));
   CHECK(must(orders.peek("other")).due == std::chrono::sys_days(2199y / 1 / 1));
   CHECK_THAT(knell({"cancel", "--due-before=2100-01-01T00:00Z", "--dry-run"}), mentions("2 records"));
   CHECK_THAT(knell({"cancel", "other", "--dry-run"}), mentions("1 record would"));
@@ -128,6 +128,21 @@ TEST_CASE_METHOD(night_on_call,
   CHECK(must(orders.peek("0")).owed.empty());
   run(48h, orders);
   CHECK_FALSE(orders.peek("0"));
+}
+
+TEST_CASE_METHOD(on_the_command_line, "run-now with a name or an error hurries no other effect", "[tool]") {
+  knell::ledger& orders = bare({.worker = {.retry = {.first_delay = 1h}}});
+  for (const std::string name : {"notify", "refund", "release"})
+    orders.on(state::expired, name,
+              note([](const knell::effect& ran) { throw std::runtime_error(ran.name + " is down"); }));
+  open(orders, "A", 0s);
+  orders.poll();
+  log.clear();
+  CHECK_THAT(knell({"run-now", "A", "--name=ship"}), exits(3));
+  CHECK_THAT(knell({"run-now", "A", "--name=refund"}), exits(0));
+  CHECK_THAT(knell({"run-now", "--error=release is", "-y"}), mentions("of 1 record.") && exits(0));
+  run(1min, orders);
+  CHECK(sorted(log) == strings{"refund A", "release A"});
 }
 
 TEST_CASE_METHOD(on_the_command_line, "no key and no error can put an escape on the terminal", "[tool]") {
@@ -178,6 +193,7 @@ TEST_CASE_METHOD(on_the_command_line, "looking and a dry run create no file and 
 }
 
 TEST_CASE_METHOD(night_on_call, "the tool copies a topic out of a store and into one", "[tool]") {
+  CHECK_THAT(knell({"copy"}), mentions("--to") && exits(2));
   CHECK_THAT(knell({"copy", "--to=copy.db"}, "y\n"),
              mentions("Copy 6 records") && mentions("The two stores agree") && exits(0));
   CHECK_THAT(knell({"copy", "--to=copy.db", "--json"}), mentions(R"({"records":6,"copied":0,)") && exits(0));

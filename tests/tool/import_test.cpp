@@ -164,5 +164,6 @@ TEST_CASE_METHOD(importing, "a bad row is reported with its line and then nothin
   CHECK_THAT(import("\xFF\xFEk\0e\0y\0"s), mentions("not UTF-8"));
   CHECK_THAT(import("\n"), mentions("the file is empty"));
   CHECK_THAT(knell({"import", "/dev/zero", "--topic=orders"}), mentions("2 MiB") && exits(2));
+  CHECK_THAT(knell({"import", "-", "--topic=orders"}, good), mentions("pass --yes") && exits(2));
   CHECK_FALSE(std::filesystem::exists(file()));
 }

@@ -29,6 +29,7 @@ struct change {
   // `won` if it has changed the record, `duplicate` if that was so already, and `unknown` if there was
   // nothing to change.
   std::function<verdict(any_record&, const transition_context&)> apply;
+  std::string already = "It was so already.";  // what `duplicate` means for one key
 };
 
 bool matches(const selector& which, const task& owed) {
@@ -76,7 +77,7 @@ exit_code change_one(const request& asked, topic& chosen, const change& what, co
   if (answer == verdict::conflict)
     throw failure(exit_code::refused, "conflict: it is " + chosen.load(key).state + " already");
   print_outcome(asked, what, answer == verdict::won ? 1 : 0,
-                answer == verdict::won ? "" : " It was so already.");
+                answer == verdict::won ? "" : ' ' + what.already);
   return exit_code::done;
 }
 
@@ -184,12 +185,18 @@ exit_code drop(const request& asked) {
 exit_code run_now(const request& asked) {
   topic chosen = open_for_change(asked);
   const auto hurry = [&which = asked.which](any_record& record, const transition_context& here) {
-    const auto is_meant = [&](const task& owed) {
-      return knell::detail::phase::parked != owed.is && owed.ready_at > here.now && matches(which, owed);
-    };
-    const bool is_chosen =
-        (!which.name && !which.error) || std::ranges::any_of(record.owed().tasks, is_meant);
-    return is_chosen && record.hurry(here.now) ? verdict::won : verdict::unknown;
+    if (!which.name && !which.error) return record.hurry(here.now) ? verdict::won : verdict::unknown;
+    // The record knows which tasks may not be brought forward, so a copy of it supplies the new times.
+    any_record hurried = record;
+    hurried.hurry(here.now);
+    verdict answer = verdict::unknown;
+    for (std::size_t i = 0; task & owed : record.owed().tasks) {
+      const knell::time_point sooner = hurried.owed().tasks.at(i++).ready_at;
+      if (!matches(which, owed) || owed.ready_at <= here.now || sooner > here.now) continue;
+      owed.ready_at = sooner;
+      answer = verdict::won;
+    }
+    return answer;
   };
   return carry_out(asked, chosen,
                    {"Hurry the effects of", "Hurried the effects of",
@@ -222,9 +229,9 @@ exit_code extend(const request& asked) {
     return order.reschedule(std::max(until, order.due), std::nullopt, here);
   };
   const std::string to = " to " + time_text(until) + " the deadlines of";
-  return carry_out(
-      asked, chosen,
-      {"Extend" + to, "Extended" + to, "that record has been erased", in_states(chosen, true), move});
+  return carry_out(asked, chosen,
+                   {"Extend" + to, "Extended" + to, "that record has been erased", in_states(chosen, true),
+                    move, "Its deadline is already that late, or later."});
 }
 
 }  // namespace tool

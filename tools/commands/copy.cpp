@@ -13,6 +13,8 @@ namespace tool {
 exit_code copy(const request& asked) {
   constexpr std::array stages{"Reading the source", "Comparing the target", "Copying", "Verifying the source",
                               "Verifying the target"};
+  if (asked.target.empty())
+    throw failure(exit_code::bad_input, "name the target with --to or KNELL_TARGET_STORE");
   topic source(asked, asked.dry_run ? purpose::looking : purpose::reading);
   const std::unique_ptr<database> target = database_at(asked.target, asked.connection);
   progress bar;

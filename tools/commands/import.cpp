@@ -140,6 +140,9 @@ tally open_all(spool& orders, knell::ledger& into) {
 exit_code import_orders(const request& asked) {
   if (!asked.topic) throw failure(exit_code::bad_input, "name the ledger's topic with --topic");
   if (asked.kind == "offers") throw failure(exit_code::bad_input, "only a ledger's orders can be imported");
+  if (asked.file.path == "-" && !asked.yes && !asked.dry_run)
+    throw failure(exit_code::bad_input,
+                  "the standard input cannot give both the rows and an answer; pass --yes or --dry-run");
   knell::detail::check_text("the topic", *asked.topic, knell::max_name_size);
   const knell::duration grace = read_span("--grace", asked.grace);
   const std::unique_ptr<database> target = database_at(asked.store, asked.connection);

@@ -126,7 +126,8 @@ layout find_header(line_reader& lines, const file_options& options) {
   } while (lines.number < first + most_title_lines && lines.next());
   refuse_file(first, "no header has the columns " + knell::detail::in_quotes(options.key_column) + " and " +
                          knell::detail::in_quotes(options.due_column) +
-                         "; name yours with --key-column and --due-column. The file starts " +
+                         "; name yours with --key-column and --due-column. The file was read as separated "
+                         "values, and starts " +
                          knell::detail::in_quotes(first_text));
 }
 
