@@ -1,7 +1,7 @@
-// A hint tells other instances' drivers that a topic has a new earliest wake-up. It only prompts a poll, so
-// one that is lost, late or made up changes no outcome.
+// A hint is a notification that tells other instances' drivers that a topic has a new earliest wake-up. It
+// only prompts a poll, so a hint that is lost, late or spurious changes no outcome.
 //
-// Its text is the time, in microseconds since 1970, a space, and the topic's name.
+// The text of a hint is the time in microseconds since 1970, a space, and the topic's name.
 #pragma once
 
 #include <algorithm>
@@ -24,7 +24,8 @@ struct hint {
   time_point wake;
   std::string topic_name;
 
-  // A leased row is its holder's business. One that wants a handler is due for whoever has that handler.
+  // Returns the hint for a write of `rows`. Leased rows are ignored, because the lease holder looks after
+  // them. A row that wants a handler counts as due at once, so that an instance with that handler polls.
   static hint about(const topic_id& place, std::span<const row* const> rows) {
     time_point wake = never;
     for (const row* const each : rows) {

@@ -1,4 +1,4 @@
-// What the server stores refuse before they send anything.
+// The limits that the PostgreSQL, MySQL and Redis stores check before they send anything.
 #pragma once
 
 #include <chrono>
@@ -22,8 +22,8 @@ inline void check_server_options(duration timeout, std::size_t max_connections) 
   }
 }
 
-// PostgreSQL and Redis close the connection on a request of a gigabyte, and every server holds several copies
-// of a smaller one.
+// The size of a commit is limited because PostgreSQL and Redis close the connection on a request of a
+// gigabyte, and every server holds several copies of a smaller request in memory.
 inline void check_commit_size(std::span<const row* const> rows) {
   constexpr std::size_t most = std::size_t{256} << 20U;
   std::size_t size = 0;

@@ -1,5 +1,5 @@
-// Tries a call again for as long as it finds a record locked. The calls that have met a lock take turns, so
-// they hold one connection between them, and requests for other keys are not kept waiting.
+// Retries a call for as long as it finds a record locked. Only one retry runs at a time, so all the blocked
+// calls together use one connection, and requests for other keys are not kept waiting.
 //
 // Threads: thread-safe.
 #pragma once
@@ -18,8 +18,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class lock_retry {
  public:
-  // `once` returns an optional, which is empty if it met a lock and did nothing. So does this, at the
-  // timeout.
+  // `once` returns an optional, which is empty if the call met a lock and did nothing. This returns the first
+  // result that is not empty, or an empty one at the timeout.
   template <std::invocable Try>
   std::invoke_result_t<Try> run(duration timeout, const Try& once) {
     constexpr std::chrono::milliseconds pause(10);

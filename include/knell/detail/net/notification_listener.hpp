@@ -1,8 +1,9 @@
-// Passes a server's hints on to the drivers of one store. While there is a driver, it has a thread and a
-// connection of its own. It reports no errors: the drivers' polls meet the same ones.
+// Passes a server's hints on to the drivers of one store. While any driver is subscribed, the listener has a
+// thread and a connection of its own. It reports no errors, because the drivers' polls meet the same ones.
 //
-// Threads: thread-safe. `life_mutex_` orders starting and stopping the thread, which never takes it. `mutex_`
-// guards `hearers_`, and is held while they are called, so that none is called once it has left.
+// Threads: thread-safe. `life_mutex_` serialises starting and stopping the thread, which never takes that
+// mutex. `mutex_` guards `hearers_`, and is held while their callbacks run, so that no callback runs after
+// its subscription has ended.
 #pragma once
 
 #include <chrono>
@@ -27,11 +28,11 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// A connection that is listening. Its members throw once it is lost.
+// A connection that listens for hints. Its member functions throw once the connection is lost.
 template <class L>
 concept hint_line = requires(L& line) {
   { line.socket() } -> std::same_as<int>;
-  { line.take() } -> std::same_as<std::vector<std::string>>;  // what has come, without waiting
+  { line.take() } -> std::same_as<std::vector<std::string>>;  // the hints received so far; never waits
   line.ping();
 };
 
@@ -47,7 +48,7 @@ class notification_listener {
  private:
   using woken_by = interrupter::woken_by;
 
-  // A connection that was lost without a word is noticed only when something is sent.
+  // A connection that was dropped silently is noticed only when something is sent on it.
   static constexpr std::chrono::seconds ping_interval{15};
 
   struct hearer {
@@ -94,10 +95,10 @@ class notification_listener {
     });
   }
 
-  // Returns when stopped.
+  // Returns when the listener is stopped, and throws if the connection fails.
   void listen(back_off& pauses) {
     Line line = connect_();
-    tell({time_point(), {}});  // for whatever was hinted while nobody listened
+    tell({time_point(), {}});  // hints may have been missed while there was no connection
     for (const time_limit proven(std::chrono::seconds(1));;) {
       if (proven.reached()) pauses.reset();
       for (const std::string& text : line.take()) {
@@ -109,7 +110,7 @@ class notification_listener {
     }
   }
 
-  // With no topic's name, it is for all.
+  // A hint with an empty topic name goes to every subscriber.
   void tell(const hint& heard) {
     const std::scoped_lock lock(mutex_);
     for (const hearer& each : hearers_) {

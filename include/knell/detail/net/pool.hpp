@@ -1,7 +1,8 @@
-// Connections to one server, opened as calls need them. While it cannot be reached, one call at a time tries,
-// with back-off, and those that waited for that try share its error.
+// A pool of connections to one server, which are opened as calls need them. While the server cannot be
+// reached, only one call at a time tries to connect, with back-off. The calls that waited for that attempt
+// fail with its error.
 //
-// Invariant: a connection that the server closed while it was idle fails no call.
+// Invariant: no call fails because the server closed a connection while it was idle.
 // Threads: thread-safe. `mutex_` guards the state, and is not held while connecting.
 #pragma once
 
@@ -28,8 +29,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 template <class C>
 concept poolable = requires(const C& connection) {
-  { connection.spent() } -> std::same_as<bool>;  // its last call showed that it is of no more use
-  { connection.quiet() } -> std::same_as<bool>;  // the server has not closed it since
+  { connection.spent() } -> std::same_as<bool>;  // its last call showed that it cannot be reused
+  { connection.quiet() } -> std::same_as<bool>;  // the server has not closed it while it was idle
 };
 
 template <poolable Connection>
@@ -56,7 +57,8 @@ class pool {
         idle_.pop_back();
         if (last->quiet()) return lend(std::move(last));
       }
-      // A server that has no room for another connection may still be serving those that are lent.
+      // A server that refuses new connections may still be serving those that are in use. So after a failed
+      // attempt to connect, a call keeps waiting as long as one of those may come back.
       const bool hopeless = failures_ != failures && lent_ == 0;
       if (failure_ && (hopeless || limit.reached())) std::rethrow_exception(failure_);
       if (limit.reached()) {
@@ -78,7 +80,7 @@ class pool {
     return loan(connection.release(), give_back{this});
   }
 
-  // Null if it failed.
+  // Returns null if connecting failed, and keeps the error in `failure_`.
   std::unique_ptr<Connection> connect(std::unique_lock<std::mutex>& lock, const time_limit& limit) {
     std::unique_ptr<Connection> opened;
     ++connecting_;
@@ -98,7 +100,8 @@ class pool {
     return opened;
   }
 
-  // What broke one connection has most likely broken the idle ones, perhaps silently.
+  // Whatever broke one connection has most likely broken the idle ones too, perhaps silently. So they are all
+  // closed when a broken connection is returned.
   void put(std::unique_ptr<Connection> used) noexcept {
     const std::scoped_lock lock(mutex_);
     --lent_;
@@ -120,7 +123,7 @@ class pool {
   std::vector<std::unique_ptr<Connection>> idle_;
   std::size_t lent_ = 0;
   std::size_t connecting_ = 0;
-  std::exception_ptr failure_;  // of the last try, if it failed
+  std::exception_ptr failure_;  // the error of the last attempt to connect, or null if it succeeded
   std::uint64_t failures_ = 0;
   steady_time next_try_{};
   back_off pauses_;

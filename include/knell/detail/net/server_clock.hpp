@@ -1,7 +1,8 @@
-// A server's clock between two answers: the time in the last one, moved on by steady_clock.
+// Estimates a server's clock between two of its answers. The estimate is the time in the last answer, plus
+// the time that has passed since on steady_clock.
 //
-// Invariant: it is behind the server's, if anything, so nothing expires early by it. This machine's wall
-// clock has no part in recent().
+// Invariant: the estimate is never ahead of the server's clock, so nothing expires early because of it.
+// recent() does not depend on this machine's wall clock.
 // Threads: thread-safe.
 #pragma once
 
@@ -22,19 +23,22 @@ class server_clock {
   void learn(time_point time, steady_time asked, steady_time answered = std::chrono::steady_clock::now()) {
     const std::scoped_lock lock(mutex_);
     if (last_ && asked < last_->asked) return;
-    // A slow answer is already old, and what we had may be closer, unless the server's clock has gone back.
+    // The time in a slow answer is already out of date, so the previous estimate is kept if it is later. It
+    // is not kept if the server's clock has gone back.
     if (last_ && last_->at(asked) <= time) time = (std::max)(time, last_->at(answered));
     last_ = {time, asked, answered};
   }
 
-  // Empty if the server should be asked again, since its clock may have been set.
+  // Returns nothing if there is no recent answer. The caller should then ask the server again, since the
+  // server's clock may have been changed.
   [[nodiscard]] std::optional<time_point> recent(steady_time now = std::chrono::steady_clock::now()) const {
     const std::scoped_lock lock(mutex_);
     if (!last_ || now - last_->asked > trusted_for) return std::nullopt;
     return last_->at(now);
   }
 
-  // However old the last answer is. With none, it is this machine's clock.
+  // Returns an estimate however old the last answer is. Before the first answer, it returns this machine's
+  // wall clock.
   [[nodiscard]] time_point estimate() const {
     const std::scoped_lock lock(mutex_);
     return last_ ? last_->at(std::chrono::steady_clock::now()) : std::chrono::system_clock::now();
@@ -48,7 +52,7 @@ class server_clock {
     steady_time asked;
     steady_time answered;
 
-    // NTP may slew either clock by 0.05%.
+    // NTP may slew each of the two clocks by 0.05%, so 0.1% of the elapsed time is subtracted.
     [[nodiscard]] time_point at(steady_time now) const noexcept {
       const auto passed = std::chrono::floor<duration>(now - answered);
       return saturating_add(time, passed - (std::chrono::abs(passed) / 1000));

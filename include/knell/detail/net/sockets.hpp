@@ -1,4 +1,5 @@
-// The POSIX calls that the clients of servers make. None blocks past its limit, and none raises SIGPIPE.
+// Wrappers for the POSIX calls that knell's network clients make. None blocks past its time limit, and none
+// raises SIGPIPE.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +26,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 inline std::string last_system_error() { return std::generic_category().message(errno); }
 
-// At least a microsecond, since libraries give zero meanings of their own.
+// Returns at least a microsecond, because libraries give a timeout of zero special meanings.
 inline timeval to_timeval(duration span) noexcept {
   using std::chrono::microseconds;
   const microseconds whole = (std::max)(std::chrono::ceil<microseconds>(span), microseconds(1));
@@ -35,7 +36,8 @@ inline timeval to_timeval(duration span) noexcept {
   return made;
 }
 
-// False if the limit came first. It looks at least once, so a process that was stopped finds its answer.
+// Returns false if the limit is reached before any socket is ready, or if poll() fails. It polls at least
+// once, so a process that was suspended past the limit still finds an answer that arrived meanwhile.
 inline bool wait_for_any(std::span<pollfd> sockets, const time_limit& limit) {
   constexpr std::chrono::milliseconds longest((std::numeric_limits<int>::max)());
   for (;;) {
@@ -51,7 +53,7 @@ inline bool wait_for(int socket, short events, const time_limit& limit) {
   return wait_for_any({&only, 1}, limit);
 }
 
-// Nothing is owed to an idle connection, so one that has something to read is being closed.
+// An idle connection expects no data, so if it has something to read, the server is closing it.
 inline bool is_quiet(int socket) { return !wait_for(socket, POLLIN, time_limit(duration::zero())); }
 
 inline bool would_block() noexcept { return errno == EAGAIN || errno == EINTR; }
@@ -62,7 +64,7 @@ inline bool make_non_blocking(int socket) noexcept {
          ::fcntl(socket, F_SETFD, FD_CLOEXEC) == 0;
 }
 
-// Returns why not all was sent, or nothing.
+// Returns an empty string if every byte was sent, and otherwise the cause of the failure.
 inline std::string send_all(int socket, std::string_view bytes, const time_limit& limit) {
   while (!bytes.empty()) {
     const auto sent = ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
@@ -77,7 +79,8 @@ inline std::string send_all(int socket, std::string_view bytes, const time_limit
   return {};
 }
 
-// Ends one thread's waits from another, from when it is raised until it is lowered.
+// Lets one thread interrupt another's wait(). After raise(), every wait returns at once until lower() is
+// called.
 class interrupter {
  public:
   interrupter() {
@@ -100,7 +103,7 @@ class interrupter {
 
   enum class woken_by { raised, socket, limit };
 
-  // A negative `socket` is none.
+  // Pass a negative `socket` to wait only for raise() or the limit.
   [[nodiscard]] woken_by wait(int socket, const time_limit& limit) const {
     std::array both{pollfd{ends_[0], POLLIN, 0}, pollfd{socket, POLLIN, 0}};
     if (!wait_for_any(both, limit)) return woken_by::limit;

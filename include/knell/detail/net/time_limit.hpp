@@ -31,8 +31,8 @@ class time_limit {
   steady_time end_;
 };
 
-// Returns whether `test` came to hold. No one wait is longer than an hour, since the standard library may
-// convert its end to another clock, which would overflow.
+// Returns whether `test` became true within the limit. Each wait lasts at most an hour, because the standard
+// library may convert the end of a wait to another clock, and a distant end would overflow.
 bool wait_within(const time_limit& limit, std::condition_variable& changed,
                  std::unique_lock<std::mutex>& lock, const std::predicate auto& test) {
   while (!test()) {

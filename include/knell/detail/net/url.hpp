@@ -1,5 +1,5 @@
-// Reads scheme://user:password@host:port/path, where an s after the scheme asks for TLS. No error shows any
-// part of it.
+// Parses scheme://user:password@host:port/path, where an "s" after the scheme asks for TLS. No error message
+// shows any part of the URL, since it may hold a password.
 #pragma once
 
 #include <compare>
@@ -29,16 +29,16 @@ struct address {
   friend auto operator<=>(const address&, const address&) = default;
 };
 
-// Percent-decoded.
+// The parts of a URL. The user, password and path are percent-decoded.
 struct url_parts {
   bool tls = false;
-  std::optional<std::string> user{};      // if there is an @
-  std::optional<std::string> password{};  // if a colon comes before that
+  std::optional<std::string> user{};      // set if the URL has an @
+  std::optional<std::string> password{};  // set if a colon comes before the @
   address server{};
   std::string path{};  // after the slash
 };
 
-// One kind of server's URLs.
+// Describes and parses the URLs of one kind of server.
 struct url_form {
   std::string_view server_kind;
   std::string_view scheme;
@@ -53,7 +53,7 @@ struct url_form {
     fail<std::invalid_argument>(text.append(", or ").append(scheme).append("s:// for TLS"));
   }
 
-  // All before the last @ is the user and password, so no part of a password is ever taken for the host.
+  // Everything before the last @ is the user and password, so no part of a password is mistaken for the host.
   [[nodiscard]] url_parts read(std::string_view text) const {
     url_parts parts{.tls = text.starts_with(std::string(scheme) + "s://")};
     if (!parts.tls && !text.starts_with(std::string(scheme) + "://")) refuse("has another scheme, or none");
