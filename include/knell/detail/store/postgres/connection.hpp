@@ -1,7 +1,9 @@
-// A connection to PostgreSQL, ours or the user's: runs statements, and turns failures into store_error.
+// A connection to PostgreSQL, either knell's own or one borrowed from the user. It runs statements, and turns
+// failures into store_error.
 //
-// Invariant: only a session that is ours alone is given state, that is settings and prepared statements.
-// Through a pooler the next statement may reach another session, and the user's is left as it was.
+// Invariant: session settings and prepared statements are used only on a session that knell has to itself.
+// Through a pooler, the next statement may reach a different session, and the user's session must be left
+// unchanged.
 // Threads: one owner.
 #pragma once
 
@@ -52,13 +54,14 @@ class connection {
  public:
   explicit connection(PGconn* borrowed) noexcept : handle_(borrowed, [](PGconn* /*theirs*/) {}) {}
 
-  // The connection string overrides what comes before it. libpq allows each host at least two seconds.
+  // The connection string comes last among the keywords, so it overrides the defaults given here. libpq
+  // allows each host at least two seconds to connect.
   connection(const std::string& conninfo, const time_limit& limit) : handle_(nullptr, PQfinish) {
     const auto seconds =
         (std::max)(std::chrono::ceil<std::chrono::seconds>(limit.left()), std::chrono::seconds(2));
     const std::string patience = std::to_string(seconds.count());
-    // The system's first keepalive comes after two hours, long after a balancer has dropped an idle
-    // connection.
+    // By default the system sends its first keepalive after two hours, long after a load balancer would have
+    // dropped an idle connection.
     constexpr auto keywords =
         std::to_array<const char*>({"connect_timeout", "fallback_application_name", "keepalives_idle",
                                     "keepalives_interval", "keepalives_count", "dbname", nullptr});
@@ -68,7 +71,7 @@ class connection {
     if (PQstatus(handle()) != CONNECTION_OK) refuse(store_fault::unavailable, libpq_message());
     PQsetNoticeReceiver(handle(), take_notice, is_unreplicated_.get());
     PQsetnonblocking(handle(), 1);
-    direct_ = set_up_if_direct(time_limit(seconds));  // hosts that were silent may have used up `limit`
+    direct_ = set_up_if_direct(time_limit(seconds));  // unresponsive hosts may have used up `limit`
   }
 
   [[nodiscard]] PGconn* handle() const noexcept { return handle_.get(); }
@@ -87,7 +90,8 @@ class connection {
     return check(what, try_run(what, values, limit));
   }
 
-  // A statement that is its own transaction is run again if it loses to another. The user's never is.
+  // A statement that is its own transaction is retried after a serialization failure or a deadlock. A
+  // statement in the user's transaction is never retried.
   answer try_run(const statement& what, const parameters& values, const time_limit& limit) {
     check_ready();
     joined_ = in_transaction();
@@ -106,7 +110,8 @@ class connection {
     }
     if (got.last.ok()) return std::move(got.last);
     const std::string_view code = got.last.sqlstate();
-    // The server rolls back a statement that it refuses. If it goes away, that may be after the commit.
+    // If the server rejects a statement, it rolls the statement back. If the connection is lost instead, the
+    // commit may already have happened.
     const bool gone = code.empty() || code.starts_with("08") || code.starts_with("57P") ||
                       PQstatus(handle()) != CONNECTION_OK;
     // After a failover, a new connection may reach the new primary.
@@ -128,7 +133,7 @@ class connection {
     fail<store_error>(fault, "knell: PostgreSQL: " + cause, may_have_written);
   }
 
-  // On one line.
+  // Returns libpq's last error message as a single line.
   [[nodiscard]] std::string libpq_message() const {
     std::string line;
     for (const char each : std::string_view(PQerrorMessage(handle()))) {
@@ -139,7 +144,8 @@ class connection {
   }
 
  private:
-  // The server answers success then, with only a warning, whose text depends on its language.
+  // If a commit's wait for the synchronous standby is cancelled, the server reports success with only a
+  // warning. The warning's text depends on the server's language, so it is recognised by its source function.
   static void take_notice(void* is_unreplicated, const PGresult* notice) {
     const char* const source = PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
     if (source != nullptr && std::string_view(source) == "SyncRepWaitForLSN")
@@ -162,10 +168,12 @@ class connection {
     }
   }
 
-  // A pooler makes up the process id that it announces, so that cancel requests come to it.
+  // Applies knell's settings if the connection goes directly to the server, and returns whether it does. A
+  // pooler announces a made-up process id so that cancel requests come to it, and that id does not match
+  // pg_backend_pid().
   //
-  // Each statement has one right plan, by index. It is made once, maybe while the table is empty, so the
-  // plans that suit only an empty table are ruled out.
+  // Each statement has one good plan, which uses an index. The plan is made once, possibly while the table is
+  // empty, so the settings rule out plans that suit only an empty table.
   bool set_up_if_direct(const time_limit& limit) {
     static constexpr statement set_up{statement::access::reads, R"(
         SELECT set_config(name, value, false)
@@ -213,9 +221,9 @@ class connection {
     return exchange(handle(), named, limit, remedy);
   }
 
-  std::unique_ptr<bool> is_unreplicated_ = std::make_unique<bool>();  // libpq has its address
+  std::unique_ptr<bool> is_unreplicated_ = std::make_unique<bool>();  // libpq holds a pointer to it
   std::unique_ptr<PGconn, void (*)(PGconn*)> handle_;
-  std::map<const char*, std::string> prepared_;  // names, by the address of their SQL
+  std::map<const char*, std::string> prepared_;  // statement names, by the address of their SQL
   bool direct_ = false;
   bool joined_ = false;  // the last statement ran in the user's transaction
   bool spent_ = false;

@@ -1,7 +1,7 @@
 // Reads a connection string, and refuses one that would put its password into an error message.
 //
-// libpq quotes whatever it cannot parse. And a password with an unescaped `@` or `/` does parse, with part of
-// it taken for the host, port or database, which libpq's later errors name.
+// libpq's errors quote whatever it cannot parse. A password with an unescaped `@` or `/` does parse, but part
+// of it is taken as the host, port or database, and libpq's later errors show those.
 #pragma once
 
 #include <memory>
@@ -25,7 +25,7 @@ inline bool may_hold_a_password(std::string_view keyword, std::string_view value
   return is_url && keyword == "dbname" && value.find('@') != absent && whole.find("%40") == absent;
 }
 
-// Returns `text`.
+// Returns `text` unchanged, or throws std::invalid_argument.
 inline std::string checked_conninfo(std::string text) {
   const std::unique_ptr<PQconninfoOption, void (*)(PQconninfoOption*)> options(
       PQconninfoParse(text.c_str(), nullptr), PQconninfoFree);

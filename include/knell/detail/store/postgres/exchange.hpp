@@ -1,10 +1,11 @@
-// One request to PostgreSQL and its answer, within a time limit, which libpq's own calls do not have.
+// Sends one request to PostgreSQL and reads the answer within a time limit. libpq's own calls have no limit.
 //
 // Invariants: afterwards the connection is either ready for the next statement or CONNECTION_BAD. A statement
-// that may be committing is never cancelled. If it is waiting for a synchronous standby, a cancel would end
-// that wait and show everybody a commit that a failover loses (SyncRepWaitForLSN in the server's syncrep.c).
+// that may be committing is never cancelled. If it were waiting for a synchronous standby, a cancel would end
+// that wait and make visible a commit that a failover can lose (see SyncRepWaitForLSN in the server's
+// syncrep.c).
 // Threads: one owner. A statement that runs out of time is cancelled from a short-lived thread, because
-// PQcancel() can block for as long as the server likes.
+// PQcancel() can block indefinitely.
 #pragma once
 
 #include <chrono>
@@ -29,8 +30,8 @@ struct answer {
   bool timed_out = false;
 };
 
-// libpq may leave part of a large TLS record decrypted but unread, where the socket does not show it. So
-// under TLS it is asked again now and then.
+// libpq may leave part of a large TLS record decrypted but unread, and polling the socket does not reveal
+// that. So under TLS this returns true at short intervals, which makes the caller ask libpq again.
 inline bool wait_for_server(PGconn* db, bool to_write, const time_limit& limit) {
   constexpr duration look_again = std::chrono::milliseconds(20);
   const short events = to_write ? POLLIN | POLLOUT : POLLIN;
@@ -39,7 +40,8 @@ inline bool wait_for_server(PGconn* db, bool to_write, const time_limit& limit) 
   return true;
 }
 
-// False if the limit came first. The commit follows a statement's rows, so an error may too.
+// Returns false if the limit is reached first. The server commits after it has sent a statement's rows, so an
+// error may follow the rows. The error then replaces them in `last`.
 inline bool read_answer(PGconn* db, std::optional<result>& last, const time_limit& limit) {
   for (;;) {
     const int unsent = PQflush(db);
@@ -54,7 +56,8 @@ inline bool read_answer(PGconn* db, std::optional<result>& last, const time_limi
   }
 }
 
-// The result is raised once the server has taken the request, so that it cannot strike a later statement.
+// The returned interrupter is raised once the server has accepted the cancel request. Until then the
+// connection must not be reused, because the request could cancel a later statement.
 inline std::shared_ptr<const interrupter> start_cancel(PGconn* db) {
   auto taken = std::make_shared<const interrupter>();
   std::thread([taken, request = std::shared_ptr<PGcancel>(PQgetCancel(db), PQfreeCancel)] {
@@ -64,7 +67,7 @@ inline std::shared_ptr<const interrupter> start_cancel(PGconn* db) {
   return taken;
 }
 
-// The server rolls back what is not yet committed, once it notices.
+// Breaks the connection. When the server notices, it rolls back whatever it has not committed.
 inline void hang_up(PGconn* db) {
   ::shutdown(PQsocket(db), SHUT_RDWR);
   while (PQconsumeInput(db) == 1) {
@@ -83,7 +86,8 @@ answer exchange(PGconn* db, std::invocable auto send, const time_limit& limit, w
   std::optional<result> last;
   if (read_answer(db, last, limit)) return {std::move(last).value_or(result())};
 
-  // Left alone, a statement that waits for a lock would hold a server process for as long as that lock lasts.
+  // Unless it is cancelled, a statement that waits for a lock occupies a server process for as long as the
+  // lock is held.
   const time_limit grace(time_to_cancel);
   std::shared_ptr<const interrupter> cancelled;
   if (remedy == when_late::cancel) attempt([&] { cancelled = start_cancel(db); });

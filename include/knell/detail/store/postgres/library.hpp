@@ -1,4 +1,4 @@
-// libpq, or an error that names its package.
+// Includes libpq's header, or fails with an error that names the package to install.
 #pragma once
 
 #if __has_include(<libpq-fe.h>)

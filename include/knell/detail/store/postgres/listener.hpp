@@ -33,7 +33,7 @@ class listener {
     return texts;
   }
 
-  // To listen again changes nothing.
+  // Repeating LISTEN has no effect, so the same statement both subscribes and tests the connection.
   void ping() {
     static constexpr statement listen{statement::access::reads, "LISTEN knell"};
     db_.run(listen, {}, time_limit(timeout_));

@@ -1,13 +1,14 @@
-// The statements on knell_records: one for each operation, so that each is one round trip and one commit.
+// The statements on knell_records. Each operation is one statement, so it takes one round trip and one
+// commit. The exception is a scan for a final state, which first asks whether an index covers that state.
 //
-// In each, $1 and $2 are the topic. Each answers with the format and the server's time, and then its own
-// columns, which are NULL in the one row that stands for none. None writes unless the format is ours.
-// The last parameter of one that writes is how long it may wait for a lock, or empty for the session's own
-// limit.
+// In each statement, $1 is the kind and $2 is the topic. The result has the format version, the server's
+// time, and then the statement's own columns. If nothing matches, there is one row in which those columns are
+// NULL. No statement writes unless the stored format is the one that this code uses. The last parameter of a
+// statement that writes is its lock_timeout, or an empty string to keep the session's setting.
 //
-// A row is looked up in a subquery that cannot be flattened, and then changed by its ctid. Given a plain join
-// and stale statistics, the planner would read the whole topic. Rows are locked in the order of their keys,
-// so that two batches cannot deadlock.
+// A batch looks each row up in a subquery that the planner cannot flatten, and then changes the row by its
+// ctid. With a plain join and stale statistics, the planner would read the whole topic. Rows are locked in
+// key order, so that two batches cannot deadlock.
 #pragma once
 
 #include <cstddef>
@@ -63,7 +64,8 @@ inline std::vector<row> read_rows(const result& found) {
   return rows;
 }
 
-// A statement that writes, in the two ways of meeting a locked row. Its SQL has one FOR UPDATE.
+// A writing statement in two variants: one waits for locked rows, and the other skips them. The SQL must
+// contain exactly one FOR UPDATE.
 class locking_statement {
  public:
   explicit locking_statement(const char* sql) : waiting_(sql), skipping_(sql) {
@@ -80,7 +82,8 @@ class locking_statement {
   std::string skipping_;
 };
 
-// For each of `rows`, from the key and version of those that were changed.
+// Returns a version for each of `rows`, or `none` for a row that was not changed. `changed` has the key and
+// version of each row that was.
 inline std::vector<row_version> read_versions(const result& changed, std::span<const row* const> rows) {
   std::unordered_map<std::string_view, row_version> by_key;
   for (int at = 0; at < changed.rows(); ++at) {
@@ -92,7 +95,8 @@ inline std::vector<row_version> read_versions(const result& changed, std::span<c
   return versions;
 }
 
-// now() would be the start of the user's transaction. Each row's clock_timestamp() follows its lock.
+// The time comes from clock_timestamp(), because now() would give the start of the user's transaction. It is
+// evaluated for each row after that row has been locked.
 inline snapshot load_rows(const runner& run, const topic_id& from, std::span<const std::string_view> keys,
                           intent purpose) {
   static constexpr statement plain{statement::access::reads, R"(
@@ -129,8 +133,8 @@ inline snapshot load_rows(const runner& run, const topic_id& from, std::span<con
   return loaded;
 }
 
-// As write_rows(), with a plan that takes the server a fraction of the time to set up. It replaces no
-// payload.
+// Like write_rows() for a single row, with a plan that the server sets up in a fraction of the time. It
+// cannot replace the payload of an existing row.
 inline row_version write_row(const runner& run, const topic_id& to, const row& next, const hint& news) {
   static constexpr statement insert{statement::access::writes, R"(
       WITH written AS (
@@ -172,9 +176,10 @@ inline row_version write_row(const runner& run, const topic_id& to, const row& n
   return row_version{written.integer(0, first_column)};
 }
 
-// The hint goes out with the commit, unless something was to wake as early. A statement sees none of its
-// writes. The search goes backwards and stops a second into the past, since until a vacuum the front of the
-// index holds a dead entry for each record that has been worked.
+// The hint is sent with the commit, unless a stored row was already due to wake at least as early. The search
+// for such a row does not see the statement's own writes. It scans the index backwards and stops one second
+// into the past, because until a vacuum the front of the index holds a dead entry for every record that has
+// been processed.
 inline std::vector<row_version> write_rows(const runner& run, const topic_id& to,
                                            std::span<const row* const> rows, if_locked locked,
                                            const hint& news) {
@@ -251,7 +256,7 @@ inline std::vector<bool> erase_rows(const runner& run, const topic_id& from, std
   return erased;
 }
 
-// A length is known without reading the value, so a payload past the limit of bytes costs nothing.
+// PostgreSQL knows a value's length without reading the value, so payloads beyond `most_bytes` are not read.
 inline std::vector<row> due_rows(const runner& run, const topic_id& from, const due_terms& terms) {
   constexpr auto with = [](const std::string& locking) {
     return R"(
@@ -285,16 +290,18 @@ inline std::optional<time_point> earliest_wake(const runner& run, const topic_id
   return wake == never ? std::nullopt : std::optional(wake);
 }
 
-// Each repeats the condition of the partial index that serves it. A state or a want is asked for as a range,
-// so that the order is that index's alone. Given `wants = $3 ORDER BY key`, and statistics in which most rows
-// have one want, the planner would walk the primary key for another.
+// Each statement repeats the condition of the partial index that serves it. A state or a want is written as a
+// range and not as an equality, so that only that index provides the requested order. With `wants = $3 ORDER
+// BY key`, and statistics in which most rows have one want, the planner would scan the primary key even for a
+// different want.
 struct selection_sql {
   statement scan;
   statement count;
 };
 
-// A store has knell_by_open_state, or the knell_by_state of an earlier release, which covers every state.
-// IS TRUE keeps the list from being a search key in the latter, where PostgreSQL 18 would start from it.
+// A table has either knell_by_open_state or, if an earlier release created it, knell_by_state, which covers
+// every state. IS TRUE stops the planner from using the IN list as a search key in knell_by_state, where
+// PostgreSQL 18 would start its scan from that list.
 inline constexpr selection_sql by_open_state{{statement::access::reads, R"(
       SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
         SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
@@ -354,10 +361,11 @@ inline parameters on(const topic_id& place, const selection& which) {
   return values;
 }
 
-// The most keys that one page of a final state looks at, where no index lists them.
+// The most keys that one page of a scan for a final state examines when no index covers that state.
 inline constexpr std::int64_t longest_walk = 10'000;
 
-// The last key of a whole walk comes back whatever its state, to say where the next one starts.
+// Scans the primary key for rows in `state`. If the scan examines `longest_walk` keys, the query returns the
+// last one whatever its state. That key becomes the bookmark from which the next page starts.
 inline std::vector<row> walk_keys(const runner& run, parameters& values, std::string_view state,
                                   std::size_t limit) {
   static constexpr statement walk{statement::access::reads, R"(

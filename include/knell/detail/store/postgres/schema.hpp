@@ -1,8 +1,8 @@
 // The table, and the format version that guards it. docs/postgres.md explains each column.
 //
-// Invariant, for all versions: the format is the `version` of the view knell_format. As a view it costs a
-// statement nothing to read, a dump of the schema alone carries it, and replacing it waits for every
-// statement that has read it.
+// Invariant, for all versions: the format is the `version` of the view knell_format. It is a view for three
+// reasons: reading it adds no cost to a statement, a schema-only dump includes it, and replacing it waits for
+// every statement that has read it.
 #pragma once
 
 #include <cstdint>
@@ -19,14 +19,14 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 inline constexpr std::int64_t format = 1;  // also in the view below, and in each statement that writes
 
-// The states that are not final, as in knell_by_open_state. An index of the others would cost each closing
-// two entries.
+// Whether a state is not final. The list must match the one in knell_by_open_state. Final states are not
+// indexed, because that would add two index entries for each record that is closed.
 constexpr bool is_open_state(std::string_view state) noexcept {
   return state == "pending" || state == "searching" || state == "offered";
 }
 
-// Each index but the key's is partial, so the planner cannot choose it to look up a key. An identity needs no
-// grant of its own, and its values never repeat.
+// Every index except the primary key is partial, so the planner cannot choose one of them to look up a key.
+// `version` is an identity column because that needs no separate grant, and its values never repeat.
 inline constexpr statement create_schema{statement::access::writes, R"(DO $$
 BEGIN
   -- Instances that start together take turns, and only the first creates anything.
@@ -61,7 +61,8 @@ END
 $$;
 )"};
 
-// Every statement on the records answers with at least one row, which starts as this one's does.
+// Every statement on the records returns at least one row, and its first two columns are the same as here:
+// the format version and the server's time.
 inline constexpr statement select_time{statement::access::reads,
                                        "SELECT version, clock_timestamp() FROM knell_format"};
 
@@ -71,7 +72,8 @@ inline void check_format(const result& found) {
   if (stored > format) connection::refuse(store_fault::newer_format, newer_format_cause(stored, format));
 }
 
-// Returns whether it was there already. Looking raises no error, which would abort the user's transaction.
+// Creates the schema if it is missing, and returns whether it already existed. The check is written so that
+// it raises no SQL error, because an error would abort the user's transaction.
 inline bool ensure_schema(connection& db, const time_limit& limit) {
   static constexpr statement look{statement::access::reads, "SELECT to_regclass('knell_format') IS NOT NULL"};
   if (db.run(look, {}, limit).integer(0, 0) != 0) return true;
@@ -81,7 +83,9 @@ inline bool ensure_schema(connection& db, const time_limit& limit) {
   return false;
 }
 
-// A newer format need not have the columns that a statement names.
+// Throws unless the statement succeeded and the format is supported. A newer format may lack columns that the
+// statement names. So after an error of SQLSTATE class 42, the format is checked first if the connection is
+// not in a transaction.
 inline result check_in_format(connection& db, const statement& what, answer got, const time_limit& limit) {
   if (got.last.sqlstate().starts_with("42") && !db.in_transaction())
     check_format(db.run(select_time, {}, limit));

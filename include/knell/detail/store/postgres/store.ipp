@@ -1,7 +1,7 @@
 // The operations of a postgres_store.
 //
-// Threads: with connections of its own it is thread-safe: each call takes one from a pool. A borrowed
-// connection is used only inside the user's calls, on the user's thread.
+// Threads: a store with its own connections is thread-safe, because each call takes one from a pool. A
+// borrowed connection is used only inside the user's calls, on the user's thread.
 #pragma once
 
 #include <algorithm>
@@ -55,7 +55,8 @@ class backend final : public store {
     const time_limit limit(timeout_);
     ensure_schema(*db, limit);
     run_on(*db, select_time, {}, limit);
-    // A LISTEN through a pooler would stay on a session that goes on to serve others.
+    // Through a connection pooler, a LISTEN would stay on a server session that goes on to serve other
+    // clients.
     if (!options.hints || (!db->direct() && options.listen_on.empty())) return;
     listener_ = std::make_unique<notification_listener<listener>>(
         [this, to = std::move(listen_on)] { return listener(to, timeout_); });
@@ -74,7 +75,7 @@ class backend final : public store {
   time_point rough_now(const topic_id& /*topic*/) override { return clock_.estimate(); }
 
   snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
-    // Outside a transaction, a lock would end with the statement.
+    // Outside a transaction, a lock would be released when the statement ends, so none is taken.
     return load_rows(run_, topic, keys,
                      purpose == intent::write && !in_transaction() ? intent::read : purpose);
   }
@@ -127,14 +128,15 @@ class backend final : public store {
     return commit(what, values.add(lock_timeout_));
   }
 
-  // The server ends a wait for a lock after a moment, and the statement is sent again.
+  // The statement has a short lock_timeout, and is sent again each time that expires, until `timeout_`
+  // passes.
   result commit(const statement& what, const parameters& values) {
     std::optional<result> done = retries_.run(timeout_, [&] { return try_commit(what, values); });
     if (!done) connection::refuse(store_fault::busy, "a record was locked for longer than the timeout");
     return std::move(*done);
   }
 
-  // Empty if it met a lock, and so did nothing.
+  // Returns nothing if the statement met a lock, in which case it changed nothing.
   std::optional<result> try_commit(const statement& what, const parameters& values) {
     if (is_in_doubt_) check_nothing_waits();
     pool<connection>::loan own;
@@ -147,8 +149,9 @@ class backend final : public store {
     return learn(check_in_format(db, what, std::move(got), limit), asked);
   }
 
-  // A commit that timed out may still hold a server process. No more are sent until it has ended, or each
-  // would add another. A server that has taken over has none waiting.
+  // A commit that timed out may still occupy a server process. No more commits are sent until it has ended,
+  // because each would occupy another process. After a failover, the new primary has no such commit waiting,
+  // so writes resume.
   void check_nothing_waits() {
     static constexpr statement waiting{statement::access::reads, R"(
         SELECT version, clock_timestamp(), (
@@ -169,7 +172,8 @@ class backend final : public store {
   connection& take(pool<connection>::loan& own) {
     if (pool_) own = pool_->take(time_limit(timeout_));
     if (own) return *own;
-    // A schema that was made in the user's transaction may yet be rolled back.
+    // A schema that was created in the user's transaction may still be rolled back, so it is checked on every
+    // call until one finds it outside a transaction.
     if (!has_schema_) {
       made_schema_ = !ensure_schema(borrowed_, time_limit(timeout_)) || made_schema_;
       has_schema_ = !made_schema_ || !in_transaction();
@@ -201,7 +205,7 @@ class backend final : public store {
   server_clock clock_;
 
   lock_retry retries_;
-  std::atomic<bool> is_in_doubt_{false};  // a commit has timed out
+  std::atomic<bool> is_in_doubt_{false};  // a commit has timed out and may still be running
 
   std::unique_ptr<pool<connection>> pool_;
   std::unique_ptr<notification_listener<listener>> listener_;

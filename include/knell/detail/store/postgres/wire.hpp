@@ -1,5 +1,5 @@
-// Values to and from PostgreSQL, in its binary format. That depends on no setting of the session, such as its
-// time zone, and keeps users' bytes out of the SQL.
+// Converts values to and from PostgreSQL's binary format. That format does not depend on any session setting,
+// such as the time zone, and it keeps users' data out of the SQL text.
 #pragma once
 
 #include <algorithm>
@@ -32,7 +32,7 @@ struct bytea {
   std::string_view bytes;
 };
 
-// A type's OID, and that of its arrays.
+// The OID of a type, and the OID of an array of that type.
 struct sql_type {
   Oid single;
   Oid array;
@@ -42,7 +42,7 @@ inline void put_integer(std::string& to, std::int64_t value, unsigned bytes) {
   while (bytes-- > 0) to += static_cast<char>(static_cast<std::uint64_t>(value) >> (8 * bytes));
 }
 
-// Each appends a value, and returns its type.
+// Each overload of put() appends a value in binary format, and returns its SQL type.
 inline sql_type put(std::string& to, bytea value) {
   to += value.bytes;
   return {17, 1001};
@@ -79,14 +79,15 @@ class parameters {
     return *this;
   }
 
-  // An array of `field` of each item.
+  // Adds one array parameter, which holds `field` of each item.
   template <class Item, std::invocable<Item> Field>
   parameters& add_each(std::span<const Item> items, Field field) {
     using value = std::remove_cvref_t<std::invoke_result_t<Field, Item>>;
     std::string one;
     const sql_type type = put(one, value{});
     std::string& array = values_.emplace_back();
-    // Dimensions, whether it has nulls, the element's type, the length, and the first index.
+    // An array's header has the number of dimensions, whether there are nulls, the element type, the length,
+    // and the first index.
     for (const std::int64_t word : {std::int64_t{1}, std::int64_t{0}, std::int64_t{type.single},
                                     static_cast<std::int64_t>(items.size()), std::int64_t{1}}) {
       put_integer(array, word, 4);
@@ -119,7 +120,7 @@ class result {
     return status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK;
   }
 
-  // Empty for an error that libpq made itself.
+  // The SQLSTATE is empty for an error that came from libpq and not from the server.
   [[nodiscard]] std::string_view sqlstate() const noexcept { return error_field(PG_DIAG_SQLSTATE); }
   [[nodiscard]] std::string_view message() const noexcept { return error_field(PG_DIAG_MESSAGE_PRIMARY); }
 
