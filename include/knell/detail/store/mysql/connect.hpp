@@ -22,7 +22,8 @@ using handle_owner = std::unique_ptr<MYSQL, void (*)(MYSQL*)>;
 
 inline int socket_of(MYSQL* handle) noexcept { return static_cast<int>(mysql_get_socket(handle)); }
 
-// Asking to verify also makes TLS a condition. From version 3.4 on, that is the default.
+// Asking to verify the server's certificate also makes TLS mandatory. From Connector/C 3.4 on, verification
+// is the default, so it must be turned off explicitly when TLS is not wanted.
 inline void ask_for_tls(MYSQL* handle, bool is_wanted) noexcept {
   const auto flag = static_cast<my_bool>(is_wanted);
   ::mysql_options(handle, MYSQL_OPT_SSL_ENFORCE, &flag);
@@ -33,7 +34,8 @@ inline void ask_for_tls(MYSQL* handle, bool is_wanted) noexcept {
 
 inline int socket_of(MYSQL* handle) noexcept { return handle->net.fd; }
 
-// Without TLS, MySQL's usual way of logging in needs the server's key. Connector/C asks for it by itself.
+// Without TLS, MySQL's default authentication needs the server's public key. libmysqlclient must be told to
+// request the key, whereas Connector/C does so automatically.
 inline void ask_for_tls(MYSQL* handle, bool is_wanted) noexcept {
   const unsigned mode = is_wanted ? SSL_MODE_VERIFY_IDENTITY : SSL_MODE_DISABLED;
   const bool yes = true;
@@ -43,9 +45,9 @@ inline void ask_for_tls(MYSQL* handle, bool is_wanted) noexcept {
 
 #endif
 
-// Automatic reconnecting is left off, since it would send a statement again unseen.
+// Automatic reconnection is left off, because it would silently send a statement a second time.
 inline handle_owner connect(const settings& how) {
-  // libmysqlclient's first mysql_init() would do this, but not safely beside another thread's.
+  // libmysqlclient's first mysql_init() would initialise the library too, but that is not thread-safe.
   static const bool is_ready = mysql_library_init(0, nullptr, nullptr) == 0;
   handle_owner handle(is_ready ? mysql_init(nullptr) : nullptr, mysql_close);
   if (!handle) throw std::bad_alloc();
@@ -55,7 +57,8 @@ inline handle_owner connect(const settings& how) {
   };
   for (const mysql_option each : {MYSQL_OPT_CONNECT_TIMEOUT, MYSQL_OPT_READ_TIMEOUT, MYSQL_OPT_WRITE_TIMEOUT})
     set(each, static_cast<unsigned>(how.patience.count()));
-  set(MYSQL_OPT_PROTOCOL, MYSQL_PROTOCOL_TCP);  // or "localhost" would mean a socket file, whatever the port
+  // Unless TCP is forced, "localhost" means a Unix socket, whatever the port.
+  set(MYSQL_OPT_PROTOCOL, MYSQL_PROTOCOL_TCP);
   set(MYSQL_OPT_LOCAL_INFILE, 0);
   ::mysql_options(handle.get(), MYSQL_SET_CHARSET_NAME, "utf8mb4");
 

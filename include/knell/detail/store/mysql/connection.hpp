@@ -1,7 +1,7 @@
-// A connection to MySQL or MariaDB, ours or the user's: it runs statements, and turns failures into
-// store_error.
+// A connection to MySQL or MariaDB, either knell's own or one borrowed from the user. It runs statements, and
+// turns failures into store_error.
 //
-// Invariant: only a connection of ours is given settings, or keeps a statement prepared.
+// Invariant: session settings are changed, and statements are kept prepared, only on knell's own connections.
 // Threads: one owner.
 #pragma once
 
@@ -24,15 +24,15 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 
-// Whether a statement changes rows. If it does so outside a transaction, it is its own commit.
+// Whether a statement changes rows. Outside a transaction, a statement that does so commits by itself.
 enum class access { reads, writes };
 
 class connection {
  public:
   explicit connection(MYSQL* theirs) noexcept : handle_(theirs, [](MYSQL* /*theirs*/) {}) {}
 
-  // REPEATABLE READ would lock the gaps between keys. A second is the shortest wait for a lock that MySQL
-  // has.
+  // The session uses READ COMMITTED because REPEATABLE READ would lock the gaps between keys. One second is
+  // the shortest lock timeout that MySQL allows.
   explicit connection(const settings& how) : handle_(connect(how)), patience_(how.patience) {
     command(
         "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; "
@@ -47,25 +47,27 @@ class connection {
   [[nodiscard]] bool has_timed_out() const noexcept { return has_timed_out_; }
   [[nodiscard]] bool spent() const noexcept { return spent_; }
 
-  // A balancer may drop an idle connection without a word, and neither library has a setting for keepalives.
+  // A load balancer may drop an idle connection silently, and neither client library has a setting for
+  // keepalives. So a connection that has been idle for a minute is not reused.
   [[nodiscard]] bool quiet() const {
     return std::chrono::steady_clock::now() - asked_ < std::chrono::minutes(1) &&
            is_quiet(socket_of(handle_.get()));
   }
 
-  // With autocommit off, the next statement begins one.
+  // A session with autocommit off counts as in a transaction, because its next statement begins one.
   [[nodiscard]] bool in_transaction() const noexcept {
     return has_status(SERVER_STATUS_IN_TRANS) || !has_status(SERVER_STATUS_AUTOCOMMIT);
   }
 
   [[nodiscard]] bool is_read_only() const noexcept { return has_status(SERVER_STATUS_IN_TRANS_READONLY); }
 
-  // Otherwise an upsert counts a row that it left alone as affected.
+  // With CLIENT_FOUND_ROWS, an upsert counts a row as affected even if it left the row unchanged.
   [[nodiscard]] bool counts_only_changes() const noexcept {
     return (handle_->client_flag & CLIENT_FOUND_ROWS) == 0;
   }
 
-  // A statement on one key is kept prepared. Those on many differ from batch to batch.
+  // On knell's own connections, a statement on one key is kept prepared. Statements on many keys are not,
+  // because their SQL differs from batch to batch.
   result run(access does, const std::string& sql, const parameters& values = {}, std::size_t keys = 1) {
     begin_call();
     const auto last_id = handle_->insert_id;
@@ -78,12 +80,11 @@ class connection {
                    does, values);
   }
 
-  // Runs `work` so that all of its writes land or none, in a transaction of ours or under a savepoint in the
-  // user's.
+  // Runs `work` atomically, in a transaction of knell's own or under a savepoint in the user's transaction.
   void atomically(const std::function<void()>& work) {
     const bool is_nested = in_transaction();
-    // A process that stalls here holds its locks until the server gives up on it, which by default takes
-    // hours.
+    // A process that stalls inside the transaction holds its locks until the server closes the connection,
+    // which by default takes hours. So wait_timeout is lowered until the transaction ends.
     const std::string begin =
         is_ours() ? "SET SESSION wait_timeout = " + std::to_string(patience_.count()) + "; " : "";
     const std::string end = is_ours() ? "; SET SESSION wait_timeout = DEFAULT" : "";
@@ -112,7 +113,7 @@ class connection {
     is_lost_ = false;
   }
 
-  // For SQL that has no parameter and no rows.
+  // Runs SQL that takes no parameters and returns no rows.
   void command(const std::string& sql, bool commits = false) {
     begin_call();
     MYSQL* const handle = handle_.get();
@@ -132,7 +133,7 @@ class connection {
     return got;
   }
 
-  // A commit is in doubt unless the server has refused it for a reason that is known.
+  // The outcome of a commit is reported as unknown unless the server rejected it with a recognised error.
   [[noreturn]] void fail_with(unsigned number, const std::string& text, bool commits) {
     const auto code = static_cast<error_code>(number);
     is_lost_ = lost_the_connection(code);
@@ -151,8 +152,8 @@ class connection {
   std::chrono::seconds patience_{};  // zero on the user's connection
   std::map<std::string, statement> prepared_;
   steady_time asked_;        // when the last call began
-  bool is_in_ours_ = false;  // the open transaction is ours
-  bool is_lost_ = false;     // in the last call
+  bool is_in_ours_ = false;  // knell began the open transaction
+  bool is_lost_ = false;     // the last call lost the connection
   bool has_timed_out_ = false;
   bool spent_ = false;
 };

@@ -10,7 +10,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 
-// The two libraries keep these in different headers, and each lacks some of the other server's.
+// The numbers are defined here because the two client libraries keep them in different headers, and each
+// lacks some of the other server's numbers.
 enum class error_code : unsigned {
   write_failed = 3,
   changed_since_read = 1020,  // under MariaDB's snapshot isolation
@@ -37,7 +38,7 @@ inline bool is_among(error_code code, std::initializer_list<error_code> some) no
   return std::ranges::find(some, code) != some.end();
 }
 
-// Nothing was written, and the same may succeed in a moment.
+// After one of these errors nothing was written, and a retry may succeed.
 inline bool met_a_lock(error_code code) noexcept {
   using enum error_code;
   return is_among(code, {lock_wait_timeout, would_wait, deadlock, changed_since_read});

@@ -1,4 +1,5 @@
-// MariaDB Connector/C or libmysqlclient, or an error that names the package.
+// Includes the header of MariaDB Connector/C or libmysqlclient, or fails with an error that names the package
+// to install.
 #pragma once
 
 #if __has_include(<mysql.h>)
@@ -15,7 +16,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 
-// The one library's flags are a char, and the other's a bool.
+// A flag is a char in Connector/C and a bool in libmysqlclient.
 constexpr bool is_set(auto flag) noexcept { return static_cast<bool>(flag); }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::mysql

@@ -1,5 +1,5 @@
-// The statements that read knell_records. Each names its index, since on a small table the planner would
-// rather read, and lock, every row.
+// The statements that read knell_records. Each names its index, because on a small table the planner would
+// otherwise read, and lock, every row.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +23,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 
-// From a thousand values on, MariaDB turns an IN list into a join.
+// MariaDB turns an IN list of a thousand values or more into a join, so this limit stays below that.
 inline constexpr std::size_t most_keys_in_a_statement = 500;
 
 inline std::string repeated(std::string_view part, std::size_t times) {
@@ -32,7 +32,8 @@ inline std::string repeated(std::string_view part, std::size_t times) {
   return all;
 }
 
-// Each key is given whole. With `kind = ? AND topic = ?` apart, the planner could walk the topic.
+// Each entry of the IN list is a whole primary key. If `kind = ? AND topic = ?` were a separate condition,
+// the planner could scan the whole topic.
 inline std::string from_keys(std::size_t count) {
   const std::string which = count == 1 ? "kind = ? AND topic = ? AND `key` = ?"
                                        : "(kind, topic, `key`) IN (" + repeated("(?, ?, ?)", count) + ")";
@@ -65,8 +66,9 @@ inline std::vector<row> read_rows(result found) {
   return rows;
 }
 
-// A plain read has the time in a last row, whose version is NULL. One that locks may have waited since its
-// statement's start, so it asks again.
+// A plain read returns the server's time in an extra row, whose version is NULL. A locking read asks for the
+// time in a second statement, because a statement reports the time at which it started, and this one may have
+// waited for a lock since.
 inline snapshot load_rows(connection& db, const topic_id& from, std::span<const std::string_view> keys,
                           bool with_payload, bool lock) {
   std::multimap<std::string_view, std::size_t> places;
@@ -96,7 +98,8 @@ inline snapshot load_rows(connection& db, const topic_id& from, std::span<const 
   return loaded;
 }
 
-// The sizes are read first, since InnoDB would read a whole payload to say how long it is.
+// A first query reads the stored sizes to find how many rows fit in `most_bytes`. It uses payload_size
+// because InnoDB would read a whole payload to find its length.
 inline std::vector<row> due_rows(connection& db, const topic_id& from, const due_terms& terms) {
   const std::string oldest = R"(
       FROM knell_records FORCE INDEX (knell_by_wake)

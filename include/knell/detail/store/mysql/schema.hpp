@@ -1,9 +1,9 @@
-// The table, the format version that guards it, and what the server must be. docs/mysql.md explains each
-// column.
+// The table, the format version that guards it, and the checks that the server is suitable. docs/mysql.md
+// explains each column.
 //
 // Invariant, for all versions: the format is the number in the name of the column format_N. Every statement
-// names that column, so the check costs nothing, a dump of the schema alone carries it, and renaming it waits
-// for every transaction that has used the table.
+// names that column, so the check costs nothing. A schema-only dump includes the name, and renaming the
+// column waits for every transaction that has used the table.
 #pragma once
 
 #include <algorithm>
@@ -23,8 +23,9 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 
 inline constexpr std::int64_t format = 1;  // also in each statement
 
-// All text is binary, since collations ignore case and trailing spaces. Times are integers, since TIMESTAMP
-// follows the session's zone and DATETIME is narrower than time_point may be.
+// Text is stored as binary, because collations ignore case and trailing spaces. Times are stored as integers,
+// because TIMESTAMP depends on the session's time zone, and DATETIME may have a smaller range than
+// time_point.
 inline constexpr const char* create_schema = R"(CREATE TABLE IF NOT EXISTS knell_records (
   kind         VARBINARY(16)   NOT NULL,
   topic        VARBINARY(128)  NOT NULL,
@@ -48,7 +49,7 @@ inline constexpr const char* create_schema = R"(CREATE TABLE IF NOT EXISTS knell
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 )";
 
-// The start of the statement, in microseconds since 1970.
+// An SQL expression for the time at which the statement started, in microseconds since 1970.
 inline constexpr const char* server_time = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
 
 inline time_point read_time(connection& db) {
@@ -71,7 +72,8 @@ inline void check_version(std::string_view version) {
                                        ", which lacks SKIP LOCKED; knell needs MySQL 8.0 or MariaDB 10.6");
 }
 
-// Call it when a statement has named a column that the table lacks.
+// Call this when a statement has named a column that the table lacks. It reports the table as either newer in
+// format or corrupt.
 [[noreturn]] inline void refuse_format(connection& db, const server_error& error) {
   const result found = db.run(access::reads, R"(
       SELECT column_name FROM information_schema.columns
@@ -85,7 +87,7 @@ inline void check_version(std::string_view version) {
                     std::string(error.what()) + "; knell_records is not as knell made it");
 }
 
-// DDL would commit the user's transaction, even if it failed.
+// This refuses to run in the user's transaction, because DDL commits an open transaction even when it fails.
 inline void create_table(connection& db) {
   const std::string advice =
       "knell's table is missing, and a user who may create it can apply mysql_store::schema_sql()";
@@ -99,7 +101,8 @@ inline void create_table(connection& db) {
   }
 }
 
-// For a connection's first use. Returns the server's time.
+// Checks the server and the table on a connection's first use, and creates the table if it is missing.
+// Returns the server's time.
 inline time_point inspect(connection& db) {
   enum column { version, packet, now, database, engine };
   const std::string sql =

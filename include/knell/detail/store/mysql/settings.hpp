@@ -16,7 +16,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 struct settings {
   url_parts to;
   tls_files tls;
-  // Of one round trip. It is longer than the second for which the server waits for a lock.
+  // The time limit for one round trip. It is longer than the one second for which the server waits for a
+  // lock.
   std::chrono::seconds patience;
 };
 

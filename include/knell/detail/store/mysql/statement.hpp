@@ -1,5 +1,5 @@
-// A prepared statement, its parameters and its result. Every value is an integer or bytes, so no character
-// set, collation or time zone of the session touches it.
+// A prepared statement, its parameters and its result. Every value is an integer or bytes, so the session's
+// character set, collation and time zone do not affect it.
 //
 // Threads: one owner.
 #pragma once
@@ -25,7 +25,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 
-// It does not own the bytes that it is given.
+// The values to bind to a statement. Bytes are not copied, so they must outlive this object.
 class parameters {
  public:
   parameters& add(const auto&... values) {
@@ -67,7 +67,7 @@ class parameters {
   std::vector<std::variant<std::monostate, std::int64_t, std::string_view>> values_;
 };
 
-// NULL is 0, or no bytes.
+// One value of a result. A NULL reads as 0, or as an empty string.
 struct cell {
   std::int64_t number = 0;
   std::string bytes{};
@@ -82,7 +82,7 @@ struct result {
   std::uint64_t affected = 0;
 };
 
-// After a call that returns false, the statement has the error.
+// If prepare() or run() returns false, error_number() and error_text() describe the failure.
 class statement {
  public:
   explicit statement(MYSQL* on) : handle_(mysql_stmt_init(on)) {
@@ -111,7 +111,8 @@ class statement {
     void operator()(MYSQL_STMT* handle) const noexcept { mysql_stmt_close(handle); }
   };
 
-  // Bytes are bound with no room, which tells their length, and are then fetched into their string.
+  // A column of bytes is bound with no buffer, so that fetching a row reports only its length. The bytes are
+  // then fetched into a string of that size.
   bool fetch(result& into) {
     struct slot {
       std::int64_t number = 0;

@@ -1,7 +1,7 @@
 // The operations of a mysql_store.
 //
-// Threads: with connections of its own it is thread-safe: each call takes one from a pool. A borrowed
-// connection is used only inside the user's calls, on the user's thread.
+// Threads: a store with its own connections is thread-safe, because each call takes one from a pool. A
+// borrowed connection is used only inside the user's calls, on the user's thread.
 #pragma once
 
 #include <atomic>
@@ -46,7 +46,7 @@ class backend final : public store {
                   [how = settings_from(url, options.tls, timeout_)](const time_limit& /*limit*/) {
                     return std::make_unique<connection>(how);
                   });
-    use([](connection& db) { return earliest_wake(db, {}); });  // which checks the format
+    use([](connection& db) { return earliest_wake(db, {}); });  // any read checks the format
   }
 
   explicit backend(MYSQL* theirs) : borrowed_(theirs) {
@@ -63,8 +63,8 @@ class backend final : public store {
 
   time_point rough_now(const topic_id& /*topic*/) override { return clock_.estimate(); }
 
-  // In the user's transaction a plain read may see an old snapshot, on which no compare-and-set could
-  // succeed.
+  // In the user's transaction, a plain read may see an old snapshot, and a compare-and-set based on it could
+  // never succeed. So a load that may lead to a write uses a locking read, which sees the latest version.
   snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
     const bool may_write = purpose == intent::read || purpose == intent::write;
     const bool locks = may_write && in_transaction() && !borrowed_.is_read_only();
@@ -82,8 +82,8 @@ class backend final : public store {
                                  if_locked locked) override {
     check_commit_size(rows);
     return commit(topic, [&](writer& changes) {
-      // A statement that meets a lock holds its connection for a second. So only one at a time is sent
-      // unchecked.
+      // A single-row write that meets a lock holds its connection for a second. So only one such write at a
+      // time is sent directly, and the others first check that their row is not locked.
       const bool may_wait = pool_ && rows.size() == 1 && locked == if_locked::wait;
       const bool is_first = may_wait && !has_unchecked_write_.exchange(true);
       const scope_exit done([&] {
@@ -116,7 +116,8 @@ class backend final : public store {
     return use([&](connection& db) { return count_rows(db, topic, which); });
   }
 
-  // Also on a borrowed connection, so that a new key is inserted without a look first.
+  // This is true even on a borrowed connection, so that a new key is inserted without being read first.
+  // write_part() in writes.hpp explains why that matters.
   [[nodiscard]] bool remote() const override { return true; }
   [[nodiscard]] bool borrowed() const override { return !pool_; }
   [[nodiscard]] bool in_transaction() const override { return borrowed() && borrowed_.in_transaction(); }
@@ -141,7 +142,8 @@ class backend final : public store {
     }
   }
 
-  // What meets a lock or a deadlock on a connection of ours is tried again. On the user's it never is.
+  // On knell's own connections, work that meets a lock or a deadlock is retried. On the user's connection it
+  // is never retried.
   template <std::invocable<connection&> Work, class Result = std::invoke_result_t<Work, connection&>>
   Result use(const Work& work) {
     if (!pool_) return use_once(borrowed_, work);
@@ -166,9 +168,9 @@ class backend final : public store {
     });
   }
 
-  // A commit that timed out may still hold a server thread, as when it waits for a replica. No more are sent
-  // until it has ended, or each would add another. It is not killed, which would show everybody what the
-  // replica lacks.
+  // A commit that timed out may still occupy a server thread, for example while it waits for a replica. No
+  // more commits are sent until it has ended, because each would occupy another thread. The session is not
+  // killed, because that would make visible a commit that the replica does not have.
   void check_nothing_waits(connection& db) {
     const result found = db.run(
         access::reads,

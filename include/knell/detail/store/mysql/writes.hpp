@@ -1,7 +1,8 @@
-// The statements that change knell_records. There is no UPDATE ... RETURNING, so a batch locks its rows,
-// compares their versions and writes them in one transaction. Rows are taken in the order of their keys.
+// The statements that change knell_records. MySQL has no UPDATE ... RETURNING, so a batch locks its rows,
+// compares their versions and writes them in one transaction. Rows are locked in key order.
 //
-// Invariant: each write draws its version at random, so none repeats, even after an erase or a failover.
+// Invariant: each write picks its version at random, so versions do not repeat, even after an erase or a
+// failover.
 #pragma once
 
 #include <algorithm>
@@ -27,12 +28,13 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 
 using batch = std::vector<const row*>;
 
-// One call's changes to one topic.
+// Applies the changes of one write() or erase() call to one topic.
 class writer {
  public:
   writer(connection& db, const topic_id& to) noexcept : db_(db), to_(to) {}
 
-  // Throws at once, as a wait for the lock would later, if somebody has locked the row.
+  // If another transaction has locked the row, this throws a lock error at once, as a wait for the lock would
+  // when it timed out.
   void check_unlocked(const row& one) { lock({&one}, " FOR UPDATE NOWAIT"); }
 
   std::vector<row_version> write(std::span<const row* const> rows, if_locked locked) {
@@ -70,7 +72,8 @@ class writer {
   }
 
  private:
-  // Each part fits in one packet. The server would answer a larger one by closing the connection.
+  // Splits the rows into parts that each fit in max_allowed_packet, because the server closes the connection
+  // on a larger packet.
   [[nodiscard]] std::vector<batch> split(std::span<const row* const> rows) const {
     constexpr std::size_t room_for_sql = 1024;
     constexpr std::size_t other_columns = 192;
@@ -113,7 +116,8 @@ class writer {
     return versions;
   }
 
-  // On a connection of ours the waiting is left to the caller, who holds no lock or connection meanwhile.
+  // Locks the rows, and returns those whose stored version still matches. On knell's own connection it throws
+  // instead of waiting for a lock, so that the caller can wait without holding a lock or a connection.
   batch lock_unchanged(batch rows, if_locked locked) {
     const char* const to_wait = db_.is_ours() ? " FOR UPDATE NOWAIT" : " FOR UPDATE";
     auto versions = lock(rows, locked == if_locked::skip ? " FOR UPDATE SKIP LOCKED" : to_wait);
@@ -147,7 +151,7 @@ class writer {
     }
   }
 
-  // The version always changes, so the count of rows is the same with CLIENT_FOUND_ROWS.
+  // The version always changes, so the count of affected rows is the same with or without CLIENT_FOUND_ROWS.
   void update(const row& next) {
     std::string sql = R"(
         UPDATE knell_records FORCE INDEX (PRIMARY)
@@ -164,9 +168,10 @@ class writer {
       done_.insert(&next);
   }
 
-  // A new key is inserted without a look first. Under REPEATABLE READ, looking would lock the gap that it
-  // goes into, and two checkouts would deadlock. An upsert is also the one way to give each of many rows its
-  // own values.
+  // A new key is inserted without being read first. Under REPEATABLE READ, a locking read of a missing key
+  // would lock the gap that the key goes into, and two transactions that each open a key there would
+  // deadlock. Existing rows are written with an upsert too, because that is the only way to give each of many
+  // rows its own values in one statement.
   void write_part(const batch& part, if_locked locked) {
     batch fresh;
     batch known;
