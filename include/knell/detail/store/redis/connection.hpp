@@ -1,7 +1,7 @@
 // A connection to one Redis node, logged in and on the right database.
 //
-// hiredis connects, writes commands and parses replies. Its own sending and receiving is not used: that
-// raises SIGPIPE, and times each read rather than the call.
+// hiredis is used to connect, format commands and parse replies. Its own sending and receiving are not used,
+// because they can raise SIGPIPE, and their timeout applies to each read instead of the whole call.
 // Threads: one owner.
 #pragma once
 
@@ -58,7 +58,7 @@ class connection {
   [[nodiscard]] bool spent() const noexcept { return spent_ || awaits_reply_ || !stream_->failure().empty(); }
   [[nodiscard]] bool quiet() const { return is_quiet(socket()); }
 
-  // An error that the server answers with is a reply like any other.
+  // An error from the server is returned as a reply, not thrown.
   reply call(const command& words, const time_limit& limit, access does = access::reads) {
     send(words, limit);
     awaits_reply_ = true;
@@ -78,7 +78,8 @@ class connection {
            std::string(words.front()) + " failed: " + std::string(answer.text()));
   }
 
-  // `words` has room for EVALSHA and the digest at its start. ASKING is for a slot that is being moved here.
+  // The first two elements of `words` are placeholders, which this fills with EVALSHA and the script's
+  // digest. Set `asking` after an ASK redirect, which means that the slot is being migrated to this node.
   reply run(const script& what, command& words, bool asking, const time_limit& limit) {
     auto known = digests_.find(&what);
     if (known == digests_.end()) {
@@ -97,8 +98,8 @@ class connection {
     return answer.code() == "NOSCRIPT" ? evaluate("EVAL", what.lua) : std::move(answer);
   }
 
-  // WAIT covers all that this connection has written. It gets half the time, so that the server answers
-  // first.
+  // WAIT covers everything that this connection has written. It is given half of the timeout, so that the
+  // server answers before the call times out.
   void wait_for_replicas(std::size_t wanted, duration timeout) {
     const auto patience = std::chrono::ceil<std::chrono::milliseconds>((timeout + duration(1)) / 2);
     const std::string count = std::to_string(wanted);
@@ -115,13 +116,13 @@ class connection {
     refuse(node_, store_fault::unavailable, cause, true);
   }
 
-  // A command that is not sent whole is not run.
+  // Redis does not run a command that was only partly sent, so a failure here means that nothing was written.
   void send(const command& words, const time_limit& limit) {
     stream_->send(encoded(words), limit);
     check_stream(access::reads);
   }
 
-  // Empty if none came within the limit.
+  // Returns nothing if no reply arrived within the limit.
   std::optional<reply> receive(const time_limit& limit, access pending = access::reads) {
     for (;;) {
       void* parsed = nullptr;
@@ -147,7 +148,8 @@ class connection {
     refuse(node_, store_fault::unavailable, stream_->failure(), pending == access::writes);
   }
 
-  // A server that lacks a command quotes its arguments, so only what is known to be harmless is passed on.
+  // A server that does not know a command quotes its arguments in the error, and here they include the
+  // password. So the server's text is passed on only for errors that are known to be safe.
   void log_in(const url& to, const time_limit& limit) {
     if (to.user.empty() && to.password.empty()) return;
     const reply answer =
@@ -163,7 +165,7 @@ class connection {
   std::unique_ptr<redisContext, void (*)(redisContext*)> context_;
   std::unique_ptr<plain_stream> stream_;
   std::map<const script*, std::string> digests_;
-  bool awaits_reply_ = false;  // so the next reply would be taken for another command's
+  bool awaits_reply_ = false;  // if set, a late reply could be mistaken for the next command's
   bool spent_ = false;
 };
 

@@ -1,4 +1,4 @@
-// What an error in answer to a script means.
+// Turns an error that Redis returns for a script into a store_error.
 #pragma once
 
 #include <cstdint>

@@ -1,9 +1,10 @@
 // How a topic is laid out in Redis, and the Lua that every script starts with. docs/redis.md has the keys.
 //
-// A topic is five keys, however many records it has. So a script declares all that it touches, and a cluster
-// that is moving the slot makes it wait rather than fail halfway.
+// A topic uses five keys, however many records it has, so a script can declare every key that it touches. A
+// cluster that is migrating the slot then makes the script wait, instead of failing it halfway.
 //
-// A time is text that sorts as the time does, because a score or a Lua number would round it.
+// A time is stored as text that sorts in time order, because a sorted-set score or a Lua number would round
+// it.
 // Invariant, for all versions: the format is the field `format` of the topic's `meta` hash.
 #pragma once
 
@@ -34,7 +35,8 @@ inline std::array<std::string, 5> keys_of(const std::string& prefix, const topic
 
 inline constexpr std::chrono::microseconds earliest = (std::chrono::microseconds::min)();
 
-// Microseconds since 1970 in 19 digits, after a 0. Before 1970: after a -, and counted from `earliest`.
+// A time is written as "0" and then 19 digits of microseconds since 1970. A time before 1970 is written as
+// "-" and then 19 digits of microseconds since `earliest`, so that it too sorts correctly.
 inline std::string time_text(time_point time) {
   if (round_up(time) == never) return "never";
   const std::int64_t count = to_stored(time.time_since_epoch()).count();
@@ -49,7 +51,8 @@ inline time_point time_from(std::string_view text) {
   return time_point(from_stored(text[0] == '-' ? earliest + span : span));
 }
 
-// A record is "version lease wake_at due state parked wants body". The script puts the version in front.
+// A stored record is "version lease wake_at due state parked wants body". This returns all but the version,
+// which the script puts in front.
 inline std::string record_text(const row& stored) {
   std::string text = std::to_string(static_cast<std::int64_t>(stored.lease));
   text.append(" ").append(time_text(stored.wake_at)).append(" ").append(time_text(stored.due));
@@ -77,15 +80,16 @@ inline row row_from(std::string_view key, std::string_view record, std::string_v
   return read;
 }
 
-// What the index lists a selection's keys under.
+// Returns the prefix of the selection's entries in the `index` sorted set.
 inline std::string mark_of(const selection& which) {
   if (which.by == selection::mark::state) return "state:" + which.state;
   if (which.by == selection::mark::parked) return "parked";
   return std::string("wants:").append(name_of(which.wanted()).value_or(""));
 }
 
-// ElastiCache Serverless takes 3,999 arguments in a command. More than this go to a script as one, each after
-// its length, and a sixth key says so.
+// ElastiCache Serverless accepts at most 3,999 arguments in a command. If a script has more values than
+// `most_arguments`, they are packed into one argument, each preceded by its length. Passing a sixth key tells
+// the script to unpack them.
 inline constexpr std::size_t most_arguments = 3900;  // also in the Lua below
 
 inline std::string pack(std::span<const std::string_view> values) {
@@ -95,11 +99,12 @@ inline std::string pack(std::span<const std::string_view> values) {
   return packed;
 }
 
-// Every script answers {now, ...}, or with the error KNELLFORMAT and a format that is not ours.
+// Every script returns {now, ...}. If the stored format is a different one, it returns the error KNELLFORMAT
+// followed by that format.
 //
-// An error does not undo a script's earlier writes. So a script reads all first, and commit() adds entries
-// before it changes records and removes entries after. What a failure leaves is a stale entry, which the next
-// script to meet it removes.
+// An error does not undo a script's earlier writes. So a script does all its reads first, and commit() adds
+// sorted-set entries before it changes records, and removes entries afterwards. A failure can then leave only
+// a stale entry, which the next script that meets it removes.
 inline constexpr std::string_view prelude = R"(
 local meta, records, payloads, wakeups, index = unpack(KEYS)
 local header = redis.call('HMGET', meta, 'format', 'version')
@@ -167,7 +172,8 @@ local function answer_with(keys, texts, without_payloads)
 end
 )";
 
-// For the scripts that write. A version is at least the time, so that none repeats after Redis loses writes.
+// Lua that follows the prelude in the scripts that write. A version is never less than the current time in
+// microseconds, so versions do not repeat even after Redis loses writes.
 inline constexpr std::string_view changes = R"(
 local version = string.format('%.0f', math.max((tonumber(header[2]) or 1) + 1, now))
 local set_records, set_payloads, add_wakeups, add_marks = {}, {}, {}, {}

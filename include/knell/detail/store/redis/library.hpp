@@ -1,4 +1,4 @@
-// hiredis, or an error that names its package.
+// Includes hiredis's header, or fails with an error that names the package to install.
 #pragma once
 
 #if !__has_include(<hiredis/hiredis.h>)

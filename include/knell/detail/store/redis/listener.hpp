@@ -1,4 +1,5 @@
-// A connection that listens for hints. In a cluster any node will do, since each hears all that is published.
+// A connection that listens for hints. In a cluster it may be to any node, because every node receives every
+// published message.
 //
 // Threads: one owner.
 #pragma once
@@ -30,7 +31,7 @@ class listener {
     return std::exchange(heard_, {});
   }
 
-  // A hint that comes before the answer shows life as well.
+  // A hint may arrive before the answer to PING. It is kept, and it also proves that the connection is alive.
   void ping() { note(to_->call({"PING"}, time_limit(timeout_))); }
 
  private:

@@ -31,7 +31,8 @@ inline std::string encoded(const command& words) {
   return {bytes, static_cast<std::size_t>(size)};
 }
 
-// A reply, or a part of one. A part that is absent, or of another type than is asked for, reads as empty.
+// A reply, or an element of one. An element that is missing, or is not of the requested type, reads as empty
+// or zero.
 class reply {
  public:
   explicit reply(void* owned)
@@ -40,12 +41,13 @@ class reply {
 
   [[nodiscard]] bool is_error() const noexcept { return is(REDIS_REPLY_ERROR); }
 
-  // An error's first word.
+  // Returns the first word of an error, or an empty string if the reply is not an error.
   [[nodiscard]] std::string_view code() const noexcept {
     return is_error() ? text().substr(0, text().find(' ')) : "";
   }
 
-  // Before Redis 7, the error of a command in a script is quoted inside another, with its leading -.
+  // Whether the reply is an error with the code `word`. Before Redis 7, the error of a command in a script is
+  // quoted inside another error, with its leading "-".
   [[nodiscard]] bool says(std::string_view word) const {
     return is_error() &&
            (code() == word || text().find(" -" + std::string(word) + " ") != std::string_view::npos);

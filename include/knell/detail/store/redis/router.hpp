@@ -1,5 +1,5 @@
-// Takes a script to the node that has its topic, following a cluster's redirects. One server is a cluster
-// that never redirects.
+// Sends a script to the node that holds its topic, following a cluster's redirects. A single server is
+// treated as a cluster that never redirects.
 //
 // Invariant: a script is sent again only if the answer shows that it did not run.
 // Threads: thread-safe. `mutex_` guards both maps, whose entries are never removed, and each route's node.
@@ -34,7 +34,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
-// Only noeviction and volatile-* spare keys that have no expiry. Hosted servers often lack CONFIG.
+// Throws if the server may evict knell's keys. Only the noeviction and volatile-* policies never evict a key
+// that has no expiry. The policy is read with INFO because hosted servers often disable CONFIG.
 inline void check_eviction(connection& to, const address& node, const time_limit& limit) {
   const reply info = to.call({"INFO", "memory"}, limit);
   if (info.is_error() && info.code() != "NOPERM" && !info.text().starts_with("ERR unknown")) {
@@ -54,12 +55,12 @@ inline void check_eviction(connection& to, const address& node, const time_limit
          "its maxmemory-policy is " + std::string(policy) + ", which can drop records; set it to noeviction");
 }
 
-// A node that does not know its own host gives none, or "?".
+// A node that does not know its own host reports an empty one or "?". The host of `told_by` is used then.
 inline address node_named(std::string_view host, std::int64_t port, const address& told_by) {
   return {host.empty() || host == "?" ? told_by.host : std::string(host), static_cast<std::uint16_t>(port)};
 }
 
-// As in "MOVED 3999 10.0.0.7:6381".
+// Parses the address in a redirect such as "MOVED 3999 10.0.0.7:6381".
 inline address redirect_target(std::string_view error, const address& told_by) {
   const std::string_view target = error.substr(error.rfind(' ') + 1);
   const std::size_t colon = target.rfind(':');
@@ -77,10 +78,11 @@ class router {
  public:
   struct route {
     address node;
-    server_clock clock;  // that node's
+    server_clock clock;  // the clock of `node`
   };
 
-  // Connects. It learns a cluster's other nodes now, to have somebody to ask if this one fails.
+  // Connects to the configured server. It learns a cluster's other nodes now, so that it has other nodes to
+  // ask if this one fails.
   router(settings how, std::size_t max_connections)
       : how_(std::move(how)), max_connections_(max_connections) {
     const time_limit limit(how_.timeout);
@@ -104,14 +106,14 @@ class router {
     return found->second;
   }
 
-  // The known node after this one, round and round.
+  // Returns the known node that follows `node`, wrapping around after the last.
   address after(const address& node) {
     const std::scoped_lock lock(mutex_);
     const auto next = pools_.upper_bound(node);
     return (next == pools_.end() ? pools_.begin() : next)->first;
   }
 
-  // The answer may be an error, though not one that passes unless the time ran out.
+  // The answer may be an error. It is a redirect or a temporary error only if the time for retries ran out.
   routed run(route& way, const script& what, command& words) {
     constexpr int usual_hops = 3;
     const time_limit limit(how_.timeout);
@@ -130,13 +132,15 @@ class router {
     }
   }
 
-  // These come before a script starts, from a server that will be ready again.
+  // Whether an error is temporary. The server sends these errors before the script starts, so a retry is
+  // safe.
   static bool passes(std::string_view code) noexcept {
     return code == "TRYAGAIN" || code == "CLUSTERDOWN" || code == "LOADING" || code == "BUSY";
   }
 
  private:
-  // A node that fails hands the route to the next, which will know if another has taken over its slots.
+  // If a node fails, the route moves to the next known node, which will know whether another node has taken
+  // over the failed node's slots.
   routed run_once(route& way, const std::optional<address>& asking, const script& what, command& words,
                   const time_limit& limit) {
     const address first = asking ? *asking : node_of(way);
@@ -150,7 +154,8 @@ class router {
         continue;
       }
       const steady_time asked = std::chrono::steady_clock::now();
-      // With only the rest of `limit`, a write could be sent with no time to learn its outcome.
+      // The script gets a full timeout. With only the rest of `limit`, a write could be sent with no time
+      // left to learn its outcome.
       reply answer = to->run(what, words, asking.has_value(), time_limit(how_.timeout));
       move_on.dismiss();
       if (node != first) reroute(way, node);

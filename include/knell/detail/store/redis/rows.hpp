@@ -1,4 +1,4 @@
-// The scripts on a topic: one for each operation, so that each is one round trip and atomic.
+// The Lua scripts on a topic. Each operation is one script, so it is atomic and takes one round trip.
 #pragma once
 
 #include <algorithm>
@@ -46,7 +46,8 @@ inline std::string version_text(const row& stored) {
   return std::to_string(static_cast<std::int64_t>(stored.version));
 }
 
-// From answer_with(). A key that has no record gives a row with no version.
+// Parses the rows in the form that the Lua function answer_with() returns. A key that has no record gives a
+// row with no version.
 inline std::vector<row> read_rows(const reply& answer) {
   std::vector<row> rows;
   for (std::size_t at = 1; at < answer.size(); at += 3) {
@@ -73,9 +74,12 @@ inline snapshot load_rows(const runner& run, std::span<const std::string_view> k
   return loaded;
 }
 
-// It takes three values for each row, and then the payloads of those whose expected version starts with a 0.
-// It answers with the new version, and the numbers of the rows that it refused. A user who may not publish
-// still writes. In a range, ! is the character after the space that ends a time.
+// After four leading arguments, the script takes each row's key, expected version and record. The payloads
+// follow, one for each row whose expected version is prefixed with "0". The script returns the new version,
+// and the positions of the rows that it refused. It publishes with pcall, so the write succeeds even if the
+// Redis user may not publish.
+//
+// A range ends with "!" because that character sorts just after the space that follows the time in an entry.
 inline std::vector<row_version> write_rows(const runner& run, std::span<const row* const> rows,
                                            const std::string& channel, const hint& news) {
   static const script write = make_script(access::writes, R"(
@@ -152,9 +156,9 @@ commit())");
   return erased;
 }
 
-// An entry is stale if its record is gone, or has another. Mending the entries changes no record, and a
-// server that is full or a replica may refuse it. A damaged record keeps its entry until it has been set
-// aside.
+// A wake-up entry is stale if its record is gone or has a different wake-up time. The script repairs such
+// entries. That changes no record, and a full server or a replica may refuse it, so errors are ignored. A
+// damaged record keeps its entry until the worker has set it aside as corrupt.
 inline std::vector<row> due_rows(const runner& run, const due_terms& terms) {
   static const script due = make_script(access::reads, R"(
 local due_by, wanted, room = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
@@ -192,7 +196,8 @@ inline std::optional<time_point> earliest_wake(const runner& run) {
   return wake == never ? std::nullopt : std::optional(wake);
 }
 
-// Removing a stale entry changes no record, and a replica may refuse it.
+// The script removes the stale index entries that it meets. That changes no record, and a replica may refuse
+// it, so errors are ignored.
 inline std::vector<row> scan_rows(const runner& run, const selection& which, std::string_view after,
                                   std::size_t limit) {
   static const script scan = make_script(access::reads, R"(

@@ -1,6 +1,6 @@
-// Opens a connection to a node or, with Sentinels, to whichever is the primary now. It follows Redis's
-// "Sentinel client spec": they are asked again for each connection, and the node must agree that it is the
-// primary.
+// Opens a connection to a given node or, if Sentinels are configured, to the current primary. It follows
+// Redis's "Sentinel client spec": the Sentinels are asked again for each connection, and the node must
+// confirm that it is the primary.
 //
 // Threads: thread-safe.
 #pragma once
@@ -30,7 +30,7 @@ class dialler {
  public:
   explicit dialler(const settings& how) noexcept : how_(how) {}
 
-  // Each Sentinel gets a share of the time, and the last that knew the way is asked first.
+  // Each Sentinel gets a share of the time limit. The one that last led to the primary is asked first.
   std::unique_ptr<connection> open(const address& node, const time_limit& limit) {
     const std::size_t count = how_.sentinels.size();
     if (count == 0) return std::make_unique<connection>(how_, node, limit);

@@ -114,7 +114,7 @@ class backend final : public store {
   const std::string channel_;
   const bool hints_;
   router router_;
-  // Each try goes to another of a cluster's nodes.
+  // In a cluster, each attempt to connect goes to the next node.
   notification_listener<listener> listener_{[this, next = router_.how().to.server]() mutable {
     const duration timeout = router_.how().timeout;
     return listener(router_.open(std::exchange(next, router_.after(next)), time_limit(timeout)), timeout,

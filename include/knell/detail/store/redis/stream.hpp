@@ -1,4 +1,4 @@
-// The bytes to and from a connected socket, through TLS if the settings have it.
+// Sends and receives bytes on a connected socket, through TLS if the settings ask for it.
 //
 // Threads: one owner.
 #pragma once
@@ -24,7 +24,7 @@ class plain_stream {
   plain_stream& operator=(const plain_stream&) = delete;
   virtual ~plain_stream() = default;
 
-  // Why it is of no more use. Empty until then.
+  // Returns why the stream has failed, or an empty string if it has not.
   [[nodiscard]] const std::string& failure() const noexcept { return failure_; }
   void give_up(std::string cause) {
     if (failure_.empty()) failure_ = std::move(cause);
@@ -34,7 +34,7 @@ class plain_stream {
     give_up(send_all(socket_, bytes, limit));
   }
 
-  // Empty if it has failed, or nothing came within the limit.
+  // Returns an empty string if the stream has failed, or if nothing arrived within the limit.
   virtual std::string receive(const time_limit& limit) {
     std::array<char, 16384> bytes;
     while (failure_.empty() && wait_for(socket_, POLLIN, limit)) {

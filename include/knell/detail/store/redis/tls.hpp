@@ -1,6 +1,8 @@
-// TLS by OpenSSL, over buffers: it never touches the socket, so it cannot block or raise SIGPIPE.
+// TLS with OpenSSL, over memory buffers. OpenSSL never touches the socket, so it cannot block or raise
+// SIGPIPE.
 //
-// hiredis has TLS only in some builds from 1.0 on, and there it does not check the server's name.
+// hiredis's own TLS is not used, because only some builds from 1.0 on have it, and it does not check the
+// server's name.
 // Threads: a context is shared, and a session has one owner.
 #pragma once
 
@@ -43,7 +45,7 @@ class tls_context {
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
-    // Or it would ask on the terminal for an encrypted key's passphrase.
+    // Without this callback, OpenSSL would prompt on the terminal for an encrypted key's passphrase.
     SSL_CTX_set_default_passwd_cb(context,
                                   [](char* /*to*/, int /*size*/, int /*use*/, void* /*none*/) { return 0; });
 
@@ -82,10 +84,10 @@ class tls_session {
       failure_ = "TLS cannot start";
   }
 
-  // Why it is of no more use. Empty until then.
+  // Returns why the session has failed, or an empty string if it has not.
   [[nodiscard]] const std::string& failure() const noexcept { return failure_; }
 
-  // Takes the handshake as far as it can. True once that is done.
+  // Advances the handshake as far as the bytes received allow. Returns true once it is complete.
   bool shake_hands() {
     ERR_clear_error();
     return failure_.empty() && went(SSL_do_handshake(ssl()));
@@ -97,7 +99,7 @@ class tls_session {
     went(SSL_write_ex(ssl(), plain.data(), plain.size(), &taken));
   }
 
-  // All that the bytes received so far complete.
+  // Returns all the plaintext that can be decrypted from the bytes received so far.
   std::string decrypt() {
     std::string plain;
     std::array<char, 16384> part{};

@@ -19,7 +19,7 @@ struct url {
   std::uint32_t database = 0;
 };
 
-// A lone word before the @ is the password, as it is to redis-cli.
+// If there is no colon before the @, the text there is the password, as it is for redis-cli.
 inline url read_url(std::string_view text, std::uint16_t usual_port = 6379) {
   const url_form form{"Redis", "redis", "database", usual_port, usual_port};
   const url_parts parts = form.read(text);
