@@ -1,5 +1,6 @@
-// A store that passes every operation on to one that it owns. Each public store is one, so that its header
-// need not show how it works. In a forked child, a store with connections of its own is made anew.
+// A store that forwards every operation to another store, which it owns. Each public store derives from this
+// class, so that its header need not show its implementation. In a forked child, a store that has connections
+// of its own is created again.
 #pragma once
 
 #include <cstddef>
@@ -27,7 +28,8 @@ class forwarding_store : public store {
 
   snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
     snapshot loaded = to_->load(topic, keys, purpose);
-    // No order may be decided by another's record, whatever has crossed the answers.
+    // A request must never be decided from another key's record, even if answers have been mixed up, as they
+    // can be on a shared connection.
     bool is_asked_for = loaded.rows.size() == keys.size();
     for (std::size_t i = 0; is_asked_for && i < keys.size(); ++i) {
       const std::optional<row>& found = loaded.rows[i];

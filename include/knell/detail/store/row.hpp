@@ -1,5 +1,5 @@
-// What passes between a store and the worker above it. A store keeps these fields, and reads no meaning into
-// `state`, `due`, `payload` or `body`.
+// The types that pass between a store and the worker above it. A store keeps the fields of a row, and does
+// not interpret `state`, `due`, `payload` or `body`.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// One ledger's or one offers' records. Keys on different topics have nothing to do with one another.
+// Identifies the records of one ledger or one offers object. Keys in different topics are independent.
 struct topic_id {
   std::string kind;
   std::string topic;
@@ -31,7 +31,7 @@ constexpr row_version successor(row_version version) noexcept {
   return row_version{static_cast<std::int64_t>(version) + 1};
 }
 
-// What a record is waiting for, that the instance which last wrote it could not give.
+// What a record is waiting for because the instance that last wrote it could not provide it.
 enum class want { nothing, handler, reminders };
 
 // Times are whole microseconds, or `never`.
@@ -39,16 +39,16 @@ struct row {
   std::string key;
   row_version version = row_version::none;
   lease_id lease = lease_id::none;
-  time_point wake_at = never;  // under a lease, when that runs out
+  time_point wake_at = never;  // for a leased row, this is when the lease expires
   std::string state{};
   time_point due = never;
   bool parked = false;
   want wants = want::nothing;
   std::string payload{};
   std::string body{};
-  bool has_new_payload = false;  // of one that is to be written; a store does not keep it
+  bool has_new_payload = false;  // applies only to a row that is being written; it is not stored
 
-  // Any other write leaves the stored payload as it is, and so need not have it.
+  // If this is false, a write leaves the stored payload unchanged, so the row need not carry the payload.
   [[nodiscard]] bool writes_payload() const noexcept {
     return has_new_payload || version == row_version::none;
   }
@@ -59,9 +59,9 @@ struct row {
 // What a load is for.
 enum class intent {
   write,  // a write is likely to follow, so a store inside the user's transaction locks first
-  read,   // one may follow, to record an expiry
-  peek,   // none will
-  watch,  // none will, and the rows come without their payloads
+  read,   // a write may follow, to record an expiry
+  peek,   // no write will follow
+  watch,  // no write will follow, and the rows come without their payloads
 };
 
 struct snapshot {
@@ -69,19 +69,18 @@ struct snapshot {
   time_point now;                        // the store's clock, read no earlier than the rows
 };
 
-// What a write does about a row that somebody's transaction has locked. One that is skipped counts as
-// refused.
+// What a write does about a row that another transaction has locked. A skipped row is reported as refused.
 enum class if_locked { wait, skip };
 
 struct due_terms {
   time_point due_by;
   std::size_t limit;
-  std::size_t most_bytes;     // no more rows follow once those before have this much payload and body
-  bool skips_locked = false;  // leaves out what a transaction has locked, which may cost as much as a write
-  std::size_t offset = 0;     // leaves out that many of the earliest
+  std::size_t most_bytes;     // the result ends once its payloads and bodies total this many bytes
+  bool skips_locked = false;  // leaves out locked rows; the read may then cost as much as a write
+  std::size_t offset = 0;     // leaves out this many of the earliest rows
 };
 
-// As SQL takes a LIMIT.
+// Clamps `limit` to the signed 64-bit range that SQL's LIMIT accepts.
 constexpr std::int64_t to_limit(std::size_t limit) noexcept {
   return static_cast<std::int64_t>(
       std::min<std::uint64_t>(limit, (std::numeric_limits<std::int64_t>::max)()));
@@ -96,12 +95,12 @@ struct selection {
   mark by;
   std::string state{};
 
-  // Those rows are looked through again and again, so they are listed without their payloads.
+  // Rows that want a handler or reminders are scanned repeatedly, so they are listed without their payloads.
   [[nodiscard]] bool is_want() const noexcept {
     return by == mark::wants_handler || by == mark::wants_reminders;
   }
 
-  // Of the last two marks.
+  // The result is meaningful only if is_want() is true.
   [[nodiscard]] want wanted() const noexcept {
     return by == mark::wants_handler ? want::handler : want::reminders;
   }
@@ -109,7 +108,7 @@ struct selection {
   friend auto operator<=>(const selection&, const selection&) = default;
 };
 
-// Lasts until the last copy is destroyed.
+// A subscription lasts until its last copy is destroyed.
 using subscription = std::shared_ptr<void>;
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,7 +1,8 @@
 // One topic of a memory_store: rows by key, their wake-ups in order, and the sets that scan() lists.
 //
-// Invariant: a row is among the wake-ups exactly if its `wake_at` is not `never`, and is in the sets that its
-// fields name. Threads: one owner; the caller locks.
+// Invariant: a row is in `wake_ups_` if and only if its `wake_at` is not `never`. It is in the sets that
+// match its `state`, `parked` and `wants`.
+// Threads: one owner; the caller locks.
 #pragma once
 
 #include <cstddef>
@@ -80,8 +81,8 @@ class memory_topic {
 
  private:
   struct entry;
-  using wake_order =
-      std::multimap<time_point, const entry*>;  // those at one time are in the order of their writes
+  // Rows with the same wake-up time are kept in the order in which they were written.
+  using wake_order = std::multimap<time_point, const entry*>;
 
   struct entry {
     row value;  // without its payload
@@ -95,7 +96,8 @@ class memory_topic {
     }
   };
 
-  // A row that is new, or erased, has no state and no wake-up.
+  // Updates the sets and the wake-ups for a change from the stored row to `next`. A row that does not exist,
+  // before it is created or after it is erased, is represented by one with no state and no wake-up.
   void relist(std::string_view key, entry& place, const row& next) {
     const row& old = place.value;
     const auto move = [&](const selection& which, bool was_in, bool is_in) {

@@ -1,8 +1,9 @@
-// An SQLite connection, ours or the user's: it prepares and steps statements, waits for locks, and turns
-// result codes into store_error.
+// An SQLite connection, either knell's own or one borrowed from the user. It prepares and steps statements,
+// waits for locks, and turns result codes into store_error.
 //
-// It waits in a loop of its own. A busy handler would replace the user's, is not called for every lock, and
-// by default sleeps up to 100 ms at a time, which a busy writer always beats.
+// It waits for locks in its own loop instead of installing a busy handler. A busy handler would replace the
+// user's, and SQLite does not call it for every lock. The default handler also sleeps for up to 100 ms at a
+// time, so it always loses the lock to a writer that commits often.
 // Threads: one owner; the caller locks.
 #pragma once
 
@@ -43,14 +44,15 @@ class connection {
   [[nodiscard]] bool borrowed() const noexcept { return owned_ == nullptr; }
   [[nodiscard]] bool in_transaction() const noexcept { return sqlite3_get_autocommit(handle_) == 0; }
 
-  // `sql` must have static storage: its address names the statement until forget_statements().
+  // `sql` must have static storage, because the statement is cached by that address until
+  // forget_statements().
   sqlite3_stmt* prepare(const char* sql) {
     sqlite3_stmt* const prepared = prepare_if_table_exists(sql);
     if (prepared == nullptr) refuse(store_fault::corrupt, sqlite3_errmsg(handle_));
     return prepared;
   }
 
-  // Null if the table is missing. Unlike a look into sqlite_schema, this starts no read transaction.
+  // Returns null if the table is missing. Unlike a query on sqlite_schema, this starts no read transaction.
   sqlite3_stmt* prepare_if_table_exists(const char* sql) {
     if (const auto known = statements_.find(sql); known != statements_.end()) return known->second.get();
     sqlite3_stmt* made = nullptr;
@@ -66,7 +68,8 @@ class connection {
 
   void forget_statements() noexcept { statements_.clear(); }
 
-  // Only for a statement's first step, since waiting starts it again. `lock` is released for each pause.
+  // Runs the first step of a statement, waiting for locks. Do not use it for later steps, because each retry
+  // restarts the statement. `lock` is released during each pause.
   int start(sqlite3_stmt* statement, std::unique_lock<std::mutex>* lock = nullptr) {
     const auto step = [&] {
       const int code = sqlite3_step(statement);
@@ -76,7 +79,8 @@ class connection {
     return patiently(step, lock);
   }
 
-  // While one is, SQLite answers a savepoint or a commit with SQLITE_BUSY, which no wait would end.
+  // While a statement that writes is unfinished, SQLite answers a savepoint or a commit with SQLITE_BUSY, and
+  // no amount of waiting would help.
   void check_no_write_is_unfinished() const {
     for (sqlite3_stmt* each = nullptr; (each = sqlite3_next_stmt(handle_, each)) != nullptr;) {
       if (sqlite3_stmt_busy(each) == 0 || sqlite3_stmt_readonly(each) != 0) continue;
@@ -88,7 +92,8 @@ class connection {
 
   void check(int code, bool may_have_written = false) const {
     if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) return;
-    // sqlite3_system_errno() is not set by a commit that fails, and keeps an older failure's code.
+    // This uses errno because a failed commit does not set sqlite3_system_errno(), which keeps the code of an
+    // older failure.
     const int system_code = errno;
     std::string cause = sqlite3_errmsg(handle_);
     if ((primary(code) == SQLITE_IOERR || primary(code) == SQLITE_CANTOPEN) && system_code != 0) {
@@ -119,7 +124,8 @@ class connection {
     }
   }
 
-  // A reader that waited to write would wait for a commit that outdates what it has read.
+  // A transaction that has already read must not wait for the write lock. It would be waiting for another
+  // writer's commit, which makes its snapshot out of date.
   [[nodiscard]] bool holds_snapshot() const noexcept {
     return sqlite3_txn_state(handle_, "main") == SQLITE_TXN_READ;
   }
@@ -134,7 +140,7 @@ class connection {
       const auto waited = std::chrono::steady_clock::now() - began;
       if (waited >= patience_) return code;
       if (lock != nullptr) lock->unlock();
-      // Uneven pauses keep two waiters from falling into step.
+      // The length of the pause varies so that two waiters do not keep retrying at the same moments.
       std::this_thread::sleep_for(waited % longest_pause);
       if (lock != nullptr) lock->lock();
     }

@@ -1,4 +1,4 @@
-// SQLite, or an error that names its package.
+// Includes SQLite's header, or fails with an error that names the package to install.
 #pragma once
 
 #if !__has_include(<sqlite3.h>)

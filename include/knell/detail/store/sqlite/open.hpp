@@ -1,4 +1,4 @@
-// Opens a database file. One that cannot be used is refused before anything is written to it.
+// Opens a database file. A file that cannot be used is refused before anything is written to it.
 #pragma once
 
 #include <filesystem>
@@ -30,7 +30,7 @@ inline connection open_file(const std::filesystem::path& file, duration patience
   connection db(handle, connection::ownership::ours, name, patience);
   db.check(code);
   if (sqlite3_db_readonly(handle, "main") == 1) db.refuse(store_fault::read_only, "the file is read-only");
-  // SQLite takes a file of one byte for an empty one, and would overwrite it.
+  // SQLite treats a file of one byte as an empty database, and would overwrite it.
   std::error_code absent;
   if (std::filesystem::file_size(file, absent) == 1)
     db.refuse(store_fault::corrupt, "file is not a database");
@@ -41,7 +41,7 @@ inline void set_up(connection& db, bool sync_each_commit) {
   const bool exists = has_schema(db);
   if (exists) check_format(db);
   execute(db, sync_each_commit ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
-  // On macOS a plain fsync leaves the data in the drive's cache. Elsewhere these two do nothing.
+  // On macOS a plain fsync leaves the data in the drive's cache. On other systems these pragmas do nothing.
   execute(db, sync_each_commit ? "PRAGMA fullfsync = ON" : "PRAGMA checkpoint_fullfsync = ON");
   execute(db, "PRAGMA journal_mode = WAL");
   if (exists) return;

@@ -1,6 +1,6 @@
 // One run of a statement: its bound values, its rows, and the reset that ends it.
 //
-// Values are bound without a copy, so they outlive the query.
+// Values are bound without being copied, so they must outlive the query.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +21,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
-// Bound as a BLOB, whatever it holds.
+// Marks bytes that are always bound as a BLOB, even if they are printable.
 struct blob {
   std::string_view bytes;
 };
@@ -68,15 +68,16 @@ class query {
   }
 
  private:
-  // SQLite takes a null pointer for NULL, whatever the length.
+  // SQLite binds a null pointer as NULL whatever the length, so an empty value needs a pointer that is not
+  // null.
   static const char* data_of(std::string_view bytes) noexcept { return bytes.empty() ? "" : bytes.data(); }
 
   int bind(int index, blob value) {
     return sqlite3_bind_blob64(statement_, index, data_of(value.bytes), value.bytes.size(), nullptr);
   }
 
-  // Plain ASCII is TEXT, so that `key = 'order-1'` finds it. SQLite promises nothing for TEXT that holds a
-  // NUL or is not UTF-8, so all else is a BLOB.
+  // Printable ASCII is bound as TEXT, so that a query with `key = 'order-1'` finds it. SQLite promises
+  // nothing for TEXT that holds a NUL or is not UTF-8, so every other value is bound as a BLOB.
   int bind(int index, std::string_view value) {
     if (!std::ranges::all_of(value, is_printable)) return bind(index, blob{value});
     return sqlite3_bind_text64(statement_, index, data_of(value), value.size(), nullptr, SQLITE_UTF8);
@@ -103,7 +104,7 @@ class query {
   bool started_ = false;
 };
 
-// For a statement whose rows do not matter. Returns whether an INSERT, UPDATE or DELETE changed any.
+// Runs a statement and ignores its rows. For an INSERT, UPDATE or DELETE, returns whether it changed any row.
 bool execute(connection& db, const char* sql, const auto&... values) {
   query(db, sql, values...).next();
   return sqlite3_changes(db.handle()) > 0;

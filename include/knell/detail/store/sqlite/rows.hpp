@@ -1,6 +1,7 @@
-// The statements on knell_records. In each, ?1 and ?2 are the topic.
+// The statements on knell_records. In each, ?1 is the kind and ?2 is the topic.
 //
-// Invariant: a new row's version is above `erased_version`, the highest that an erased row had.
+// Invariant: a new row's version is greater than `erased_version`, which is the highest version that any
+// erased row had.
 #pragma once
 
 #include <cstddef>
@@ -21,7 +22,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
-// The query selects every column, in the table's order.
+// The query must select every column, in the table's order.
 inline row read_row(query& found) {
   enum column { key = 3, state, due, wake_at, version, lease, parked, wants, body, payload };
   return {found.bytes(key),
@@ -69,8 +70,9 @@ inline bool insert_row(connection& db, const topic_id& to, const row& next, row_
                  next.due, next.parked, name_of(next.wants), blob{next.body}, blob{next.payload});
 }
 
-// SQLite rewrites an index entry for every column that is set, changed or not. So where the marks have stayed
-// the same, they are only compared.
+// A row's marks are its `state`, `parked` and `wants` columns, which are indexed. SQLite rewrites an index
+// entry for every column that an UPDATE sets, even to the same value. So with `same`, the update only
+// compares the marks, and changes nothing if they differ.
 enum class marks { same, any };
 
 inline bool update_row(connection& db, const topic_id& to, const row& next, marks expected) {
@@ -93,7 +95,8 @@ inline void replace_payload(connection& db, const topic_id& to, const row& next)
           to.topic, next.key, blob{next.payload});
 }
 
-// A batch's rows tend to be alike, so once one has had other marks, the rest are not asked.
+// Updates are first tried with marks::same. The rows of a batch tend to be alike, so once that has failed for
+// one row, the rest go straight to marks::any.
 inline std::vector<row_version> write_rows(connection& db, const topic_id& to,
                                            std::span<const row* const> rows) {
   std::optional<row_version> first;
@@ -146,7 +149,8 @@ inline std::optional<time_point> earliest_wake(connection& db, const topic_id& f
   return wake == never ? std::nullopt : std::optional(wake);
 }
 
-// Without statistics, the planner would walk knell_by_key through every row of the topic.
+// These statements name their index, because without statistics the planner would use knell_by_key and read
+// every row of the topic.
 struct selection_sql {
   const char* scan;
   const char* count;

@@ -1,7 +1,7 @@
 // The tables, and the format version that guards them. docs/sqlite.md explains each column.
 //
 // Invariant, for all versions: the format is the `value` of the row of knell_meta whose `name` is 'format'.
-// The file may be the user's too, so its user_version is left alone.
+// The file may also hold the user's tables, so knell does not touch its user_version.
 #pragma once
 
 #include <array>
@@ -65,7 +65,7 @@ CREATE TABLE knell_records (
 
   transaction together(db);
   execute(db, create_meta);
-  // Another process may have got here first.
+  // Another process may have created the schema since the caller checked.
   if (!query(db, select_format).next()) {
     for (const char* const sql : create_records) execute(db, sql);
     execute(db, fill_meta, format);

@@ -1,7 +1,7 @@
 // The operations of an sqlite_store.
 //
-// Threads: on its own file it is thread-safe: `mutex_` guards its one connection. A borrowed connection is
-// used only inside the user's calls, on the user's thread.
+// Threads: a store that opened its own file is thread-safe, and `mutex_` guards its one connection. A
+// borrowed connection is used only inside the user's calls, on the user's thread.
 #pragma once
 
 #include <chrono>
@@ -104,8 +104,8 @@ class backend final : public store {
     return use_locked(purpose, work);
   }
 
-  // The format is checked every time: a newer process may migrate the file, and the user's rollback may take
-  // the tables away.
+  // The schema and format are checked on every call, because a newer version of knell may migrate the file,
+  // and a rollback by the user may remove the tables.
   template <std::invocable Work>
   std::invoke_result_t<Work> use_locked(intent purpose, Work work) {
     const scope_exit leave_no_trace([this, row_id = sqlite3_last_insert_rowid(db_.handle())] {
@@ -114,7 +114,8 @@ class backend final : public store {
       sqlite3_set_last_insert_rowid(db_.handle(), row_id);
     });
     if (!has_schema(db_)) create_schema(db_);
-    // A plain BEGIN has no lock yet. Once it has read it cannot wait for one, so the lock comes first.
+    // A transaction that started with a plain BEGIN holds no lock yet, and once it has read, it cannot wait
+    // for the write lock. So an update that matches no row takes that lock before the first read.
     if (purpose == intent::write && in_transaction()) {
       execute(db_, "UPDATE knell_meta SET value = value WHERE 0");
     }
@@ -127,7 +128,7 @@ class backend final : public store {
     std::unique_lock lock(mutex_);
     return use_locked(intent::write, [&] {
       transaction together(db_, &lock);
-      check_format(db_);  // again, now that nobody can change it
+      check_format(db_);  // checked again, now that no other writer can change the format
       auto result = work();
       together.commit();
       return result;
@@ -138,8 +139,8 @@ class backend final : public store {
   connection db_;
 };
 
-// SQLite keeps one record of a file's locks for each process. A child has that record and not the locks, so
-// not even a new connection to the file would be safe.
+// SQLite tracks a file's locks once for each process. A forked child inherits that bookkeeping but not the
+// locks, so not even a new connection to the file would be safe.
 [[noreturn]] inline std::shared_ptr<store> refuse_in_a_child() {
   fail<std::logic_error>("knell: this sqlite_store was opened before a fork(); open it in the child instead");
 }

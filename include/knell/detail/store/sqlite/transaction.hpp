@@ -1,6 +1,6 @@
-// All or nothing: a transaction of our own, or a savepoint inside the user's.
+// Makes a group of statements atomic, with a transaction of knell's own or a savepoint inside the user's.
 //
-// Our own takes the write lock at once, so it never has to upgrade a read.
+// A transaction of knell's own takes the write lock at once, so it never has to upgrade a read lock.
 #pragma once
 
 #include <mutex>
@@ -12,8 +12,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
 class transaction {
  public:
-  // While it waits for another writer it releases `lock`, so that other requests can read their records in
-  // time.
+  // On knell's own connection, `lock` is released while this waits for another writer, so that other requests
+  // can still read their records in time.
   explicit transaction(connection& db, std::unique_lock<std::mutex>* lock = nullptr)
       : db_(db), nested_(db.in_transaction()) {
     if (db_.borrowed()) db_.check_no_write_is_unfinished();
@@ -23,14 +23,15 @@ class transaction {
   transaction(const transaction&) = delete;
   transaction& operator=(const transaction&) = delete;
 
-  // After some errors, a full disk among them, SQLite has already rolled everything back.
+  // After some errors, such as a full disk, SQLite has already rolled the whole transaction back.
   ~transaction() {
     if (done_ || !db_.in_transaction()) return;
     sqlite3_exec(db_.handle(), nested_ ? "ROLLBACK TO knell; RELEASE knell" : "ROLLBACK", nullptr, nullptr,
                  nullptr);
   }
 
-  // A commit that fails to sync may be on the disk all the same.
+  // A commit that fails to sync may still have reached the disk, so the error says that the outcome is
+  // unknown.
   void commit() {
     const int code = db_.start(db_.prepare(nested_ ? "RELEASE knell" : "COMMIT"));
     db_.check(code, !nested_ && (primary(code) == SQLITE_IOERR || primary(code) == SQLITE_NOMEM));
