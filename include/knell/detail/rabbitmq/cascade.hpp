@@ -1,10 +1,12 @@
-// The names and routing keys by which the broker delays a message. Everything here is pure.
+// The names and routing keys that make the broker delay a message. Nothing here does I/O.
 //
-// A delay is a binary number of ticks, and each bit has a level: an exchange, and a queue whose messages all
-// live equally long, so that none waits behind a longer one. A message enters at the top. It waits in each
-// level whose bit is set in its routing key, and ends in its topic's wake-up queue.
+// A delay is a number of ticks, written in binary, and each bit has a level. A level is an exchange and a
+// queue whose messages all have the same TTL, so that no message waits behind one with a longer delay. A
+// message enters at the top level. It waits in each level whose bit is set in its routing key, and ends in
+// its topic's wake-up queue.
 //
-// Brokers keep these queues, and refuse to declare one with other arguments. So a change needs new names.
+// A broker keeps these queues, and refuses to redeclare one with different arguments. So any change to the
+// arguments needs new names.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +31,8 @@ using ticks = std::chrono::duration<std::int64_t, std::centi>;
 class cascade {
  public:
   static constexpr int levels = 18;
-  static constexpr ticks longest{(1 << levels) - 1};  // 43 minutes, so that the usual 30 take one trip
+  // This is about 43 minutes, so that a typical 30-minute deadline needs only one wake-up.
+  static constexpr ticks longest{(1 << levels) - 1};
 
   cascade(std::string prefix, const topic_id& place) : prefix_(std::move(prefix)), word_(word_for(place)) {
     check_text("the RabbitMQ prefix", prefix_, 64);
@@ -37,14 +40,15 @@ class cascade {
             "the RabbitMQ prefix has a space or another odd character");
   }
 
-  // Rounded up, and at least a tick. One that is cut to `longest` comes early, and another is sent then.
+  // Rounds up to whole ticks, and returns at least one. A wake-up whose delay is capped at `longest` arrives
+  // early, and its receiver then sends another.
   static constexpr ticks delay_for(std::chrono::nanoseconds wanted) noexcept {
     return wanted >= longest ? longest : (std::max)(std::chrono::ceil<ticks>(wanted), ticks(1));
   }
 
   static constexpr std::chrono::milliseconds lifetime(int level) noexcept { return ticks(1 << level); }
 
-  // Of both the exchange and the queue.
+  // A level's exchange and its queue have the same name.
   [[nodiscard]] std::string level_name(int level) const {
     return prefix_ + ".delay." + std::to_string(lifetime(level).count()) + "ms";
   }
@@ -61,7 +65,7 @@ class cascade {
     return key + word_;
   }
 
-  // Matches the routing keys that have `bit` at this level.
+  // Returns a binding pattern that matches the routing keys that have `bit` at this level.
   static std::string pattern(int level, bool bit) {
     std::string words;
     for (int above = level + 1; above < levels; ++above) words += "*.";
@@ -71,7 +75,8 @@ class cascade {
   [[nodiscard]] std::string wake_pattern() const { return "#." + word_; }
 
  private:
-  // One word of a routing key, with no wildcard. A long topic is cut, and told from others by a hash.
+  // Encodes the topic as one word of a routing key, with no wildcard in it. A long topic is truncated, and a
+  // hash is appended to keep it distinct from others.
   static std::string word_for(const topic_id& place) {
     constexpr std::size_t most = 64;
     std::string word = place.kind + ':' + percent_encode(place.topic, ".*# ~");

@@ -1,8 +1,9 @@
-// A connection's one channel, in confirm mode. All that it declares is durable.
+// A connection's only channel, in confirm mode. Every exchange and queue that it declares is durable.
 //
-// It puts messages together from frames itself: the library's functions for that have no timeout, keep a body
-// of any size, and take a confirm for an error.
-// The broker numbers a channel's messages from 1, and returns a message before it confirms it.
+// This class assembles messages from frames itself, because rabbitmq-c's functions for that have no timeout,
+// buffer a body of any size, and treat a confirm as an error.
+// It relies on two rules of the broker: a channel's messages are numbered from 1, and an unroutable message
+// is returned before it is confirmed.
 // Threads: one owner.
 #pragma once
 
@@ -34,7 +35,7 @@ struct delivery {
   static constexpr std::size_t most_kept = 1024;
 
   delivery_tag tag;
-  std::string body{};  // only its start, if it is longer than `most_kept`
+  std::string body{};  // truncated to `most_kept` bytes
 };
 
 struct message {
@@ -44,7 +45,7 @@ struct message {
   amqp_basic_properties_t properties{};
 };
 
-// What has become of a message that was sent.
+// The broker's answer to a message that was sent.
 struct confirmation {
   std::string task;
   std::string message_id;
@@ -99,7 +100,7 @@ class channel {
     check("consume from the queue " + in_quotes(queue));
   }
 
-  // Persistent and mandatory. The result is filled in by a later take().
+  // Publishes the message as persistent and mandatory. A later take() fills in the returned confirmation.
   std::shared_ptr<const confirmation> send(message what, const time_limit& limit) {
     const auto awaited = std::make_shared<confirmation>(
         confirmation{"publish to the exchange " + in_quotes(what.exchange) + " with the routing key " +
@@ -139,7 +140,8 @@ class channel {
     check(*awaited);
   }
 
-  // What has been delivered, without waiting. Call it often: it also keeps the heartbeats going.
+  // Returns the messages delivered so far, without waiting. Call it often, because it also keeps the
+  // heartbeats going.
   std::vector<delivery> take() {
     while (const auto frame = to_.receive(time_limit(duration::zero()))) take_in(*frame);
     return std::exchange(delivered_, {});
@@ -147,7 +149,7 @@ class channel {
 
   void acknowledge(delivery_tag tag) { reply_to(amqp_basic_ack, tag, "acknowledge a message"); }
 
-  // To the queue's dead-letter exchange.
+  // The broker sends a rejected message to the queue's dead-letter exchange.
   void reject(delivery_tag tag) { reply_to(amqp_basic_reject, tag, "reject a message"); }
 
  private:
@@ -174,8 +176,8 @@ class channel {
                                                                              : "");
   }
 
-  // A return has no number. If several messages share its id all of them fail, which repeats one but loses
-  // none.
+  // A returned message carries no sequence number, so it is matched by its message id. If several unconfirmed
+  // messages share that id, all of them fail. That can cause a duplicate, but never a loss.
   void take_return(const amqp_basic_properties_t& properties) {
     const std::string returned = id_of(properties);
     for (const auto& [number, awaited] : unconfirmed_) {
@@ -194,7 +196,7 @@ class channel {
     unconfirmed_.erase(first, last);
   }
 
-  // The body of a returned message follows no delivery, and is passed over.
+  // The body frames of a returned message belong to no delivery, so they are ignored.
   void take_in(const amqp_frame_t& frame) {
     if (frame.frame_type == AMQP_FRAME_METHOD) {
       take_in(frame.payload.method);

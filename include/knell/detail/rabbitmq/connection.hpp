@@ -1,6 +1,6 @@
-// A connection to the broker, logged in, whose failures become rabbitmq_errors.
+// A logged-in connection to the broker. It throws its failures as rabbitmq_error.
 //
-// Invariant: no call outlasts its limit by more than a moment.
+// Invariant: no call overruns its time limit by more than a short delay.
 // Threads: one owner.
 #pragma once
 
@@ -31,7 +31,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
-// What the broker said as it closed a channel or the connection.
+// Returns the reason that the broker gave for closing a channel or the connection.
 inline std::string reason_in(const amqp_method_t& closing) {
   return std::string(text_of(closing.id == AMQP_CHANNEL_CLOSE_METHOD
                                  ? as<amqp_channel_close_t>(closing).reply_text
@@ -52,7 +52,7 @@ inline std::string meaning_of(int status) {
 
 class connection {
  public:
-  // `name` is what the broker's tools show.
+  // The broker's management tools show `name` as the name of the connection.
   connection(const settings& how, std::string_view name) : how_(how) {
     if (!state_) fail<std::bad_alloc>();
     amqp_socket_t* const opened =
@@ -63,8 +63,8 @@ class connection {
     amqp_set_rpc_timeout(state(), &patience);
     check(amqp_socket_open_noblock(opened, how.server.host.c_str(), how.server.port, &patience), "connect");
     log_in(name);
-    // The library closes its own descriptor when it sees fit, so the watchdog could hit another file with
-    // that one.
+    // The watchdog gets a duplicate descriptor. rabbitmq-c may close its own at any time, and if that number
+    // were reused, the watchdog could shut down an unrelated socket.
     socket_ = ::fcntl(amqp_get_sockfd(state()), F_DUPFD_CLOEXEC, 0);
     if (socket_ < 0) give_up("cannot connect: " + last_system_error());
     scope_exit undo([this] { ::close(socket_); });
@@ -74,7 +74,8 @@ class connection {
   connection(const connection&) = delete;
   connection& operator=(const connection&) = delete;
 
-  // The answer to a goodbye shows that the broker has read all that was sent before it.
+  // Waits for the broker to answer the close request, since the answer shows that it has read everything sent
+  // before.
   ~connection() {
     if (!spent_) {
       const duration patience = (std::min)(how_.timeout, duration(std::chrono::seconds(1)));
@@ -92,7 +93,8 @@ class connection {
     return std::chrono::seconds(amqp_get_heartbeat(state()));
   }
 
-  // Makes a call of the library's that sends, and returns its result. It fails if `limit` comes first.
+  // Runs a rabbitmq-c call that may send, and returns its result. If `limit` is reached first, the watchdog
+  // makes the call fail.
   template <std::invocable Call>
   std::invoke_result_t<Call> within(const time_limit& limit, Call call) {
     const auto watching = watchdog_->watch(limit);
@@ -114,8 +116,8 @@ class connection {
     give_up("cannot " + task + ": " + (refused ? reason_in(answer.reply) : meaning_of(answer.library_error)));
   }
 
-  // Empty if none came within the limit. It is valid until the next call, and sends any heartbeat that is
-  // due.
+  // Returns the next frame, or nothing if none arrives within the limit. The frame is valid until the next
+  // call. This also sends any heartbeat that is due.
   std::optional<amqp_frame_t> receive(const time_limit& limit) {
     amqp_maybe_release_buffers(state());
     const timeval patience = to_timeval(limit.left());
@@ -128,7 +130,8 @@ class connection {
   }
 
  private:
-  // Without these two, a broker says nothing when it deletes our queue or stops reading.
+  // Without the two capabilities below, the broker does not tell us when it deletes our queue or stops
+  // reading from the connection.
   void log_in(std::string_view name) {
     table capabilities;
     capabilities.flag("consumer_cancel_notify").flag("connection.blocked");

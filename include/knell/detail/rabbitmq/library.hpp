@@ -1,4 +1,5 @@
-// rabbitmq-c, and its bytes and tables in C++ terms. Neither owns the text that it points to.
+// Includes rabbitmq-c, and wraps its byte strings and tables for C++. Neither wrapper owns the text that it
+// points to.
 #pragma once
 
 #if __has_include(<rabbitmq-c/amqp.h>)
@@ -21,7 +22,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
-// The library only reads what it is given to send.
+// The const_cast is safe because rabbitmq-c only reads the bytes that it is given to send.
 inline amqp_bytes_t bytes(std::string_view text) noexcept {
   return {text.size(), const_cast<char*>(text.empty() ? "" : text.data())};
 }

@@ -1,9 +1,11 @@
-// Polls when the broker says so, and after each poll has it send a wake-up for the next work.
+// The loop of a rabbitmq_driver. It polls when the broker delivers a wake-up, and after each poll it
+// publishes a delayed wake-up for the time of the next work.
 //
-// It sets a timer only for the records in hand, and while the broker is failing. It is never asleep to the
-// port: a wake-up that it sent may have gone to another instance, so every request that writes is followed by
-// a turn. Threads: run() is one thread's. stop() and release() may come from any thread, as the poll step's
-// may.
+// The loop relies on a local timer only for the records that this instance holds, and while the broker is
+// failing. It never gives the driver port a time to sleep until, because a wake-up that it sent may have gone
+// to another instance. So every request that writes is followed by a turn.
+//
+// Threads: one thread calls run(). As with poll_step, stop() and release() may be called from any thread.
 #pragma once
 
 #include <algorithm>
@@ -39,12 +41,13 @@ class loop final : public driver_base {
   void run() {
     for (bool is_sweep = false;;) {
       const duration sleep = turn(is_sweep);
-      // Requests get a turn at most once a tick, so that a burst of them does not double the store's load.
+      // Requests trigger at most one turn per tick, so that a burst does not double the store's load.
       const waker::flags why = waker_.wait(sleep, (std::min)(sleep, duration(ticks(1))));
       if (why.stopped) break;
       is_sweep = !why.woken && !why.urged && sleep == max_idle_;
     }
-    // The other instances are left a wake-up for what was given back, or opened since the last turn.
+    // The other instances need a wake-up for the records that this one gave back, or opened since the last
+    // turn.
     source_->report(attempt([this] { pass_on(source_->look_ahead()); }));
     session_.stop();
     report_errors();
@@ -66,7 +69,7 @@ class loop final : public driver_base {
   }
 
  private:
-  // Returns how long to sleep unless prompted or woken.
+  // Returns how long to sleep if neither the session nor the pollable wakes the loop sooner.
   duration turn(bool is_sweep) noexcept {
     report_errors();
     const std::uint64_t heard = session_.heard();
@@ -85,7 +88,7 @@ class loop final : public driver_base {
     for (const std::exception_ptr& error : session_.take_errors()) source_->report(error);
   }
 
-  // Returns how long it is until the next work.
+  // Asks the session to send a wake-up for the next work, and returns the time until that work is due.
   duration pass_on(const outlook& ahead) {
     const time_point wake = ahead.work.value_or(never);
     const duration left = sleep_for(wake, ahead.now);
@@ -95,8 +98,9 @@ class loop final : public driver_base {
 
   const std::shared_ptr<poll_source> source_;
   const duration max_idle_;
-  std::uint64_t answered_ = 0;  // how many wake-ups a finished poll has followed
-  waker waker_;                 // before the next two, which may raise its flags as soon as they exist
+  std::uint64_t answered_ = 0;  // how many wake-ups had arrived when the last finished poll began
+  // This is declared before the next two members, which may raise its flags as soon as they exist.
+  waker waker_;
   wakeup_session session_;
   poll_step step_;
 };

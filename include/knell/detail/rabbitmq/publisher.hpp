@@ -1,8 +1,9 @@
-// What the copies of a publisher share: one connection, opened again when it is lost, and a thread that keeps
-// its heartbeats going.
+// The state that the copies of a rabbitmq_publisher share: one connection, which is reopened when it is lost,
+// and a thread that keeps its heartbeats going.
 //
-// Any number of calls wait for their confirms at once. One of them watches the socket for all.
-// Invariant: a connection that the broker closed while it was idle fails no call.
+// Any number of calls can wait for their confirms at once. One of them, the watcher, waits on the socket on
+// behalf of all.
+// Invariant: no call fails because the broker closed the connection while it was idle.
 // Threads: thread-safe. `use_mutex_` guards the connection and the back-off, and is released while a call
 // waits.
 #pragma once
@@ -54,8 +55,8 @@ class publisher {
     tender_.join();
   }
 
-  // For a while after the broker has failed, calls share that error at once. Or each effect of a batch would
-  // wait in turn, and hold up the rest.
+  // For a while after the broker has failed, calls throw the same error immediately. Otherwise each effect of
+  // a batch would wait for the broker in turn, and delay the rest.
   void send(std::string_view id, const table& headers, std::string_view body) {
     check_size("the message id", id.size(), longest_name);
     std::unique_lock lock(use_mutex_);
@@ -88,15 +89,16 @@ class publisher {
   }
 
  private:
-  // Well within the shortest heartbeat, which is a second.
+  // This is well below the shortest heartbeat interval, which is one second.
   static constexpr std::chrono::milliseconds tending_interval{200};
 
-  // The calls that wait on a connection share it, so that its socket stays open until the last has left.
+  // The calls that wait on a connection share ownership of it, so that its socket stays open until the last
+  // of them has returned.
   struct link {
     explicit link(const settings& how) : through(how, "knell publisher") {}
 
     channel through;
-    interrupter signal;  // another thread has read what the watcher waits for
+    interrupter signal;  // wakes the watcher when another thread may have read its confirm
     bool has_watcher = false;
     std::optional<std::string> failure;
   };
@@ -140,7 +142,7 @@ class publisher {
     if (!awaited.has_come) fail<rabbitmq_error>(on.failure.value_or(""));
   }
 
-  // Takes in what has come, without waiting.
+  // Processes the frames that have already arrived, without waiting for more.
   void read() {
     if (!link_) return;
     if (const std::exception_ptr error = attempt([this] { link_->through.take(); })) {
@@ -173,7 +175,7 @@ class publisher {
   std::condition_variable changed_;
   std::shared_ptr<link> link_;
   std::optional<std::string> failure_;
-  steady_time failed_at_{};  // the calls that began before then share one pause
+  steady_time failed_at_{};  // calls that began before this time do not extend the back-off
   steady_time next_try_{};
   back_off pauses_;
 

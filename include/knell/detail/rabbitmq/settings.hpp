@@ -1,4 +1,4 @@
-// How every connection of one publisher or driver is made, from a URL and options that have been checked.
+// The settings for every connection of one publisher or driver, built from a validated URL and options.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +29,7 @@ struct settings {
   std::chrono::seconds heartbeat;
   tls_files tls;
 
-  // The start of a message.
+  // Returns the prefix for an error message about this broker.
   [[nodiscard]] std::string about() const { return "knell: RabbitMQ at " + server.name() + ": "; }
 };
 

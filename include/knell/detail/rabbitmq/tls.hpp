@@ -1,4 +1,4 @@
-// A TLS socket of rabbitmq-c's. It verifies the broker's certificate and name unless told not to.
+// Creates a rabbitmq-c TLS socket. By default, such a socket verifies the broker's certificate and host name.
 #pragma once
 
 #include <cstdlib>
@@ -14,8 +14,9 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
-// Before 0.14, rabbitmq-c trusts nobody by default and cannot ask OpenSSL where the system's authorities are.
-// These are the places of Debian and Alpine, Red Hat, SUSE, and macOS and the BSDs.
+// Before 0.14, rabbitmq-c trusts no certificate authority by default, and cannot ask OpenSSL where the
+// system's CA bundle is. The paths below are, in order, those of Debian and Alpine, Red Hat, SUSE, and macOS
+// and the BSDs.
 inline std::filesystem::path system_authorities() {
   const char* const chosen = std::getenv("SSL_CERT_FILE");  // NOLINT(concurrency-mt-unsafe): as OpenSSL does
   if (chosen != nullptr && *chosen != '\0') return chosen;
@@ -27,7 +28,7 @@ inline std::filesystem::path system_authorities() {
   fail<std::invalid_argument>("knell: the system's certificate authorities were not found; set tls.ca_file");
 }
 
-// `state` owns it.
+// `state` owns the returned socket.
 inline amqp_socket_t* new_tls_socket(amqp_connection_state_t state, const tls_files& files) {
   amqp_socket_t* const socket = amqp_ssl_socket_new(state);
   if (socket == nullptr) fail<std::bad_alloc>();
@@ -40,7 +41,8 @@ inline amqp_socket_t* new_tls_socket(amqp_connection_state_t state, const tls_fi
   if (files.certificate_file.empty() && files.key_file.empty()) return socket;
 
   const std::filesystem::path& key = files.key_file.empty() ? files.certificate_file : files.key_file;
-  amqp_ssl_socket_set_key_passwd(socket, "");  // or OpenSSL would ask for one on the terminal
+  // Without a password, OpenSSL would prompt on the terminal for that of an encrypted key.
+  amqp_ssl_socket_set_key_passwd(socket, "");
   if (amqp_ssl_socket_set_key(socket, files.certificate_file.c_str(), key.c_str()) != AMQP_STATUS_OK) {
     fail<std::invalid_argument>("knell: the PEM files \"" + files.certificate_file.string() + "\" and \"" +
                                 key.string() + "\" cannot be read as a certificate and its unencrypted key");

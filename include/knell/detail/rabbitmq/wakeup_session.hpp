@@ -1,10 +1,10 @@
-// The driver's dealings with the broker, on a thread of their own, so that a slow effect misses no heartbeat
-// and a slow broker holds up no effect. A wake-up's body is a hint's text.
+// Sends and receives the driver's wake-ups. It has a thread of its own, so that a slow effect cannot cause a
+// missed heartbeat and a slow broker cannot delay an effect. The body of a wake-up is the text of a `hint`.
 //
-// Invariant: a wake-up is acknowledged only once a poll that began after it came has committed, and the next
-// wake-up is in the broker. So whichever instance dies, one is left.
-// Threads: thread-safe. `mutex_` guards `orders_` and `errors_`. The connection, `held_` and `sent_` are its
-// thread's.
+// Invariant: a wake-up is acknowledged only after a poll that began after its arrival has committed, and the
+// next wake-up is in the broker. So a wake-up remains in the broker whichever instance dies.
+// Threads: thread-safe. `mutex_` guards `orders_` and `errors_`. Only the session's thread uses the
+// connection, `held_` and `sent_`.
 #pragma once
 
 #include <atomic>
@@ -38,16 +38,16 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
-// What the store held after a poll.
+// The next wake-up that is needed, according to the store after a poll.
 struct finding {
   std::uint64_t heard;  // how many wake-ups had come before that poll began
-  time_point wake;      // by the records' clock; `never` if none is needed
-  steady_time arrival;  // the same time, by ours
+  time_point wake;      // the time of the next work by the records' clock, or `never` if there is none
+  steady_time arrival;  // the same time by this process's steady clock
 };
 
 class wakeup_session {
  public:
-  // Connects. `prompt` asks for a poll.
+  // Connects before it returns. The session calls `prompt` to ask for a poll.
   wakeup_session(settings how, std::string prefix, const topic_id& place, std::function<void()> prompt)
       : how_(std::move(how)),
         names_(std::move(prefix), place),
@@ -62,26 +62,29 @@ class wakeup_session {
 
   [[nodiscard]] std::uint64_t heard() const noexcept { return heard_; }
 
-  // False from a failure until the broker has taken a wake-up again. Each failure prompts.
+  // Returns false from a failure until the broker has confirmed a wake-up again. The session calls `prompt`
+  // after each failure.
   [[nodiscard]] bool reliable() const noexcept { return reliable_; }
 
-  // Takes the place of any earlier one that is still waiting.
+  // Hands `latest` to the session's thread. It replaces any earlier finding that the thread has not yet
+  // taken.
   void pass_on(const finding& latest) {
     order([&](orders& next) { next.latest = latest; });
   }
 
-  // A wake-up went missing, perhaps because a queue or binding was deleted.
+  // Call this when a wake-up has gone missing, since the cause may be a deleted queue or binding.
   void declare_again() {
     order([](orders& next) { next.declare = true; });
   }
 
-  // Another thread reports them, so that on_error may destroy the driver.
+  // The caller reports these errors on its own thread and not the session's, so that on_error may destroy the
+  // driver.
   std::vector<std::exception_ptr> take_errors() {
     const std::scoped_lock lock(mutex_);
     return std::exchange(errors_, {});
   }
 
-  // It first passes on the last finding, if it is connected.
+  // If the session is connected, it acts on the last finding before it stops.
   void stop() {
     order([](orders& next) { next.stop = true; });
     if (thread_.joinable()) thread_.join();
@@ -129,7 +132,7 @@ class wakeup_session {
       std::exception_ptr error = attempt([&] { serve(channel_ ? *channel_ : connect(), pauses); });
       channel_.reset();
       if (!error) return;
-      // What was sent may be lost, or minutes late, if the broker has restarted.
+      // If the broker has restarted, the wake-ups already sent may be lost or arrive minutes late.
       sent_ = {};
       held_.clear();
       reliable_ = false;
@@ -138,7 +141,7 @@ class wakeup_session {
     }
   }
 
-  // False once stopped.
+  // Waits until `limit`. Returns false if the session is stopped first.
   bool rest(const time_limit& limit) {
     while (!take_orders().stop) {
       if (signal_.wait(-1, limit) == interrupter::woken_by::limit) return true;
@@ -146,7 +149,7 @@ class wakeup_session {
     return false;
   }
 
-  // Returns when stopped.
+  // Returns only when the session is stopped, and throws if the connection fails.
   void serve(channel& line, back_off& pauses) {
     if (!reliable_) prompt_();
     for (const time_limit proven(std::chrono::seconds(1));;) {
@@ -185,8 +188,9 @@ class wakeup_session {
       return;
     }
     line.reject(next.tag);
-    // The original shares its text with the copy, by a count that ThreadSanitizer cannot see. So it ends
-    // first.
+    // The exception_ptr holds a copy of the temporary exception, and the two share their text through a
+    // reference count that ThreadSanitizer cannot see. So the temporary must be destroyed before report()
+    // passes the copy to another thread.
     std::exception_ptr error = std::make_exception_ptr(
         rabbitmq_error(how_.about() + "a malformed message in the queue " + in_quotes(names_.wake_queue()) +
                        " is set aside in " + in_quotes(names_.set_aside()) + ": " + in_quotes(next.body)));
@@ -199,7 +203,7 @@ class wakeup_session {
   const std::function<void()> prompt_;
 
   std::optional<channel> channel_;
-  std::deque<delivery_tag> held_;  // the last wake-ups heard
+  std::deque<delivery_tag> held_;  // the wake-ups received but not yet acknowledged, oldest first
   pending_wakeups sent_;
   std::atomic<std::uint64_t> heard_{0};
   std::atomic<bool> reliable_{true};

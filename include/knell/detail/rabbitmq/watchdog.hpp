@@ -1,8 +1,9 @@
-// Cuts a connection that a call has been stuck on past its limit.
+// Shuts down a connection's socket when a call has been blocked on it past its time limit.
 //
-// rabbitmq-c puts no limit on sending. And from 0.11 to 0.13, a call that finds the broker's heartbeats
-// overdue waits for the next byte for ever, in amqp_try_recv(). Threads: one owner makes the calls, and the
-// watchdog has a thread of its own.
+// rabbitmq-c has no timeout for sending. Also, in versions 0.11 to 0.13, a call that finds the broker's
+// heartbeats overdue waits for ever for the next byte, in amqp_try_recv().
+//
+// Threads: one owner makes the calls, and the watchdog has a thread of its own.
 #pragma once
 
 #include <atomic>
@@ -34,7 +35,7 @@ class watchdog {
     thread_.join();
   }
 
-  // It watches for as long as the result lives.
+  // Enforces `limit` until the returned guard is destroyed.
   [[nodiscard]] auto watch(const time_limit& limit) {
     end_ = limit.end();
     return scope_exit([this] { end_ = (steady_time::max)(); });
