@@ -16,7 +16,7 @@ constexpr std::uint64_t bit_of(std::size_t index) noexcept { return std::uint64_
 
 constexpr std::size_t words_for(std::size_t bits) noexcept { return (bits + word_bits - 1) / word_bits; }
 
-// Requires that there is one.
+// Requires that `word` is not zero.
 constexpr std::uint32_t lowest_bit(std::uint64_t word) noexcept {
 #ifdef __GNUC__
   if (word == 0) __builtin_unreachable();
@@ -38,12 +38,12 @@ class bitmap {
   }
   [[nodiscard]] bool test(std::uint32_t at) const noexcept { return bit(at) != 0; }
 
-  // Flips the bit if `by` is 1, and leaves it if that is 0, without a branch.
+  // Flips the bit if `by` is 1 and leaves it if `by` is 0, without a branch.
   void flip(std::uint32_t at, std::uint64_t by = 1) noexcept {
     words_[at / word_bits] ^= by << (at % word_bits);
   }
 
-  // Says whether it was set.
+  // Returns whether the bit was set.
   bool clear(std::uint32_t at) noexcept {
     std::uint64_t& word = words_[at / word_bits];
     if ((word & bit_of(at)) == 0) return false;

@@ -1,6 +1,7 @@
-// Short arrays of records, and the pool that they come from.
+// Chunks, which are short arrays of records, and the pool that they come from.
 //
-// A slot is a list of these rather than of single timers: walking it costs a cache miss a chunk at worst.
+// A slot is a list of chunks rather than of single timers, so walking it costs at most one cache miss per
+// chunk.
 //
 // Threads: one owner, who reserves as many chunks as it can ever hold at once.
 #pragma once
@@ -16,7 +17,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// Aligned, so that it is eight whole cache lines of one page.
+// The alignment makes a chunk occupy eight whole cache lines within one page.
 struct alignas(512) chunk {
   static constexpr std::uint32_t capacity = 31;  // with the header, 512 bytes
 
@@ -32,7 +33,7 @@ struct alignas(512) chunk {
   chunk* next;
   std::uint16_t begin;
   std::uint16_t end;
-  bool is_sifted;  // its stale records were dropped as its delivery drew near
+  bool is_sifted;  // the chunk's stale records were dropped shortly before its delivery
   std::array<timer_record, capacity> storage;
 };
 
@@ -57,7 +58,7 @@ class chunk_pool {
     capacity_ = count;
   }
 
-  // What take() would return; null if none is left.
+  // Returns the chunk that take() would return, or null if none is left.
   [[nodiscard]] const chunk* next() const noexcept { return free_; }
 
   chunk* take() noexcept {

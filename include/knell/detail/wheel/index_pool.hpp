@@ -1,10 +1,11 @@
-// Hands out small integers and takes them back.
+// Allocates small integers, called indexes, and takes them back for reuse.
 //
-// It goes round its bitmap in rising order, however the indexes came back, so that the writes which follow
-// are sequential. A free list would scatter them. Taking is O(1) amortised while a fixed share is free.
+// The pool scans its bitmap in rising order and then wraps around; one such pass is a lap. So the caller's
+// writes are sequential, in whatever order the indexes came back, whereas a free list would scatter them.
+// Taking an index is O(1) amortised as long as a fixed share of them is free.
 //
-// Invariant: no ticket is handed out twice. An index goes out at most once a lap, and when the laps can be
-// counted no further, every index so far is retired.
+// Invariant: no ticket is handed out twice. An index is handed out at most once per lap, and when the lap
+// counter overflows, every existing index is retired.
 // Threads: one owner.
 #pragma once
 
@@ -32,7 +33,8 @@ class index_pool {
   // Raises the capacity to at least `count`. If it throws, nothing has changed.
   void reserve(std::size_t count) { free_.grow_to(words_for(count), ~std::uint64_t{0}); }
 
-  // It takes the free indexes of a whole word in hand at once.
+  // The pool takes all the free indexes of one bitmap word at once. Until they are handed out, they are said
+  // to be in hand.
   [[nodiscard]] bool has_in_hand() const noexcept { return in_hand_ != 0; }
   [[nodiscard]] std::size_t in_hand() const noexcept {
     return static_cast<std::size_t>(std::popcount(in_hand_));
@@ -42,7 +44,7 @@ class index_pool {
   [[nodiscard]] ticket next() const noexcept { return {base_ + lowest_bit(in_hand_), lap_}; }
   void take_next() noexcept { in_hand_ &= in_hand_ - 1; }
 
-  // Writes the present generation for each index in hand. `generations` is that of the word's first index.
+  // Writes the current generation for each index in hand. `generations` points to the entry for base().
   void stamp(std::uint32_t* generations) const noexcept {
     const std::uint32_t lap = lap_;
     if (in_hand_ == ~std::uint64_t{0}) {
@@ -53,7 +55,8 @@ class index_pool {
   }
   [[nodiscard]] std::uint32_t base() const noexcept { return base_; }
 
-  // Moves on to a word that has a free index. False after a lap with none.
+  // Advances to the next word that has a free index. Returns false if a whole lap finds none, or if the lap
+  // counter overflows.
   bool refill() noexcept {
     for (std::size_t left = free_.words() - first_word_; left > 0; --left) {
       if (next_word_ == free_.words()) {
@@ -73,11 +76,11 @@ class index_pool {
     return false;
   }
 
-  // With `is_free` 0, it does nothing.
+  // Does nothing if `is_free` is 0, which lets the caller avoid a branch.
   void give_back(std::uint32_t index, std::uint64_t is_free = 1) noexcept { free_.flip(index, is_free); }
 
-  // True if the pool has not come round to this ticket's word again, so that nobody else can have had its
-  // index.
+  // Returns true if the pool has not yet come back to this ticket's word, which means that its index cannot
+  // have been reused.
   [[nodiscard]] bool is_recent(ticket held) const noexcept {
     return reached_ - position(held) < recent_span_;
   }
@@ -92,11 +95,11 @@ class index_pool {
   bitmap free_;
   std::uint64_t in_hand_ = 0;
   std::uint64_t reached_ = 0;                     // the position of the last index of the word in hand
-  std::uint64_t recent_span_ = position({0, 1});  // one lap; none once the laps' numbers have come round
-  std::uint32_t base_ = 0;                        // the first index of that word
+  std::uint64_t recent_span_ = position({0, 1});  // one lap, or zero once the lap counter has overflowed
+  std::uint32_t base_ = 0;                        // the first index of the word in hand
   std::uint32_t next_word_ = 0;
   std::uint32_t lap_ = 0;
-  std::uint32_t first_word_ = 0;  // those before it are retired
+  std::uint32_t first_word_ = 0;  // the words before this one are retired
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,10 +1,12 @@
-// Records that were already due when they came: in the past, or behind a clock that has gone back.
+// Holds the records that were already due when they were added, because their time was in the past or the
+// clock had gone back.
 //
-// Turning the levels back for them could move every timer each time, so they wait here. A new record is only
-// appended, and cannot be delivered until admit(). That makes one scheduled during advance() wait for the
-// next call.
+// Moving the levels' origin back for such a record could move every timer each time, so these records wait
+// here instead. A new record is only appended, and cannot be delivered until admit() is called. So a timer
+// that is scheduled during advance() waits for the next call.
 //
-// Invariant: the first `admitted_` items are a heap by time and arrival; `earliest_new_` bounds the others.
+// Invariant: the first `admitted_` items are a heap ordered by time and arrival. None of the other items is
+// earlier than `earliest_new_`.
 // Threads: one owner.
 #pragma once
 
@@ -25,7 +27,7 @@ class overdue_queue {
  public:
   [[nodiscard]] bool empty() const noexcept { return items_.empty(); }
 
-  // No later than any record; `highest` if there is none.
+  // Returns a time that is no later than any record, or `highest` if there are no records.
   [[nodiscard]] time_key earliest() const noexcept {
     return admitted_ == 0 ? earliest_new_ : (std::min)(earliest_new_, items_.front().record.due);
   }
@@ -46,7 +48,7 @@ class overdue_queue {
     earliest_new_ = time_key::highest;
   }
 
-  // The first live, admitted record if it is due by `now`; otherwise null.
+  // Returns the earliest live, admitted record if it is due by `now`, and otherwise null.
   const timer_record* front(time_key now, timer_table& timers) noexcept {
     for (; admitted_ != 0; pop()) {
       const timer_record& top = items_.front().record;

@@ -1,4 +1,4 @@
-// What the wheel sorts: one record for each time that a timer was scheduled or rescheduled.
+// The records that the wheel sorts. One is added each time a timer is scheduled or rescheduled.
 #pragma once
 
 #include <chrono>
@@ -10,7 +10,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// A time, as an unsigned number in the same order, so that its digits can choose slots.
+// A time, mapped to an unsigned number that sorts in the same order, so that its digits can select slots.
 enum class time_key : std::uint64_t { lowest = 0, highest = ~std::uint64_t{0} };
 
 template <class TimePoint>
@@ -40,7 +40,7 @@ enum class alias_id : std::uint32_t { none = ~std::uint32_t{0} };
 
 struct timer_record {
   time_key due;
-  std::uint32_t index;  // of the timer, in the table and the slab
+  std::uint32_t index;  // the timer's index in the timer table and the slab
   alias_id alias;
 };
 

@@ -1,10 +1,13 @@
-// All of a wheel's records as one queue, by time and then arrival, in memory bounded by its capacity.
+// Presents all of a wheel's records as one queue, ordered by time and then by arrival. Its memory is bounded
+// by its capacity. A record is stale if its timer was cancelled or rescheduled, and live otherwise.
 //
 // Invariants:
 //  - A record goes to the overdue queue if `horizon_` has reached its time, and otherwise to the levels. The
-//    horizon only rises while any record is held, so of two equal times the one in the levels came first.
-//  - At most `most_records_` are held, live and stale together. Each new one past `sweep_from_` sweeps one
-//    chunk, which drops stale records far faster than they can come, and never all at once.
+//    horizon never falls while any record is held, so if two records have equal times, the one in the levels
+//    arrived first.
+//  - At most `most_records_` records are held, live and stale together. Once `sweep_from_` are held, each new
+//    record triggers a sweep of one chunk. That drops stale records far faster than they can be created,
+//    without ever sweeping them all in one call.
 // Threads: one owner.
 #pragma once
 
@@ -30,7 +33,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class record_queue {
  public:
-  // The horizon starts just short of `start`, so that timers due at the start take the fast path.
+  // The horizon starts just before `start`, so that timers due exactly at `start` take the fast path.
   explicit record_queue(time_key start) noexcept
       : horizon_(start == time_key::lowest ? start : time_key{static_cast<std::uint64_t>(start) - 1}),
         levels_(start) {}
@@ -38,7 +41,8 @@ class record_queue {
   // How many live records there is room for.
   [[nodiscard]] std::size_t most_live() const noexcept { return most_live_; }
 
-  // A lap of the sweep may find nothing stale until its end, and one record comes for each chunk swept.
+  // Returns how many records must fit for `live` timers. This exceeds sweep_from(), because a pass of the
+  // sweep may find nothing stale until its end, and one record is added for each chunk swept.
   static constexpr std::size_t records_for(std::size_t live) noexcept {
     return sweep_from(live) + (sweep_from(live) / (chunk::capacity - 3)) + 1;
   }
@@ -56,14 +60,14 @@ class record_queue {
     sweep_from_ = sweep_from(live);
   }
 
-  // That many records, if they are ahead, can go to push_ahead() with no prepare().
+  // Returns how many records can go to push_ahead() without prepare(), provided that each is_ahead().
   [[nodiscard]] std::size_t room(const timer_table& timers) const noexcept {
     return sweep_from_ - (std::min)(sweep_from_, timers.records());
   }
   [[nodiscard]] bool is_ahead(time_key due) const noexcept { return due > horizon_; }
   KNELL_DETAIL_ALWAYS_INLINE void push_ahead(timer_record record) noexcept { levels_.push(record); }
 
-  // Makes room for one more record, due then.
+  // Makes room for one more record with the time `due`.
   void prepare(time_key due, timer_table& timers) {
     if (due <= horizon_) overdue_.reserve_more(1);
     if (timers.records() >= sweep_from_) sweep(timers);
@@ -76,18 +80,19 @@ class record_queue {
 
   [[nodiscard]] bool is_delivering() const noexcept { return rounds_ != 0; }
 
-  // All that deliver() would do, if nothing is due and it has nothing to prepare. False: call that instead.
+  // The fast path of deliver(), for when nothing is due and no slot needs work in advance. If it returns
+  // false, the caller must call deliver().
   KNELL_DETAIL_ALWAYS_INLINE bool pass_quietly(time_key now) noexcept {
     if (!overdue_.empty() || !levels_.is_quiet(now)) return false;
     horizon_ = (std::max)(horizon_, now);
     return true;
   }
 
-  // Delivers up to `limit` records that count and are due by `now`, and none that is pushed meanwhile.
-  // `take(record, forget)` calls `forget` before it calls anything that may use this queue.
+  // Delivers up to `limit` live records that are due by `now`, but none that is pushed during the call.
+  // `take(record, forget)` must call `forget` before it calls anything that may use this queue.
   //
-  // With a `pause`, the work comes in short steps with a call of that between them. It may do anything to
-  // this queue, even deliver.
+  // If `pause` is callable, the work is done in short steps and `pause` is called between them. It may do
+  // anything to this queue, including calling deliver().
   template <class Pause>
   KNELL_DETAIL_ALWAYS_INLINE std::size_t deliver(time_key now, std::size_t limit, timer_table& timers,
                                                  const auto& soon, const auto& take,
@@ -131,12 +136,14 @@ class record_queue {
 
   static constexpr std::size_t overdue_headroom = 64;
 
-  // More stale records make sweeping cheaper, and cost memory, which a small wheel has to spare.
+  // Allowing more stale records makes sweeping cheaper but costs memory. A small wheel can afford that, so it
+  // is allowed a larger share.
   static constexpr std::size_t sweep_from(std::size_t live) noexcept {
     return live + (std::max)(live / 4, std::min<std::size_t>(live, 16384));
   }
 
-  // From the first chunk of a sorted slot. Returns what is left of `left`.
+  // Delivers up to `left` records from the first chunk of a sorted slot. Returns `left` minus the number
+  // delivered.
   KNELL_DETAIL_ALWAYS_INLINE std::size_t deliver_chunk(slot_levels::turn next, std::size_t left,
                                                        timer_table& timers, const auto& soon,
                                                        const auto& take) {
@@ -186,8 +193,8 @@ class record_queue {
   std::size_t sweep_from_ = 0;
   std::size_t most_records_ = 0;
   time_key horizon_;
-  unsigned rounds_ = 0;     // calls of deliver() that are under way
-  bool was_swept_ = false;  // so the chunk that is being delivered from may have changed
+  unsigned rounds_ = 0;     // how many calls of deliver() are in progress
+  bool was_swept_ = false;  // a sweep ran, so the chunk being delivered from may have changed
   overdue_queue overdue_;
   slot_levels levels_;
 };

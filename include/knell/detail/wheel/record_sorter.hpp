@@ -1,5 +1,5 @@
-// Puts a few thousand records in order in linear time: a counting sort on the leading bits of their times
-// leaves each near its place, and an insertion sort finishes. Both are stable.
+// Sorts a few thousand records in linear time. A counting sort on the leading bits of their times moves each
+// record near its final place, and an insertion sort finishes the job. Both sorts are stable.
 //
 // Threads: one owner.
 #pragma once
@@ -19,10 +19,11 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class record_sorter {
  public:
-  // They and their values fit the cache together, and take some tens of microseconds.
+  // The records of this many chunks fit in the cache together with their values, and take some tens of
+  // microseconds to sort.
   static constexpr std::uint32_t most_chunks = 192;
 
-  // For a wheel of that many records.
+  // `records` is the most records that the whole wheel can hold.
   void reserve(std::size_t records) {
     const std::size_t most = (std::min)(records, std::size_t{most_chunks} * chunk::capacity);
     if (most <= inbox_.size()) return;
@@ -31,11 +32,11 @@ class record_sorter {
     inbox_.resize(most);
   }
 
-  // Where the caller puts the records.
+  // Returns the buffer in which the caller puts the records to be sorted.
   [[nodiscard]] timer_record* inbox() noexcept { return inbox_.data(); }
 
-  // Their times lie from `earliest` to `latest`. The result is empty if they are too bunched to sort this
-  // way.
+  // Requires that the records' times lie between `earliest` and `latest`, inclusive. Returns an empty span if
+  // too many of them fall into one bucket of the counting sort.
   std::span<const timer_record> sort(std::span<timer_record> records, time_key earliest,
                                      time_key latest) noexcept {
     if (records.size() > most_bunched) {

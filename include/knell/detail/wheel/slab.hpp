@@ -1,7 +1,7 @@
-// The timers' values, beside the table that says which of them exist.
+// Stores the timers' values, together with the table that says which of them exist.
 //
-// Invariant: a cell holds a value exactly while the table has its index pending.
-// Threads: one owner. A value's destructor may call back in.
+// Invariant: a cell holds a value exactly while its index is pending in the table.
+// Threads: one owner. A value's destructor may call back into the slab.
 #pragma once
 
 #include <concepts>
@@ -51,7 +51,7 @@ class slab {
     table_.stamp();
   }
 
-  // Requires room. If it throws, no timer has changed.
+  // Requires make_room(). If it throws, no timer has changed.
   KNELL_DETAIL_ALWAYS_INLINE ticket insert(T&& value) {
     const ticket name = table_.indexes().next();
     std::construct_at(std::addressof(cells_[name.index].value), std::move(value));
@@ -59,12 +59,12 @@ class slab {
     return name;
   }
 
-  // So that the table's renew() cannot fail.
+  // Call this before the table's renew(), so that renew() cannot fail.
   void prepare_renewal() {
     if (!table_.aliases().has_in_hand()) refill(table_.aliases());
   }
 
-  // False if there is no such value. Otherwise `first` is called just before it is destroyed.
+  // Returns false if there is no such value. Otherwise it calls `first` just before it destroys the value.
   bool erase(std::uint32_t index, std::invocable auto first) noexcept {
     return table_.close<!std::is_trivially_destructible_v<T>>(index, [&] {
       first();
@@ -72,7 +72,7 @@ class slab {
     });
   }
 
-  // For a record that counts, and that the caller forgets.
+  // Erases the value of a live record that the caller is removing from the queue.
   KNELL_DETAIL_ALWAYS_INLINE void erase(timer_record record) noexcept {
     table_.finish(record, [&] { destroy(record.index); });
   }
@@ -94,7 +94,7 @@ class slab {
     T value;
   };
 
-  // A pool runs out only when its numbers are retired or held.
+  // A pool runs out only when its indexes are retired or still held.
   KNELL_DETAIL_NEVER_INLINE void refill(index_pool& pool) {
     while (!pool.refill()) reserve(table_.capacity() + 1 + (table_.records() / 4));
   }

@@ -1,7 +1,7 @@
-// One slot of the wheel: a list of chunks, with records in the order in which they came.
+// One slot of the wheel: a list of chunks that holds records in the order in which they were added.
 //
-// Invariant: `vacancy` is just past the last record. The last chunk's own `end` is right only after seal(),
-// so that adding a record touches nothing but the slot and the record's place.
+// Invariant: `vacancy` points just past the last record. The last chunk's own `end` is correct only after
+// seal(), so that adding a record writes only to the slot and to the record's place.
 //
 // Threads: one owner.
 #pragma once
@@ -16,12 +16,14 @@
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 struct slot {
-  // A chunk ends at a multiple of its size, and null is one too.
+  // A chunk is aligned to its size, so `vacancy` is a multiple of that size only if the last chunk is full or
+  // `vacancy` is null.
   [[nodiscard]] bool has_room() const noexcept {
     return reinterpret_cast<std::uintptr_t>(vacancy) % sizeof(chunk) != 0;
   }
 
-  // These two require has_room(). The first is for a record that is no earlier than the others.
+  // append() and add() require has_room(). append() also requires a record that is no earlier than the
+  // others.
   void append(timer_record record) noexcept { *vacancy++ = record; }
   void add(timer_record record) noexcept {
     sorted = false;
@@ -37,12 +39,12 @@ struct slot {
     ++chunks;
   }
 
-  // For before the chunks are read.
+  // Updates the last chunk's `end`. Call it before reading the chunks.
   void seal() const noexcept {
     if (tail != nullptr) tail->end_at(vacancy);
   }
 
-  // Takes out the chunk after `before`, or the first if that is null.
+  // Removes and returns the chunk after `before`, or the first chunk if `before` is null.
   chunk* unlink(chunk* before) noexcept {
     chunk*& from = before != nullptr ? before->next : head;
     chunk* const spare = std::exchange(from, from->next);
@@ -54,16 +56,17 @@ struct slot {
     return spare;
   }
 
-  // For after the last chunk was changed directly.
+  // Updates `vacancy`. Call it after changing the last chunk directly.
   void recount() noexcept { vacancy = tail != nullptr ? tail->storage.data() + tail->end : nullptr; }
 
   timer_record* vacancy = nullptr;
-  time_key earliest = time_key::highest;  // the time of a record that is or was here; none here is earlier
+  // No record in the slot is earlier than this. It is the time of a record that is, or once was, in the slot.
+  time_key earliest = time_key::highest;
   chunk* head = nullptr;
   chunk* tail = nullptr;
   std::uint32_t chunks = 0;
   bool sorted = false;
-  bool split = false;  // its older records have gone ahead into its level's parts
+  bool split = false;  // the slot's older records have been moved in advance into its level's parts
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

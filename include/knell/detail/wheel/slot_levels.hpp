@@ -1,16 +1,20 @@
-// Records that were in the future when they came, sorted as late as possible.
+// Holds the records that were not yet due when they were added, and sorts them as late as possible.
 //
-// With a fixed timeout they come in order, and only have to queue: that is the lane. Any other record goes to
-// a slot of the levels. Only the first slot is ever put in order: by sorting it, if it is small or all of it
-// is due, and otherwise by a cascade into the levels below. To keep a cascade from stalling one call, a
-// crowded slot whose time is near is split beforehand, a few chunks a call, into parts that then only have to
-// be renumbered. Its first part is needed at the same moment, so that may be split in turn.
+// With a fixed timeout, records arrive in order of time and need only a FIFO queue, which is called the lane.
+// Any other record goes to a slot of the levels. Only the first slot is ever put in order. It is sorted if it
+// is small or all of it is due. Otherwise it is cascaded, which means that its records move to the levels
+// below.
+//
+// A large cascade would stall one call. So a crowded slot whose time is near is split in advance, a few
+// chunks per call, into parts. Its cascade then only has to renumber those parts as slots. The first part is
+// needed at the same moment as the slot itself, so that part may be split in turn.
 //
 // Invariants:
 //  - No record in the levels is earlier than `origin_`, which is not later than the latest `now` seen.
-//  - Every move is stable, so equal times stay in the order in which they came. `lane_end_` only rises while
-//    there is any record, so of two equal times the one in the lane came first.
-//  - A level has at most one split slot. That stays occupied, even with no chunk, until its cascade.
+//  - Every move is stable, so records with equal times stay in order of arrival. `lane_end_` never falls
+//    while there is any record, so if two records have equal times, the one in the lane arrived first.
+//  - A level has at most one split slot. That slot counts as occupied until its cascade, even if it has no
+//    chunk.
 // Threads: one owner.
 #pragma once
 
@@ -40,13 +44,13 @@ class slot_levels {
 
   [[nodiscard]] slot_lists& lists() noexcept { return lists_; }
 
-  // No later than any record; `highest` if there is none.
+  // Returns a time that is no later than any record, or `highest` if there are no records.
   [[nodiscard]] time_key earliest() const noexcept {
     if (lists_.occupied().empty()) return time_key::highest;
     return (std::min)(lists_[lists_.occupied().first()].earliest, lists_[slots::lane].earliest);
   }
 
-  // Only the lane has records, and none of them is due.
+  // Returns true if only the lane has records, and none of them is due.
   [[nodiscard]] bool is_quiet(time_key now) const noexcept {
     return lists_.occupied().is_only(slots::lane) && now < lists_[slots::lane].earliest;
   }
@@ -67,8 +71,9 @@ class slot_levels {
     lane_end_ = time_key::lowest;
   }
 
-  // Requires a record that is not earlier than the origin or any `now` since, and reserved room for it. One
-  // that is never due would close the lane for good.
+  // Requires reserved room, and a record that is not earlier than the origin or any `now` seen since. A
+  // record that is never due stays out of the lane, because it would keep every finite time out of the lane
+  // from then on.
   KNELL_DETAIL_ALWAYS_INLINE void push(timer_record record) noexcept {
     if (record.due < lane_end_ || record.due == time_key::highest) {
       add(slots::of(record.due, origin_), record);
@@ -81,10 +86,10 @@ class slot_levels {
 
   struct turn {
     std::size_t number;  // slots::count if nothing is due
-    time_key until;      // its records up to this time come before all others
+    time_key until;      // the slot's records up to this time come before all other records
   };
 
-  // The slot that may have the first record due by `until`.
+  // Returns the slot that may hold the earliest record that is due by `until`.
   [[nodiscard]] KNELL_DETAIL_ALWAYS_INLINE turn whose_turn(time_key until) const noexcept {
     if (lists_.occupied().is_only(slots::lane))
       return {lists_[slots::lane].earliest <= until ? slots::lane : slots::count, until};
@@ -101,8 +106,8 @@ class slot_levels {
     return lists_[next.number].earliest <= until ? next : turn{slots::count, until};
   }
 
-  // One step toward having the first slot in order. With `in_steps`, that step is short however large the
-  // slot is. `soon` is shown records that are about to be delivered.
+  // Takes one step toward putting the first slot in order. With `in_steps`, that step is short however large
+  // the slot is. `soon` is called with records that are about to be delivered.
   KNELL_DETAIL_NEVER_INLINE void put_in_order(std::size_t number, time_key now, bool in_steps,
                                               timer_table& timers,
                                               const std::invocable<timer_record> auto& soon) noexcept {
@@ -124,7 +129,7 @@ class slot_levels {
     }
   }
 
-  // A bounded share of the work on cascades that are near, the nearest first.
+  // Does a bounded amount of the work for upcoming cascades, starting with the nearest.
   KNELL_DETAIL_ALWAYS_INLINE void look_ahead(time_key now, timer_table& timers) noexcept {
     if (split_levels_ != 0 || !lists_.crowded().empty()) work_ahead(now, timers);
   }
@@ -139,7 +144,8 @@ class slot_levels {
     into.has_room() ? into.add(record) : make_room_and_add(number, record);
   }
 
-  // Once a split slot has nothing left to go first, new records go straight to its parts.
+  // Once a split slot has moved all its older records to its parts, new records can go straight to the parts
+  // without breaking the order of arrival.
   KNELL_DETAIL_NEVER_INLINE void make_room_and_add(std::size_t number, timer_record record) noexcept {
     for (; lists_[number].split && lists_[number].chunks == 0; number = slots::part_for(record.due, number))
       lists_[number].earliest = (std::min)(lists_[number].earliest, record.due);
@@ -152,7 +158,7 @@ class slot_levels {
     lane.sorted = true;
   }
 
-  // Passes on the live records of the slot's first chunks.
+  // Frees up to `chunks` chunks from the front of the slot, and passes their live records to `keep`.
   KNELL_DETAIL_ALWAYS_INLINE void drain(std::size_t number, std::uint32_t chunks, timer_table& timers,
                                         std::invocable<timer_record> auto keep) noexcept {
     for (chunks = (std::min)(chunks, lists_[number].chunks); chunks > 0; --chunks) {
@@ -161,8 +167,8 @@ class slot_levels {
     }
   }
 
-  // Requires that the origin has entered the slot, which sends its records to lower levels and affects no
-  // others.
+  // Requires that the origin lies within the slot's range of times. That maps the slot's records to lower
+  // levels, and changes the slot of no other record.
   void cascade(std::size_t number, timer_table& timers) noexcept {
     drain(number, lists_[number].chunks, timers,
           [this, origin = origin_](timer_record record) { add(slots::of(record.due, origin), record); });
@@ -188,7 +194,8 @@ class slot_levels {
     for (const timer_record record : live) add(slots::of(record.due, origin_), record);
   }
 
-  // The cascade of a split slot, whose start the origin has reached. So it has also entered the first part.
+  // Cascades a split slot. Requires that the origin is at the slot's start, which means that it also lies
+  // within the slot's first part.
   void promote_parts(std::size_t number, timer_table& timers) noexcept {
     split_off(number, lists_[number].chunks, timers);
     lists_.vacate(number);
@@ -205,8 +212,9 @@ class slot_levels {
     }
   }
 
-  // Splits off some chunks of the slot or, once it has none, of its first part. False if what is left has no
-  // more than `harmless` chunks, or the parts that it needs are in use.
+  // Moves some chunks of the slot into its parts. If the slot has no chunks left, this splits its first part
+  // instead. Returns false, and starts no new split, if the slot or part has at most `harmless` chunks, is at
+  // the lowest level, or needs parts that are in use.
   bool split_further(std::size_t number, std::uint32_t harmless, std::uint32_t chunks,
                      timer_table& timers) noexcept {
     while (lists_[number].split && lists_[number].chunks == 0) number = slots::first_part(number);
@@ -259,7 +267,7 @@ class slot_levels {
   slot_lists lists_;
   record_sorter sorter_;
   std::uint64_t split_levels_ = 0;                          // a bit for each level whose parts are in use
-  std::array<std::uint16_t, slots::levels> split_slots_{};  // and by which slot
+  std::array<std::uint16_t, slots::levels> split_slots_{};  // the slot that uses each level's parts
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

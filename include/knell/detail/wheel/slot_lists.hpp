@@ -1,7 +1,7 @@
-// The slots' lists of chunks, which slots are in use, and the sweep that drops their stale records.
+// Owns each slot's list of chunks, tracks which slots are in use, and sweeps stale records out of them.
 //
-// Invariant: all chunks are full but a slot's last, those being delivered from and the one where the sweep
-// stands. That bounds the chunks in use, so nothing but reserve() allocates.
+// Invariant: every chunk is full, except a slot's last chunk, the chunks being delivered from, and the chunk
+// that the sweep has reached. That bounds the number of chunks in use, so only reserve() allocates.
 // Threads: one owner.
 #pragma once
 
@@ -26,15 +26,15 @@ class slot_lists {
  public:
   using set = slot_set<slots::count>;
 
-  // About 500 records, which take a few microseconds to move.
+  // This many chunks hold about 500 records, which take a few microseconds to move.
   static constexpr std::uint32_t crowded_chunks = 16;
 
   slot& operator[](std::size_t number) noexcept { return slots_[number]; }
   const slot& operator[](std::size_t number) const noexcept { return slots_[number]; }
 
-  // Those that have a chunk, or are split.
+  // Returns the slots that have a chunk or are split.
   [[nodiscard]] const set& occupied() const noexcept { return occupied_; }
-  // Those that have had `crowded_chunks` since they last had none.
+  // Returns the slots that have reached `crowded_chunks` chunks since they were last empty.
   [[nodiscard]] const set& crowded() const noexcept { return crowded_; }
 
   void reserve(std::size_t records) {
@@ -79,7 +79,7 @@ class slot_lists {
     return kept;
   }
 
-  // Requires an empty slot, and records that are in order and all count.
+  // Requires an empty slot, and records that are sorted and all live.
   void fill(std::size_t number, std::span<const timer_record> records) noexcept {
     slots_[number].earliest = records.front().due;
     slots_[number].sorted = true;
@@ -109,7 +109,8 @@ class slot_lists {
     if (sweep_slot_ == number) swept_ = nullptr;
   }
 
-  // Drops the stale records of one chunk, going on from the last call. False: a lap has ended instead.
+  // Drops the stale records of one chunk, continuing from where the last call stopped. Returns false, with
+  // nothing swept, when it reaches the end of a pass over all slots.
   bool sweep(timer_table& timers) noexcept {
     if (swept_ != nullptr && swept_->next == nullptr) {
       swept_ = nullptr;
@@ -137,7 +138,7 @@ class slot_lists {
     return true;
   }
 
-  // Moves the records that count to the chunk's start.
+  // Drops the chunk's stale records, and moves the live ones to its start.
   static void sift(chunk& some, timer_table& timers) noexcept {
     some.end_at(timers.sift(some.records(), some.storage.data()));
     some.begin = 0;
@@ -159,7 +160,7 @@ class slot_lists {
   set occupied_;
   set crowded_;
   std::size_t sweep_slot_ = 0;
-  chunk* swept_ = nullptr;  // the last chunk swept in that slot; null before its first
+  chunk* swept_ = nullptr;  // the last chunk swept in `sweep_slot_`, or null if none has been
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,9 +1,12 @@
 // The arithmetic of the wheel's slots. Everything here is pure.
 //
-// A record's level is the highest digit in which its time differs from the origin; its slot is its own value
-// of that digit. So slots, numbered level by level, are in order of time, and equal times share a slot. After
-// them come the parts: for each level but the lowest, room to sort one of its slots by the next digit. Last
-// comes the lane, which holds records of any time that came in order.
+// A record's level is the position of the highest digit in which its time differs from the origin. Its slot
+// within that level is the value of that digit in its time. Slots are numbered level by level, so their
+// numbers are in order of time, and equal times share a slot.
+//
+// The parts are numbered after the slots. Each level but the lowest has one set of parts, into which one of
+// its slots can be split by the next lower digit. The last number is the lane, which holds records of any
+// time that arrived in order.
 #pragma once
 
 #include <bit>
@@ -44,7 +47,7 @@ constexpr time_key start(std::size_t slot, time_key origin) noexcept {
   return time_key{above + (width(slot) * (slot % per_level))};
 }
 
-// These two require a slot above the lowest level.
+// first_part() and part_for() require a slot above the lowest level.
 constexpr std::size_t first_part(std::size_t slot) noexcept {
   return in_levels + ((level_of(slot) - 1) * per_level);
 }
@@ -52,7 +55,7 @@ constexpr std::size_t part_for(time_key due, std::size_t slot) noexcept {
   return first_part(slot) + digit(due, level_of(slot) - 1);
 }
 
-// The slot that a part becomes when the origin enters the slot that it is part of.
+// Returns the slot that a part becomes when the origin enters the slot from which the part was split.
 constexpr std::size_t promoted(std::size_t part) noexcept { return part - in_levels; }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::slots

@@ -1,4 +1,5 @@
-// A set of slot numbers that finds its next member in O(1), which is why idle time costs nothing.
+// A set of slot numbers that finds its next member in O(1), so the wheel skips any stretch of empty slots at
+// no extra cost.
 //
 // Invariant: a bit of `summary_` is set exactly when that word of `words_` is not zero.
 #pragma once
@@ -17,7 +18,7 @@ class slot_set {
  public:
   [[nodiscard]] bool empty() const noexcept { return summary_ == 0; }
 
-  // Requires a slot that has its word to itself.
+  // Requires that no other slot number shares a bitmap word with `slot`.
   [[nodiscard]] bool is_only(std::size_t slot) const noexcept { return summary_ == bit_of(slot / word_bits); }
 
   void insert(std::size_t slot) noexcept {
@@ -34,7 +35,7 @@ class slot_set {
   // Requires !empty().
   [[nodiscard]] std::size_t first() const noexcept { return first_among(summary_); }
 
-  // The least member from `slot` on, or Size.
+  // Returns the smallest member that is not less than `slot`, or Size if there is none.
   [[nodiscard]] std::size_t first_from(std::size_t slot) const noexcept {
     if (slot >= Size) return Size;
     const std::size_t word = slot / word_bits;

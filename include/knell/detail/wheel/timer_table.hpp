@@ -1,15 +1,17 @@
-// Which timers are pending, which ids name them, and which records still count.
+// Tracks which timers are pending, which ids refer to them, and which records are still live. A live record
+// is also said to count.
 //
-// Each record has one bit that says whether it counts. Cancelling clears that bit and leaves the record where
-// it lies. Whoever passes the record next drops it, on the word of a bitmap, which stays in cache when little
-// else does. A timer's first record has the bit of the timer's index. Rescheduling clears the bit too, and
-// adds a record with an alias, which names a bit in a second bitmap.
+// Each record has one bit that says whether it is live. Cancelling clears that bit and leaves the record
+// where it is. The next operation that visits the record drops it, and needs to read only a bitmap to do so.
+// The bitmap is small enough to stay in cache when little else does. A timer's first record uses the bit at
+// the timer's index. Rescheduling clears the bit too, and adds a record with an alias, which is the number of
+// a bit in a second bitmap.
 //
 // Invariants:
-//  - Of a pending timer's records, exactly one counts.
-//  - An index is held by the timer's first record, and also by the timer itself once that has moved, or while
-//    its value is being destroyed. It is reused only when both have let go, and then under another
-//    generation. So no id ever names a later timer.
+//  - Exactly one of a pending timer's records is live.
+//  - An index is held by the timer's first record. It is also held by the timer itself once the timer has
+//    been rescheduled, or while its value is being destroyed. The index is reused only when both have
+//    released it, and then with a different generation. So an id never refers to a later timer.
 // Threads: one owner.
 #pragma once
 
@@ -45,10 +47,10 @@ class timer_table {
   [[nodiscard]] index_pool& indexes() noexcept { return indexes_; }
   [[nodiscard]] index_pool& aliases() noexcept { return aliases_; }
 
-  // For after the indexes' refill().
+  // Records the generation of the indexes in hand. Call it after each refill() of indexes().
   void stamp() noexcept { indexes_.stamp(&generations_[indexes_.base()]); }
 
-  // Makes the timer of the pool's next ticket pending, with one record.
+  // Makes a timer pending, with one record. `next` must be the index pool's next ticket.
   void open(ticket next) noexcept {
     indexes_.take_next();
     unmoved_.flip(next.index);
@@ -59,16 +61,16 @@ class timer_table {
     return unmoved_.test(index) || moved_.test(index);
   }
 
-  // No later timer has had its index. Most timers are cancelled while they are young, and then there is no
-  // need for the generation's cache miss.
+  // Returns whether no later timer has used this ticket's index. Most timers are cancelled soon after they
+  // are scheduled, and for those is_recent() avoids the cache miss of reading the generation.
   [[nodiscard]] bool is_current(ticket name) const noexcept {
     return name.index < capacity() &&
            (indexes_.is_recent(name) || generations_[name.index] == name.generation);
   }
   [[nodiscard]] bool pending(ticket name) const noexcept { return is_current(name) && pending(name.index); }
 
-  // Gives a pending timer another record, which alone counts from now on. Requires an alias in hand. The
-  // first time, it reads only bitmaps, and so does not wait for a cache miss.
+  // Gives a pending timer a new record, which becomes its only live one. Requires aliases().has_in_hand().
+  // The first renewal of a timer reads only bitmaps, so it does not wait for a cache miss.
   alias_id renew(std::uint32_t index) noexcept {
     if (unmoved_.clear(index)) {
       moved_.flip(index);
@@ -85,8 +87,8 @@ class timer_table {
     return alias_id{alias};
   }
 
-  // Ends a timer if it is pending, and leaves its records to be dropped. `destroy` runs before the index can
-  // be reused.
+  // Ends a timer if it is pending, and leaves its records to be dropped later. `destroy` runs before the
+  // index can be reused.
   template <bool MayCallBack>
   bool close(std::uint32_t index, std::invocable auto destroy) noexcept {
     if (!unmoved_.clear(index)) {
@@ -103,7 +105,7 @@ class timer_table {
     return true;
   }
 
-  // As close(), for the timer of a record that counts, and that the caller forgets.
+  // Like close(), but for the timer of a live record that the caller is removing from the queue.
   KNELL_DETAIL_ALWAYS_INLINE void finish(timer_record record, std::invocable auto destroy) noexcept {
     if (record.alias != alias_id::none) {
       drop(record);
@@ -121,15 +123,16 @@ class timer_table {
                                           : live_aliases_.test(number_of(record.alias));
   }
 
-  // True: the record did not count, and the caller must forget it.
+  // Returns true if the record was stale, in which case the caller must remove it.
   KNELL_DETAIL_ALWAYS_INLINE bool drop_if_stale(timer_record record) noexcept {
     if (counts(record)) return false;
     drop(record);
     return true;
   }
 
-  // Copies the records that count to `kept`, which may be where they are, and drops the rest. Returns the end
-  // of the copy. Whether a record counts is a coin toss, so the usual loop does not branch on it.
+  // Copies the live records to `kept`, which may be the start of `records` itself, and drops the rest.
+  // Returns the end of the copy. The processor cannot predict whether a record is live, so the usual loop
+  // does not branch on that.
   timer_record* sift(std::span<const timer_record> records, timer_record* kept) noexcept {
     if (irregular_ != 0) return sift_irregular(records, kept);
     const timer_record* const first = kept;
@@ -181,7 +184,7 @@ class timer_table {
   index_pool indexes_;
   index_pool aliases_;
   bitmap unmoved_;  // the timer is pending, and its first record counts
-  bitmap moved_;    // it is pending, and the record of `alias_of_` counts
+  bitmap moved_;    // the timer is pending, and the record with its alias in `alias_of_` counts
   bitmap held_twice_;
   bitmap live_aliases_;
   paged_array<std::uint32_t> generations_;
