@@ -1,5 +1,5 @@
-// The atomics by which a scheduler's threads meet. The test that explores their every interleaving names a
-// template of its own here, and so runs the very code that users do.
+// The atomic type through which a scheduler's threads synchronise. The test that explores every interleaving
+// substitutes its own template through KNELL_DETAIL_ATOMIC, so that it runs the same code as users do.
 #pragma once
 
 #include <atomic>

@@ -1,12 +1,14 @@
-// What a scheduler and its deadlines share. It deletes itself when the last of them is gone.
+// The state that a scheduler and its deadlines share. It deletes itself when the last of them is gone.
 //
-// An outcome is decided by the compare-and-set on a node's word, which takes no lock. `mutex_` guards only
-// the bookkeeping that follows. It is also held to reschedule, so under it the wheel and the word agree on
-// each pending deadline's due time. No user code runs under it: no handler, destructor, watcher or clock.
+// An outcome is decided by a lock-free compare-and-set on the node's outcome word. `mutex_` guards only the
+// bookkeeping that follows. It is also held during a reschedule, so under the mutex the wheel and the word
+// agree on each pending deadline's due time. No user code runs under the mutex: no handler, destructor,
+// watcher or clock.
 //
-// A node has one hold for all its handles together, one while it is in `lapsed_`, and one for the wheel.
-// Whoever takes it out of the wheel inherits that last one, with the duty to tell its watchers and release
-// its handler. Holds are counted under the mutex.
+// A hold is a reference that keeps a node from being recycled, and holds are counted under the mutex. A node
+// has one hold for all its handles together, one while it is in `lapsed_`, and one while it is in the wheel.
+// The thread that takes a node out of the wheel inherits the wheel's hold, and must notify the node's
+// watchers and release its handler.
 #pragma once
 
 #include <algorithm>
@@ -82,8 +84,9 @@ class scheduler_core {
     return fresh;
   }
 
-  // Read, settle or cancel. A user's clock is not asked about a deadline that is decided. Our own can be read
-  // while the node is on its way from memory.
+  // Reads, settles or cancels a deadline. A user's clock is not called for a deadline that is already
+  // decided. To settle, the built-in clock is read without checking the state first, so that the read
+  // overlaps the prefetch of the node.
   outcome_word::result ask(node& deadline, action what) {
     prefetch(&deadline);
     const bool needs_time =
@@ -110,7 +113,8 @@ class scheduler_core {
     return result.answer;
   }
 
-  // All that is due is taken before any of it runs, so what a handler schedules waits for the next poll.
+  // Every due node is collected before any handler runs, so a deadline that a handler schedules waits for the
+  // next poll.
   std::size_t poll(std::size_t limit) {
     const time_point polled_at = (std::min)(now(), never - duration(1));
     batch due;
@@ -132,7 +136,7 @@ class scheduler_core {
     return finish(due);
   }
 
-  // False if there is nothing to wait for: the deadline is decided, or the scheduler is gone.
+  // Returns false if there is nothing to wait for, because the deadline is decided or the scheduler is gone.
   bool watch(node& deadline, const std::shared_ptr<watcher>& waiting) {
     const std::scoped_lock lock(mutex_);
     if (!deadline.armed || deadline.outcome.state() != state::pending) return false;
@@ -150,14 +154,15 @@ class scheduler_core {
     if (deadline.release()) let_go(deadline, std::unique_lock(mutex_));
   }
 
-  // The scheduler's end: releases every handler unrun, and the scheduler's hold on the core.
+  // Called when the scheduler is destroyed. Releases every handler without running it, and then the
+  // scheduler's hold on the core.
   void close() noexcept {
     batch left;
     {
       const std::scoped_lock lock(mutex_);
       closed_.store(true, std::memory_order_relaxed);
       collect(left, never, no_limit, [](node& /*undecided*/) {}, [] {});
-      if (holds_ == 1) wheel_ = wheel<node*>(time_point{});  // no poll is in the middle of it
+      if (holds_ == 1) wheel_ = wheel<node*>(time_point{});  // no poll is using the wheel
     }
     port_.errors.set(nullptr);
     finish(left);
@@ -170,7 +175,8 @@ class scheduler_core {
     watchers waiting;
   };
 
-  // The driver is woken first, since that can fail; it then waits for the lock. False once closed.
+  // Puts the node in the wheel, or returns false if the core is closed. The driver is woken before the wheel
+  // changes, because waking can fail. The driver then waits for the lock, so it still sees the node.
   bool arm(node& fresh, time_point due) {
     fresh.outcome.open(due);
     fresh.due = due;
@@ -184,8 +190,8 @@ class scheduler_core {
     return fresh.armed;
   }
 
-  // The bookkeeping of the request that decided a deadline. The core may be gone afterwards, since the
-  // handler's captures may own the very handle that was asked.
+  // Does the bookkeeping for the request that decided a deadline. The core may be gone afterwards, because
+  // the handler's captures may own the handle on which the request was made.
   void conclude(node& deadline, std::unique_lock<spin_mutex> lock) noexcept {
     --pending_;
     if (!deadline.armed) return;
@@ -198,7 +204,7 @@ class scheduler_core {
     }
     if (expired || wheel_.size() == 0) prompt_driver();
     if (!deadline.watched && (expired || !deadline.on_expiry.needs_reset())) {
-      if (!expired) nodes_.let_go(deadline);  // the asker's handle keeps the core
+      if (!expired) nodes_.let_go(deadline);  // the caller's handle keeps the core alive
       return;
     }
 
@@ -216,14 +222,15 @@ class scheduler_core {
     leave(std::move(lock));
   }
 
-  // For after a change that cannot be undone. If Asio has no memory to post with, the driver still comes at
-  // the time that it had planned, and the port stays listening.
+  // Wakes the driver after a change that cannot be undone, so a failure is ignored. If Asio has no memory for
+  // the post, the driver still wakes at the time that it had planned, and the port stays listening.
   void prompt_driver() noexcept {
     static_cast<void>(attempt([this] { port_.wake(); }));
   }
 
-  // A deadline that a request found expired keeps its place in the wheel, so that handlers run in order.
-  // It is listed too, because its handler is owed at the next poll even if the clock goes back meanwhile.
+  // A deadline has lapsed if a request, and not a poll, found it expired. It keeps its place in the wheel, so
+  // that handlers run in order. It also goes into `lapsed_`, because its handler must run at the next poll
+  // even if the clock goes back in the meantime.
   void note_lapsed(node& deadline) noexcept {
     ++deadline.holds;
     lapsed_.push(deadline);
@@ -237,8 +244,9 @@ class scheduler_core {
     latest_lapse_ = now;
   }
 
-  // Takes from the wheel what is due. Nodes are touched a few behind, once their prefetch has landed. It
-  // calls `pause` after each short step, when the wheel and the nodes agree, so that may unlock.
+  // Moves the due nodes from the wheel into the batch. Nodes are prefetched and then processed in groups, so
+  // that each has time to reach the cache. `pause` is called after each short step, when the wheel and the
+  // nodes are consistent, so it may release the lock.
   void collect(batch& into, time_point until, std::size_t limit, auto decide, auto pause) noexcept {
     std::array<node*, 64> arriving;
     std::size_t count = 0;
@@ -266,8 +274,8 @@ class scheduler_core {
     }
   }
 
-  // Runs the handlers of the expired, lets go of the whole batch, a few nodes to a lock, and then of one hold
-  // on the core.
+  // Runs the handlers of the expired nodes and releases every node of the batch, taking the lock once per
+  // group of nodes. Then it releases one hold on the core.
   std::size_t finish(batch& taken) noexcept {
     std::size_t ran = 0;
     for (;;) {
@@ -297,7 +305,7 @@ class scheduler_core {
     if (last) delete this;
   }
 
-  // Read outside the lock only to skip the rest of a batch, which needs no ordering.
+  // The flag is read outside the lock only to skip the rest of a batch, which needs no memory ordering.
   [[nodiscard]] bool closed() const noexcept { return closed_.load(std::memory_order_relaxed); }
 
   const any_clock clock_;
@@ -306,13 +314,13 @@ class scheduler_core {
   std::atomic<bool> closed_{false};
 
   mutable spin_mutex mutex_;
-  std::size_t holds_ = 1;  // the scheduler, and each poll
+  std::size_t holds_ = 1;  // one for the scheduler, and one for each poll in progress
   std::size_t pending_ = 0;
   node_pool nodes_;
   wheel<node*> wheel_;
   watchers watchers_;
   node_queue<&node::next_lapsed> lapsed_;
-  time_point latest_lapse_ = (time_point::min)();  // no lapsed deadline lies later in the wheel
+  time_point latest_lapse_ = (time_point::min)();  // no lapsed deadline has a later time in the wheel
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,5 +1,5 @@
-// An expiry handler of any type, built in place and never moved, so that no user code runs under a lock.
-// One of up to 16 bytes needs no allocation.
+// A type-erased expiry handler. It is constructed in place and never moved, so that no user code runs under a
+// lock. A handler of up to 16 bytes needs no allocation.
 //
 // Threads: one owner at a time.
 #pragma once
@@ -31,7 +31,7 @@ bool is_empty_handler(const std::function<Signature>& candidate) noexcept {
   return !candidate;
 }
 
-// The owner must reset() it: there is no destructor.
+// The owner must call reset(), because this class has no destructor that would destroy the function.
 class handler {
   static constexpr std::size_t inline_bytes = 16;
 
@@ -39,7 +39,7 @@ class handler {
   static constexpr bool fits = sizeof(F) <= inline_bytes && alignof(F) <= alignof(void*);
 
  public:
-  // Then emplace() only copies bytes.
+  // True if emplace() only copies bytes for this type, and so runs no user code.
   template <class F>
   static constexpr bool is_plain =
       fits<std::decay_t<F>> && std::is_trivially_constructible_v<std::decay_t<F>, F>;

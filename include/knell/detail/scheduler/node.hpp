@@ -1,10 +1,11 @@
-// One deadline, in one cache line; the pool that they come from; and queues of them.
+// A node holds one deadline in one cache line. This file also has the pool of nodes, and queues of them.
 //
 // Who owns each field:
-//  - `outcome` and `references` are atomic, and belong to whoever has a handle or a hold.
-//  - `on_expiry` is its creator's until the node is armed. Then it passes, with the wheel's hold, to
-//    whoever disarms the node, who alone runs or destroys it. So does `next`.
-//  - The rest, and the pool, are guarded by the scheduler's mutex.
+//  - `outcome` and `references` are atomic. Any thread that has a handle or a hold may use them.
+//  - `on_expiry` belongs to the node's creator until the node is armed. It then passes, with the wheel's
+//    hold, to the thread that disarms the node, and only that thread runs or destroys it. The same goes for
+//    `next`.
+//  - The other fields, and the pool, are guarded by the scheduler's mutex.
 #pragma once
 
 #include <array>
@@ -28,8 +29,8 @@ struct alignas(64) node {
 
   void retain() noexcept { references.fetch_add(1, std::memory_order_relaxed); }
 
-  // True for the last reference, whose holder sees all that the others wrote.
-  // Nobody can add to a lone reference but its holder, so that one needs no atomic change.
+  // Returns true for the last reference, whose holder then sees everything that the other holders wrote. Only
+  // the holder of a sole reference can add another, so releasing a sole reference needs no atomic write.
   [[nodiscard]] bool release() noexcept {
     return references.load(std::memory_order_acquire) == 1 ||
            references.fetch_sub(1, std::memory_order_acq_rel) == 1;
@@ -38,9 +39,9 @@ struct alignas(64) node {
   outcome_word outcome;
   atomic<std::uint32_t> references{0};  // one for each handle
   std::uint8_t holds = 0;
-  bool armed = false;    // it is in the wheel
-  bool watched = false;  // it has had a watcher
-  time_point due;        // outlasts the outcome, which forgets it once decided
+  bool armed = false;    // the node is in the wheel
+  bool watched = false;  // the node has had a watcher
+  time_point due;        // kept here because `outcome` loses the due time once it is decided
   union {
     timer_id timer;  // while armed
     node* next;      // otherwise: in a poll's batch, or in the pool
@@ -49,7 +50,7 @@ struct alignas(64) node {
   handler on_expiry;
 };
 
-// First in, first out, through the link that is named.
+// An intrusive FIFO queue of nodes, linked through the member `Link`.
 template <node* node::* Link>
 class node_queue {
  public:
@@ -61,7 +62,7 @@ class node_queue {
     tail_ = &last;
   }
 
-  // Requires a front().
+  // Requires that the queue is not empty.
   node& pop() noexcept { return *std::exchange(head_, head_->*Link); }
 
  private:
@@ -69,8 +70,8 @@ class node_queue {
   node* tail_ = nullptr;
 };
 
-// First in, first out, for nodes that are no longer in cache. They are dealt round several lists, so that
-// each is prefetched that many pops before it is wanted.
+// A FIFO queue for nodes that are no longer in cache. The nodes are spread round-robin over several lists, so
+// that each can be prefetched as many pops ahead as there are lists.
 class node_batch {
  public:
   [[nodiscard]] bool empty() const noexcept { return popped_ == pushed_; }

@@ -1,12 +1,13 @@
 // A deadline's state and due time in one atomic word, so that one compare-and-set decides between any two
 // requests.
 //
-// While the deadline is pending the word is its due time. Three values stand for the final states instead.
-// They are instants in the year 1677 (with nanoseconds), far from min() and max(), which programs do use;
-// representable() rounds a due time up past them. The word is the whole of what the rule decides on, so
-// reading the same value twice (ABA) is harmless.
+// While the deadline is pending, the word is its due time. Three reserved values, called marks, stand for the
+// final states. With nanosecond ticks they are instants in the year 1677, well clear of min() and max(),
+// which programs do use. representable() rounds a due time that equals a mark up past them. transition()
+// needs no stored state but this word, so the ABA problem is harmless here.
 //
-// Threads: thread-safe. Acquire and release let whoever sees an outcome see what its winner did before.
+// Threads: thread-safe. With acquire and release ordering, a thread that sees an outcome also sees what the
+// deciding thread did before it.
 #pragma once
 
 #include <atomic>
@@ -25,7 +26,7 @@ class outcome_word {
     return is_mark(due) ? mark(state::expired) + duration(1) : due;
   }
 
-  // Before the deadline is shared.
+  // Call this only before the deadline is shared with another thread.
   void open(time_point due) noexcept { word_.store(due, std::memory_order_relaxed); }
 
   [[nodiscard]] knell::state state() const noexcept {
@@ -35,11 +36,11 @@ class outcome_word {
   struct result {
     verdict answer;
     knell::state state;  // after the request
-    bool decided;        // by this very call: it alone took the deadline out of `pending`
-    bool moved;          // this call gave it another due time
+    bool decided;        // this call, and no other, took the deadline out of `pending`
+    bool moved;          // this call changed the due time
   };
 
-  // Applies the rule. A reschedule's time must be representable().
+  // Applies transition() atomically. The time of a reschedule must have passed through representable().
   KNELL_DETAIL_ALWAYS_INLINE result apply(request asked, time_point now) noexcept {
     time_point seen = word_.load(std::memory_order_acquire);
     for (;;) {
@@ -64,7 +65,7 @@ class outcome_word {
     return word > marks_base && word <= mark(state::expired);
   }
 
-  // The rule ignores the due time of a decided deadline.
+  // A decided deadline decodes as due `never`, which is safe because transition() ignores its due time.
   static constexpr standing decode(time_point word) noexcept {
     if (!is_mark(word)) return {state::pending, word};
     return {static_cast<knell::state>((word - marks_base).count()), never};

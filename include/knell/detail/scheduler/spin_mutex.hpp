@@ -1,8 +1,11 @@
-// A mutex for holds of well under a microsecond. With std::mutex, two busy threads spend most of their time
-// putting each other to sleep and waking each other, and even one thread pays for an atomic to unlock.
+// A mutex for critical sections of well under a microsecond. With std::mutex, two busy threads spend most of
+// their time putting each other to sleep and waking each other, and even a single thread pays for an atomic
+// read-modify-write to unlock.
 //
-// A waiter spins, then yields, then naps. So nobody has to be woken, and a long hold burns no core.
-// Threads: thread-safe. Unlocking is the last access, so the next holder may destroy it.
+// A waiter spins, then yields, then sleeps briefly between tries. So unlock() never has to wake a thread, and
+// a long critical section does not keep a waiter's core busy.
+// Threads: thread-safe. unlock() does not touch the mutex after releasing it, so the next holder may destroy
+// it.
 #pragma once
 
 #include <atomic>
@@ -22,8 +25,8 @@ class spin_mutex {
 
   void unlock() noexcept { held_.store(false, std::memory_order_release); }
 
-  // For a holder with long work, between its steps. Unlocking alone would let nobody in: the holder would be
-  // back before a waiter had looked.
+  // Lets a waiter take the mutex between the steps of a long job. A plain unlock() and lock() would not do
+  // that, because the holder would take the mutex again before a waiter noticed that it was free.
   void let_others_in() noexcept {
     unlock();
     for (unsigned tries = 0; is_overdue_.load(std::memory_order_relaxed) && tries < spins + yields + 4;

@@ -1,6 +1,7 @@
-// Those who wait for a deadline's outcome. They are kept aside, since most deadlines have none.
+// The watchers that wait for deadlines' outcomes. They are stored outside the nodes, because most deadlines
+// have none.
 //
-// Threads: one owner. Watchers are moved to another list under the lock, and told outside it.
+// Threads: one owner. Watchers are moved to another list under the scheduler's lock, and notified outside it.
 #pragma once
 
 #include <map>
@@ -38,7 +39,7 @@ class watchers {
       other.by_node_.insert(by_node_.extract(each++));
   }
 
-  // Tells, and forgets, the watchers of one node.
+  // Notifies and removes the watchers of one node.
   void finish(const node& watched, const error_sink& errors) noexcept {
     if (by_node_.empty()) return;
     for (auto [each, end] = by_node_.equal_range(&watched); each != end; each = by_node_.erase(each)) {
