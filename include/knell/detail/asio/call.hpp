@@ -1,7 +1,7 @@
-// One async_call.
+// The state of one async_call operation.
 //
-// Threads: the call runs under `running_`. A context that is shutting down waits for that, since the call may
-// use what its handler owns, such as a coroutine's locals.
+// Threads: the call runs with `running_` locked. A context that is shutting down waits for that mutex,
+// because the call may use something that its completion handler owns, such as a coroutine's locals.
 #pragma once
 
 #include <exception>
@@ -48,7 +48,7 @@ class asio_call final : public operation<Handler, Executor, Entry> {
   asio_call(Call call, Handler handler, const Executor& executor, const Entry& entry)
       : base(std::move(handler), executor, entry), call_(std::move(call)) {}
 
-  // If `blocking` destroys the job unrun, the handler goes with it.
+  // If `blocking` destroys the job without running it, the completion handler is destroyed too.
   static void start(const std::shared_ptr<asio_call>& self, const net::any_io_executor& blocking) {
     const std::shared_ptr<asio_call> job(self.get(), [self](asio_call* same) { same->abandon(); });
     self->end_with_context();
@@ -72,7 +72,7 @@ class asio_call final : public operation<Handler, Executor, Entry> {
     std::apply([this](auto&... result) { this->post(std::move(result)...); }, outcome);
   }
 
-  std::recursive_mutex running_;  // the call itself may destroy the context
+  std::recursive_mutex running_;  // recursive, because the call itself may destroy the context
   bool is_abandoned_ = false;
   std::optional<Call> call_;
 };

@@ -1,4 +1,5 @@
-// A completion handler's cancellation slot. Before 1.19 Asio has none, and these do nothing.
+// Helpers for a completion handler's cancellation slot. Asio before 1.19 has no such slots, so there they do
+// nothing.
 #pragma once
 
 #include <concepts>

@@ -1,8 +1,8 @@
 // The state behind an asio_driver: one timer, armed for the next wake-up.
 //
-// Threads: turns run on a strand. `mutex_` guards the timer, and `step_` until start() has returned. wake()
-// takes no lock, since it is called under the pollable's. Queued handlers share this state, and find the step
-// stopped.
+// Threads: turns run on a strand. `mutex_` guards the timer, and also `step_` until start() has returned.
+// wake() takes no lock, because it is called under the pollable's lock. Queued handlers share ownership of
+// this state, so one that runs after the driver is gone just finds the step stopped.
 #pragma once
 
 #include <atomic>
@@ -46,8 +46,8 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
     close_timer();
   }
 
-  // At most one turn is queued, so a burst takes no more than its share of the executor. Whatever a caller
-  // that finds one queued has changed, that turn's next_wake() will see.
+  // At most one turn is queued, so a burst of calls cannot flood the executor. A caller that finds a turn
+  // already queued can return, because that turn's next_wake() will see the caller's change.
   void wake() override {
     if (queued_.exchange(true)) return;
     scope_exit undo([this] { queued_ = false; });

@@ -1,10 +1,11 @@
-// A completion handler that waits for its result, kept as Asio keeps those of its own operations. Its
-// executor is kept running, and its allocator's memory is freed before it is called. It is never called from
-// inside the function that started it, and is destroyed with its execution context.
+// Holds a completion handler until its result is ready, by the rules that Asio follows for its own
+// operations. The handler's executor is kept running, and memory from its allocator is freed before it is
+// called. The handler is never called from inside the initiating function, and it is destroyed if its
+// execution context is destroyed first.
 //
-// Threads: the result, a cancellation and the context's end may race. Whichever takes `waiting_` under
+// Threads: the result, a cancellation and the context's shutdown may race. Whichever takes `waiting_` under
 // `mutex_` ends the operation. The lock is held while posting, so a context that is shutting down waits for
-// that.
+// the post to finish.
 #pragma once
 
 #include <concepts>
@@ -27,7 +28,8 @@ concept answers_for_context = requires(const Executor& executor) {
   { net::query(executor, net::execution::context) } -> std::convertible_to<net::execution_context&>;
 };
 
-// The executor of an any_completion_handler has none, and so can only be dispatched to from one that has.
+// The executor of an any_completion_handler has no context, so it can only be dispatched to from an executor
+// that has one.
 template <class Executor>
 concept has_context = answers_for_context<Executor> || requires(const Executor& executor) {
   { executor.context() } -> std::convertible_to<net::execution_context&>;
@@ -42,7 +44,8 @@ net::execution_context& context_of(const Executor& executor) {
   }
 }
 
-// A copy of the executor that keeps its context running. Executors of the older model are counted by a guard.
+// Returns a copy of the executor that keeps its context running. For an executor of Asio's older model, it
+// returns an executor_work_guard instead.
 template <class Executor>
 auto track_work(const Executor& executor) {
   if constexpr (net::execution::is_executor<Executor>::value) {
@@ -52,7 +55,8 @@ auto track_work(const Executor& executor) {
   }
 }
 
-// A handler with its arguments. Asio looks at the two member types, to run it as the handler asks.
+// A handler bound to its arguments. Asio reads the two member types to find the handler's executor and
+// allocator.
 template <class Handler, class Executor, class... Result>
 struct bound_handler {
   using executor_type = Executor;
@@ -73,8 +77,8 @@ struct bound_handler {
   }
 };
 
-// The handler runs on `Executor`. It gets there by a post to `Entry`, which is the same if that has a
-// context.
+// The handler runs on `Executor`, which it reaches through a post to `Entry`. The two are the same if
+// `Executor` has a context.
 template <class Handler, class Executor, has_context Entry>
 class operation : public abandonable,
                   public std::enable_shared_from_this<operation<Handler, Executor, Entry>> {
@@ -105,7 +109,7 @@ class operation : public abandonable,
     decltype(track_work(std::declval<const Entry&>())) entry_work;
   };
 
-  // These two come before any other thread knows of it.
+  // Call handler() and end_with_context() only before any other thread can reach this operation.
   [[nodiscard]] const Handler& handler() const noexcept { return waiting_->handler; }
 
   void end_with_context() {
@@ -115,19 +119,20 @@ class operation : public abandonable,
     }
   }
 
-  // It does nothing if the operation has ended.
+  // Posts the handler with its result. Does nothing if the operation has already ended.
   template <class... Result>
   void post(Result... result) {
     std::unique_lock lock(mutex_);
     if (!waiting_) return;
-    // The work guards touch the context, so they go while the registry still has us.
+    // Destroying the work guards touches the context, so it must happen while this operation is still in the
+    // registry.
     const scope_exit ended([&] { take(std::move(lock)); });
     waiting local = std::move(*std::exchange(waiting_, nullptr));
     net::post(local.entry, bound_handler<Handler, Executor, Result...>{
                                std::move(local.handler), local.executor, {std::move(result)...}});
   }
 
-  // Ends the operation. Empty if it had ended.
+  // Ends the operation and returns its handler, or nothing if it had already ended.
   std::optional<Handler> take() {
     const std::shared_ptr<waiting> taken = take(std::unique_lock(mutex_));
     return taken ? std::optional<Handler>(std::move(taken->handler)) : std::nullopt;
@@ -146,7 +151,8 @@ class operation : public abandonable,
   wait_registry* registry_ = nullptr;
 };
 
-// Calls `start` with the handler's executor and the entry to it. `fallback` stands in for either.
+// Calls `start` with the handler's executor and the executor to post to. `fallback` replaces the first if the
+// handler has no executor, and the second if the handler's executor has no context.
 template <class Handler, class Fallback>
 void with_executors(const Handler& handler, const Fallback& fallback, const auto& start) {
   const auto home = net::get_associated_executor(handler, fallback);

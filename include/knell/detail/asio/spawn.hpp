@@ -27,7 +27,8 @@ class spawned_attempt : public std::enable_shared_from_this<spawned_attempt<Coro
   spawned_attempt(const spawned_attempt&) = delete;
   spawned_attempt& operator=(const spawned_attempt&) = delete;
 
-  // The context may be shutting down, so nothing may be posted to it after this.
+  // Removes the stop callback, because the context may be shutting down and nothing may be posted to it after
+  // this.
   ~spawned_attempt() { on_stop(nullptr); }
 
   void start(const net::any_io_executor& executor) {
@@ -42,7 +43,7 @@ class spawned_attempt : public std::enable_shared_from_this<spawned_attempt<Coro
     if (const auto& state = access::inside(signal_)) state->on_request(std::move(callback));
   }
 
-  // It is a coroutine of its own so that an answer needs no default constructor.
+  // This is a separate coroutine so that the answer's type needs no default constructor.
   net::awaitable<void> run() {
     if constexpr (sizeof...(Answer) == 0) {
       co_await (*coroutine_)(subject_);
@@ -70,7 +71,7 @@ class spawned_attempt : public std::enable_shared_from_this<spawned_attempt<Coro
   }
 
   std::shared_ptr<Coroutine> coroutine_;  // a lambda's captures must outlive its coroutine
-  const Subject& subject_;                // `done_` keeps it alive
+  const Subject& subject_;                // `done_` keeps the subject alive
   basic_completion<Answer...> done_;
   stop_signal signal_;
 #ifdef KNELL_DETAIL_CANCELLATION_SLOTS

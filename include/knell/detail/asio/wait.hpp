@@ -1,6 +1,7 @@
-// One async_wait. It ends by an outcome, by cancellation, or with its execution context.
+// The state of one async_wait operation. It ends when there is an outcome, when it is cancelled, or when its
+// execution context shuts down.
 //
-// Threads: those three may race, as for any operation.
+// Threads: those three events may race, and the `operation` base class decides which one wins.
 #pragma once
 
 #include <concepts>
@@ -37,8 +38,8 @@ class asio_wait final : public watcher, public operation<Handler, Executor, Entr
     undo.dismiss();
   }
 
-  // A handler with no executor is called where the outcome is found, if that is safe, rather than start
-  // Asio's pool of threads.
+  // If the handler has no executor, a post would start Asio's system thread pool. To avoid that, the handler
+  // is called on the thread that found the outcome, provided that the subject holds no lock there.
   void finish(std::optional<state> outcome) override {
     if constexpr (std::same_as<Executor, net::system_executor> && Subject::tells_under_no_lock) {
       if (std::optional<Handler> taken = this->take()) {
@@ -82,7 +83,7 @@ class start_wait {
 
   explicit start_wait(Subject subject) noexcept : subject_(std::move(subject)) {}
 
-  // For a token that needs a timer of its own, such as cancel_after.
+  // Completion tokens that need a timer of their own, such as cancel_after, create it on this executor.
   [[nodiscard]] executor_type get_executor() const {
     return driver_executor().value_or(net::system_executor());
   }
@@ -94,7 +95,7 @@ class start_wait {
           subject_, std::move(handler), executor, entry);
       wait->start(wait);
     };
-    // The fallback is named, since Asio 1.38's own is an executor that takes no posts.
+    // The fallback executor is given explicitly, because the default one in Asio 1.38 does not accept posts.
     using home = net::associated_executor_t<Handler, net::system_executor>;
     if constexpr (std::same_as<home, net::system_executor> || !has_context<home>) {
       if (const auto driven_on = driver_executor()) return with_executors(handler, *driven_on, start);

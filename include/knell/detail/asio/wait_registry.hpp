@@ -1,4 +1,4 @@
-// The operations that will complete on one execution context.
+// Tracks the operations that will complete on one execution context.
 //
 // A context may be destroyed before the scheduler. Like Asio's own operations, its waits are then destroyed
 // without completing; otherwise a later outcome would be posted to a context that is gone.
@@ -17,7 +17,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
 class abandonable {
  public:
-  // Destroys the completion handler, and touches its context no more.
+  // Destroys the completion handler. The operation does not touch its context after this.
   virtual void abandon() noexcept = 0;
 
  protected:

@@ -17,7 +17,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 template <class S>
 concept wait_subject = requires(S subject, std::shared_ptr<watcher> waiting) {
   { subject.port() } -> std::same_as<driver_port*>;  // null if there is none
-  { subject.read() } -> std::same_as<state>;         // without blocking, so it may be `pending` and wrong
+  { subject.read() } -> std::same_as<state>;         // never blocks, so `pending` may be out of date
   { subject.watch(waiting) } -> std::same_as<bool>;  // false if the watcher would never be told
   subject.unwatch(*waiting);
   { subject.last_seen() } -> std::same_as<state>;
