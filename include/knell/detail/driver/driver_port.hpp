@@ -1,9 +1,11 @@
-// How a pollable tells its driver that the next wake-up moved, and how the driver reports errors back.
+// The link between a pollable and its driver. The pollable uses it to say that the next wake-up has moved,
+// and the driver uses it to report errors.
 //
 // The driver calls listen(), then the pollable's next_wake(), then sleep_until(). The pollable calls due_at()
-// under the lock that next_wake() takes. So a change is either seen by next_wake() or finds the port
-// listening: that lock orders the two, and `asleep_until_` needs no ordering of its own. Its one other race,
-// a late write from wake(), is followed by the wake-up that makes the driver start again.
+// under the lock that next_wake() takes. So either next_wake() sees a change, or due_at() sees that the port
+// is listening. That lock orders the two, so `asleep_until_` needs no memory ordering of its own. The only
+// other race on it is a late write from wake(). That write is harmless, because wake() then wakes the driver,
+// which starts the sequence again.
 //
 // Threads: thread-safe. `mutex_` guards `driver_` and `kept_`, so no call reaches a driver after detach().
 #pragma once
@@ -27,14 +29,16 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class driver_base {
  public:
-  // Has the driver ask for the next wake-up again. Called under the pollable's lock, so it must not poll.
+  // Makes the driver ask for the next wake-up again. It is called under the pollable's lock, so it must not
+  // poll.
   virtual void wake() = 0;
 
-  // As wake(), when a handler has ended and its slot stands idle until the next turn.
+  // Like wake(), but called when a handler has finished and its concurrency slot will stay unused until the
+  // next turn.
   virtual void resume() { wake(); }
 
-  // The `any_io_executor` that a driver runs on, if it is of that Asio. It is untyped so that the core needs
-  // no Asio.
+  // Returns a pointer to the driver's `any_io_executor` if the driver runs on the named Asio library, and
+  // otherwise null. The pointer is untyped so that the core does not depend on Asio.
   [[nodiscard]] virtual const void* asio_executor(std::string_view /*library*/) const noexcept {
     return nullptr;
   }
@@ -46,9 +50,9 @@ class driver_base {
 class driver_port {
  public:
   error_sink errors;
-  // Both are set before there is a driver.
+  // These two members are set before a driver attaches.
   duration max_idle = (duration::max)();                // the longest that the driver may sleep
-  std::function<std::shared_ptr<void>()> while_driven;  // makes what is kept for as long as there is a driver
+  std::function<std::shared_ptr<void>()> while_driven;  // its result lives while a driver is attached
 
   void attach(driver_base& driver) {
     std::shared_ptr<void> kept = while_driven ? while_driven() : nullptr;
@@ -60,7 +64,8 @@ class driver_port {
   }
 
   void detach() noexcept {
-    std::shared_ptr<void> kept;  // released outside the lock: it may wait for a thread that is in wake()
+    // This is destroyed outside the lock, because its destructor may wait for a thread that is in wake().
+    std::shared_ptr<void> kept;
     const std::scoped_lock lock(mutex_);
     if (attached_.is_inherited()) leave_alone(std::move(kept_));
     kept_.swap(kept);
@@ -76,7 +81,7 @@ class driver_port {
   void listen() noexcept { sleep_until(never); }
   void sleep_until(time_point wake) noexcept { asleep_until_.store(wake, std::memory_order_relaxed); }
 
-  // Something will be due then. Wakes the driver unless it is coming by that time anyway.
+  // Announces work that is due at `due`. Wakes the driver unless it already plans to wake by then.
   void due_at(time_point due) {
     const time_point until = asleep_until_.load(std::memory_order_relaxed);
     if (due < until || until == never) wake();

@@ -1,7 +1,7 @@
 // Runs a driver's loop on a thread, for as long as this object lives.
 //
-// Threads: the loop is shared with the thread, so that a handler may destroy this. A forked child has no such
-// thread.
+// Threads: the thread shares ownership of the loop, so a handler may destroy this object. A forked child does
+// not have the thread, so it neither stops nor joins it.
 #pragma once
 
 #include <memory>
@@ -18,7 +18,7 @@ template <class L>
 concept stoppable_loop = requires(L& loop) {
   loop.run();
   loop.stop(duration());
-  loop.release();  // makes run() return; it is false if the caller must not wait for that
+  loop.release();  // makes run() return, and returns false if the caller must not wait for that
 };
 
 template <stoppable_loop Loop>

@@ -1,4 +1,4 @@
-// A pollable, as its driver sees it.
+// The interface through which a driver uses its pollable.
 #pragma once
 
 #include <chrono>
@@ -15,13 +15,14 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// Timers add the sleep to their own clock, and would overflow on `never`.
+// Every sleep is capped at this, because a timer adds the sleep to its own clock and would overflow on a
+// sleep until `never`.
 inline constexpr duration longest_sleep = std::chrono::hours(365 * 24);
 
 struct outlook {
   time_point now{};
   std::optional<time_point> work{};  // when something pending is next due
-  time_point chore = never;          // the part of that which only this instance can do
+  time_point chore = never;          // when the next work that only this instance can do is due
 };
 
 // One driver's view of its pollable. Between begin() and end(), the driver is attached to the port.
@@ -35,22 +36,23 @@ class poll_source {
   virtual driver_port& port() noexcept = 0;
   virtual void begin() {}
 
-  // Does a bounded slice of the work that is due, and returns how much.
+  // Does a bounded slice of the work that is due, and returns how much it did.
   virtual std::size_t poll() = 0;
 
   virtual outlook look_ahead() = 0;
   virtual void report(const std::exception_ptr& error) noexcept { port().errors.report(error); }
 
-  // Whether this thread is in one of its handlers or hooks, and so must not wait for them.
+  // Returns whether the calling thread is in one of the pollable's handlers or hooks, and so must not wait
+  // for them.
   virtual bool is_inside() { return false; }
 
-  // Nothing more starts.
+  // After this call, the pollable starts no new work.
   virtual void halt() {}
 
-  // After halt(). Returns whether all that had started has ended and is stored.
+  // Call this after halt(). Returns whether all the work that had started has finished and been stored.
   virtual bool drain(const time_limit& /*limit*/) { return true; }
 
-  // After halt(). If it waits, that is for the handlers that block.
+  // Call this after halt(). If `waits` is true, it waits for the blocking handlers that are still running.
   virtual void end(bool /*waits*/) noexcept {}
 };
 

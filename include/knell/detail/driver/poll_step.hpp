@@ -1,8 +1,9 @@
-// The step that every driver repeats: poll a slice, and work out how long to sleep. It is also how each
-// stops.
+// The step that every driver repeats, called a turn: poll a slice of the work, then work out how long to
+// sleep. Every driver also stops through this class.
 //
-// Threads: the driver takes one turn at a time. stop() and release() may come from any thread, and from a
-// handler or a hook, in which case they wait for nothing. `mutex_` guards the members after it.
+// Threads: the driver takes one turn at a time. stop() and release() may be called from any thread. They may
+// also be called from a handler or a hook, in which case they do not wait. `mutex_` guards the members
+// declared after it.
 #pragma once
 
 #include <algorithm>
@@ -46,7 +47,7 @@ class poll_step {
   poll_step& operator=(const poll_step&) = delete;
   ~poll_step() { release(); }
 
-  // No turn follows. Returns whether all that was in flight ended, and was stored, in time.
+  // Prevents further turns. Returns whether all the work in flight finished and was stored within `patience`.
   bool stop(duration patience) {
     if (patience < duration::zero())
       fail<std::invalid_argument>("knell: a driver's patience must not be negative");
@@ -71,7 +72,8 @@ class poll_step {
     return waits;
   }
 
-  // For a driver that sleeps on a timer. Returns how long, unless woken, or nothing if nothing is pending.
+  // Takes a turn for a driver that sleeps on a timer. Returns how long to sleep unless woken, or nothing if
+  // the driver needs no timer.
   std::optional<duration> turn() noexcept {
     return turn([this](std::size_t /*done*/, const outlook& ahead) -> std::optional<duration> {
       if (!ahead.work && max_idle_ == (duration::max)()) return std::nullopt;
@@ -81,8 +83,8 @@ class poll_step {
     });
   }
 
-  // Polls, and returns the sleep that `plan` chooses. An error is reported to the pollable's on_error, and
-  // the turn is to be tried again after a pause that grows.
+  // Polls, and returns the sleep that `plan` chooses. If the turn fails, this reports the error to the
+  // pollable's on_error and returns a back-off pause, which grows with each consecutive failure.
   std::optional<duration> turn(const std::invocable<std::size_t, const outlook&> auto& plan) noexcept {
     std::shared_ptr<poll_source> source;
     const auto enter = [&](driver_port& /*port*/) {

@@ -1,4 +1,4 @@
-// The body of a thread_driver: the poll step, and a sleep after each.
+// The implementation of thread_driver, whose thread alternates between a poll step and a sleep.
 #pragma once
 
 #include <memory>
@@ -33,7 +33,7 @@ class thread_loop final : public driver_base {
 
  private:
   waker waker_;
-  poll_step step_;  // last, since wake() may be called as soon as it exists
+  poll_step step_;  // declared last, because wake() may be called as soon as it exists
 };
 
 }  // namespace detail

@@ -1,4 +1,4 @@
-// What a driver's thread sleeps on: flags that other threads raise.
+// A set of flags that a driver's thread sleeps on and that other threads raise.
 //
 // Threads: thread-safe. One thread waits.
 #pragma once
@@ -16,7 +16,7 @@ class waker {
   struct flags {
     bool woken = false;    // the pollable's next wake-up may have moved
     bool urged = false;    // there is work now
-    bool stopped = false;  // it stays raised
+    bool stopped = false;  // unlike the others, wait() never lowers this flag
   };
 
   void raise(bool flags::* flag) {
@@ -24,8 +24,8 @@ class waker {
     if (!std::exchange(raised_.*flag, true)) changed_.notify_one();
   }
 
-  // Waits for a flag for at most `most`, and returns those that it lowers. `woken` does not end the first
-  // `least` of the wait.
+  // Waits up to `most` for a flag, then returns the raised flags and lowers all but `stopped`. `woken` cannot
+  // end the wait before `least` has passed.
   flags wait(duration most, duration least = {}) {
     std::unique_lock lock(mutex_);
     if (least > duration::zero())
