@@ -1,4 +1,4 @@
-// The two friends through which private parts are reached without becoming public.
+// Two friend types that give access to private members without making them public.
 #pragma once
 
 #include <cstddef>
@@ -7,14 +7,14 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// For one part of knell to use another.
+// Lets one part of knell use the private members of another.
 struct access {
   template <class Pollable>
   static auto port(Pollable& source) noexcept -> decltype(source.port()) {
     return source.port();
   }
 
-  // These three are a ledger's and offers' only.
+  // Only a ledger and offers have source(), waits() and topic().
   template <class Worker>
   static auto source(Worker& owner) -> decltype(owner.source()) {
     return owner.source();
@@ -30,7 +30,7 @@ struct access {
     return owner.topic();
   }
 
-  // What a public type keeps to itself.
+  // Returns the private state of a public wrapper type.
   template <class Wrapper>
   static auto& inside(Wrapper& wrapper) noexcept {
     return wrapper.inside_;
@@ -63,7 +63,7 @@ struct access {
   }
 };
 
-// For the tests, which define it, to check the structures' invariants.
+// The tests define this type, and use it to check the invariants of the data structures.
 struct inspector;
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,4 +1,4 @@
-// Ids that no other instance will draw.
+// Random numbers, for ids that must not collide with those of another instance.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// A device is costly to make. Unlike a seeded engine it has no state for a forked process to repeat.
+// The random_device is kept per thread because it is costly to construct. Unlike a seeded engine, it has no
+// state that a forked process would repeat.
 inline std::uint32_t random_word() {
   thread_local std::random_device device;
   return device();
@@ -16,7 +17,7 @@ inline std::uint32_t random_word() {
 
 inline std::uint64_t random_bits() { return (std::uint64_t{random_word()} << 32U) | random_word(); }
 
-// It is positive.
+// The result is always positive.
 inline std::int64_t random_id() { return static_cast<std::int64_t>((random_bits() >> 1U) | 1U); }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

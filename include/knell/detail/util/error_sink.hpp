@@ -1,4 +1,4 @@
-// Where an exception goes when there is no caller to throw it to.
+// Receives the exceptions that have no caller to be thrown to.
 //
 // Threads: thread-safe. The user's function is called and destroyed outside the lock, so it may call back in.
 #pragma once
@@ -21,7 +21,7 @@ class error_sink {
  public:
   using reporter = std::function<void(std::exception_ptr)>;
 
-  // An empty function restores the default, one line on stderr.
+  // An empty function restores the default, which prints one line on stderr.
   void set(reporter report) {
     auto replacement = report ? std::make_shared<const reporter>(std::move(report)) : nullptr;
     const std::scoped_lock lock(mutex_);

@@ -1,4 +1,4 @@
-// A handler's message, made fit to store and to print.
+// Makes a handler's error message safe to store and to print.
 #pragma once
 
 #include <algorithm>
@@ -28,7 +28,8 @@ constexpr std::size_t utf8_length(std::string_view text) noexcept {
   return is_in(0, 0xF0, 0xF4) && continues(2) && continues(3) ? 4 : 0;
 }
 
-// The whole characters in the first `most` bytes, with a question mark for each byte that is not UTF-8.
+// Returns as many whole characters as fit in `most` bytes, with a question mark in place of each byte that is
+// not valid UTF-8.
 inline std::string clip(std::string_view text, std::size_t most) {
   std::string clipped;
   while (!text.empty()) {

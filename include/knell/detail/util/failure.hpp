@@ -1,4 +1,5 @@
-// Errors for on_error: a message that says which record, with the handler's own exception nested in it.
+// Builds the errors that go to on_error. Each has a message that names the record, and the handler's own
+// exception nested in it.
 #pragma once
 
 #include <exception>
@@ -11,7 +12,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// It is valid UTF-8, and at most 4 KiB.
+// The result is valid UTF-8, and at most 4 KiB long.
 inline std::string message_of([[maybe_unused]] const std::exception_ptr& error) {
 #ifdef __cpp_exceptions
   try {

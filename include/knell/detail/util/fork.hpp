@@ -1,7 +1,9 @@
-// A forked child has its parent's connections, and none of its threads. It must not use or close the one, nor
-// wait for the other, so it leaves such objects alone for good.
+// Support for fork(). A forked child inherits its parent's connections but none of its threads. The child
+// must not use or close those connections, or wait for those threads, so it never uses or destroys the
+// objects that own them.
 //
-// Threads: thread-safe, with no lock, since one that was held at the fork would be held for ever.
+// Threads: thread-safe. There is no lock, because a lock that was held at the fork would stay held for ever
+// in the child.
 #pragma once
 
 #include <atomic>
@@ -17,7 +19,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// It rises in the child at each fork() after its first call. Unlike getpid(), it costs no system call.
+// Returns a count that rises in the child at each fork() made after the first call of this function. Unlike
+// getpid(), it costs no system call.
 inline unsigned fork_count() noexcept {
   static std::atomic<unsigned> count{0};
 #if __has_include(<unistd.h>) && !defined(_WIN32)
@@ -26,7 +29,7 @@ inline unsigned fork_count() noexcept {
   return count;
 }
 
-// Remembers the process that made it.
+// Detects whether this object was constructed in the current process or inherited through fork().
 class birthplace {
  public:
   [[nodiscard]] bool is_inherited() const noexcept { return forks_ != fork_count(); }
@@ -35,7 +38,7 @@ class birthplace {
   unsigned forks_ = fork_count();
 };
 
-// It is never destroyed.
+// Leaks `inherited` on purpose, so that its destructor never runs.
 template <class T>
 void leave_alone(T inherited) {
   [[maybe_unused]] const T* const kept = new T(std::move(inherited));
@@ -47,7 +50,7 @@ class per_process {
  public:
   using maker = std::function<std::shared_ptr<T>()>;
 
-  // With no `make_again`, a child goes on with its copy of `first`.
+  // If `make_again` is empty, a forked child keeps using its copy of `first`.
   per_process(std::shared_ptr<T> first, maker make_again)
       : make_again_(std::move(make_again)), current_(new slot{std::move(first)}) {}
   explicit per_process(const maker& make) : per_process(make(), make) {}
@@ -69,7 +72,7 @@ class per_process {
 
   T* operator->() { return &**this; }
 
-  // It may be the parent's, so ask it only what never changes.
+  // The returned object may be the parent's, so read only those parts of it that never change.
   [[nodiscard]] const T& any() const noexcept { return *current_.load()->value; }
 
  private:

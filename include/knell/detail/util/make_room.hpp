@@ -1,4 +1,4 @@
-// Reserving ahead of a change, so that the change itself cannot fail.
+// Reserves capacity ahead of a change, so that the change itself cannot fail.
 #pragma once
 
 #include <algorithm>

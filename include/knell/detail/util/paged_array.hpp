@@ -1,4 +1,5 @@
-// An array that grows a page at a time: no element ever moves, and no memory is held for a doubling.
+// An array that grows one page at a time. Its elements never move, and unlike a vector it does not hold spare
+// memory from doubling its capacity.
 //
 // Threads: one owner.
 #pragma once

@@ -10,7 +10,8 @@
 #include <exception>
 #include <utility>
 
-// It marks the definitions in .ipp files, which are compiled either with each header or once, by src.hpp.
+// This macro marks the definitions in .ipp files. They are compiled either inline with each header, or once
+// through src.hpp.
 #ifdef KNELL_SEPARATE_COMPILATION
 #define KNELL_DETAIL_INLINE
 #else
@@ -37,8 +38,8 @@
 #define KNELL_DETAIL_REDIS_ABI without_tls
 #endif
 
-// To keep a hot path in one piece, and its rare branches out of it, where the benchmarks show that GCC does
-// not.
+// These macros keep a hot path inlined and its rare branches out of line. They are used where benchmarks show
+// that GCC does not do that by itself.
 #ifdef __GNUC__
 #define KNELL_DETAIL_ALWAYS_INLINE [[gnu::always_inline]]
 #define KNELL_DETAIL_NEVER_INLINE [[gnu::noinline]]

@@ -60,7 +60,7 @@ constexpr auto saturating_add(std::chrono::time_point<Clock, Duration> start, Du
   return start + span;
 }
 
-// How long from `now` until `then`: zero if it has come.
+// Returns the time from `now` until `then`, or zero if `then` is not in the future.
 template <class Clock, class Duration>
 constexpr Duration time_until(std::chrono::time_point<Clock, Duration> then,
                               std::chrono::time_point<Clock, Duration> now) noexcept {

@@ -1,6 +1,6 @@
 // Threads that are made as they are needed, up to a limit, and kept until the pool is closed.
 //
-// Threads: thread-safe. The threads share the queue with this object, so a job may destroy it.
+// Threads: thread-safe. The threads share ownership of the queue, so a job may destroy the pool.
 #pragma once
 
 #include <condition_variable>
@@ -35,7 +35,7 @@ class thread_pool {
     queue_->changed.notify_one();
   }
 
-  // The jobs that have been posted still run.
+  // Jobs that have already been posted still run.
   void close(bool waits) noexcept {
     std::unique_lock lock(queue_->mutex);
     queue_->closed = true;

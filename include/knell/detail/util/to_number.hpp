@@ -11,7 +11,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// Empty unless all of `text` is a number that fits.
+// Returns nothing unless all of `text` is a number that fits in `Number`.
 template <std::integral Number>
 std::optional<Number> to_number(std::string_view text, int base = 10) {
   Number value{};

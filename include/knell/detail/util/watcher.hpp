@@ -1,4 +1,4 @@
-// Whoever waits for the outcome of a deadline or of a ledger's key.
+// The interface of an object that waits for the outcome of a deadline or of a ledger's key.
 #pragma once
 
 #include <optional>
@@ -9,8 +9,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class watcher {
  public:
-  // Called once. `pending` means that nobody will be left to tell the outcome, and nothing that there is no
-  // such key.
+  // Called once. An outcome of `pending` means that the scheduler or ledger is going away and will never
+  // report the outcome. An empty outcome means that there is no such key.
   virtual void finish(std::optional<state> outcome) = 0;
 
  protected:
