@@ -1,6 +1,7 @@
 // A logged-in connection to the broker. It throws its failures as rabbitmq_error.
 //
-// Invariant: no call overruns its time limit by more than a short delay.
+// Invariant: no call blocks for long past its time limit. Set-up requests are small enough for the socket's
+// buffer, so rabbitmq-c's own timeouts bound them. Any other call that may send goes through within().
 // Threads: one owner.
 #pragma once
 

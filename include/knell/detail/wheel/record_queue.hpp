@@ -92,7 +92,8 @@ class record_queue {
   // `take(record, forget)` must call `forget` before it calls anything that may use this queue.
   //
   // If `pause` is callable, the work is done in short steps and `pause` is called between them. It may do
-  // anything to this queue, including calling deliver().
+  // anything to this queue, including calling deliver(). Such an inner call also makes the overdue records
+  // that were pushed so far available to the outer one.
   template <class Pause>
   KNELL_DETAIL_ALWAYS_INLINE std::size_t deliver(time_key now, std::size_t limit, timer_table& timers,
                                                  const auto& soon, const auto& take,

@@ -1,5 +1,6 @@
 // The statements that change knell_records. MySQL has no UPDATE ... RETURNING, so a batch locks its rows,
-// compares their versions and writes them in one transaction. Rows are locked in key order.
+// compares their versions and writes them in one transaction. It locks them in key order, which makes a
+// deadlock rare.
 //
 // Invariant: each write picks its version at random, so versions do not repeat, even after an erase or a
 // failover.

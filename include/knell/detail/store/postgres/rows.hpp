@@ -7,8 +7,9 @@
 // statement that writes is its lock_timeout, or an empty string to keep the session's setting.
 //
 // A batch looks each row up in a subquery that the planner cannot flatten, and then changes the row by its
-// ctid. With a plain join and stale statistics, the planner would read the whole topic. Rows are locked in
-// key order, so that two batches cannot deadlock.
+// ctid. With a plain join and stale statistics, the planner would read the whole topic. A batch takes its
+// inserts in key order and its updates in key order, which makes a deadlock rare. The store's own connections
+// retry after one.
 #pragma once
 
 #include <cstddef>

@@ -144,9 +144,10 @@ local function in_bulk(command, key, list)
   return replies
 end
 
--- Returns a record's version, its wake-up, its marks as "state parked wants", its text and where its body
--- starts. Text that is no record becomes the body of one, so that it can be set aside like any that is
--- corrupt, and then a sixth value is true. Tables cost more than all the rest, so none is made for a record.
+-- Returns a record's version, its wake-up time, its marks ("state parked wants"), its text and the position of
+-- its body. They are separate values because making a table would cost more than the parsing.
+-- Malformed text is wrapped as the body of a corrupt record, so that a worker can set it aside. In that case a
+-- sixth value, true, is returned as well.
 local function parse(text)
   if not text then return '0', 'never', '' end
   local version, wake, marks, body = match(text, '^([1-9]%d*) [^ ]+ ([0-]%d+) [^ ]+ ([^ ]* [01] [^ ]+) ()')
@@ -156,7 +157,7 @@ local function parse(text)
   return '1', 'never', 'corrupt 0 -', header .. text, #header + 1, true
 end
 
--- For some marks, the set of what the index lists their record under.
+-- Returns the set of index prefixes under which a record with these marks is listed.
 local known_marks = {[''] = {}}
 local function listings(marks)
   if not known_marks[marks] then
@@ -194,8 +195,9 @@ local function move_entries(key, old_wake, old_marks, wake, marks)
   end
 end
 
--- Redis that is out of memory refuses a script's first write if that could need more, and never a later one.
--- Only new payloads are to be refused, since records are erased only after they have been closed.
+-- When Redis is out of memory, it refuses a script only if the script's first write could need more memory.
+-- We want it to refuse only new payloads, because records must be closed before they can be erased to free
+-- memory. So any other change starts with an HDEL that deletes nothing.
 local function commit(adds_payloads)
   if not adds_payloads and #set_records > 0 then redis.call('HDEL', meta, 'nothing') end
   if #set_records > 0 then redis.call('HSET', meta, 'format', '1', 'version', version) end
