@@ -79,12 +79,14 @@ std::string span_text(knell::duration span) {
   while (at + 1 < units.size() && span < units[at].first) ++at;
   std::string text = std::to_string(span / units[at].first) + units[at].second;
   const auto rest = at + 1 < units.size() ? span % units[at].first / units[at + 1].first : 0;
-  return rest > 0 ? text + ' ' + std::to_string(rest) + units[at + 1].second : text;
+  if (rest > 0) text += ' ' + std::to_string(rest) + units[at + 1].second;
+  return text;
 }
 
 std::string relative_text(knell::time_point time, knell::time_point now) {
   using knell::detail::time_until;
-  return time > now ? "in " + span_text(time_until(time, now)) : span_text(time_until(now, time)) + " ago";
+  const std::string distance = span_text(time_until(std::max(time, now), std::min(time, now)));
+  return time > now ? "in " + distance : distance + " ago";
 }
 
 knell::duration read_span(const std::string& flag, std::string_view text) {
@@ -117,9 +119,10 @@ time_reader::time_reader(const time_options& options) : zone_(read_zone(options.
   }
   for (const auto& [date, swapped] : dates) {
     for (const std::string time : {"%H:%M:%E*S", "%H:%M", "%I:%M:%S %p", "%I:%M %p"}) {
-      for (const std::string offset : {" %Ez", "", " UTC", " GMT"})
-        forms_.push_back(
-            {date + time + offset, swapped.empty() ? "" : swapped + time + offset, !offset.empty()});
+      for (const std::string offset : {" %Ez", "", " UTC", " GMT"}) {
+        const std::string rest = time + offset;
+        forms_.push_back({date + rest, swapped.empty() ? "" : swapped + rest, !offset.empty()});
+      }
     }
   }
 }

@@ -33,7 +33,7 @@ class database {
     sqlite3_stmt* prepared = nullptr;
     check(sqlite3_prepare_v2(handle(), sql, -1, &prepared, nullptr));
     const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement(prepared, sqlite3_finalize);
-    [[maybe_unused]] int index = 0;
+    [[maybe_unused]] int index = 0;  // NOLINT(misc-const-correctness): it changes if there are values
     (check(bind(prepared, ++index, values)), ...);
     const int code = sqlite3_step(prepared);
     check(code);

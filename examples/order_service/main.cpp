@@ -78,7 +78,7 @@ void listen_on(httplib::Server& server, const shop::options& given) {
 
 void serve_as_provider(const shop::options& given) {
   httplib::Server server;
-  shop::mock_provider provider{server};
+  shop::mock_provider provider{server};  // NOLINT(misc-const-correctness): its routes change it
   listen_on(server, given);
   if (!server.listen_after_bind()) throw std::runtime_error("the listening socket failed");
 }

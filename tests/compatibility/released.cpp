@@ -97,7 +97,7 @@ struct converts_to_a_pick {
 void picks_and_last_checks() {
   shop at;
   const auto picks_ann = [&](const char* topic, auto pick) {
-    knell::offers jobs{at.store, topic, pick, {.clock = at.clock}};
+    knell::offers jobs{at.store, topic, std::move(pick), {.clock = at.clock}};
     jobs.on(knell::offer_event::offered, "tell", [](const auto&...) { return 0; });
     return succeeded(jobs.open("J")) && jobs.poll() == 1 && succeeded(jobs.accept("J", "ann"));
   };

@@ -65,12 +65,13 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
     return page.record().state == job_state::accepted && page.backing_out.contains(page.record().contractor);
   }
 
+  static void happens(book& page, event what, const std::string& who, const caller& by) {
+    page.fates[who] = what;
+    page.owed.raise(to_string(what), who, *page.opener, *by.is);
+  }
+
   void changed(const std::string& key, book& page, const offer_record& before, const offer_record& after,
                const caller& by) override {
-    const auto happens = [&](event what, const std::string& who) {
-      page.fates[who] = what;
-      page.owed.raise(to_string(what), who, *page.opener, *by.is);
-    };
     const bool offer_ended = after.tried.size() > before.tried.size();
     world.expect(after.tried.size() == before.tried.size() + (offer_ended ? 1 : 0), key,
                  "offers end one by one");
@@ -84,14 +85,14 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
       world.expect(offer_ended && after.tried.back().contractor == before.contractor, key,
                    "who backs out has been tried");
       page.released.insert(before.contractor);
-      happens(event::declined, before.contractor);
+      happens(page, event::declined, before.contractor, by);
     } else if (offer_ended) {
       const auto& [who, declined] = after.tried.back();
       world.expect(before.state == job_state::offered && who == before.contractor, key, "one offer stands");
       world.expect(declined ? by.earliest < before.due : by.latest >= before.due, key,
                    "an offer is declined before it is due, and missed no sooner");
       world.count(declined ? "an offer is declined" : "an offer is missed");
-      happens(declined ? event::declined : event::missed, who);
+      happens(page, declined ? event::declined : event::missed, who, by);
     }
 
     if (after.state == job_state::offered && (offer_ended || before.state != job_state::offered)) {
@@ -106,19 +107,24 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
                    "an offer is fixed");
     }
 
-    if (before.is_final() || !after.is_final()) return;
+    if (!before.is_final() && after.is_final()) closed(key, page, before, after, by);
+  }
+
+  void closed(const std::string& key, book& page, const offer_record& before, const offer_record& after,
+              const caller& by) {
     if (after.state == job_state::accepted) {
       world.expect(before.state == job_state::offered && by.earliest < before.due, key,
                    "only an offer that stands is accepted");
       page.accepted.insert(after.contractor);
-      happens(event::accepted, after.contractor);
+      happens(page, event::accepted, after.contractor, by);
     } else {
       if (after.state == job_state::exhausted && !page.nobody_is_left &&
           std::cmp_less(after.tried.size(), plan::max_offers)) {
         world.count("a search reaches its limit");
         world.expect(by.latest >= page.search_earliest + plan::max_search, key, "no search ends early");
       }
-      happens(after.state == job_state::withdrawn ? event::withdrawn : event::exhausted, after.contractor);
+      happens(page, after.state == job_state::withdrawn ? event::withdrawn : event::exhausted,
+              after.contractor, by);
     }
   }
 };

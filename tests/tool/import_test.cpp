@@ -68,20 +68,21 @@ TEST_CASE_METHOD(importing, "what psql and mysql and a spreadsheet export is imp
   const std::string basket = R"({"mugs": 2, "note": "é"})";
   const std::string quoted = R"("{""mugs"": 2, ""note"": ""é""}")";
   const std::string due = "2100-01-01 00:00:00+00";
-  for (const std::string& text : strings{
-           "key,due,payload\n7," + due + "," + quoted,
-           "\xEF\xBB\xBFKEY;Due;PayLoad\r\n;;\r\n7;" + due + ";" + quoted + "\r\n\r\n",
-           "sep=;\r\nOpen orders, January;;\r\n\r\nkey;due;payload\r\n\"7\";" + due + ";" + quoted + ";;\r\n",
-           "payload,other,due,key\r" + quoted + ",\"two\nlines\"," + due + ",7\r",
-           "key, due, payload\n7, " + due + ", " + quoted + "\n",
-           "key\tdue\tpayload\n7\t" + due + "\t" + basket + "\n",
-           "key|due|payload\n7|" + due + "|" + basket + "\n(1 row)\n",
-           " key |  due | payload\n-----+------+----\n   7 | " + due + " | " + basket + "\n(1 row)\n\n",
-           "+---+\n| key | due | payload |\n+-----+---+\n|   7 | " + due + " | " + basket +
-               " |\n+---+\n1 row in set (0.00 sec)\n",
-           "\n"
-           R"({"Key": 7, "DUE": 4102444800, "payload": "{\"mugs\": 2, \"note\": \"\u00e9\"}"})"
-           "\r\n\r\n"}) {
+  const std::string json =
+      R"({"Key": 7, "DUE": 4102444800, "payload": "{\"mugs\": 2, \"note\": \"\u00e9\"}"})";
+  const strings exports{
+      "key,due,payload\n7," + due + "," + quoted,
+      "\xEF\xBB\xBFKEY;Due;PayLoad\r\n;;\r\n7;" + due + ";" + quoted + "\r\n\r\n",
+      "sep=;\r\nOpen orders, January;;\r\n\r\nkey;due;payload\r\n\"7\";" + due + ";" + quoted + ";;\r\n",
+      "payload,other,due,key\r" + quoted + ",\"two\nlines\"," + due + ",7\r",
+      "key, due, payload\n7, " + due + ", " + quoted + "\n",
+      "key\tdue\tpayload\n7\t" + due + "\t" + basket + "\n",
+      "key|due|payload\n7|" + due + "|" + basket + "\n(1 row)\n",
+      " key |  due | payload\n-----+------+----\n   7 | " + due + " | " + basket + "\n(1 row)\n\n",
+      "+---+\n| key | due | payload |\n+-----+---+\n|   7 | " + due + " | " + basket +
+          " |\n+---+\n1 row in set (0.00 sec)\n",
+      "\n" + json + "\r\n\r\n"};
+  for (const std::string& text : exports) {
     CAPTURE(text);
     REQUIRE_THAT(import(text), mentions("Opened 1 order") && exits(0));
     CHECK((imported("7").due == new_year && imported("7").payload == basket));
@@ -151,7 +152,7 @@ TEST_CASE_METHOD(importing, "a bad row is reported with its line and then nothin
            {good + "B,never,caf\xE9\n", "not UTF-8"},
            {good + "B,never," + std::string(knell::max_payload_size + 1, 'x'), "the payload has"},
            {good + std::string(3 << 20, 'x'), "2 MiB"},
-           {json + "{\"key\": \"B\"}", "no field \"due\""},
+           {json + R"({"key": "B"})", "no field \"due\""},
            {json + "{\"key\": ", "JSON object"},
            {json + R"({"key": 1.5, "due": "never"})", "neither a string"},
            {json + std::string(100'000, '['), "nested"}}) {

@@ -80,7 +80,9 @@ exit_code parked(const request& asked) {
   } while (!page.next.empty());
 
   std::vector<std::pair<cause, group>> largest_first(groups.begin(), groups.end());
-  std::ranges::stable_sort(largest_first, std::greater(), [](const auto& each) { return each.second.count; });
+  std::ranges::sort(largest_first, [](const auto& one, const auto& other) {
+    return std::tie(other.second.count, one.first) < std::tie(one.second.count, other.first);
+  });
   table rows(asked);
   for (const auto& [why, same] : largest_first) {
     json row{{"count", same.count}, {"name", std::get<0>(why)}, {"event", std::get<1>(why)}};

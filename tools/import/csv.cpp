@@ -111,7 +111,7 @@ std::optional<layout> as_header(const line_reader& lines, const file_options& op
     const bool is_padded = lines.text.find(std::string{separator, ' '}) != std::string::npos ||
                            lines.text.find(std::string{' ', separator}) != std::string::npos;
     // Neither psql's aligned table nor mysql quotes anything.
-    const bool has_quotes = options.format != "mysql" && !(is_padded && separator == '|');
+    const bool has_quotes = options.format != "mysql" && (!is_padded || separator != '|');
     return layout{{separator, is_padded, has_quotes}, std::move(header.fields), *key, *due, payload};
   }
   return std::nullopt;

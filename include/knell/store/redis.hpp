@@ -12,9 +12,7 @@
 
 #define KNELL_DETAIL_HAS_REDIS
 
-namespace knell::inline KNELL_DETAIL_ABI {
-
-inline namespace KNELL_DETAIL_REDIS_ABI {
+namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_REDIS_ABI {
 
 // The store's clock is the server's clock.
 class redis_store final : public detail::forwarding_store {
@@ -24,8 +22,7 @@ class redis_store final : public detail::forwarding_store {
   explicit redis_store(std::string_view url, const redis_options& options = {});
 };
 
-}  // namespace KNELL_DETAIL_REDIS_ABI
-}  // namespace knell::inline KNELL_DETAIL_ABI
+}  // namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_REDIS_ABI
 
 #ifndef KNELL_SEPARATE_COMPILATION
 #include <knell/detail/store/redis/store.ipp>
