@@ -129,8 +129,7 @@ class topic_copier {
   [[noreturn]] static void refuse_moving_source() {
     fail<copy_refused>(
         "knell: the source changed during the copy, so a worker or a request is active; stop every instance, "
-        "remove "
-        "the topic from the target, and copy again");
+        "remove the topic from the target, and copy again");
   }
 
   worker_context& from_;
