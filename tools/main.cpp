@@ -203,6 +203,10 @@ class command_line {
         add("copy", copy, "Copy a whole topic to another store, and verify it. Run it again to resume",
             "--store orders.db --topic orders --to postgresql://db/shop");
     copying.add_option("--to", asked_.target, "The other store; default: $KNELL_TARGET_STORE");
+    copying
+        .add_option("--watch-for", asked_.watch_for,
+                    "How long to watch for an idle worker; more than its max_idle")
+        ->capture_default_str();
     add_consent(copying);
   }
 

@@ -77,6 +77,7 @@ struct request {
   std::string grace = "0s";
   bool last_check = false;
   std::string target;
+  std::string watch_for = "2s";
   std::string snapshot_age = "5m";
 };
 

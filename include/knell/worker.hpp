@@ -125,9 +125,10 @@ struct owed_effect {
   time_point next_attempt = never;
 };
 
-// The progress of copy_to(). The stages run in the order listed, and each goes through the whole topic.
+// The progress of copy_to(). The stages run in the order listed. Each goes through the whole topic, except
+// `watching`, which waits to see whether a worker polls the source.
 struct copy_progress {
-  enum class stage { reading, comparing, copying, verifying_source, verifying_target };
+  enum class stage { reading, comparing, watching, copying, verifying_source, verifying_target };
 
   stage at = stage::reading;
   std::size_t done = 0;
@@ -205,9 +206,13 @@ class worker_base {
   [[nodiscard]] statistics stats();
 
   // Copies the whole topic to another store, and verifies the copy. Stop every instance first. To resume an
-  // interrupted copy, call this again. Throws copy_refused if a worker holds a record, a record is corrupt,
+  // interrupted copy, call this again. Throws copy_refused if a worker is active, a record is corrupt,
   // the source changes, or the target has a record that the source does not.
-  copy_result copy_to(store& target, std::function<void(const copy_progress&)> on_progress = {}) const;
+  //
+  // To notice an idle worker, it leaves a decoy record in the source for `watch_for` of real time, which must
+  // be longer than the workers' `max_idle`. With zero, it neither waits nor writes to the source.
+  copy_result copy_to(store& target, std::function<void(const copy_progress&)> on_progress = {},
+                      duration watch_for = std::chrono::seconds(2)) const;
 
  protected:
   explicit worker_base(std::shared_ptr<worker> engine) noexcept;

@@ -14,14 +14,11 @@ namespace {
 auto finds(const std::string& name) { return mentions(R"("check":")" + name + '"'); }
 
 void check_only_looks(on_the_command_line& at) {
-  for (const strings& words : {strings{"topics"},
-                               {"stats"},
-                               {"show", "A"},
-                               {"list"},
-                               {"parked"},
-                               {"cancel", "--all", "--dry-run"},
-                               {"copy", "--to=copy.db", "-y"}})
+  for (const strings& words :
+       {strings{"topics"}, {"stats"}, {"show", "A"}, {"list"}, {"parked"}, {"cancel", "--all", "--dry-run"}})
     CHECK_THAT(at.knell(words), exits(0));
+  CHECK_THAT(at.knell({"copy", "--to=copy.db", "-y"}),
+             mentions("Not checked for an idle worker") && exits(0));
   CHECK_THAT(at.knell({"check"}), exits(5));
   CHECK_THAT(at.knell({"cancel", "A"}), exits(1));
 }

@@ -8,6 +8,7 @@
 
 #include <knell/ledger.hpp>
 #include <knell/offers.hpp>
+#include <knell/thread_driver.hpp>
 
 #include "support/on_the_command_line.hpp"
 #include "support/sql.hpp"
@@ -188,7 +189,7 @@ TEST_CASE_METHOD(on_the_command_line, "looking and a dry run create no file and 
   CHECK_THAT(knell({"copy", "--to=new.db", "--dry-run"}), mentions("1 record would be copied"));
   CHECK_THAT(knell({"show", "A"}), mentions("2030-01-01T00:00:00Z"));
   CHECK(std::distance(std::filesystem::directory_iterator(folder()), {}) == (server != nullptr ? 1 : 2));
-  CHECK_THAT(knell({"copy", "--to=new.db", "-y"}), exits(0));
+  CHECK_THAT(knell({"copy", "--to=new.db", "-y", "--watch-for=1ms"}), exits(0));
   CHECK(std::distance(std::filesystem::directory_iterator(folder()), {}) == (server != nullptr ? 2 : 3));
 }
 
@@ -196,16 +197,29 @@ TEST_CASE_METHOD(night_on_call, "the tool copies a topic out of a store and into
   CHECK_THAT(knell({"copy"}), mentions("--to") && exits(2));
   CHECK_THAT(knell({"copy", "--to=copy.db"}, "y\n"),
              mentions("Copy 6 records") && mentions("The two stores agree") && exits(0));
-  CHECK_THAT(knell({"copy", "--to=copy.db", "--json"}), mentions(R"({"records":6,"copied":0,)") && exits(0));
+  CHECK_THAT(knell({"copy", "--to=copy.db", "--json", "--watch-for=0s"}),
+             mentions(R"({"records":6,"copied":0,)") && exits(0));
   CHECK(knell({"parked", "--store=copy.db"}) == knell({"parked"}));
-  CHECK_THAT(knell({"copy", "--store=copy.db", "--to", where}), mentions("Copied 0 records") && exits(0));
+  CHECK_THAT(knell({"copy", "--store=copy.db", "--to", where, "--watch-for=0s"}),
+             mentions("Copied 0 records") && exits(0));
   REQUIRE_THAT(knell({"cancel", "other", "--store=copy.db"}), exits(0));
   CHECK_THAT(knell({"copy", "--to=copy.db", "-y"}), mentions("the target differs") && exits(4));
 
   write("open.csv", "key,due\nA,never\n");
   REQUIRE_THAT(knell({"import", "open.csv", "--store=copy.db", "--topic=tickets", "-y"}), exits(0));
-  CHECK_THAT(knell({"copy", "--store=copy.db", "--topic=tickets", "--to", where, "-y"}), exits(0));
+  CHECK_THAT(knell({"copy", "--store=copy.db", "--topic=tickets", "--to", where, "-y", "--watch-for=0s"}),
+             exits(0));
   CHECK(bare({}, "tickets").peek("A"));
+}
+
+TEST_CASE_METHOD(on_the_command_line, "the tool refuses to copy while a driver is idle", "[tool]") {
+  knell::ledger orders{new_store(), "orders"};
+  open(orders, "A");
+  const knell::thread_driver driver{orders};
+  CHECK_THAT(knell({"copy", "--to=copy.db", "-y", "--watch-for=30s"}),
+             mentions("a worker is active") && exits(4));
+  CHECK_FALSE(std::filesystem::exists(file("copy.db")));
+  CHECK_THAT(knell({"copy", "--to=copy.db", "--watch-for=soon"}), mentions("--watch-for") && exits(2));
 }
 
 TEST_CASE_METHOD(night_on_call, "the tool watches and mends a corrupt record and prints a schema that works",
@@ -235,7 +249,7 @@ TEST_CASE_METHOD(night_on_call, "the tool watches and mends a corrupt record and
   const sql_connection fresh(file("fresh.db"));
   fresh(output_of({KNELL_TOOL, "schema", "--store", file("absent.db")}));
   CHECK_THAT(knell({"check", "--store=fresh.db"}), mentions("journal_mode") && exits(5));
-  CHECK_THAT(knell({"copy", "--to=fresh.db", "-y"}), exits(0));
+  CHECK_THAT(knell({"copy", "--to=fresh.db", "-y", "--watch-for=0s"}), exits(0));
 }
 
 TEST_CASE_METHOD(on_the_command_line, "each command's help has an example and no mistake shows a password",

@@ -7,15 +7,18 @@
 #include "commands/commands.hpp"
 #include "commands/topic.hpp"
 #include "output.hpp"
+#include "times.hpp"
 
 namespace tool {
 
 exit_code copy(const request& asked) {
-  constexpr std::array stages{"Reading the source", "Comparing the target", "Copying", "Verifying the source",
-                              "Verifying the target"};
+  constexpr std::array stages{"Reading the source",    "Comparing the target",
+                              "Watching for a worker", "Copying",
+                              "Verifying the source",  "Verifying the target"};
   if (asked.target.empty())
     throw failure(exit_code::bad_input, "name the target with --to or KNELL_TARGET_STORE");
-  topic source(asked, asked.dry_run ? purpose::looking : purpose::reading);
+  const knell::duration watch_for = read_span("--watch-for", asked.watch_for);
+  topic source(asked, asked.dry_run ? purpose::looking : purpose::copying);
   const std::unique_ptr<database> target = database_at(asked.target, asked.connection);
   progress bar;
   const auto show_progress = [&](const knell::copy_progress& now) {
@@ -40,6 +43,15 @@ exit_code copy(const request& asked) {
     confirm(asked, "Copy " + counted(plan.copied, "record") + " of the topic " +
                        knell::detail::in_quotes(source.at.place.topic) +
                        "? Every instance that uses it must have been stopped.");
+  }
+  try {
+    copier.watch(watch_for);
+  } catch (const knell::store_error& error) {
+    // A source that is full or read-only can still be copied. One that is locked is in use.
+    if (error.fault() == knell::store_fault::busy) throw;
+    bar.clear();
+    tell(std::string("Not checked for an idle worker, since that takes a write to the source: ") +
+         error.what());
   }
   copier.carry_out(*target->open(purpose::creating));
   bar.clear();

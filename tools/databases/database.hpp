@@ -18,7 +18,7 @@ namespace tool {
 
 enum class purpose : std::uint8_t {
   looking,   // for a moment
-  reading,   // for as long as a copy takes
+  copying,   // from it, for as long as that takes
   changing,  // what is there
   creating,  // the file and the schema too, if they are missing
 };

@@ -41,11 +41,10 @@ class on_sqlite final : public database {
 
   std::unique_ptr<knell::store> open(purpose why) override {
     const knell::sqlite_options options{.busy_timeout = timeout_};
-    // A copy must notice a writer that starts meanwhile, so it cannot treat the file as immutable. It writes
-    // nothing, but only a connection that may write can remove the side files that it made.
-    if (why == purpose::reading)
-      reader_.emplace(connect(uri(), is_at_rest() ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY));
-    if (why == purpose::looking || why == purpose::reading)
+    // A copy must notice other writers, so it cannot treat the file as immutable. SQLite opens a file that is
+    // write-protected for reading only.
+    if (why == purpose::copying) reader_.emplace(connect(uri(), SQLITE_OPEN_READWRITE));
+    if (why == purpose::looking || why == purpose::copying)
       return std::make_unique<knell::sqlite_store>(reader().handle(), options);
     reader_.reset();
     return std::make_unique<knell::sqlite_store>(file_, options);

@@ -1,7 +1,7 @@
 // Copies a topic's rows to another store, byte for byte, so that every owed effect keeps its idempotency key.
 //
-// Invariant: the copier writes nothing to the source, and only new keys to the target. An interrupted copy
-// can therefore be finished by running it again.
+// Invariant: the copier writes only a decoy to the source, and only new keys to the target. An interrupted
+// copy can therefore be finished by running it again.
 // Threads: not thread-safe.
 #pragma once
 
@@ -18,6 +18,7 @@
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/platform.hpp>
+#include <knell/detail/worker/decoy.hpp>
 #include <knell/detail/worker/reads.hpp>
 #include <knell/detail/worker/worker_context.hpp>
 #include <knell/detail/worker/worker_reports.hpp>
@@ -42,6 +43,14 @@ class topic_copier {
     const digest there = walk(to, stage::comparing, [this](std::vector<row>& rows) { check_target(rows); });
     if (there.count > planned_.count) refuse_moving_source();
     return {planned_.count, planned_.count - there.count};
+  }
+
+  // Throws copy_refused if a worker polls the source within that time.
+  void watch(duration longest) {
+    if (longest > duration::zero() && takes_decoy(from_, longest, [this] { report(stage::watching, 0); })) {
+      fail<copy_refused>("knell: a worker is active on the topic " + in_quotes(from_.place.topic) +
+                         ", and would run the same effects as one on the target; stop every instance");
+    }
   }
 
   void carry_out(store& target) {
@@ -80,17 +89,22 @@ class topic_copier {
                    stored.wants, stored.payload, stored.body);
   }
 
+  void report(stage now, std::size_t done) const {
+    if (on_progress_) on_progress_({now, done, planned_.count});
+  }
+
   digest walk(worker_context& at, stage now, const std::function<void(std::vector<row>&)>& use) {
     digest seen;
     for (const std::string& state : state_names(at.place.kind)) {
       for_each_page(at, {selection::mark::state, state}, [&](std::vector<row>& rows) {
+        std::erase_if(rows, [&](const row& each) { return is_decoy(at.place.kind, each); });
         for (const row& each : rows) {
           seen.contents += hash(each);
           seen.versions += hash_of(each.version, each.key);
         }
         seen.count += rows.size();
         if (use && !rows.empty()) use(rows);
-        if (on_progress_) on_progress_({now, seen.count, planned_.count});
+        report(now, seen.count);
         return true;
       });
     }

@@ -67,10 +67,13 @@ KNELL_DETAIL_INLINE bool worker_base::drop(std::string_view key, std::string_vie
 
 KNELL_DETAIL_INLINE statistics worker_base::stats() { return engine().stats(); }
 
-KNELL_DETAIL_INLINE copy_result
-worker_base::copy_to(store& target, std::function<void(const copy_progress&)> on_progress) const {
+KNELL_DETAIL_INLINE copy_result worker_base::copy_to(store& target,
+                                                     std::function<void(const copy_progress&)> on_progress,
+                                                     duration watch_for) const {
+  require(watch_for >= duration::zero(), "watch_for must not be negative");
   topic_copier copier(engine().context, std::move(on_progress));
   const copy_result planned = copier.plan(target);
+  copier.watch(watch_for);
   copier.carry_out(target);
   return planned;
 }

@@ -1,0 +1,59 @@
+// Finds out whether a topic has a worker, even an idle one, which leaves no trace in the store.
+//
+// The decoy is a closed record that owes nothing and whose retention is over. A worker of any release erases
+// such a record at its next poll, and runs no handler for it.
+// Threads: not thread-safe.
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include <knell/clock.hpp>
+#include <knell/detail/format/encoding.hpp>
+#include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/worker/worker_context.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+inline constexpr std::string_view decoy_key = "knell: is a worker active?";
+
+inline row make_decoy(std::string_view kind, time_point now) {
+  row decoy{.key = std::string(decoy_key), .wake_at = round_down(now)};
+  const auto encode_as = [&](auto record, auto closed) {
+    record.state = closed;
+    record.due = time_point{};
+    record.owed.erase_at = time_point{};
+    encode(record, {}, decoy);
+  };
+  kind == deadline_record::kind ? encode_as(deadline_record{}, state::cancelled)
+                                : encode_as(offer_record{}, job_state::withdrawn);
+  return decoy;
+}
+
+// A process that is killed while it watches leaves its decoy behind.
+inline bool is_decoy(std::string_view kind, const row& stored) {
+  return stored.key == decoy_key && stored.body == make_decoy(kind, {}).body;
+}
+
+// Leaves a decoy in the topic for up to `longest` of real time, and returns whether a worker took it.
+bool takes_decoy(worker_context& at, duration longest, const std::invocable auto& meanwhile) {
+  const auto load = [&] { return at.storage.load(at.place, {&decoy_key, 1}, intent::peek).rows.at(0); };
+  row decoy = make_decoy(at.place.kind, at.now());
+  const row* const written = &decoy;
+  if (const std::optional<row> left = load(); left && is_decoy(at.place.kind, *left))
+    decoy.version = left->version;
+  decoy.version = at.storage.write(at.place, {&written, 1}, if_locked::wait).at(0);
+  if (decoy.version == row_version::none) return true;
+
+  const auto began = std::chrono::steady_clock::now();
+  for (meanwhile(); load() && std::chrono::steady_clock::now() - began < longest; meanwhile())
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  return !at.storage.erase(at.place, {&written, 1}, if_locked::wait).at(0);
+}
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail
