@@ -164,8 +164,12 @@ TEST_CASE_METHOD(woken_by_hand, "a wake-up is acknowledged only after the store 
   CHECK(errors.lines().empty());
   const bool commits_first = GENERATE(false, true);
   if (commits_first) {
+    const std::size_t sent = admin().count(names.entrance());
     go_on.set_value();
-    wait_until("the next is sent", [&] { return admin().count(names.entrance()) == 2; });
+    wait_until("the next is sent", [&] { return admin().count(names.entrance()) > sent; });
+    // That poll may have begun just before the wake-up came, and then it is a later one that answers it.
+    REQUIRE(orders.open("B", 25min) == won);
+    wait_until("a later poll has ended", [&] { return admin().count(names.entrance()) > sent + 1; });
     driver.reset();
   } else {
     network.refusing = true;
