@@ -405,8 +405,10 @@ TEST_CASE_METHOD(agency, "a search ends at its limit whoever has set it and what
     offer(jobs);
     REQUIRE(jobs.accept("J", "ann") == won);
     run(1h, jobs);
+    const knell::duration released = GENERATE(1h, -1h);  // the clock may have gone back past the opening
+    clock.set(t0 + released);
     REQUIRE(bare_desk(nullptr).release("J", "ann") == won);
-    ends_at(jobs, 70min);
+    ends_at(jobs, released + 10min);
   }
 }
 

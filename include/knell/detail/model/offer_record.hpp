@@ -7,7 +7,7 @@
 //
 // This record's notes (see effect_spec) have the trigger `pick`. A note with no name holds the time limit of
 // the search in `lead`. A note with a name says that this contractor backed out, `lead` after the job was
-// opened.
+// opened; that is negative if the clock had gone back.
 #pragma once
 
 #include <algorithm>
@@ -103,7 +103,9 @@ class offer_record {
     lapse(here);
     if (note_of(who) != nullptr) return verdict::duplicate;
     if (who != contractor || state != job_state::accepted) return verdict::conflict;
-    owed.declared.push_back({trigger::pick, contractor, time_until(round_down(here.now), opened_at)});
+    const time_point now = round_down(here.now);
+    const duration since_opening = now < opened_at ? -time_until(opened_at, now) : time_until(now, opened_at);
+    owed.declared.push_back({trigger::pick, contractor, since_opening});
     end_offer(trigger::declined, here.now, here);
     return verdict::won;
   }
