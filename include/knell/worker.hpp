@@ -212,7 +212,7 @@ class worker_base {
   // To notice an idle worker, it leaves a decoy record in the source for `watch_for` of real time, which must
   // be longer than the workers' `max_idle`. With zero, it neither waits nor writes to the source.
   copy_result copy_to(store& target, std::function<void(const copy_progress&)> on_progress = {},
-                      duration watch_for = std::chrono::seconds(2)) const;
+                      saturating_duration watch_for = std::chrono::seconds(2)) const;
 
  protected:
   explicit worker_base(std::shared_ptr<worker> engine) noexcept;

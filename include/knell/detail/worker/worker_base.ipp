@@ -69,11 +69,11 @@ KNELL_DETAIL_INLINE statistics worker_base::stats() { return engine().stats(); }
 
 KNELL_DETAIL_INLINE copy_result worker_base::copy_to(store& target,
                                                      std::function<void(const copy_progress&)> on_progress,
-                                                     duration watch_for) const {
-  require(watch_for >= duration::zero(), "watch_for must not be negative");
+                                                     saturating_duration watch_for) const {
+  require(watch_for.get() >= duration::zero(), "watch_for must not be negative");
   topic_copier copier(engine().context, std::move(on_progress));
   const copy_result planned = copier.plan(target);
-  copier.watch(watch_for);
+  copier.watch(watch_for.get());
   copier.carry_out(target);
   return planned;
 }
