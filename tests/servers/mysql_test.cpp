@@ -357,7 +357,8 @@ TEST_CASE("what a MySQL server is started with: TLS and its version and a replic
     const auto store = connect({.timeout = 1s});
     knell::ledger orders{*store, "orders", {.clock = at.clock}};
     admin("SET GLOBAL " + semi_sync + "enabled = ON");
-    CHECK(error_of([&] { return orders.settle("B", "payment"); }).may_have_written());
+    const char* const payment = "\xF0\x9F\x92\xB3";  // a character that information_schema cannot hold
+    CHECK(error_of([&] { return orders.settle("B", payment); }).may_have_written());
     CHECK(state_of(patient, "B") == state::pending);
     CHECK(patient.poll() == 0);
     for (const int i : up_to(20))
@@ -366,7 +367,7 @@ TEST_CASE("what a MySQL server is started with: TLS and its version and a replic
     admin("SET GLOBAL " + semi_sync + "enabled = OFF");
     wait_until("the commit ends",
                [&] { return !knell::detail::attempt([&] { static_cast<void>(orders.open("C", 1h)); }); });
-    CHECK(orders.settle("B", "payment") == duplicate);
+    CHECK(orders.settle("B", payment) == duplicate);
   }
   {
     INFO("a tablespace that is full");

@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <chrono>
 #include <map>
 #include <optional>
 #include <utility>
 
 #include <knell/detail/store/mysql/connection.hpp>
+#include <knell/detail/store/mysql/sessions.hpp>
 #include <knell/detail/store/mysql/settings.hpp>
 #include <knell/detail/util/to_number.hpp>
 #include <knell/store/mysql.hpp>
@@ -112,11 +114,14 @@ class on_mysql final : public database {
   }
 
  private:
+  mysql::connection& connection() {
+    return connection_
+               ? *connection_
+               : connection_.emplace(mysql::settings_from(url_, options_.tls, options_.timeout.get()));
+  }
+
   mysql::result read(const std::string& sql, const mysql::parameters& values = {}) {
-    mysql::connection& db =
-        connection_ ? *connection_
-                    : connection_.emplace(mysql::settings_from(url_, options_.tls, options_.timeout.get()));
-    return db.run(mysql::access::reads, sql, values);
+    return connection().run(mysql::access::reads, sql, values);
   }
 
   std::string engine() {
@@ -137,10 +142,10 @@ class on_mysql final : public database {
     }
   }
 
-  // Without the PROCESS privilege, the list of sessions silently leaves out those of other users.
   bool has_replicas() {
-    return !read("SELECT 1 FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'")
-                .rows.empty();
+    return std::ranges::any_of(mysql::list_sessions(connection()), [](const mysql::session& each) {
+      return each.command.starts_with("Binlog Dump");
+    });
   }
 
   // Returns whether this user may see other sessions. trx_started is in the server's own time zone, whatever
@@ -161,10 +166,13 @@ class on_mysql final : public database {
       return true;
     } catch (const mysql::server_error& error) {
       if (mysql::lost_the_connection(error.code())) throw;
-      found.push_back({finding::kind::unknown, "old_snapshot",
-                       "This user may not see other sessions' transactions.",
-                       "Run the check as a user with the PROCESS privilege."});
-      return false;
+      // MySQL also fails to list transactions while one runs a statement with a four-byte character.
+      const bool may_see = error.code() != mysql::error_code::privilege_denied;
+      found.push_back(
+          {finding::kind::unknown, "old_snapshot",
+           may_see ? error.what() : "This user may not see other sessions' transactions.",
+           may_see ? "Run the check again." : "Run the check as a user with the PROCESS privilege."});
+      return may_see;
     }
   }
 

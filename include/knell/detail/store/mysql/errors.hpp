@@ -25,6 +25,7 @@ enum class error_code : unsigned {
   command_denied = 1142,
   lock_wait_timeout = 1205,  // also MariaDB's answer to NOWAIT
   deadlock = 1213,
+  privilege_denied = 1227,
   prevented_by_option = 1290,  // the option is read_only
   index_corrupt = 1712,
   read_only_transaction = 1792,

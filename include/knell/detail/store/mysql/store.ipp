@@ -27,6 +27,7 @@
 #include <knell/detail/store/mysql/connection.hpp>
 #include <knell/detail/store/mysql/reads.hpp>
 #include <knell/detail/store/mysql/schema.hpp>
+#include <knell/detail/store/mysql/sessions.hpp>
 #include <knell/detail/store/mysql/settings.hpp>
 #include <knell/detail/store/mysql/writes.hpp>
 #include <knell/detail/store/row.hpp>
@@ -172,12 +173,10 @@ class backend final : public store {
   // more commits are sent until it has ended, because each would occupy another thread. The session is not
   // killed, because that would make visible a commit that the replica does not have.
   void check_nothing_waits(connection& db) {
-    const result found = db.run(
-        access::reads,
-        "SELECT state FROM information_schema.processlist WHERE id = ? AND command <> 'Sleep' AND time > 0",
-        parameters().add(stuck_session_.load()));
-    if (!found.rows.empty())
-      refuse(store_fault::busy, "an earlier commit has not ended: " + found.rows[0].at(0).bytes);
+    for (const session& each : list_sessions(db)) {
+      if (std::cmp_equal(each.id, stuck_session_.load()) && each.command != "Sleep" && each.seconds > 0)
+        refuse(store_fault::busy, "an earlier commit has not ended: " + each.state);
+    }
     stuck_session_ = 0;
   }
 
