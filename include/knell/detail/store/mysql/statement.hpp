@@ -111,14 +111,15 @@ class statement {
     void operator()(MYSQL_STMT* handle) const noexcept { mysql_stmt_close(handle); }
   };
 
+  struct slot {
+    std::int64_t number = 0;
+    unsigned long length = 0;
+    std::remove_pointer_t<decltype(MYSQL_BIND::is_null)> is_null{};
+  };
+
   // A column of bytes is bound with no buffer, so that fetching a row reports only its length. The bytes are
   // then fetched into a string of that size.
   bool fetch(result& into) {
-    struct slot {
-      std::int64_t number = 0;
-      unsigned long length = 0;
-      std::remove_pointer_t<decltype(MYSQL_BIND::is_null)> is_null{};
-    };
     MYSQL_STMT* const handle = handle_.get();
     if (mysql_stmt_store_result(handle) != 0) return false;
     const scope_exit free_rows([handle] { mysql_stmt_free_result(handle); });
@@ -126,14 +127,14 @@ class statement {
                                                                    mysql_free_result);
     if (!columns) return false;
     const unsigned count = mysql_stmt_field_count(handle);
-    std::vector<slot> slots(count);
+    slots_.resize(count);
     std::vector<MYSQL_BIND> bound(count);
     for (unsigned i = 0; i < count; ++i) {
       const bool is_number = IS_NUM(mysql_fetch_field_direct(columns.get(), i)->type);
       bound[i].buffer_type = is_number ? MYSQL_TYPE_LONGLONG : MYSQL_TYPE_BLOB;
-      bound[i].buffer = is_number ? &slots[i].number : nullptr;
-      bound[i].length = &slots[i].length;
-      bound[i].is_null = &slots[i].is_null;
+      bound[i].buffer = is_number ? &slots_[i].number : nullptr;
+      bound[i].length = &slots_[i].length;
+      bound[i].is_null = &slots_[i].is_null;
     }
     if (is_set(mysql_stmt_bind_result(handle, bound.data()))) return false;
 
@@ -141,9 +142,9 @@ class statement {
       if (code != 0 && code != MYSQL_DATA_TRUNCATED) return false;
       std::vector<cell>& cells = into.rows.emplace_back(count);
       for (unsigned i = 0; i < count; ++i) {
-        if (is_set(slots[i].is_null)) continue;
-        cells[i].number = slots[i].number;
-        if (bound[i].buffer == nullptr && !fetch_bytes(i, slots[i].length, cells[i].bytes)) return false;
+        if (is_set(slots_[i].is_null)) continue;
+        cells[i].number = slots_[i].number;
+        if (bound[i].buffer == nullptr && !fetch_bytes(i, slots_[i].length, cells[i].bytes)) return false;
       }
     }
     return true;
@@ -158,6 +159,9 @@ class statement {
     return length == 0 || mysql_stmt_fetch_column(handle_.get(), &whole, column, 0) == 0;
   }
 
+  // These outlive each fetch, because libmysqlclient writes to the bound slots when it next runs the
+  // statement.
+  std::vector<slot> slots_;
   std::unique_ptr<MYSQL_STMT, closer> handle_;
 };
 
