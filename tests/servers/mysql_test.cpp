@@ -155,6 +155,16 @@ TEST_CASE_METHOD(on_mysql, "a table that is not InnoDB is refused by name", "[my
   CHECK_THROWS_WITH(knell::ledger(borrowed, "orders").open("A", 1h), mentions("InnoDB"));
 }
 
+TEST_CASE_METHOD(on_mysql, "a key column that ignores case is named and no order is taken for another",
+                 "[mysql]") {
+  knell::ledger& orders = bare();
+  open(orders, "A");
+  admin("ALTER TABLE knell_records MODIFY `key` VARCHAR(1024) CHARACTER SET latin1 NOT NULL");
+  CHECK_THROWS_WITH(orders.open("a", 1h), mentions("VARBINARY"));
+  CHECK_THROWS_WITH(orders.settle("a", "payment"), mentions("VARBINARY"));
+  CHECK(state_of(orders, "A") == state::pending);
+}
+
 TEST_CASE("a server that is too old for SKIP LOCKED is known by its version", "[mysql]") {
   using knell::detail::mysql::check_version;
   for (const char* old : {"5.7.44-log", "8.0.0-dmr", "10.5.23-MariaDB-0+deb11u1", "5.5.68-MariaDB", ""})

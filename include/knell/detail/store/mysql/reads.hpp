@@ -17,6 +17,7 @@
 #include <knell/detail/format/microseconds.hpp>
 #include <knell/detail/format/names.hpp>
 #include <knell/detail/store/mysql/connection.hpp>
+#include <knell/detail/store/mysql/errors.hpp>
 #include <knell/detail/store/mysql/schema.hpp>
 #include <knell/detail/store/mysql/statement.hpp>
 #include <knell/detail/store/row.hpp>
@@ -90,6 +91,9 @@ inline snapshot load_rows(connection& db, const topic_id& from, std::span<const 
         loaded.now = found.wake_at;
         continue;
       }
+      if (!places.contains(found.key))
+        refuse(store_fault::corrupt,
+               "knell_records takes two keys for one; its key column must be VARBINARY");
       for (auto [each, end] = places.equal_range(found.key); each != end; ++each)
         loaded.rows[each->second] = found;
     }
