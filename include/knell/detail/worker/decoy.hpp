@@ -15,6 +15,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/worker/worker_context.hpp>
 
@@ -50,8 +51,8 @@ bool takes_decoy(worker_context& at, duration longest, const std::invocable auto
   decoy.version = at.storage.write(at.place, {&written, 1}, if_locked::wait).at(0);
   if (decoy.version == row_version::none) return true;
 
-  const auto began = std::chrono::steady_clock::now();
-  for (meanwhile(); load() && std::chrono::steady_clock::now() - began < longest; meanwhile())
+  const time_limit limit(longest);
+  for (meanwhile(); load() && !limit.reached(); meanwhile())
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   return !at.storage.erase(at.place, {&written, 1}, if_locked::wait).at(0);
 }
