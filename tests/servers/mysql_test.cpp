@@ -23,6 +23,7 @@
 
 #include "support/certificates.hpp"
 #include "support/exactly_once.hpp"
+#include "support/format_leftovers.hpp"
 #include "support/format_scenario.hpp"
 #include "support/on_mysql.hpp"
 #include "support/random.hpp"
@@ -395,10 +396,10 @@ TEST_CASE("what a MySQL server is started with: TLS and its version and a replic
   }
 }
 
-TEST_CASE_METHOD(on_mysql, "write a MySQL fixture", "[.]") {
-  const std::string name = "format-" + std::to_string(knell::detail::mysql::format) + ".mysql.sql";
+namespace {
+
+void dump(const my_connection& admin, const std::string& name) {
   REQUIRE_FALSE(std::filesystem::exists(name));
-  std::cout << name << ' ' << format_scenario::write(*this) << '\n';
   admin("SET SESSION group_concat_max_len = 1000000");
   std::ofstream(name) << knell::mysql_store::schema_sql() << "INSERT INTO knell_records VALUES\n"
                       << admin(R"(
@@ -406,6 +407,27 @@ TEST_CASE_METHOD(on_mysql, "write a MySQL fixture", "[.]") {
         due, wake_at, version, lease, parked, QUOTE(wants), 'NULL', payload_size, CONCAT('x''', HEX(body), ''''),
         CONCAT('x''', HEX(payload), '''')), ')') SEPARATOR ',\n') FROM knell_records)")
                       << ";\n";
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(on_mysql, "write a MySQL fixture", "[.]") {
+  const std::string name = "format-" + std::to_string(knell::detail::mysql::format) + ".mysql.sql";
+  std::cout << name << ' ' << format_scenario::write(*this) << '\n';
+  dump(admin, name);
+}
+
+TEST_CASE_METHOD(on_mysql, "write the MySQL leftovers", "[.]") {
+  const std::string name = "leftovers-" + std::to_string(knell::detail::mysql::format) + ".mysql.sql";
+  format_leftovers::write(*this);
+  dump(admin, name);
+  format_leftovers::write_outcome(*this, name);
+}
+
+TEST_CASE_METHOD(on_mysql, "what a released MySQL format left unfinished ends with the same effects",
+                 "[mysql]") {
+  admin(text_of(std::filesystem::path(KNELL_FIXTURES) / "leftovers-1.mysql.sql"));
+  format_leftovers::check(*this, "leftovers-1.mysql.sql");
 }
 
 TEST_CASE_METHOD(on_mysql, "the records of every released MySQL format open whole and carry on", "[mysql]") {

@@ -17,6 +17,7 @@
 #include <knell/ledger.hpp>
 #include <knell/store/postgres.hpp>
 
+#include "support/format_leftovers.hpp"
 #include "support/format_scenario.hpp"
 #include "support/on_postgres.hpp"
 #include "support/relay.hpp"
@@ -273,12 +274,38 @@ TEST_CASE_METHOD(on_postgres, "large payloads pass through libpq's TLS", "[direc
   }
 }
 
+namespace {
+
+void dump(const on_postgres& from, const std::string& name) {
+  REQUIRE_FALSE(std::filesystem::exists(name));
+  output_of({"sh", "-c", R"("$0" --no-owner --no-privileges --inserts "$1" | grep -v '^\\' >"$2")",
+             postgres_program("pg_dump"), from.direct_url, name});
+}
+
+}  // namespace
+
 TEST_CASE_METHOD(on_postgres, "write a PostgreSQL fixture", "[.]") {
   const std::string name = "format-" + std::to_string(knell::detail::postgres::format) + ".postgres.sql";
-  REQUIRE_FALSE(std::filesystem::exists(name));
   std::cout << name << ' ' << format_scenario::write(*this) << '\n';
-  output_of({"sh", "-c", R"("$0" --no-owner --no-privileges --inserts "$1" | grep -v '^\\' >"$2")",
-             postgres_program("pg_dump"), direct_url, name});
+  dump(*this, name);
+}
+
+TEST_CASE_METHOD(on_postgres, "write the PostgreSQL leftovers", "[.]") {
+  const std::string layout = GENERATE("", "-every-state");
+  const std::string name =
+      "leftovers-" + std::to_string(knell::detail::postgres::format) + layout + ".postgres.sql";
+  bare();
+  if (!layout.empty()) admin(former_indexes);
+  format_leftovers::write(*this);
+  dump(*this, name);
+  format_leftovers::write_outcome(*this, name);
+}
+
+TEST_CASE_METHOD(on_postgres, "what a released PostgreSQL format left unfinished ends with the same effects",
+                 "[postgres]") {
+  const std::string name = GENERATE("leftovers-1.postgres.sql", "leftovers-1-every-state.postgres.sql");
+  admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
+  format_leftovers::check(*this, name);
 }
 
 TEST_CASE_METHOD(on_postgres, "the records of every released PostgreSQL format open whole and carry on",

@@ -12,6 +12,7 @@
 #include <knell/ledger.hpp>
 #include <knell/store/redis.hpp>
 
+#include "support/format_leftovers.hpp"
 #include "support/format_scenario.hpp"
 #include "support/on_redis.hpp"
 
@@ -255,4 +256,17 @@ TEST_CASE("the records of every released Redis format open whole and carry on", 
       table<std::string, std::string>({{"format-1.redis.rdb", "3b36abd1ccc59a13378896975417722bddda7405"}}));
   on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / name);
   format_scenario::check(restored, parked_key);
+}
+
+TEST_CASE_METHOD(on_redis, "write the Redis leftovers", "[.]") {
+  const std::string name = "leftovers-" + std::to_string(knell::detail::redis::format) + ".redis.rdb";
+  format_leftovers::write(*this);
+  redis({"SAVE"});
+  std::filesystem::copy_file(redis.file("dump.rdb"), name);
+  format_leftovers::write_outcome(*this, name);
+}
+
+TEST_CASE("what a released Redis format left unfinished ends with the same effects and keys", "[redis]") {
+  on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / "leftovers-1.redis.rdb");
+  format_leftovers::check(restored, "leftovers-1.redis.rdb");
 }

@@ -6,8 +6,10 @@
 
 #include <knell/detail/store/sqlite/schema.hpp>
 
+#include "support/format_leftovers.hpp"
 #include "support/format_scenario.hpp"
 #include "support/on_a_file.hpp"
+#include "support/sql.hpp"
 
 using namespace support;
 
@@ -24,4 +26,19 @@ TEST_CASE_METHOD(on_a_file, "the records of every released format open whole and
   std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
   std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
   format_scenario::check(*this, parked_key);
+}
+
+TEST_CASE("write the leftovers", "[.]") {
+  const std::string name = "leftovers-" + std::to_string(knell::detail::sqlite::format) + ".sqlite";
+  on_a_file writer;
+  format_leftovers::write(writer);
+  sql_connection{writer.file()}("VACUUM INTO '" + name + "'");
+  format_leftovers::write_outcome(writer, name);
+}
+
+TEST_CASE_METHOD(on_a_file, "what a released format left unfinished ends with the same effects and keys") {
+  const std::string name = "leftovers-1.sqlite";
+  std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
+  std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
+  format_leftovers::check(*this, name);
 }
