@@ -49,25 +49,6 @@ if(KNELL_BENCHMARKS)
     add_dependencies(tool_speed knell_tool)
   endif()
 
-  # KNELL_RELEASED_HEADERS is the include folder of an earlier release, to measure beside this one. Its inline
-  # namespace is renamed, so that both fit in one program.
-  if(DEFINED ENV{KNELL_RELEASED_HEADERS})
-    add_library(released_timers OBJECT timers/wheel.cpp timers/scheduler.cpp)
-    target_include_directories(released_timers PRIVATE . $ENV{KNELL_RELEASED_HEADERS})
-    target_compile_features(released_timers PRIVATE cxx_std_20)
-    target_compile_definitions(released_timers PRIVATE v1=released KNELL_RELEASED INTERFACE KNELL_HAS_RELEASED)
-    target_link_libraries(compare PRIVATE released_timers)
-
-    add_executable(released_contender queues/contender.cpp)
-    target_include_directories(released_contender PRIVATE $ENV{KNELL_RELEASED_HEADERS})
-    target_compile_features(released_contender PRIVATE cxx_std_20)
-    target_compile_definitions(released_contender PRIVATE KNELL_RELEASED)
-    target_link_libraries(released_contender PRIVATE PostgreSQL::PostgreSQL ${SQLite3_LIBRARY} ${KNELL_HIREDIS_LIBRARY}
-      Threads::Threads)
-    target_compile_definitions(queues PRIVATE KNELL_RELEASED_CONTENDER="$<TARGET_FILE:released_contender>")
-    add_dependencies(queues released_contender)
-  endif()
-
   foreach(program IN ITEMS compare lateness effects queues)
     target_include_directories(${program} PRIVATE . ../tests)  # the tests have the throwaway servers
   endforeach()

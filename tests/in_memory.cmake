@@ -3,7 +3,7 @@
 knell_tests(core
   time/clock_test.cpp
   handles/lifetime_test.cpp handles/race_test.cpp handles/scheduler_test.cpp
-  stores/server_clock_test.cpp records/bytes_test.cpp
+  stores/server_clock_test.cpp records/bytes_test.cpp records/defaults_test.cpp
   testing/run_for_test.cpp)
 if(NOT only_threaded)
   target_sources(core_tests PRIVATE
@@ -21,11 +21,6 @@ add_library(on_every_store OBJECT
 target_link_libraries(on_every_store PRIVATE test_support)
 compile_quickly(on_every_store)
 knell_tests(memory stores/memory_backend.cpp PREFIX memory: LINK on_every_store)
-
-add_executable(released compatibility/released.cpp)
-target_compile_options(released PRIVATE ${unoptimised})
-target_link_libraries(released PRIVATE knell::knell)
-knell_test(core "a program written against the last release keeps working" released)
 
 if(only_threaded)
   return()

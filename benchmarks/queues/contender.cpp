@@ -67,9 +67,7 @@ std::size_t count_closed(knell::ledger& ledger) {
 
 void run(const std::string& step, knell::store& store, std::size_t orders, std::chrono::milliseconds wait) {
   knell::ledger_options options;
-#ifndef KNELL_RELEASED
   if (wait > 0ms) options.worker.concurrency = 100;
-#endif
   knell::ledger ledger{store, "orders", options};
   std::atomic<std::size_t> runs{0};
   std::promise<void> every_run;

@@ -27,7 +27,6 @@ struct contender {
   std::string store;
   std::string name;
   support::strings command;
-  bool is_concurrent = true;
   bool takes_requests = false;
   std::map<std::string, std::vector<double>> figures{};
 };
@@ -43,10 +42,8 @@ class venue {
     who.figures["empty"].push_back(rate(who, "close", orders_));
     const double logged = std::stod(sql_("SELECT pg_current_wal_lsn() - '" + start + "'"));
     if (who.store == "PostgreSQL") who.figures["log"].push_back(logged / static_cast<double>(orders_));
-    if (who.is_concurrent) {
-      fill(who, few);
-      who.figures["slow"].push_back(rate(who, "close", few, "50"));
-    }
+    fill(who, few);
+    who.figures["slow"].push_back(rate(who, "close", few, "50"));
     if (!who.takes_requests) return;
     empty_store(who);
     for (const char* const request : {"open", "settle"})
@@ -98,10 +95,7 @@ std::vector<contender> contenders(const std::string& peer) {
   const std::map<std::string, support::strings> queues{
       {"PostgreSQL", {"pg-boss", "Graphile Worker"}}, {"Redis", {"BullMQ"}}, {"SQLite", {}}};
   for (const auto& [store, names] : queues) {
-    all.push_back({store, "knell", {KNELL_CONTENDER}, true, true});
-#ifdef KNELL_RELEASED_CONTENDER
-    all.push_back({store, "released knell", {KNELL_RELEASED_CONTENDER}, false, true});
-#endif
+    all.push_back({store, "knell", {KNELL_CONTENDER}, true});
     for (const std::string& name : names) all.push_back({store, name, {"node", peer, name}});
   }
   return all;

@@ -44,8 +44,6 @@ constexpr std::string_view usage =
   --history   also replays these orders, in the format of benchmarks/replay
   --chart     draws the results
   --benchmark_filter=^life, --benchmark_repetitions=N and Google Benchmark's other flags work too
-
-KNELL_RELEASED_HEADERS names the include folder of an earlier release, to measure that too.
 )";
 
 class collector final : public benchmark::BenchmarkReporter {
@@ -119,10 +117,6 @@ void run(request asked) {
                               add_multimap, add_floor, add_sqlite, add_postgres, add_mysql, add_redis}) {
     add_some(asked.size);
   }
-#ifdef KNELL_HAS_RELEASED
-  add_released_wheel(asked.size);
-  add_released_scheduler(asked.size);
-#endif
   std::thread([] {}).join();  // until a process has had a thread, glibc's locks skip their atomics
   collector results;
   benchmark::RunSpecifiedBenchmarks(&results);

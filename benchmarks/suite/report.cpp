@@ -84,9 +84,7 @@ std::string shown(double value) {
 
 void print_report(std::ostream& out, const figures& results, std::size_t pending) {
   out << "\nWith " << shown(static_cast<double>(pending)) << " pending:\n\n";
-  print_table(out, results,
-              {"wheel", "released wheel", "floor", "libev", "libevent", "libuv", "multimap", "scheduler",
-               "released scheduler", "Asio"},
+  print_table(out, results, {"wheel", "floor", "libev", "libevent", "libuv", "multimap", "scheduler", "Asio"},
               {{"an order's life, ns", "life", "ns"},
                {"the same, ten times as many pending", "tenfold", "ns"},
                {"a fixed timeout with time moving, ns an order", "fixed", "ns"},
@@ -105,7 +103,7 @@ void print_report(std::ostream& out, const figures& results, std::size_t pending
                {"the same, as the first come due", "onset", "step"},
                {"worst schedule or cancel, µs", "stalls", "call"},
                {"bytes a timer", "churn", "bytes"}});
-  print_table(out, results, {"scheduler", "released scheduler", "Asio"},
+  print_table(out, results, {"scheduler", "Asio"},
               {{"two threads settle and schedule, ns a pair", "threads", "mixed"},
                {"the same, eight threads", "threads", "crowded"},
                {"longest settle while a poll fires a tenth, µs", "polling", "settle"},
@@ -125,16 +123,12 @@ void print_report(std::ostream& out, const figures& results, std::size_t pending
   print_ratios(out, results,
                {{"life", "ns", "libev", "wheel", "an order's life"},
                 {"life", "ns", "wheel", "floor", "an order's life"},
-                {"life", "ns", "wheel", "released wheel", "an order's life"},
                 {"fixed", "ns", "libevent", "wheel", "a fixed timeout"},
-                {"fixed", "ns", "wheel", "released wheel", "a fixed timeout"},
                 {"history", "ns", "multimap", "wheel", "the order history"},
                 {"operations", "schedule", "libev", "wheel", "schedule"},
                 {"operations", "reschedule", "libev", "wheel", "reschedule"},
                 {"life", "ns", "Asio", "scheduler", "an order's life"},
-                {"life", "ns", "scheduler", "released scheduler", "an order's life"},
-                {"threads", "mixed", "Asio", "scheduler", "two threads"},
-                {"threads", "mixed", "scheduler", "released scheduler", "two threads"}});
+                {"threads", "mixed", "Asio", "scheduler", "two threads"}});
 }
 
 }  // namespace suite

@@ -64,8 +64,6 @@ class virtual_time {
 // One for each source file that has measurements.
 void add_wheel(const scale& size);
 void add_scheduler(const scale& size);
-void add_released_wheel(const scale& size);  // these two are the same files, with the last release's headers
-void add_released_scheduler(const scale& size);
 void add_floor(const scale& size);
 void add_libev(const scale& size);
 void add_libevent(const scale& size);

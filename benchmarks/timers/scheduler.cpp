@@ -71,11 +71,7 @@ void add_all(const std::string& name, const suite::scale& size) {
 }  // namespace
 }  // namespace timers
 
-#ifdef KNELL_RELEASED
-void suite::add_released_scheduler(const scale& size) { timers::add_all("released scheduler", size); }
-#else
 void suite::add_scheduler(const scale& size) {
   timers::add_all("scheduler", size);
   timers::add_tenfold<timers::on_scheduler>("scheduler", size);
 }
-#endif

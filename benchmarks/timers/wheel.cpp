@@ -34,13 +34,7 @@ class on_wheel {
 }  // namespace
 }  // namespace timers
 
-#ifdef KNELL_RELEASED
-void suite::add_released_wheel(const scale& size) {
-  timers::add_workloads<timers::on_wheel>("released wheel", size);
-}
-#else
 void suite::add_wheel(const scale& size) {
   timers::add_workloads<timers::on_wheel>("wheel", size);
   timers::add_tenfold<timers::on_wheel>("wheel", size);
 }
-#endif

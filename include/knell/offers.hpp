@@ -13,7 +13,6 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/worker/any_handler.hpp>
-#include <knell/detail/worker/any_pick.hpp>
 #include <knell/job.hpp>
 #include <knell/state.hpp>
 #include <knell/store.hpp>
@@ -41,7 +40,8 @@ class offers : public detail::worker_base {
   // blocking `pick` returns a pick_result, or a value that converts to one. An asynchronous `pick` passes its
   // answer to its second argument, a basic_completion. If `pick` throws or names a contractor in `job.tried`,
   // it is retried and parked like an effect. An instance that makes no offers may pass an empty `pick`.
-  offers(store& where, std::string topic, detail::any_pick pick, offer_options options = {});
+  offers(store& where, std::string topic, detail::any_handler<job, pick_result> pick,
+         offer_options options = {});
 
   // Returns offers whose requests and reads join your transaction. See ledger::in.
   [[nodiscard]] offers in(store& borrowed) const;

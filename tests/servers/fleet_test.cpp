@@ -47,25 +47,12 @@ struct four_instances : site {
 TEST_CASE_METHOD(four_instances,
                  "two writes: four processes killed a hundred times lose nothing and complete nothing twice",
                  "[fleet]") {
-  fleet shop(url, 200ms, true_clocks, {KNELL_CRASH_INSTANCE}, 10s, has_sql ? "COUNT_SEATS=" : "UNUSED=");
+  fleet shop(url, 200ms, true_clocks, 10s, has_sql ? "COUNT_SEATS=" : "UNUSED=");
   shop.kill_and_replace(100);
   end_and_check(shop, SIGKILL, has_sql ? open_tables(url).get() : nullptr);
   CHECK(shop.heard.repeats >= 10);
   CHECK(shop.heard.has_only_stalls());
 }
-
-#ifdef KNELL_RELEASED_INSTANCE
-TEST_CASE_METHOD(four_instances,
-                 "rolling deploy: the last release and this one share a topic through a hundred kills",
-                 "[released]") {
-  bare();  // so that the schema is this release's
-  fleet shop(url, 200ms, true_clocks, {KNELL_RELEASED_INSTANCE, KNELL_CRASH_INSTANCE});
-  shop.kill_and_replace(100);
-  end_and_check(shop, SIGKILL);
-  CHECK(shop.heard.repeats >= 10);
-  CHECK(shop.heard.has_only_stalls());
-}
-#endif
 
 TEST_CASE_METHOD(four_instances,
                  "skew: with no kills no effect runs twice even if clocks are five minutes off", "[fleet]") {

@@ -133,7 +133,7 @@ TEST_CASE("a won that is lost: four processes keep every verdict through a failo
   for (const int round : up_to(failover_rounds())) {
     CAPTURE(round);
     with_a_standby servers;
-    fleet shop(servers.url, 1s, {0s, 0s, 0s, 0s}, {KNELL_CRASH_INSTANCE}, with_a_standby::timeout);
+    fleet shop(servers.url, 1s, {0s, 0s, 0s, 0s}, with_a_standby::timeout);
     for (auto parts = 2 + random.below(4); parts > 0; --parts) shop.let_work();
 
     // The primary dies before the instances' timeout, or after they have given up and tried again.

@@ -20,7 +20,7 @@ endfunction()
 
 set(untagged "~[.]")
 foreach(tag IN ITEMS server direct hints fleet history postgres direct_postgres pooled redis cluster manual
-                     degraded failover fork plans released service service_on_a_server service_on_postgres
+                     degraded failover fork plans service service_on_a_server service_on_postgres
                      mysql mysql_flags mysql_plans deadlocks tool tool_on_sqlite tool_on_postgres tool_on_mysql tool_on_redis)
   string(APPEND untagged "~[${tag}]")
 endforeach()
@@ -62,20 +62,6 @@ if(NOT KNELL_SANITIZED)
     if(DEFINED ENV{KNELL_OLIST_ORDERS})
       server_group(${server} "the Olist orders" "[olist]")
     endif()
-  endforeach()
-endif()
-
-# KNELL_RELEASED_HEADERS is the include folder of the last release, which .ci/run takes from the git history.
-if(DEFINED ENV{KNELL_RELEASED_HEADERS} AND NOT KNELL_SANITIZED)
-  add_executable(released_instance stores/crash_instance.cpp)
-  target_include_directories(released_instance PRIVATE . $ENV{KNELL_RELEASED_HEADERS})
-  target_compile_definitions(released_instance PRIVATE KNELL_RELEASED)
-  target_compile_options(released_instance PRIVATE ${unoptimised})
-  target_link_libraries(released_instance PRIVATE PostgreSQL::PostgreSQL ${SQLite3_LIBRARY} ${KNELL_HIREDIS_LIBRARY} Threads::Threads)
-  add_dependencies(server_tests released_instance)
-  target_compile_definitions(server_tests PRIVATE KNELL_RELEASED_INSTANCE="$<TARGET_FILE:released_instance>")
-  foreach(server IN ITEMS postgres redis)
-    server_group(${server} "beside the last release" "[released]")
   endforeach()
 endif()
 

@@ -1,6 +1,6 @@
 // crash_instance STORE SERIAL SEED LEASE_MS TIMEOUT_MS: one instance of a busy shop. It writes a line to
 // stdout for each answer that it gets and each effect that it runs. With an odd SERIAL it runs eight effects
-// at once. With KNELL_RELEASED it is compiled against the headers of the last release.
+// at once.
 //
 // SIGTERM ends it cleanly. After SIGUSR1 it stops itself in its next effect, as if paused by a debugger.
 // CLOCK_SKEW is how many seconds its wall clock is off. With COUNT_SEATS set, its effects write to the shop's
@@ -68,10 +68,8 @@ std::unique_ptr<knell::store> open_store(const std::string& where, std::chrono::
     return std::make_unique<knell::redis_store>(where, knell::redis_options{timeout});
   if (where.starts_with("postgresql:"))
     return std::make_unique<knell::postgres_store>(where, knell::postgres_options{timeout});
-#ifndef KNELL_RELEASED
   if (where.starts_with("mysql:"))
     return std::make_unique<knell::mysql_store>(where, knell::mysql_options{timeout});
-#endif
   return std::make_unique<knell::sqlite_store>(where);
 }
 
@@ -102,9 +100,7 @@ void serve(const std::string& where, int serial, unsigned long seed, std::chrono
   const auto store = until_answered([&] { return open_store(where, store_timeout); });
   knell::worker_options options{
       .lease = lease, .max_idle = 10ms, .retry = {.max_attempts = 200}, .on_error = report};
-#ifndef KNELL_RELEASED
   options.concurrency = serial % 2 == 0 ? 1 : 8;
-#endif
   knell::ledger orders{*store, "orders", {.worker = options}};
   const bool has_tables = !where.starts_with("redis:");
   const bool counts_seats = std::getenv("COUNT_SEATS") != nullptr;  // NOLINT(concurrency-mt-unsafe): as below
@@ -117,10 +113,6 @@ void serve(const std::string& where, int serial, unsigned long seed, std::chrono
   orders.on(knell::state::expired, "release", run_effect);
   orders.on(knell::state::expired, "notify", run_effect);
   orders.on_refused("refund", run_effect);
-#ifndef KNELL_RELEASED
-  // It is never owed, but leaves a note in each record, which the last release must bear.
-  orders.remind(1h, "nudge", run_effect, knell::late_reminder::skip);
-#endif
   const knell::thread_driver driver{orders};
 
   const auto place = [&](const std::string& key, knell::duration timeout) {
@@ -132,10 +124,8 @@ void serve(const std::string& where, int serial, unsigned long seed, std::chrono
     const std::string key = key_of(serial, number);
     const knell::duration timeout = has_time(number) ? 2min : std::chrono::microseconds(random() % 10'000);
     say("opened " + key + " " + to_string(until_answered([&] { return place(key, timeout); })));
-#ifndef KNELL_RELEASED
     if (number % 4 == 0)
       static_cast<void>(until_answered([&] { return orders.amend(key, "one more seat"); }));
-#endif
 
     // Mostly its own orders, and sometimes those of the instance before it.
     const std::string paid =

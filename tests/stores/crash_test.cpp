@@ -15,7 +15,7 @@ TEST_CASE_METHOD(
   const sql_connection sql(file());
   tables_on<knell::sqlite_store, sql_connection> tables(file());
   tables.create();
-  fleet shop(file(), 200ms, {0s, 0s, 0s}, {KNELL_CRASH_INSTANCE}, 10s, "COUNT_SEATS=");
+  fleet shop(file(), 200ms, {0s, 0s, 0s}, 10s, "COUNT_SEATS=");
   shop.kill_and_replace(100);
   shop.end(SIGKILL);
 

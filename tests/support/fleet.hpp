@@ -18,16 +18,14 @@ namespace support {
 
 class fleet {
  public:
-  // There is one instance for each of `skews`: how far its wall clock is off. They take `programs` in turn.
+  // There is one instance for each of `skews`: how far its wall clock is off.
   // `variable` is put in their environment.
   fleet(std::string store, std::chrono::milliseconds lease, std::vector<std::chrono::seconds> skews,
-        strings programs = {KNELL_CRASH_INSTANCE},
         std::chrono::milliseconds timeout = std::chrono::seconds(10), std::string variable = "UNUSED=")
       : store_(std::move(store)),
         lease_(lease),
         timeout_(timeout),
         skews_(std::move(skews)),
-        programs_(std::move(programs)),
         variable_(std::move(variable)),
         instances_(skews_.size()) {
     for (std::size_t i = 0; i < instances_.size(); ++i) start(i);
@@ -85,13 +83,12 @@ class fleet {
   // They differ in time zone too, which must not matter.
   void start(std::size_t instance) {
     instances_[instance].reset();
-    instances_[instance] =
-        std::make_unique<child>(strings{"env", variable_, random_.one_in(2) ? "TZ=EAST-14" : "TZ=WEST+11",
-                                        "CLOCK_SKEW=" + std::to_string(skews_[instance].count()),
-                                        programs_[instance % programs_.size()], store_,
-                                        std::to_string(++serial_), std::to_string(random_.bits()),
-                                        std::to_string(lease_.count()), std::to_string(timeout_.count())},
-                                output_.write_end());
+    instances_[instance] = std::make_unique<child>(
+        strings{"env", variable_, random_.one_in(2) ? "TZ=EAST-14" : "TZ=WEST+11",
+                "CLOCK_SKEW=" + std::to_string(skews_[instance].count()), KNELL_CRASH_INSTANCE, store_,
+                std::to_string(++serial_), std::to_string(random_.bits()), std::to_string(lease_.count()),
+                std::to_string(timeout_.count())},
+        output_.write_end());
     listen_until([this, before = heard.started.size()] { return heard.started.size() > before; });
   }
 
@@ -99,7 +96,6 @@ class fleet {
   std::chrono::milliseconds lease_;
   std::chrono::milliseconds timeout_;
   std::vector<std::chrono::seconds> skews_;
-  strings programs_;
   std::string variable_;
   dice random_{0};
   line_pipe output_;

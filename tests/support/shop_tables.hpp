@@ -25,13 +25,8 @@ class shop_tables {
     sql("INSERT INTO returned VALUES (0, 0)");
   }
 
-  knell::verdict place([[maybe_unused]] const knell::ledger& orders, const std::string& key,
-                       knell::duration timeout) {
-#ifdef KNELL_RELEASED
-    knell::ledger joined{borrowed(), "orders"};
-#else
+  knell::verdict place(const knell::ledger& orders, const std::string& key, knell::duration timeout) {
     knell::ledger joined = orders.in(borrowed());
-#endif
     sql("BEGIN");
     const knell::verdict opened = joined.open(key, timeout);
     if (opened == knell::verdict::won) sql("INSERT INTO orders VALUES ('" + key + "')");
@@ -40,15 +35,13 @@ class shop_tables {
   }
 
   // For the effect "release" it is guarded, and for "notify" it is not.
-  void give_back([[maybe_unused]] const knell::ledger& orders, const knell::effect& owed) {
+  void give_back(const knell::ledger& orders, const knell::effect& owed) {
     if (owed.name == "notify") sql("UPDATE returned SET unguarded = unguarded + 1");
-#ifndef KNELL_RELEASED
     if (owed.name != "release") return;
     sql("BEGIN");
     const bool is_owed = orders.in(borrowed()).complete(owed);
     sql("UPDATE returned SET guarded = guarded + 1");
     sql(is_owed ? "COMMIT" : "ROLLBACK");
-#endif
   }
 };
 

@@ -49,34 +49,25 @@ class any_handler {
   any_handler(std::nullptr_t /*none*/) noexcept {}
 
   template <class Callable>
-    requires(std::invocable<Callable&, const Subject&> || std::convertible_to<Callable, blocking_form> ||
-             std::convertible_to<Callable, asynchronous_form>)
+    requires(std::invocable<Callable&, const Subject&> ||
+             std::invocable<Callable&, const Subject&, basic_completion<Answer...>>)
   any_handler(Callable call) {  // NOLINT(performance-unnecessary-value-param): most callables can be moved
     if constexpr (std::invocable<Callable&, const Subject&>) {
       refuse_coroutine<Callable, const Subject&>();
       set_blocking<std::invoke_result_t<Callable&, const Subject&>>(std::move(call));
-    } else if constexpr (std::convertible_to<Callable, blocking_form>) {
-      blocking = convert<blocking_form>(std::move(call));
     } else {
       refuse_coroutine<Callable, const Subject&, basic_completion<Answer...>>();
-      asynchronous = convert<asynchronous_form>(std::move(call));
+      asynchronous = std::move(call);
     }
   }
 
   [[nodiscard]] bool empty() const noexcept { return !blocking && !asynchronous; }
 
  private:
-  template <class Form>
-  static Form convert(Form converted) noexcept {
-    return converted;
-  }
-
   template <class Callable, class... Arguments>
   static constexpr void refuse_coroutine() noexcept {
-    if constexpr (std::invocable<Callable&, Arguments...>) {
-      static_assert(!coroutine_result<std::invoke_result_t<Callable&, Arguments...>, Arguments...>,
-                    "knell: nothing would await this coroutine; pass knell::spawn_on(executor, coroutine)");
-    }
+    static_assert(!coroutine_result<std::invoke_result_t<Callable&, Arguments...>, Arguments...>,
+                  "knell: nothing would await this coroutine; pass knell::spawn_on(executor, coroutine)");
   }
 
   template <class Returned, class Callable>

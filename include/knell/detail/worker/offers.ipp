@@ -67,7 +67,7 @@ inline amendment take_in(pick_answer given, const job& asked, duration window, d
 }
 
 // Wraps `pick` so that, once a job has had `most` offers, the answer is nobody() and `pick` is not called.
-inline any_handler<job, pick_result> up_to(std::size_t most, any_pick pick) {
+inline any_handler<job, pick_result> up_to(std::size_t most, any_handler<job, pick_result> pick) {
   if (pick.blocking) {
     return [most, ask = std::move(pick.blocking)](const job& asked) {
       return asked.tried.size() < most ? ask(asked) : pick_result::nobody();
@@ -81,8 +81,8 @@ inline any_handler<job, pick_result> up_to(std::size_t most, any_pick pick) {
 
 }  // namespace detail
 
-KNELL_DETAIL_INLINE offers::offers(store& where, std::string topic, detail::any_pick pick,
-                                   offer_options options)
+KNELL_DETAIL_INLINE offers::offers(store& where, std::string topic,
+                                   detail::any_handler<job, pick_result> pick, offer_options options)
     : worker_base(std::make_shared<detail::worker>(
           where, detail::topic_id{std::string(detail::offer_record::kind), std::move(topic)}, options.clock,
           std::move(options.worker))),
