@@ -14,7 +14,7 @@
 #include <vector>
 
 #include <knell/clock.hpp>
-#include <knell/detail/worker/any_handler.hpp>
+#include <knell/detail/handler/any_handler.hpp>
 #include <knell/record.hpp>
 #include <knell/state.hpp>
 #include <knell/store.hpp>
@@ -124,5 +124,5 @@ class ledger : public detail::worker_base {
 }  // namespace knell::inline KNELL_DETAIL_ABI
 
 #ifndef KNELL_SEPARATE_COMPILATION
-#include <knell/detail/worker/ledger.ipp>
+#include <knell/impl/ledger.ipp>
 #endif

@@ -12,7 +12,7 @@
 #include <string_view>
 
 #include <knell/clock.hpp>
-#include <knell/detail/worker/any_handler.hpp>
+#include <knell/detail/handler/any_handler.hpp>
 #include <knell/job.hpp>
 #include <knell/state.hpp>
 #include <knell/store.hpp>
@@ -84,5 +84,5 @@ class offers : public detail::worker_base {
 }  // namespace knell::inline KNELL_DETAIL_ABI
 
 #ifndef KNELL_SEPARATE_COMPILATION
-#include <knell/detail/worker/offers.ipp>
+#include <knell/impl/offers.ipp>
 #endif

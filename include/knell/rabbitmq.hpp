@@ -89,5 +89,5 @@ class rabbitmq_driver {
 }  // namespace knell::inline KNELL_DETAIL_ABI
 
 #ifndef KNELL_SEPARATE_COMPILATION
-#include <knell/detail/rabbitmq/rabbitmq.ipp>
+#include <knell/impl/rabbitmq.ipp>
 #endif

@@ -7,11 +7,11 @@
 #error "knell/src.hpp needs KNELL_SEPARATE_COMPILATION, defined for every file that includes knell"
 #endif
 
-#include <knell/detail/driver/thread_driver.ipp>
 #include <knell/detail/store/memory/store.ipp>
-#include <knell/detail/worker/ledger.ipp>
-#include <knell/detail/worker/offers.ipp>
-#include <knell/detail/worker/statistics.ipp>
+#include <knell/impl/ledger.ipp>
+#include <knell/impl/offers.ipp>
+#include <knell/impl/statistics.ipp>
+#include <knell/impl/thread_driver.ipp>
 
 #ifdef KNELL_DETAIL_HAS_SQLITE
 #include <knell/detail/store/sqlite/store.ipp>
@@ -30,5 +30,5 @@
 #endif
 
 #ifdef KNELL_DETAIL_HAS_RABBITMQ
-#include <knell/detail/rabbitmq/rabbitmq.ipp>
+#include <knell/impl/rabbitmq.ipp>
 #endif

@@ -70,5 +70,5 @@ struct statistics {
 }  // namespace knell::inline KNELL_DETAIL_ABI
 
 #ifndef KNELL_SEPARATE_COMPILATION
-#include <knell/detail/worker/statistics.ipp>
+#include <knell/impl/statistics.ipp>
 #endif

@@ -39,5 +39,5 @@ class thread_driver {
 }  // namespace knell::inline KNELL_DETAIL_ABI
 
 #ifndef KNELL_SEPARATE_COMPILATION
-#include <knell/detail/driver/thread_driver.ipp>
+#include <knell/impl/thread_driver.ipp>
 #endif

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include <knell/detail/format/bytes.hpp>
+#include <knell/detail/metrics/prometheus_writer.hpp>
 #include <knell/detail/model/deadline_record.hpp>
-#include <knell/detail/worker/prometheus_writer.hpp>
 #include <knell/ledger.hpp>
 #include <knell/store/memory.hpp>
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include <knell/detail/driver/poll_step.hpp>
-#include <knell/detail/worker/wait_reader.hpp>
+#include <knell/detail/topic/wait_reader.hpp>
 #include <knell/detail/worker/worker.hpp>
 
 #include "simulation/stage.hpp"

@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include <knell/detail/worker/administration.hpp>
+#include <knell/detail/topic/administration.hpp>
 
 #include "commands/commands.hpp"
 #include "commands/topic.hpp"

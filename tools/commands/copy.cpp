@@ -1,7 +1,7 @@
 // `copy`: the library's copy_to(), with a question and a progress bar.
 #include <array>
 
-#include <knell/detail/worker/copy.hpp>
+#include <knell/detail/copy/copy.hpp>
 #include <knell/store/memory.hpp>
 
 #include "commands/commands.hpp"

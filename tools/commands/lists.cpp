@@ -3,7 +3,7 @@
 #include <map>
 #include <tuple>
 
-#include <knell/detail/worker/reads.hpp>
+#include <knell/detail/topic/reads.hpp>
 
 #include "commands/commands.hpp"
 #include "commands/topic.hpp"

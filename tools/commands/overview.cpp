@@ -7,7 +7,7 @@
 
 #include <unistd.h>
 
-#include <knell/detail/worker/reads.hpp>
+#include <knell/detail/topic/reads.hpp>
 
 #include "commands/commands.hpp"
 #include "commands/topic.hpp"
@@ -26,7 +26,7 @@ json name_of_topic(const knell::detail::topic_id& place) {
 
 // Counting the closed records reads them all, which is too much to repeat every few seconds.
 json figures_of(const request& asked, knell::store& records, const knell::detail::topic_id& place) {
-  knell::detail::worker_context at(records, place, std::nullopt, {});
+  knell::detail::topic_context at(records, place, std::nullopt, {});
   const knell::statistics figures = read_statistics(at);
   json row = name_of_topic(place);
   json counts = json::object();

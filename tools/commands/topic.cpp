@@ -5,8 +5,8 @@
 #include <utility>
 
 #include <knell/detail/format/percent_encode.hpp>
+#include <knell/detail/topic/reads.hpp>
 #include <knell/detail/util/checks.hpp>
-#include <knell/detail/worker/reads.hpp>
 
 namespace tool {
 namespace {

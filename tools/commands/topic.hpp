@@ -9,7 +9,7 @@
 
 #include <knell/detail/model/any_record.hpp>
 #include <knell/detail/store/row.hpp>
-#include <knell/detail/worker/worker_context.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 
 #include "databases/database.hpp"
 #include "request.hpp"
@@ -42,7 +42,7 @@ class topic {
   std::unique_ptr<knell::store> store_;
 
  public:
-  knell::detail::worker_context at;  // it has no handlers
+  knell::detail::topic_context at;  // it has no handlers
 };
 
 }  // namespace tool

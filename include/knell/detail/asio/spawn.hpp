@@ -10,8 +10,8 @@
 #include <utility>
 
 #include <knell/detail/asio/library.hpp>
+#include <knell/detail/handler/stop_state.hpp>
 #include <knell/detail/util/access.hpp>
-#include <knell/detail/worker/stop_state.hpp>
 #include <knell/handler.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {

@@ -8,8 +8,8 @@
 
 #include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/scheduler/node_ref.hpp>
+#include <knell/detail/topic/key_waits.hpp>
 #include <knell/detail/util/watcher.hpp>
-#include <knell/detail/worker/key_waits.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
+#include <knell/detail/model/attempts.hpp>
 #include <knell/detail/model/outbox.hpp>
-#include <knell/detail/worker/attempts.hpp>
 #include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {

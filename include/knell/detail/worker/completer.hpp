@@ -14,11 +14,11 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/failure.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
 #include <knell/detail/worker/monitor.hpp>
-#include <knell/detail/worker/worker_context.hpp>
 #include <knell/detail/worker/worker_state.hpp>
 #include <knell/store.hpp>
 
@@ -26,7 +26,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class completer {
  public:
-  completer(worker_context& at, monitor& shared) noexcept : at_(at), shared_(shared) {}
+  completer(topic_context& at, monitor& shared) noexcept : at_(at), shared_(shared) {}
 
   void commit(const writer& by, claim& offered) {
     const scope_exit settle([this] { shared_.with([](worker_state& state) { state.settle(); }); });
@@ -93,7 +93,7 @@ class completer {
     return !known || known->may_have_written();
   }
 
-  worker_context& at_;
+  topic_context& at_;
   monitor& shared_;
 };
 

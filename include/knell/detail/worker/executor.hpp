@@ -19,14 +19,14 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
+#include <knell/detail/handler/handlers.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/failure.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
-#include <knell/detail/worker/handlers.hpp>
 #include <knell/detail/worker/monitor.hpp>
 #include <knell/detail/worker/task_run.hpp>
-#include <knell/detail/worker/worker_context.hpp>
 #include <knell/handler.hpp>
 #include <knell/statistics.hpp>
 
@@ -42,7 +42,7 @@ class executor {
     std::size_t asynchronous = 0;
   };
 
-  executor(worker_context& at, monitor& shared) noexcept : at_(at), shared_(shared) {}
+  executor(topic_context& at, monitor& shared) noexcept : at_(at), shared_(shared) {}
 
   // Starts queued runs for as long as a slot is free and no write is due. `self` must own this object.
   progress run_queued(const std::shared_ptr<executor>& self, const driver_status* driver,
@@ -237,7 +237,7 @@ class executor {
     }
   }
 
-  worker_context& at_;
+  topic_context& at_;
   monitor& shared_;
 };
 

@@ -19,12 +19,12 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
+#include <knell/detail/model/task_planner.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/entropy.hpp>
 #include <knell/detail/util/no_limit.hpp>
 #include <knell/detail/util/saturate.hpp>
-#include <knell/detail/worker/task_planner.hpp>
-#include <knell/detail/worker/worker_context.hpp>
 #include <knell/detail/worker/worker_rules.hpp>
 #include <knell/detail/worker/worker_state.hpp>
 
@@ -43,14 +43,14 @@ struct search {
   bool skips_locked = false;  // the store refused a whole page, so more locked rows may follow
 
   // read_due() resets these after each whole batch of due records. `taken` counts the records claimed since
-  // then, and `made_due` is the value that worker_context::made_due() had then.
+  // then, and `made_due` is the value that topic_context::made_due() had then.
   std::size_t taken = 0;
   std::size_t made_due = 0;
 };
 
 class finder {
  public:
-  explicit finder(worker_context& at) noexcept : at_(at) {}
+  explicit finder(topic_context& at) noexcept : at_(at) {}
 
   // Starts a poll. Looking for wanting rows costs two reads, so a busy worker does it only at intervals, or
   // when a hint says that there are some.
@@ -207,7 +207,7 @@ class finder {
     return keys;
   }
 
-  worker_context& at_;
+  topic_context& at_;
   std::size_t appetite_ = least_appetite;  // about as many rows as recent commits have had room for
   std::size_t spread_ = 0;                 // how many pages from the head the next read may start
   bool has_more_ = false;                  // the last page was limited by its size

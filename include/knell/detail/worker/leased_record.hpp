@@ -19,12 +19,12 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/model/attempts.hpp>
 #include <knell/detail/model/outbox.hpp>
+#include <knell/detail/model/task_planner.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/saturate.hpp>
-#include <knell/detail/worker/attempts.hpp>
 #include <knell/detail/worker/claim_budget.hpp>
-#include <knell/detail/worker/task_planner.hpp>
 #include <knell/detail/worker/task_run.hpp>
 #include <knell/detail/worker/worker_rules.hpp>
 

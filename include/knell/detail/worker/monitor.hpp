@@ -17,9 +17,9 @@
 #include <vector>
 
 #include <knell/clock.hpp>
+#include <knell/detail/metrics/metrics.hpp>
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/util/scope_exit.hpp>
-#include <knell/detail/worker/metrics.hpp>
 #include <knell/detail/worker/worker_rules.hpp>
 #include <knell/detail/worker/worker_state.hpp>
 

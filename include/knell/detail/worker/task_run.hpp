@@ -8,9 +8,9 @@
 #include <string>
 
 #include <knell/clock.hpp>
+#include <knell/detail/handler/handlers.hpp>
+#include <knell/detail/handler/stop_state.hpp>
 #include <knell/detail/model/outbox.hpp>
-#include <knell/detail/worker/handlers.hpp>
-#include <knell/detail/worker/stop_state.hpp>
 #include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {

@@ -19,6 +19,8 @@
 #include <knell/clock.hpp>
 #include <knell/detail/driver/poll_source.hpp>
 #include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/topic/reads.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/fork.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
@@ -26,8 +28,6 @@
 #include <knell/detail/worker/executor.hpp>
 #include <knell/detail/worker/finder.hpp>
 #include <knell/detail/worker/monitor.hpp>
-#include <knell/detail/worker/reads.hpp>
-#include <knell/detail/worker/worker_context.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
@@ -44,7 +44,7 @@ class worker final : public std::enable_shared_from_this<worker> {
   // Makes the worker behind in(), which only serves requests and is never polled.
   worker(store& borrowed, const worker& origin) : context(borrowed, origin.context) {}
 
-  worker_context context;
+  topic_context context;
   monitor shared{context.rules, context.counters};
 
   // Whether this process is a child that was forked while a driver or a poll was active, or while the worker

@@ -13,10 +13,10 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/percent_encode.hpp>
+#include <knell/detail/metrics/metrics.hpp>
 #include <knell/detail/util/failure.hpp>
 #include <knell/detail/util/saturate.hpp>
 #include <knell/detail/worker/leased_record.hpp>
-#include <knell/detail/worker/metrics.hpp>
 #include <knell/detail/worker/task_run.hpp>
 #include <knell/detail/worker/worker_rules.hpp>
 #include <knell/statistics.hpp>

@@ -6,8 +6,8 @@
 #include <cstddef>
 
 #include <knell/clock.hpp>
+#include <knell/detail/handler/handlers.hpp>
 #include <knell/detail/store/row.hpp>
-#include <knell/detail/worker/handlers.hpp>
 #include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {

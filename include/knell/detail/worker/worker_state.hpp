@@ -20,11 +20,11 @@
 #include <vector>
 
 #include <knell/clock.hpp>
+#include <knell/detail/metrics/metrics.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/saturate.hpp>
 #include <knell/detail/worker/claim_budget.hpp>
 #include <knell/detail/worker/leased_record.hpp>
-#include <knell/detail/worker/metrics.hpp>
 #include <knell/detail/worker/run_queue.hpp>
 #include <knell/detail/worker/worker_reports.hpp>
 #include <knell/detail/worker/worker_rules.hpp>

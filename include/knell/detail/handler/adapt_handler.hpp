@@ -10,10 +10,10 @@
 #include <stdexcept>
 #include <utility>
 
+#include <knell/detail/handler/any_handler.hpp>
+#include <knell/detail/handler/handlers.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/worker/any_handler.hpp>
-#include <knell/detail/worker/handlers.hpp>
 #include <knell/handler.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {

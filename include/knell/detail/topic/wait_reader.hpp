@@ -13,16 +13,16 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/key_waits.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/saturate.hpp>
-#include <knell/detail/worker/key_waits.hpp>
-#include <knell/detail/worker/worker_context.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // Every time passed to this class must come from one steady clock, whose epoch does not matter.
 class wait_reader {
  public:
-  explicit wait_reader(worker_context& at) noexcept : at_(at) {}
+  explicit wait_reader(topic_context& at) noexcept : at_(at) {}
 
   // Returns the time until read() has something to do.
   [[nodiscard]] duration time_left(time_point now) const {
@@ -56,7 +56,7 @@ class wait_reader {
   static constexpr duration gathering_time = std::chrono::milliseconds(50);  // so that new waits share a read
   static constexpr duration pause_after_failure = std::chrono::seconds(1);
 
-  worker_context& at_;
+  topic_context& at_;
   time_point new_keys_at_ = (time_point::min)();
   time_point all_keys_at_ = (time_point::min)();
 };

@@ -13,12 +13,12 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
+#include <knell/detail/model/attempts.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/reads.hpp>
+#include <knell/detail/topic/requests.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/checks.hpp>
-#include <knell/detail/worker/attempts.hpp>
-#include <knell/detail/worker/reads.hpp>
-#include <knell/detail/worker/requests.hpp>
-#include <knell/detail/worker/worker_context.hpp>
 #include <knell/detail/worker/worker_reports.hpp>
 #include <knell/worker.hpp>
 
@@ -27,7 +27,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 enum class remedy { retry, drop };
 
 // Drops a row only if it is still corrupt, and retries a row only if it has been repaired.
-inline bool remedy_corrupt(worker_context& at, std::string_view key, remedy chosen) {
+inline bool remedy_corrupt(topic_context& at, std::string_view key, remedy chosen) {
   check_text("the key", key);
   for (;;) {
     snapshot loaded = at.storage.load(at.place, {&key, 1}, intent::write);
@@ -69,7 +69,7 @@ inline std::size_t remedy_tasks(any_record& record, remedy chosen,
   return meant.size();
 }
 
-inline bool remedy_parked(worker_context& at, std::string_view key, std::string_view idempotency_key,
+inline bool remedy_parked(topic_context& at, std::string_view key, std::string_view idempotency_key,
                           remedy chosen) {
   if (idempotency_key.empty()) return remedy_corrupt(at, key, chosen);
   return apply_change(at, key, false,
@@ -85,7 +85,7 @@ inline bool remedy_parked(worker_context& at, std::string_view key, std::string_
 // that `change` returns. Each change is first tried on a copy, so that a record whose count is zero is not
 // locked. Corrupt records are skipped.
 inline std::size_t change_all(
-    worker_context& at, const selection& which,
+    topic_context& at, const selection& which,
     const std::function<std::size_t(any_record&, const transition_context&)>& change) {
   at.declared.seal();
   std::size_t total = 0;
@@ -107,7 +107,7 @@ inline std::size_t change_all(
   return total;
 }
 
-inline std::size_t retry_parked(worker_context& at, std::string_view name) {
+inline std::size_t retry_parked(topic_context& at, std::string_view name) {
   check_size("an effect's name", name.size(), max_name_size);
   const auto is_meant = [name](const task& owed) { return name.empty() || name == name_of(owed.id); };
   return change_all(at, {selection::mark::parked}, [&](any_record& record, const transition_context& here) {

@@ -9,9 +9,9 @@
 #include <string_view>
 #include <utility>
 
-#include <knell/detail/worker/administration.hpp>
-#include <knell/detail/worker/copy.hpp>
-#include <knell/detail/worker/driver_session.hpp>
+#include <knell/detail/copy/copy.hpp>
+#include <knell/detail/driver/driver_session.hpp>
+#include <knell/detail/topic/administration.hpp>
 #include <knell/detail/worker/worker.hpp>
 #include <knell/worker.hpp>
 

@@ -22,12 +22,12 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
+#include <knell/detail/model/task_planner.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/entropy.hpp>
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/worker/task_planner.hpp>
-#include <knell/detail/worker/worker_context.hpp>
 #include <knell/detail/worker/worker_reports.hpp>
 #include <knell/state.hpp>
 #include <knell/store.hpp>
@@ -44,7 +44,7 @@ struct entry {
 
 using change_function = std::function<void(std::size_t index, entry&, const transition_context&)>;
 
-inline entry read_entry(const worker_context& at, std::string_view key, std::optional<row> stored) {
+inline entry read_entry(const topic_context& at, std::string_view key, std::optional<row> stored) {
   entry found{};
   if (!stored) {
     found.stored.key = key;
@@ -69,7 +69,7 @@ inline time_point refile(any_record& record, row& stored, time_point now) {
   return next.at;
 }
 
-inline void note_expiry(worker_context& at, std::string_view key, const any_record& before,
+inline void note_expiry(topic_context& at, std::string_view key, const any_record& before,
                         const any_record& after, time_point now) {
   at.counters.count_expiry(before, after, now);
   if (after.lapses() > before.lapses() && before.owed().has(trigger::offered)) {
@@ -82,7 +82,7 @@ enum class assume { nothing, keys_are_new };
 
 // Tries once, in one commit, to change each key whose index is in `which`. Returns the indexes to try again:
 // those that lost a race, and those that repeat a key which this commit writes.
-inline std::vector<std::size_t> try_changes(worker_context& at, std::span<const std::string_view> keys,
+inline std::vector<std::size_t> try_changes(topic_context& at, std::span<const std::string_view> keys,
                                             const std::vector<std::size_t>& which, intent purpose,
                                             assume guess, const change_function& change) {
   struct draft {
@@ -141,7 +141,7 @@ inline std::vector<std::size_t> try_changes(worker_context& at, std::span<const 
 
 // Calls `change` for each key, and again whenever that key's write loses a race. The result of the last call
 // for each key is stored.
-inline void apply_changes(worker_context& at, std::span<const std::string_view> keys, intent purpose,
+inline void apply_changes(topic_context& at, std::span<const std::string_view> keys, intent purpose,
                           const change_function& change, assume guess = assume::nothing) {
   for (const std::string_view key : keys) check_text("the key", key);
   at.declared.seal();
@@ -154,7 +154,7 @@ inline void apply_changes(worker_context& at, std::span<const std::string_view> 
 // Changes an existing record. Returns the result of the last call to `change`, or `absent` if the key does
 // not exist.
 template <class Answer>
-Answer apply_change(worker_context& at, std::string_view key, Answer absent,
+Answer apply_change(topic_context& at, std::string_view key, Answer absent,
                     const std::invocable<any_record&, entry&, const transition_context&> auto& change) {
   Answer answer = absent;
   apply_changes(at, {&key, 1}, intent::write,
@@ -164,7 +164,7 @@ Answer apply_change(worker_context& at, std::string_view key, Answer absent,
   return answer;
 }
 
-inline verdict apply_request(worker_context& at, std::string_view key,
+inline verdict apply_request(topic_context& at, std::string_view key,
                              const std::function<verdict(any_record&, const transition_context&)>& request) {
   const auto change = [&](any_record& record, entry& /*found*/, const transition_context& here) {
     return request(record, here);
@@ -175,7 +175,7 @@ inline verdict apply_request(worker_context& at, std::string_view key,
 // Removes an effect's task inside the user's transaction. The record is locked from the load until that
 // transaction ends, so only one attempt can find the task. The worker that ran the attempt then finds that
 // the version has changed, and that no task is left for its result.
-inline bool complete_effect(worker_context& at, std::string_view topic, std::string_view key,
+inline bool complete_effect(topic_context& at, std::string_view topic, std::string_view key,
                             std::string_view idempotency_key) {
   require(topic == at.place.topic, "complete() was given an effect of the topic " + in_quotes(topic) +
                                        ", not " + in_quotes(at.place.topic));
@@ -200,7 +200,7 @@ inline bool complete_effect(worker_context& at, std::string_view topic, std::str
 
 // Opens each key that is new, with the record that `make(index, id, here)` returns.
 inline std::vector<verdict> apply_opens(
-    worker_context& at, std::span<const std::string_view> keys, std::span<const std::string_view> payloads,
+    topic_context& at, std::span<const std::string_view> keys, std::span<const std::string_view> payloads,
     const std::function<any_record(std::size_t, incarnation, const transition_context&)>& make) {
   for (const std::string_view payload : payloads) check_payload(payload);
   const incarnation first{random_word(), random_bits()};
@@ -220,7 +220,7 @@ inline std::vector<verdict> apply_opens(
 }
 
 // Reads records, after first recording the expiry of any that are overdue.
-inline std::vector<entry> read_entries(worker_context& at, std::span<const std::string_view> keys) {
+inline std::vector<entry> read_entries(topic_context& at, std::span<const std::string_view> keys) {
   std::vector<entry> entries(keys.size());
   apply_changes(at, keys, intent::read, [&](std::size_t index, entry& found, const transition_context& here) {
     if (found.record) {

@@ -13,15 +13,15 @@
 #include <utility>
 #include <vector>
 
+#include <knell/detail/handler/adapt_handler.hpp>
+#include <knell/detail/handler/handlers.hpp>
 #include <knell/detail/model/deadline_record.hpp>
+#include <knell/detail/topic/administration.hpp>
+#include <knell/detail/topic/reads.hpp>
+#include <knell/detail/topic/requests.hpp>
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/checks.hpp>
-#include <knell/detail/worker/adapt_handler.hpp>
-#include <knell/detail/worker/administration.hpp>
-#include <knell/detail/worker/handlers.hpp>
-#include <knell/detail/worker/reads.hpp>
-#include <knell/detail/worker/requests.hpp>
-#include <knell/detail/worker/worker_base.ipp>
+#include <knell/impl/worker.ipp>
 #include <knell/ledger.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI {
@@ -40,7 +40,7 @@ inline record show_record(std::string key, std::string payload, any_record store
   return shown;
 }
 
-inline std::vector<verdict> open_deadlines(worker_context& at, std::span<const std::string_view> keys,
+inline std::vector<verdict> open_deadlines(topic_context& at, std::span<const std::string_view> keys,
                                            std::span<const std::string_view> payloads,
                                            std::span<const timeout_or_time> dues, duration grace) {
   const bool needs_check = at.declared.find(trigger::last_check, {}) != nullptr;
@@ -50,7 +50,7 @@ inline std::vector<verdict> open_deadlines(worker_context& at, std::span<const s
                      });
 }
 
-inline void declare_effect(worker_context& at, effect_spec what, any_handler<effect> users) {
+inline void declare_effect(topic_context& at, effect_spec what, any_handler<effect> users) {
   const auto show = [topic = at.place.topic](assignment work) -> effect {
     const auto& found = work.record.as<deadline_record>();
     const bool is_refund = work.id.on == trigger::refused;
@@ -87,7 +87,7 @@ inline amendment take_in(check_answer given, const retry_policy& retry) {
   };
 }
 
-inline verdict move_deadline(worker_context& at, std::string_view key, time_point due,
+inline verdict move_deadline(topic_context& at, std::string_view key, time_point due,
                              std::optional<time_point> expected) {
   return apply_request(at, key, [&](any_record& stored, const transition_context& here) {
     return stored.as<deadline_record>().reschedule(round_up(due), expected, here);
@@ -225,7 +225,7 @@ KNELL_DETAIL_INLINE void ledger::remind(detail::saturating_duration before_due, 
 
 KNELL_DETAIL_INLINE void ledger::last_check(detail::any_handler<record, check_result> ask) {
   detail::require(!ask.empty(), "the last check's function is empty");
-  detail::worker_context& at = engine().context;
+  detail::topic_context& at = engine().context;
   const auto show = [](detail::assignment work) {
     return show_record(std::move(work.key), *work.payload, std::move(work.record));
   };

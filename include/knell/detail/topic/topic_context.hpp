@@ -17,11 +17,11 @@
 #include <knell/clock.hpp>
 #include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/format/encoding.hpp>
+#include <knell/detail/handler/handlers.hpp>
+#include <knell/detail/metrics/metrics.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/key_waits.hpp>
 #include <knell/detail/util/checks.hpp>
-#include <knell/detail/worker/handlers.hpp>
-#include <knell/detail/worker/key_waits.hpp>
-#include <knell/detail/worker/metrics.hpp>
 #include <knell/detail/worker/worker_rules.hpp>
 #include <knell/state.hpp>
 #include <knell/store.hpp>
@@ -47,7 +47,7 @@ inline void check_options(const worker_options& options) {
   require(retry.jitter >= 0 && retry.jitter <= 1, "retry.jitter must be from 0 to 1");
 }
 
-class worker_context {
+class topic_context {
   // Everything except the store. A context made by in() shares this with the context that it came from.
   struct common {
     common(topic_id topic, const std::optional<any_clock>& own_clock, worker_options chosen)
@@ -67,7 +67,7 @@ class worker_context {
   const std::shared_ptr<common> common_;
 
  public:
-  worker_context(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options chosen)
+  topic_context(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options chosen)
       : common_(std::make_shared<common>(std::move(topic), clock, std::move(chosen))), storage(where) {
     check_text("the topic", place.topic, max_name_size);
     check_options(options);
@@ -81,15 +81,15 @@ class worker_context {
     };
   }
 
-  worker_context(store& borrowed, const worker_context& origin)
+  topic_context(store& borrowed, const topic_context& origin)
       : common_(origin.common_), storage(borrowed), is_joined(true) {}
 
-  worker_context(const worker_context&) = delete;
-  worker_context& operator=(const worker_context&) = delete;
+  topic_context(const topic_context&) = delete;
+  topic_context& operator=(const topic_context&) = delete;
 
   // Tells the driver of the work that was written inside the user's transaction, which has most likely ended
   // by now.
-  ~worker_context() {
+  ~topic_context() {
     if (uncommitted_wake_ != never) attempt([this] { prompt(uncommitted_wake_); });
   }
 

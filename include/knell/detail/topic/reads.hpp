@@ -16,10 +16,10 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/requests.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/saturate.hpp>
-#include <knell/detail/worker/requests.hpp>
-#include <knell/detail/worker/worker_context.hpp>
 #include <knell/detail/worker/worker_reports.hpp>
 #include <knell/statistics.hpp>
 #include <knell/worker.hpp>
@@ -37,12 +37,12 @@ std::optional<Shown> show_entry(entry found, show_function<Shown> show) {
 }
 
 template <class Shown>
-std::optional<Shown> find_by_key(worker_context& at, std::string_view key, show_function<Shown> show) {
+std::optional<Shown> find_by_key(topic_context& at, std::string_view key, show_function<Shown> show) {
   return show_entry(std::move(read_entries(at, {&key, 1}).front()), show);
 }
 
 template <class Shown>
-std::optional<Shown> peek_by_key(worker_context& at, std::string_view key, show_function<Shown> show) {
+std::optional<Shown> peek_by_key(topic_context& at, std::string_view key, show_function<Shown> show) {
   check_text("the key", key);
   entry found =
       read_entry(at, key, std::move(at.storage.load(at.place, {&key, 1}, intent::peek).rows.front()));
@@ -59,7 +59,7 @@ inline std::vector<owed_effect> show_tasks(const outbox& owed) {
   return shown;
 }
 
-inline page<row> scan_page(worker_context& at, const selection& which, std::string_view after,
+inline page<row> scan_page(topic_context& at, const selection& which, std::string_view after,
                            std::size_t limit) {
   require(limit >= 1, "a page's limit must be at least 1");
   limit = (std::min)(limit, most_rows_at_once);
@@ -76,7 +76,7 @@ inline page<row> scan_page(worker_context& at, const selection& which, std::stri
 
 // Calls `use` with each page until it returns false. Returns true if every page was accepted. The page size
 // grows for as long as the rows are small.
-inline bool for_each_page(worker_context& at, const selection& which,
+inline bool for_each_page(topic_context& at, const selection& which,
                           const std::function<bool(std::vector<row>&)>& use) {
   constexpr std::size_t most_bytes = std::size_t{4} << 20U;
   std::size_t size = most_bytes / max_payload_size;
@@ -96,7 +96,7 @@ inline bool for_each_page(worker_context& at, const selection& which,
 enum class if_run_out { record, leave };
 
 template <class Shown>
-page<Shown> list_by_state(worker_context& at, const std::string& wanted, std::string_view after,
+page<Shown> list_by_state(topic_context& at, const std::string& wanted, std::string_view after,
                           std::size_t limit, if_run_out choice, show_function<Shown> show) {
   page<row> found = scan_page(at, {selection::mark::state, wanted}, after, limit);
   const time_point now = at.now();
@@ -130,7 +130,7 @@ inline bool is_set_aside(const row& stored, const std::optional<any_record>& rec
   return !record || (stored.parked && record->owed().parked() == 0);
 }
 
-inline page<parked_effect> list_parked(worker_context& at, std::string_view after, std::size_t limit) {
+inline page<parked_effect> list_parked(topic_context& at, std::string_view after, std::size_t limit) {
   page<row> found = scan_page(at, {selection::mark::parked}, after, limit);
   page<parked_effect> listed{{}, std::move(found.next)};
   for (const row& stored : found.items) {
@@ -148,7 +148,7 @@ inline page<parked_effect> list_parked(worker_context& at, std::string_view afte
   return listed;
 }
 
-inline statistics read_statistics(worker_context& at) {
+inline statistics read_statistics(topic_context& at) {
   statistics figures = at.counters.read();
   figures.kind = at.place.kind;
   figures.topic = at.place.topic;

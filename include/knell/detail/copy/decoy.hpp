@@ -17,7 +17,7 @@
 #include <knell/detail/format/microseconds.hpp>
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/store/row.hpp>
-#include <knell/detail/worker/worker_context.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
@@ -42,7 +42,7 @@ inline bool is_decoy(std::string_view kind, const row& stored) {
 }
 
 // Leaves a decoy in the topic for up to `longest` of real time, and returns whether a worker took it.
-bool takes_decoy(worker_context& at, duration longest, const std::invocable auto& meanwhile) {
+bool takes_decoy(topic_context& at, duration longest, const std::invocable auto& meanwhile) {
   const auto load = [&] { return at.storage.load(at.place, {&decoy_key, 1}, intent::peek).rows.at(0); };
   row decoy = make_decoy(at.place.kind, at.now());
   const row* const written = &decoy;

@@ -13,15 +13,15 @@
 #include <utility>
 
 #include <knell/detail/format/percent_encode.hpp>
+#include <knell/detail/handler/adapt_handler.hpp>
+#include <knell/detail/handler/handlers.hpp>
 #include <knell/detail/model/offer_record.hpp>
+#include <knell/detail/topic/reads.hpp>
+#include <knell/detail/topic/requests.hpp>
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/worker/adapt_handler.hpp>
-#include <knell/detail/worker/handlers.hpp>
-#include <knell/detail/worker/reads.hpp>
-#include <knell/detail/worker/requests.hpp>
-#include <knell/detail/worker/worker_base.ipp>
+#include <knell/impl/worker.ipp>
 #include <knell/offers.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI {
@@ -35,7 +35,7 @@ inline job show_job(std::string key, std::string payload, any_record stored) {
   return shown;
 }
 
-inline verdict answer_offer(worker_context& at, std::string_view key, std::string_view contractor,
+inline verdict answer_offer(topic_context& at, std::string_view key, std::string_view contractor,
                             verdict (offer_record::*answer)(std::string_view, const transition_context&)) {
   check_text("the contractor", contractor);
   return apply_request(at, key, [&](any_record& stored, const transition_context& here) {
@@ -160,7 +160,7 @@ KNELL_DETAIL_INLINE page<job> offers::peek(job_state state, std::string_view aft
 KNELL_DETAIL_INLINE void offers::on(offer_event event, std::string name,
                                     detail::any_handler<offer_effect> handler) {
   detail::require(event >= offer_event::offered && event <= offer_event::withdrawn, "there is no such event");
-  detail::worker_context& at = engine().context;
+  detail::topic_context& at = engine().context;
   const auto show = [topic = at.place.topic, event](detail::assignment work) -> offer_effect {
     const auto& found = work.record.as<detail::offer_record>();
     return {std::move(work.key),

@@ -11,10 +11,10 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/handler/handlers.hpp>
+#include <knell/detail/model/attempts.hpp>
 #include <knell/detail/model/outbox.hpp>
 #include <knell/detail/store/row.hpp>
-#include <knell/detail/worker/attempts.hpp>
-#include <knell/detail/worker/handlers.hpp>
 #include <knell/state.hpp>
 #include <knell/worker.hpp>
 

@@ -24,9 +24,9 @@
 #include <knell/detail/driver/poll_source.hpp>
 #include <knell/detail/driver/waker.hpp>
 #include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/topic/wait_reader.hpp>
 #include <knell/detail/util/back_off.hpp>
 #include <knell/detail/util/thread_pool.hpp>
-#include <knell/detail/worker/wait_reader.hpp>
 #include <knell/detail/worker/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -115,7 +115,7 @@ class driver_session final : public poll_source, public std::enable_shared_from_
   }
 
   [[nodiscard]] duration period() const noexcept {
-    const worker_context& at = worker_->context;
+    const topic_context& at = worker_->context;
     return (std::max)((std::min)(at.rules.horizon(), at.options.timeout.get()),
                       duration(std::chrono::milliseconds(1)));
   }

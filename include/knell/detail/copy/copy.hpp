@@ -14,13 +14,13 @@
 #include <utility>
 #include <vector>
 
+#include <knell/detail/copy/decoy.hpp>
 #include <knell/detail/format/bytes.hpp>
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/reads.hpp>
+#include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/worker/decoy.hpp>
-#include <knell/detail/worker/reads.hpp>
-#include <knell/detail/worker/worker_context.hpp>
 #include <knell/detail/worker/worker_reports.hpp>
 #include <knell/store.hpp>
 #include <knell/worker.hpp>
@@ -29,7 +29,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class topic_copier {
  public:
-  topic_copier(worker_context& from, std::function<void(const copy_progress&)> on_progress)
+  topic_copier(topic_context& from, std::function<void(const copy_progress&)> on_progress)
       : from_(from), on_progress_(std::move(on_progress)) {}
 
   // Writes nothing. Throws copy_refused if the copy would be unsafe.
@@ -39,7 +39,7 @@ class topic_copier {
       check_source(rows);  // a corrupt row may have no valid state, so walk() may have missed it
       return true;
     });
-    worker_context to(target, from_);
+    topic_context to(target, from_);
     const digest there = walk(to, stage::comparing, [this](std::vector<row>& rows) { check_target(rows); });
     if (there.count > planned_.count) refuse_moving_source();
     return {planned_.count, planned_.count - there.count};
@@ -64,7 +64,7 @@ class topic_copier {
       target.write(from_.place, fresh, if_locked::wait);
     });
     if (walk(from_, stage::verifying_source, nullptr) != planned_) refuse_moving_source();
-    worker_context to(target, from_);
+    topic_context to(target, from_);
     const digest there = walk(to, stage::verifying_target, nullptr);
     if (there.count != planned_.count || there.contents != planned_.contents)
       fail<copy_refused>(
@@ -93,7 +93,7 @@ class topic_copier {
     if (on_progress_) on_progress_({now, done, planned_.count});
   }
 
-  digest walk(worker_context& at, stage now, const std::function<void(std::vector<row>&)>& use) {
+  digest walk(topic_context& at, stage now, const std::function<void(std::vector<row>&)>& use) {
     digest seen;
     for (const std::string& state : state_names(at.place.kind)) {
       for_each_page(at, {selection::mark::state, state}, [&](std::vector<row>& rows) {
@@ -146,7 +146,7 @@ class topic_copier {
         "remove the topic from the target, and copy again");
   }
 
-  worker_context& from_;
+  topic_context& from_;
   std::function<void(const copy_progress&)> on_progress_;
   digest planned_;
 };
