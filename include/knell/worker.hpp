@@ -150,6 +150,7 @@ namespace detail {
 
 class key_waits;
 class poll_source;
+class topic_context;
 class worker;
 struct topic_id;
 
@@ -221,6 +222,7 @@ class worker_base {
   ~worker_base();
 
   [[nodiscard]] worker& engine() const noexcept { return *worker_; }
+  [[nodiscard]] topic_context& context() const noexcept;
 
  private:
   friend access;
@@ -229,7 +231,8 @@ class worker_base {
   [[nodiscard]] std::shared_ptr<key_waits> waits() const;
   [[nodiscard]] const topic_id& topic() const noexcept;
 
-  std::shared_ptr<worker> worker_;
+  std::shared_ptr<worker> worker_;         // what in() returns shares its origin's
+  std::unique_ptr<topic_context> joined_;  // set only in what in() returns
 };
 
 }  // namespace detail

@@ -62,15 +62,14 @@ void print_outcome(const request& asked, const change& what, std::size_t count,
       (asked.dry_run ? "Dry run: " + records + " would change." : what.done + ' ' + records + '.') + remark);
 }
 
-exit_code change_one(const request& asked, topic& chosen, const change& what, const std::string& key) {
+exit_code change_key(const request& asked, topic& chosen, const change& what, const std::string& key) {
   std::optional<any_record> record = read_entry(chosen.at, key, chosen.load(key)).record;
   verdict answer = apply_if_it_wins(what, record, {chosen.at.now(), {}});
   if (answer == verdict::won && !asked.dry_run) {
-    answer =
-        apply_change(chosen.at, key, verdict::unknown,
-                     [&](any_record& /*same*/, knell::detail::entry& found, const transition_context& here) {
-                       return apply_if_it_wins(what, found.record, here);
-                     });
+    answer = change_one(chosen.at, key, verdict::unknown,
+                        [&](knell::detail::entry& found, const transition_context& here) {
+                          return apply_if_it_wins(what, found.record, here);
+                        });
   }
   if (answer == verdict::unknown) throw failure(exit_code::not_found, what.nothing);
   if (answer == verdict::late) throw failure(exit_code::refused, "late: its deadline has passed");
@@ -103,7 +102,7 @@ std::vector<std::string> matching_keys(const request& asked, topic& chosen, cons
   return keys;
 }
 
-exit_code change_many(const request& asked, topic& chosen, const change& what) {
+exit_code change_matching(const request& asked, topic& chosen, const change& what) {
   constexpr std::size_t keys_in_a_commit = 250;
   const std::vector<std::string> keys = matching_keys(asked, chosen, what);
   if (keys.empty() || asked.dry_run) {
@@ -118,11 +117,11 @@ exit_code change_many(const request& asked, topic& chosen, const change& what) {
   for (std::size_t first = 0; first < keys.size(); first += keys_in_a_commit) {
     const auto part = std::span(keys).subspan(first, std::min(keys_in_a_commit, keys.size() - first));
     std::vector<verdict> answers(part.size(), verdict::unknown);
-    apply_changes(chosen.at, std::vector<std::string_view>(part.begin(), part.end()),
-                  knell::detail::intent::write,
-                  [&](std::size_t index, knell::detail::entry& found, const transition_context& here) {
-                    answers[index] = apply_if_it_wins(what, found.record, here);
-                  });
+    change_many(chosen.at, std::vector<std::string_view>(part.begin(), part.end()),
+                knell::detail::intent::write,
+                [&](std::size_t index, knell::detail::entry& found, const transition_context& here) {
+                  answers[index] = apply_if_it_wins(what, found.record, here);
+                });
     changed += static_cast<std::size_t>(std::ranges::count(answers, verdict::won));
     bar.show("Changing", first + part.size(), keys.size());
   }
@@ -139,8 +138,8 @@ topic open_for_change(const request& asked) {
 }
 
 exit_code carry_out(const request& asked, topic& chosen, const change& what) {
-  return asked.which.key ? change_one(asked, chosen, what, *asked.which.key)
-                         : change_many(asked, chosen, what);
+  return asked.which.key ? change_key(asked, chosen, what, *asked.which.key)
+                         : change_matching(asked, chosen, what);
 }
 
 exit_code remedy_parked(const request& asked, knell::detail::remedy how, change what) {

@@ -44,10 +44,10 @@ inline std::vector<verdict> open_deadlines(topic_context& at, std::span<const st
                                            std::span<const std::string_view> payloads,
                                            std::span<const timeout_or_time> dues, duration grace) {
   const bool needs_check = at.declared.find(trigger::last_check, {}) != nullptr;
-  return apply_opens(at, keys, payloads,
-                     [&](std::size_t index, incarnation id, const transition_context& here) {
-                       return deadline_record::open(id, dues[index].from(here.now), grace, needs_check, here);
-                     });
+  return open_keys(at, keys, payloads,
+                   [&](std::size_t index, incarnation id, const transition_context& here) {
+                     return deadline_record::open(id, dues[index].from(here.now), grace, needs_check, here);
+                   });
 }
 
 inline void declare_effect(topic_context& at, effect_spec what, any_handler<effect> users) {
@@ -89,8 +89,8 @@ inline amendment take_in(check_answer given, const retry_policy& retry) {
 
 inline verdict move_deadline(topic_context& at, std::string_view key, time_point due,
                              std::optional<time_point> expected) {
-  return apply_request(at, key, [&](any_record& stored, const transition_context& here) {
-    return stored.as<deadline_record>().reschedule(round_up(due), expected, here);
+  return decide(at, key, [&](entry& found, const transition_context& here) {
+    return found.as<deadline_record>().reschedule(round_up(due), expected, here);
   });
 }
 
@@ -111,7 +111,7 @@ KNELL_DETAIL_INLINE ledger ledger::in(store& borrowed) const { return {borrowed,
 
 KNELL_DETAIL_INLINE verdict ledger::open(std::string_view key, detail::timeout_or_time due,
                                          std::string_view payload) {
-  return open_deadlines(engine().context, {&key, 1}, {&payload, 1}, {&due, 1}, grace_).front();
+  return open_deadlines(context(), {&key, 1}, {&payload, 1}, {&due, 1}, grace_).front();
 }
 
 KNELL_DETAIL_INLINE std::vector<verdict> ledger::open_many(std::span<const opening> openings) {
@@ -125,7 +125,7 @@ KNELL_DETAIL_INLINE std::vector<verdict> ledger::open_many(std::span<const openi
     payloads.emplace_back(each.payload);
     dues.push_back(each.due);
   }
-  return open_deadlines(engine().context, keys, payloads, dues, grace_);
+  return open_deadlines(context(), keys, payloads, dues, grace_);
 }
 
 KNELL_DETAIL_INLINE verdict ledger::settle(std::string_view key, std::string_view event_id,
@@ -133,43 +133,39 @@ KNELL_DETAIL_INLINE verdict ledger::settle(std::string_view key, std::string_vie
   static constexpr std::size_t most_refusals = 1000;
   detail::check_text("the event id", event_id);
   const time_point paid_at = happened_at.value_or(never).get();
-  return apply_request(engine().context, key,
-                       [&](detail::any_record& stored, const detail::transition_context& here) {
-                         auto& found = stored.as<detail::deadline_record>();
-                         const std::size_t known = found.refused.size();
-                         const verdict answer = found.settle(event_id, paid_at, here);
-                         detail::check_size("the record", found.refused.size(),
-                                            (std::max)(known, most_refusals), "refused event ids");
-                         return answer;
-                       });
+  return decide(context(), key, [&](detail::entry& stored, const detail::transition_context& here) {
+    auto& found = stored.as<detail::deadline_record>();
+    const std::size_t known = found.refused.size();
+    const verdict answer = found.settle(event_id, paid_at, here);
+    detail::check_size("the record", found.refused.size(), (std::max)(known, most_refusals),
+                       "refused event ids");
+    return answer;
+  });
 }
 
 KNELL_DETAIL_INLINE verdict ledger::cancel(std::string_view key) {
-  return apply_request(engine().context, key,
-                       [](detail::any_record& stored, const detail::transition_context& here) {
-                         return stored.as<detail::deadline_record>().cancel(here);
-                       });
+  return decide(context(), key, [](detail::entry& stored, const detail::transition_context& here) {
+    return stored.as<detail::deadline_record>().cancel(here);
+  });
 }
 
 KNELL_DETAIL_INLINE verdict ledger::reschedule(std::string_view key, detail::saturating_time due) {
-  return move_deadline(engine().context, key, due.get(), std::nullopt);
+  return move_deadline(context(), key, due.get(), std::nullopt);
 }
 
 KNELL_DETAIL_INLINE verdict ledger::reschedule(std::string_view key, detail::saturating_time due,
                                                detail::saturating_time expected_due) {
-  return move_deadline(engine().context, key, due.get(), detail::round_up(expected_due.get()));
+  return move_deadline(context(), key, due.get(), detail::round_up(expected_due.get()));
 }
 
 KNELL_DETAIL_INLINE verdict ledger::amend(std::string_view key, std::string_view payload) {
   detail::check_payload(payload);
-  const auto change = [payload](detail::any_record& stored, detail::entry& found,
-                                const detail::transition_context& here) {
-    const verdict answer = stored.as<detail::deadline_record>().amend(found.stored.payload == payload, here);
+  return decide(context(), key, [payload](detail::entry& found, const detail::transition_context& here) {
+    const verdict answer = found.as<detail::deadline_record>().amend(found.stored.payload == payload, here);
     found.stored.has_new_payload = answer == verdict::won;
     if (answer == verdict::won) found.stored.payload = payload;
     return answer;
-  };
-  return engine().context.counters.count(apply_change(engine().context, key, verdict::unknown, change));
+  });
 }
 
 KNELL_DETAIL_INLINE std::size_t ledger::extend_pending(detail::saturating_time until) {
@@ -178,54 +174,54 @@ KNELL_DETAIL_INLINE std::size_t ledger::extend_pending(detail::saturating_time u
     auto& found = stored.as<detail::deadline_record>();
     return found.due < to && found.reschedule(to, std::nullopt, here) == verdict::won ? 1U : 0U;
   };
-  return change_all(engine().context, {detail::selection::mark::state, to_string(state::pending)}, change);
+  return change_all(context(), {detail::selection::mark::state, to_string(state::pending)}, change);
 }
 
 KNELL_DETAIL_INLINE bool ledger::complete(const effect& done) {
-  return complete_effect(engine().context, done.topic, done.key, done.idempotency_key);
+  return complete_effect(context(), done.topic, done.key, done.idempotency_key);
 }
 
 KNELL_DETAIL_INLINE std::optional<record> ledger::find(std::string_view key) {
-  return find_by_key(engine().context, key, detail::show_record);
+  return find_by_key(context(), key, detail::show_record);
 }
 
 KNELL_DETAIL_INLINE page<record> ledger::list(knell::state state, std::string_view after, std::size_t limit) {
-  return list_by_state(engine().context, to_string(state), after, limit, detail::if_run_out::record,
+  return list_by_state(context(), to_string(state), after, limit, detail::if_run_out::record,
                        detail::show_record);
 }
 
 KNELL_DETAIL_INLINE std::optional<record> ledger::peek(std::string_view key) const {
-  return peek_by_key(engine().context, key, detail::show_record);
+  return peek_by_key(context(), key, detail::show_record);
 }
 
 KNELL_DETAIL_INLINE page<record> ledger::peek(knell::state state, std::string_view after,
                                               std::size_t limit) const {
-  return list_by_state(engine().context, to_string(state), after, limit, detail::if_run_out::leave,
+  return list_by_state(context(), to_string(state), after, limit, detail::if_run_out::leave,
                        detail::show_record);
 }
 
 KNELL_DETAIL_INLINE void ledger::on(knell::state outcome, std::string name,
                                     detail::any_handler<effect> handler) {
   detail::require(outcome != state::pending, "on(pending) is not an outcome; for a reminder, use remind()");
-  declare_effect(engine().context, {detail::trigger_of(outcome), std::move(name)}, std::move(handler));
+  declare_effect(context(), {detail::trigger_of(outcome), std::move(name)}, std::move(handler));
 }
 
 KNELL_DETAIL_INLINE void ledger::on_refused(std::string name, detail::any_handler<effect> handler) {
-  declare_effect(engine().context, {detail::trigger::refused, std::move(name)}, std::move(handler));
+  declare_effect(context(), {detail::trigger::refused, std::move(name)}, std::move(handler));
 }
 
 KNELL_DETAIL_INLINE void ledger::remind(detail::saturating_duration before_due, std::string name,
                                         detail::any_handler<effect> handler, late_reminder if_late) {
   detail::require(before_due.get() > duration::zero(),
                   "a reminder's time before the deadline must be positive");
-  declare_effect(engine().context, {detail::trigger::reminder, name, detail::round_up(before_due.get())},
+  declare_effect(context(), {detail::trigger::reminder, name, detail::round_up(before_due.get())},
                  std::move(handler));
-  if (if_late == late_reminder::skip) engine().context.declared.add_note(detail::skip_note(std::move(name)));
+  if (if_late == late_reminder::skip) context().declared.add_note(detail::skip_note(std::move(name)));
 }
 
 KNELL_DETAIL_INLINE void ledger::last_check(detail::any_handler<record, check_result> ask) {
   detail::require(!ask.empty(), "the last check's function is empty");
-  detail::topic_context& at = engine().context;
+  detail::topic_context& at = context();
   const auto show = [](detail::assignment work) {
     return show_record(std::move(work.key), *work.payload, std::move(work.record));
   };

@@ -38,7 +38,7 @@ inline job show_job(std::string key, std::string payload, any_record stored) {
 inline verdict answer_offer(topic_context& at, std::string_view key, std::string_view contractor,
                             verdict (offer_record::*answer)(std::string_view, const transition_context&)) {
   check_text("the contractor", contractor);
-  return apply_request(at, key, [&](any_record& stored, const transition_context& here) {
+  return decide(at, key, [&](entry& stored, const transition_context& here) {
     return (stored.as<offer_record>().*answer)(contractor, here);
   });
 }
@@ -98,7 +98,7 @@ KNELL_DETAIL_INLINE offers::offers(store& where, std::string topic,
                                                                                 pick_result given) {
     return take_in(std::move(detail::access::inside(given)), asked, window, max_search);
   };
-  engine().context.declared.declare(
+  context().declared.declare(
       {detail::trigger::pick, {}},
       adapt(up_to(static_cast<std::size_t>(options.max_offers), std::move(pick)), show, answer));
 }
@@ -113,54 +113,53 @@ KNELL_DETAIL_INLINE verdict offers::open(std::string_view key, std::string_view 
                            const detail::transition_context& here) {
     return detail::offer_record::open(id, max_search_, here);
   };
-  return apply_opens(engine().context, {&key, 1}, {&payload, 1}, make).front();
+  return open_keys(context(), {&key, 1}, {&payload, 1}, make).front();
 }
 
 KNELL_DETAIL_INLINE verdict offers::accept(std::string_view key, std::string_view contractor) {
-  return answer_offer(engine().context, key, contractor, &detail::offer_record::accept);
+  return answer_offer(context(), key, contractor, &detail::offer_record::accept);
 }
 
 KNELL_DETAIL_INLINE verdict offers::decline(std::string_view key, std::string_view contractor) {
-  return answer_offer(engine().context, key, contractor, &detail::offer_record::decline);
+  return answer_offer(context(), key, contractor, &detail::offer_record::decline);
 }
 
 KNELL_DETAIL_INLINE verdict offers::release(std::string_view key, std::string_view contractor) {
-  return answer_offer(engine().context, key, contractor, &detail::offer_record::release);
+  return answer_offer(context(), key, contractor, &detail::offer_record::release);
 }
 
 KNELL_DETAIL_INLINE verdict offers::withdraw(std::string_view key) {
-  return apply_request(engine().context, key,
-                       [](detail::any_record& stored, const detail::transition_context& here) {
-                         return stored.as<detail::offer_record>().withdraw(here);
-                       });
+  return decide(context(), key, [](detail::entry& stored, const detail::transition_context& here) {
+    return stored.as<detail::offer_record>().withdraw(here);
+  });
 }
 
 KNELL_DETAIL_INLINE bool offers::complete(const offer_effect& done) {
-  return complete_effect(engine().context, done.topic, done.key, done.idempotency_key);
+  return complete_effect(context(), done.topic, done.key, done.idempotency_key);
 }
 
 KNELL_DETAIL_INLINE std::optional<job> offers::find(std::string_view key) {
-  return find_by_key(engine().context, key, detail::show_job);
+  return find_by_key(context(), key, detail::show_job);
 }
 
 KNELL_DETAIL_INLINE page<job> offers::list(job_state state, std::string_view after, std::size_t limit) {
-  return list_by_state(engine().context, to_string(state), after, limit, detail::if_run_out::record,
+  return list_by_state(context(), to_string(state), after, limit, detail::if_run_out::record,
                        detail::show_job);
 }
 
 KNELL_DETAIL_INLINE std::optional<job> offers::peek(std::string_view key) const {
-  return peek_by_key(engine().context, key, detail::show_job);
+  return peek_by_key(context(), key, detail::show_job);
 }
 
 KNELL_DETAIL_INLINE page<job> offers::peek(job_state state, std::string_view after, std::size_t limit) const {
-  return list_by_state(engine().context, to_string(state), after, limit, detail::if_run_out::leave,
+  return list_by_state(context(), to_string(state), after, limit, detail::if_run_out::leave,
                        detail::show_job);
 }
 
 KNELL_DETAIL_INLINE void offers::on(offer_event event, std::string name,
                                     detail::any_handler<offer_effect> handler) {
   detail::require(event >= offer_event::offered && event <= offer_event::withdrawn, "there is no such event");
-  detail::topic_context& at = engine().context;
+  detail::topic_context& at = context();
   const auto show = [topic = at.place.topic, event](detail::assignment work) -> offer_effect {
     const auto& found = work.record.as<detail::offer_record>();
     return {std::move(work.key),

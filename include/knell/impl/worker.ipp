@@ -21,57 +21,66 @@ KNELL_DETAIL_INLINE worker_base::worker_base(std::shared_ptr<worker> engine) noe
     : worker_(std::move(engine)) {}
 
 KNELL_DETAIL_INLINE worker_base::worker_base(store& borrowed, const worker_base& origin)
-    : worker_(std::make_shared<worker>(borrowed, origin.engine())) {}
+    : worker_(origin.worker_), joined_(std::make_unique<topic_context>(borrowed, origin.context())) {}
 
-KNELL_DETAIL_INLINE worker_base::~worker_base() { worker_->close(); }
+KNELL_DETAIL_INLINE worker_base::~worker_base() {
+  if (!joined_) worker_->close();
+}
 
-KNELL_DETAIL_INLINE std::size_t worker_base::poll(std::size_t limit) { return engine().poll(limit); }
+KNELL_DETAIL_INLINE topic_context& worker_base::context() const noexcept {
+  return joined_ ? *joined_ : worker_->context;
+}
+
+KNELL_DETAIL_INLINE std::size_t worker_base::poll(std::size_t limit) {
+  context().check_not_joined();
+  return engine().poll(limit);
+}
 
 // Without a driver, `max_idle` does not cap the result. Otherwise a test in virtual time would have to stop
 // every second.
 KNELL_DETAIL_INLINE std::optional<time_point> worker_base::next_wake() const {
+  if (joined_) return context().storage.next_wake(context().place, now());
   const outlook ahead = engine().look_ahead(nullptr);
-  if (!engine().context.driven()) return ahead.work;
-  return (std::min)(ahead.work.value_or(never),
-                    saturating_add(ahead.now, engine().context.options.max_idle.get()));
+  if (!context().driven()) return ahead.work;
+  return (std::min)(ahead.work.value_or(never), saturating_add(ahead.now, context().options.max_idle.get()));
 }
 
-KNELL_DETAIL_INLINE time_point worker_base::now() const { return engine().context.now(); }
+KNELL_DETAIL_INLINE time_point worker_base::now() const { return context().now(); }
 
 KNELL_DETAIL_INLINE void worker_base::keep_alive() {
-  std::shared_ptr(worker_)->maintain(worker::urgency::when_worn);
+  if (!joined_) std::shared_ptr(worker_)->maintain(worker::urgency::when_worn);
 }
 
 KNELL_DETAIL_INLINE page<parked_effect> worker_base::parked(std::string_view after, std::size_t limit) {
-  return list_parked(engine().context, after, limit);
+  return list_parked(context(), after, limit);
 }
 
 KNELL_DETAIL_INLINE bool worker_base::retry(std::string_view key, std::string_view idempotency_key) {
-  return remedy_parked(engine().context, key, idempotency_key, remedy::retry);
+  return remedy_parked(context(), key, idempotency_key, remedy::retry);
 }
 
 KNELL_DETAIL_INLINE std::size_t worker_base::retry_all(std::string_view name) {
-  return retry_parked(engine().context, name);
+  return retry_parked(context(), name);
 }
 
 KNELL_DETAIL_INLINE bool worker_base::run_now(std::string_view key) {
-  return apply_change(engine().context, key, false,
-                      [](any_record& record, entry& /*found*/, const transition_context& here) {
-                        return record.hurry(here.now);
-                      });
+  return change_one(context(), key, false, [](entry& found, const transition_context& here) {
+    any_record& record = found.loaded();
+    return record.hurry(here.now);
+  });
 }
 
 KNELL_DETAIL_INLINE bool worker_base::drop(std::string_view key, std::string_view idempotency_key) {
-  return remedy_parked(engine().context, key, idempotency_key, remedy::drop);
+  return remedy_parked(context(), key, idempotency_key, remedy::drop);
 }
 
-KNELL_DETAIL_INLINE statistics worker_base::stats() { return engine().stats(); }
+KNELL_DETAIL_INLINE statistics worker_base::stats() { return engine().stats(context()); }
 
 KNELL_DETAIL_INLINE copy_result worker_base::copy_to(store& target,
                                                      std::function<void(const copy_progress&)> on_progress,
                                                      saturating_duration watch_for) const {
   require(watch_for.get() >= duration::zero(), "watch_for must not be negative");
-  topic_copier copier(engine().context, std::move(on_progress));
+  topic_copier copier(context(), std::move(on_progress));
   const copy_result planned = copier.plan(target);
   copier.watch(watch_for.get());
   copier.carry_out(target);
@@ -79,14 +88,12 @@ KNELL_DETAIL_INLINE copy_result worker_base::copy_to(store& target,
 }
 
 KNELL_DETAIL_INLINE std::shared_ptr<poll_source> worker_base::source() {
-  engine().context.check_not_joined();
+  context().check_not_joined();
   return std::make_shared<driver_session>(worker_);
 }
 
-KNELL_DETAIL_INLINE std::shared_ptr<key_waits> worker_base::waits() const {
-  return engine().context.share_waits();
-}
+KNELL_DETAIL_INLINE std::shared_ptr<key_waits> worker_base::waits() const { return context().share_waits(); }
 
-KNELL_DETAIL_INLINE const topic_id& worker_base::topic() const noexcept { return engine().context.place; }
+KNELL_DETAIL_INLINE const topic_id& worker_base::topic() const noexcept { return context().place; }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

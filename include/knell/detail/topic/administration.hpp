@@ -72,13 +72,13 @@ inline std::size_t remedy_tasks(any_record& record, remedy chosen,
 inline bool remedy_parked(topic_context& at, std::string_view key, std::string_view idempotency_key,
                           remedy chosen) {
   if (idempotency_key.empty()) return remedy_corrupt(at, key, chosen);
-  return apply_change(at, key, false,
-                      [&](any_record& record, entry& /*found*/, const transition_context& here) {
-                        const auto is_meant = [&](const task& owed) {
-                          return record.owed().idempotency_key(owed.id) == idempotency_key;
-                        };
-                        return remedy_tasks(record, chosen, is_meant, here) > 0;
-                      });
+  return change_one(at, key, false, [&](entry& found, const transition_context& here) {
+    any_record& record = found.loaded();
+    const auto is_meant = [&](const task& owed) {
+      return record.owed().idempotency_key(owed.id) == idempotency_key;
+    };
+    return remedy_tasks(record, chosen, is_meant, here) > 0;
+  });
 }
 
 // Applies `change` to the selected records, with one commit for each page, and returns the sum of the counts
@@ -97,10 +97,9 @@ inline std::size_t change_all(
       if (copy && change(*copy, before) > 0) keys.push_back(stored.key);
     }
     std::vector<std::size_t> counts(keys.size());
-    apply_changes(at, keys, intent::write,
-                  [&](std::size_t index, entry& each, const transition_context& here) {
-                    counts[index] = each.record ? change(*each.record, here) : 0;
-                  });
+    change_many(at, keys, intent::write, [&](std::size_t index, entry& each, const transition_context& here) {
+      counts[index] = each.record ? change(*each.record, here) : 0;
+    });
     total = std::accumulate(counts.begin(), counts.end(), total);
     return true;
   });

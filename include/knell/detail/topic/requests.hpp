@@ -39,10 +39,19 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 struct entry {
   row stored;
   std::optional<any_record> record;
-  bool adds_work = true;  // a request clears this if its change need not wake a driver
-};
+  std::optional<any_record> before{};  // the record as it was loaded
+  bool adds_work = true;               // a request clears this if its change need not wake a driver
 
-using change_function = std::function<void(std::size_t index, entry&, const transition_context&)>;
+  // These two need the record to exist.
+  any_record& loaded() { return record.value(); }  // NOLINT(bugprone-unchecked-optional-access)
+
+  template <class Record>
+  Record& as() {
+    return loaded().as<Record>();
+  }
+
+  [[nodiscard]] bool is_changed() const { return record && (record != before || stored.has_new_payload); }
+};
 
 inline entry read_entry(const topic_context& at, std::string_view key, std::optional<row> stored) {
   entry found{};
@@ -53,6 +62,7 @@ inline entry read_entry(const topic_context& at, std::string_view key, std::opti
   found.record = decode(at.place.kind, *stored);
   if (!found.record) fail<store_error>(corruption(at.place, key));
   found.stored = std::move(*stored);
+  found.before = found.record;
   return found;
 }
 
@@ -80,96 +90,107 @@ inline void note_expiry(topic_context& at, std::string_view key, const any_recor
 // With `keys_are_new`, a try skips the load. If a key does exist, the store refuses its write.
 enum class assume { nothing, keys_are_new };
 
-// Tries once, in one commit, to change each key whose index is in `which`. Returns the indexes to try again:
-// those that lost a race, and those that repeat a key which this commit writes.
-inline std::vector<std::size_t> try_changes(topic_context& at, std::span<const std::string_view> keys,
-                                            const std::vector<std::size_t>& which, intent purpose,
-                                            assume guess, const change_function& change) {
-  struct draft {
-    std::size_t index;
-    row stored;
-    std::optional<any_record> before;
-    any_record after;
-    time_point wake;
-  };
-  std::vector<std::string_view> asked;
-  asked.reserve(which.size());
-  for (const std::size_t index : which) asked.push_back(keys[index]);
-  snapshot loaded = guess == assume::nothing
-                        ? at.storage.load(at.place, asked, purpose)
-                        : snapshot{std::vector<std::optional<row>>(asked.size()), at.now()};
-  const transition_context here{at.now(loaded), at.declared.effects()};
-
-  std::vector<draft> drafts;
-  std::vector<std::size_t> repeats;
-  std::unordered_set<std::string_view> drafted;
-  for (std::size_t i = 0; i < which.size(); ++i) {
-    if (drafted.contains(asked[i])) {
-      repeats.push_back(which[i]);
-      continue;
-    }
-    entry found = read_entry(at, asked[i], std::move(loaded.rows[i]));
-    std::optional<any_record> before = found.record;
-    change(which[i], found, here);
-    if (!found.record || (found.record == before && !found.stored.has_new_payload)) continue;
-    const time_point wake = refile(*found.record, found.stored, here.now);
-    drafts.push_back({which[i], std::move(found.stored), std::move(before), std::move(*found.record),
-                      found.adds_work ? wake : time_point(never)});
-    if (i + 1 < which.size()) drafted.insert(asked[i]);
+// One try of a request. The constructor loads the entries, the caller applies a transition to each, and
+// write() stores those that have changed, in one commit.
+class request_try {
+ public:
+  request_try(topic_context& at, std::span<const std::string_view> keys, intent purpose,
+              assume guess = assume::nothing)
+      : at_(at) {
+    for (const std::string_view key : keys) check_text("the key", key);
+    at.declared.seal();
+    snapshot loaded = guess == assume::nothing
+                          ? at.storage.load(at.place, keys, purpose)
+                          : snapshot{std::vector<std::optional<row>>(keys.size()), at.now()};
+    here = {at.now(loaded), at.declared.effects()};
+    entries.reserve(keys.size());
+    for (std::size_t i = 0; i < keys.size(); ++i)
+      entries.push_back(read_entry(at, keys[i], std::move(loaded.rows[i])));
   }
-  if (drafts.empty()) return {};
 
-  std::vector<const row*> rows;
-  rows.reserve(drafts.size());
-  for (const draft& each : drafts) rows.push_back(&each.stored);
-  const std::vector<row_version> versions = at.storage.write(at.place, rows, if_locked::wait);
+  std::vector<entry> entries;
+  transition_context here;
 
-  std::vector<std::size_t> again;
-  for (std::size_t i = 0; i < drafts.size(); ++i) {
-    const draft& each = drafts[i];
-    if (versions[i] == row_version::none) {
-      again.push_back(each.index);
-      continue;
+  // Returns the indexes of the entries that lost a race.
+  std::vector<std::size_t> write() {
+    std::vector<std::size_t> changed;
+    std::vector<const row*> rows;
+    std::vector<time_point> wakes;
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      entry& each = entries[i];
+      if (!each.record || !each.is_changed()) continue;
+      changed.push_back(i);
+      rows.push_back(&each.stored);
+      wakes.push_back(refile(*each.record, each.stored, here.now));
     }
-    if (each.before) note_expiry(at, each.stored.key, *each.before, each.after, here.now);
-    at.announce(each.wake, here.now);
-    if (!at.storage.in_transaction()) at.waits.tell(each.stored.key, each.stored.state);
+    if (rows.empty()) return {};
+
+    const std::vector<row_version> versions = at_.storage.write(at_.place, rows, if_locked::wait);
+    std::vector<std::size_t> lost;
+    for (std::size_t i = 0; i < changed.size(); ++i)
+      versions[i] == row_version::none ? lost.push_back(changed[i]) : tell_of(entries[changed[i]], wakes[i]);
+    return lost;
   }
-  again.insert(again.end(), repeats.begin(), repeats.end());
-  return again;
-}
 
-// Calls `change` for each key, and again whenever that key's write loses a race. The result of the last call
-// for each key is stored.
-inline void apply_changes(topic_context& at, std::span<const std::string_view> keys, intent purpose,
-                          const change_function& change, assume guess = assume::nothing) {
-  for (const std::string_view key : keys) check_text("the key", key);
-  at.declared.seal();
-  std::vector<std::size_t> which(keys.size());
-  std::iota(which.begin(), which.end(), std::size_t{0});
-  while (!which.empty())
-    which = try_changes(at, keys, which, purpose, std::exchange(guess, assume::nothing), change);
-}
+ private:
+  void tell_of(const entry& written, time_point wake) {
+    const row& stored = written.stored;
+    if (written.before && written.record)
+      note_expiry(at_, stored.key, *written.before, *written.record, here.now);
+    if (written.adds_work) at_.announce(wake, here.now);
+    if (!at_.storage.in_transaction()) at_.waits.tell(stored.key, stored.state);
+  }
 
-// Changes an existing record. Returns the result of the last call to `change`, or `absent` if the key does
-// not exist.
+  topic_context& at_;
+};
+
+// Changes an existing record. Returns the answer of the transition that was stored, or `absent` if the key
+// does not exist.
 template <class Answer>
-Answer apply_change(topic_context& at, std::string_view key, Answer absent,
-                    const std::invocable<any_record&, entry&, const transition_context&> auto& change) {
-  Answer answer = absent;
-  apply_changes(at, {&key, 1}, intent::write,
-                [&](std::size_t /*index*/, entry& found, const transition_context& here) {
-                  answer = found.record ? change(*found.record, found, here) : absent;
-                });
-  return answer;
+Answer change_one(topic_context& at, std::string_view key, Answer absent,
+                  const std::invocable<entry&, const transition_context&> auto& transition) {
+  for (;;) {
+    request_try loaded(at, {&key, 1}, intent::write);
+    if (!loaded.entries.front().record) return absent;
+    const Answer answer = transition(loaded.entries.front(), loaded.here);
+    if (loaded.write().empty()) return answer;
+  }
 }
 
-inline verdict apply_request(topic_context& at, std::string_view key,
-                             const std::function<verdict(any_record&, const transition_context&)>& request) {
-  const auto change = [&](any_record& record, entry& /*found*/, const transition_context& here) {
-    return request(record, here);
-  };
-  return at.counters.count(apply_change(at, key, verdict::unknown, change));
+inline verdict decide(topic_context& at, std::string_view key,
+                      const std::function<verdict(entry&, const transition_context&)>& transition) {
+  return at.counters.count(change_one(at, key, verdict::unknown, transition));
+}
+
+// Applies `transition` to the entry of each key, and again whenever that key's write loses a race. A key that
+// is listed twice gets its second transition after the first has been stored.
+inline void change_many(topic_context& at, std::span<const std::string_view> keys, intent purpose,
+                        const std::function<void(std::size_t, entry&, const transition_context&)>& transition,
+                        assume guess = assume::nothing) {
+  std::vector<std::size_t> left(keys.size());
+  std::iota(left.begin(), left.end(), std::size_t{0});
+  while (!left.empty()) {
+    std::vector<std::string_view> asked;
+    asked.reserve(left.size());
+    for (const std::size_t index : left) asked.push_back(keys[index]);
+    request_try loaded(at, asked, purpose, std::exchange(guess, assume::nothing));
+
+    std::vector<std::size_t> repeats;
+    std::unordered_set<std::string_view> changed;
+    for (std::size_t i = 0; i < left.size(); ++i) {
+      if (changed.contains(asked[i])) {
+        repeats.push_back(left[i]);
+        continue;
+      }
+      transition(left[i], loaded.entries[i], loaded.here);
+      if (i + 1 < left.size() && loaded.entries[i].is_changed()) changed.insert(asked[i]);
+    }
+
+    std::vector<std::size_t> again = loaded.write();
+    for (std::size_t& each : again) each = left[each];
+    again.insert(again.end(), repeats.begin(), repeats.end());
+    left = std::move(again);
+  }
 }
 
 // Removes an effect's task inside the user's transaction. The record is locked from the load until that
@@ -188,18 +209,18 @@ inline bool complete_effect(topic_context& at, std::string_view topic, std::stri
   }
   if (!at.storage.in_transaction())
     fail<std::logic_error>("knell: complete() was called outside a transaction; begin one first");
-  return apply_change(at, key, false,
-                      [&](any_record& record, entry& found, const transition_context& /*here*/) {
-                        const task* const owed = record.owed().find_by_idempotency_key(idempotency_key);
-                        if (owed == nullptr || is_question(owed->id.on)) return false;
-                        record.owed().remove(task_id(owed->id));
-                        found.adds_work = false;
-                        return true;
-                      });
+  return change_one(at, key, false, [&](entry& found, const transition_context& /*here*/) {
+    any_record& record = found.loaded();
+    const task* const owed = record.owed().find_by_idempotency_key(idempotency_key);
+    if (owed == nullptr || is_question(owed->id.on)) return false;
+    record.owed().remove(task_id(owed->id));
+    found.adds_work = false;
+    return true;
+  });
 }
 
 // Opens each key that is new, with the record that `make(index, id, here)` returns.
-inline std::vector<verdict> apply_opens(
+inline std::vector<verdict> open_keys(
     topic_context& at, std::span<const std::string_view> keys, std::span<const std::string_view> payloads,
     const std::function<any_record(std::size_t, incarnation, const transition_context&)>& make) {
   for (const std::string_view payload : payloads) check_payload(payload);
@@ -214,7 +235,7 @@ inline std::vector<verdict> apply_opens(
     found.record = make(index, incarnation{first.high, first.low + index}, here);
     answers[index] = verdict::won;
   };
-  apply_changes(at, keys, intent::write, open, at.storage.remote() ? assume::keys_are_new : assume::nothing);
+  change_many(at, keys, intent::write, open, at.storage.remote() ? assume::keys_are_new : assume::nothing);
   for (verdict& answer : answers) answer = at.counters.count(answer);
   return answers;
 }
@@ -222,7 +243,7 @@ inline std::vector<verdict> apply_opens(
 // Reads records, after first recording the expiry of any that are overdue.
 inline std::vector<entry> read_entries(topic_context& at, std::span<const std::string_view> keys) {
   std::vector<entry> entries(keys.size());
-  apply_changes(at, keys, intent::read, [&](std::size_t index, entry& found, const transition_context& here) {
+  change_many(at, keys, intent::read, [&](std::size_t index, entry& found, const transition_context& here) {
     if (found.record) {
       found.record->lapse(here);
       found.stored.state = found.record->visit([](const auto& own) { return to_string(own.state); });

@@ -41,9 +41,6 @@ class worker final : public std::enable_shared_from_this<worker> {
   worker(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options options)
       : context(where, std::move(topic), clock, std::move(options)) {}
 
-  // Makes the worker behind in(), which only serves requests and is never polled.
-  worker(store& borrowed, const worker& origin) : context(borrowed, origin.context) {}
-
   topic_context context;
   monitor shared{context.rules, context.counters};
 
@@ -69,7 +66,6 @@ class worker final : public std::enable_shared_from_this<worker> {
   void leave() noexcept { --users_; }
 
   std::size_t poll(std::size_t limit) {
-    context.check_not_joined();
     const std::shared_ptr<executor> runner(shared_from_this(), &executor_);
     enter();
     const scope_exit left([this] { leave(); });
@@ -191,8 +187,8 @@ class worker final : public std::enable_shared_from_this<worker> {
     executor_.report(error);
   }
 
-  statistics stats() {
-    statistics figures = read_statistics(context);
+  statistics stats(topic_context& through) {
+    statistics figures = read_statistics(through);
     shared.with([&](worker_state& state) {
       figures.in_flight = state.runs.in_flight();
       figures.longest_running = state.runs.longest_running(context.rough_now());
@@ -203,7 +199,6 @@ class worker final : public std::enable_shared_from_this<worker> {
   // Called when the ledger is destroyed. It does not call the hooks or use a borrowed connection, because the
   // objects that the hooks refer to, and the connection, may have been destroyed already.
   void close() noexcept {
-    if (context.is_joined) return;
     if (is_inherited()) {
       leave_alone(shared_from_this());
       return;
