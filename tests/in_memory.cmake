@@ -17,7 +17,8 @@ set_source_files_properties(rule/table_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCL
 add_library(on_every_store OBJECT
   stores/conformance_test.cpp
   records/amending_test.cpp records/copy_test.cpp records/effects_test.cpp records/instances_test.cpp
-  records/ledger_test.cpp records/offers_test.cpp records/operations_test.cpp records/worker_test.cpp)
+  records/ledger_test.cpp records/offers_test.cpp records/operations_test.cpp records/worker_test.cpp
+  records/lanes_test.cpp records/topic_test.cpp)
 target_link_libraries(on_every_store PRIVATE test_support)
 compile_quickly(on_every_store)
 knell_tests(memory stores/memory_backend.cpp PREFIX memory: LINK on_every_store)

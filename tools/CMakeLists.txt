@@ -12,7 +12,7 @@ if(NOT (CLI11_FOUND AND nlohmann_json_FOUND AND KNELL_CSV_LIBRARY AND KNELL_CCTZ
 endif()
 
 add_executable(knell_tool main.cpp output.cpp times.cpp
-  commands/changes.cpp commands/copy.cpp commands/import.cpp commands/lists.cpp commands/overview.cpp commands/show.cpp
+  commands/changes.cpp commands/copy.cpp commands/import.cpp commands/lists.cpp commands/overview.cpp commands/rules.cpp commands/show.cpp
   commands/topic.cpp
   databases/database.cpp databases/mysql.cpp databases/postgres.cpp databases/redis.cpp databases/sqlite.cpp
   import/csv.cpp import/json_lines.cpp)

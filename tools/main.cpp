@@ -120,7 +120,7 @@ class command_line {
   }
 
   void add_looking() {
-    add("topics", topics, "List the store's topics", "--store orders.db");
+    add("topics", topics, "List the store's topics, with their rules", "--store orders.db");
     CLI::App& figures =
         add("stats", stats, "Show what the store holds, and how far behind it is", "--watch --interval 5s");
     figures.add_flag("--watch", asked_.watch, "Keep refreshing, without the counts of closed records");
@@ -174,6 +174,17 @@ class command_line {
     retrying.add_flag("--corrupt", asked_.corrupt, "Put a corrupt record that has been mended back to work")
         ->needs("KEY");
     dropping.add_flag("--corrupt", asked_.corrupt, "Erase a corrupt record")->needs("KEY");
+    dropping
+        .add_flag("--unhandled", asked_.unhandled, "Also effects of that name that have found no handler")
+        ->needs("--name");
+    CLI::App& retiring =
+        add("retire", retire, "Take an effect, a reminder or the last check out of a topic's rules",
+            "ship --topic orders");
+    add_optional(retiring, "NAME", asked_.which.name, "An effect's or a reminder's name, or last_check")
+        ->required();
+    retiring.add_flag("--undo", asked_.undo, "Bring a retired name back");
+    retiring.add_flag("--force", asked_.force, "Retire a name that the topic does not declare");
+    add_consent(retiring);
     add_change("cancel", cancel, "Cancel open orders, or withdraw jobs", "--prefix sale-7/ --dry-run");
     CLI::App& extending =
         add_change("extend", extend, "Move deadlines that have not passed to a later time", "--all --for 2h");
@@ -183,9 +194,9 @@ class command_line {
 
   void add_moving() {
     file_options& file = asked_.file;
-    CLI::App& importing = add(
-        "import", import_orders, "Open orders from CSV or JSON Lines. It is safe to repeat",
-        "open.csv --topic orders --key-column id --due-column expires_at --zone UTC --grace 1m --last-check");
+    CLI::App& importing =
+        add("import", import_orders, "Open orders from CSV or JSON Lines. It is safe to repeat",
+            "open.csv --topic orders --key-column id --due-column expires_at --zone UTC");
     importing.add_option("FILE", file.path, "In UTF-8, with rows of up to 2 MiB; - is the standard input")
         ->required();
     importing.add_option("--key-column", file.key_column, "Default: key");
@@ -193,9 +204,6 @@ class command_line {
     add_optional(importing, "--payload-column", file.payload_column, "Default: payload, if there is one");
     importing.add_option("--format", file.format, "mysql is what `mysql --batch` prints; default: auto")
         ->check(CLI::IsMember({"auto", "csv", "mysql", "jsonl"}));
-    importing.add_option("--grace", asked_.grace, "Give the same as the service's ledger has; default: 0s");
-    importing.add_flag("--last-check", asked_.last_check,
-                       "Keep each order pending until the service's last check has answered");
     add_time_flags(importing);
     add_consent(importing);
 
@@ -208,6 +216,12 @@ class command_line {
                     "How long to watch for an idle worker; more than its max_idle")
         ->capture_default_str();
     add_consent(copying);
+
+    add("migrate", migrate,
+        "Create the schema, or raise it to this release's format, which stops older releases",
+        "--store postgresql://admin@db/shop")
+        .add_flag("--print,--dry-run", asked_.dry_run,
+                  "Only print the SQL that raises the format, without connecting");
   }
 
   CLI::App app_{"Looks at and mends the records of knell's ledgers and offers. It never runs an effect.",

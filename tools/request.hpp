@@ -71,11 +71,12 @@ struct request {
   bool watch = false;
   std::string interval = "2s";
   bool corrupt = false;
+  bool unhandled = false;
+  bool undo = false;
+  bool force = false;
   std::string until;
   std::string from_now;
   file_options file;
-  std::string grace = "0s";
-  bool last_check = false;
   std::string target;
   std::string watch_for = "2s";
   std::string snapshot_age = "5m";

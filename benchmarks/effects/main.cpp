@@ -129,7 +129,7 @@ double rows_updated(const std::string& url) {
   support::wait_until("the store's sessions have ended", [&] {
     return sql("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'") == "1";
   });
-  return std::stod(sql("SELECT n_tup_upd FROM pg_stat_user_tables WHERE relname = 'knell_records'"));
+  return std::stod(sql("SELECT n_tup_upd FROM pg_stat_user_tables WHERE relname = 'knell_rows'"));
 }
 
 void compare(std::size_t orders) {

@@ -111,7 +111,7 @@ class comparison {
   }
 
   void empty_server() const {
-    sql_("TRUNCATE knell_records");
+    sql_("TRUNCATE knell_rows, knell_topics");
     sql_("CHECKPOINT");
   }
 

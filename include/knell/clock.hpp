@@ -4,8 +4,10 @@
 #include <chrono>
 #include <concepts>
 #include <functional>
+#include <optional>
 #include <type_traits>
 
+#include <knell/detail/util/access.hpp>
 #include <knell/detail/util/saturate.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI {
@@ -82,6 +84,10 @@ class any_clock {
   any_clock(const Clock& clock) : read_([clock] { return detail::saturating_time(clock.now()).get(); }) {
     static_assert(std::is_copy_constructible_v<Clock>,
                   "knell: a clock is held by value, so it must be copyable");
+    if constexpr (requires {
+                    { detail::access::elapsed(clock) } -> std::same_as<duration>;
+                  })
+      elapsed_ = [clock] { return detail::access::elapsed(clock); };
   }
 
   // A move makes a copy, so an any_clock is never left empty.
@@ -92,7 +98,14 @@ class any_clock {
   [[nodiscard]] time_point now() const { return read_(); }
 
  private:
+  friend detail::access;
+
+  [[nodiscard]] std::optional<duration> elapsed() const {
+    return elapsed_ ? std::optional(elapsed_()) : std::nullopt;
+  }
+
   std::function<time_point()> read_;
+  std::function<duration()> elapsed_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -25,9 +25,10 @@ namespace knell::inline KNELL_DETAIL_ABI {
 struct ledger_options {
   // By default the ledger reads the store's clock, so that instances agree even if their own clocks do not.
   std::optional<any_clock> clock{};
-  // How long after `due` a payment that was made on time can still be settled. A record keeps the grace of
-  // the ledger that opened it.
-  detail::saturating_duration grace{};
+  // How long after `due` a payment that was made on time can still be settled. This is a rule of the
+  // topic: setting it changes it for every instance and record, but no record gets less than it was opened
+  // with. A new topic has none.
+  std::optional<detail::saturating_duration> grace{};
   worker_options worker{};
 };
 
@@ -40,22 +41,26 @@ class ledger : public detail::worker_base {
 
   // Returns a ledger that shares this ledger's options, handlers and counters, but uses a store that has
   // borrowed your connection, so its requests and reads join your transaction. This call does not touch the
-  // store.
+  // store. It throws std::invalid_argument if the store has borrowed nothing, and a request throws
+  // store_error if the connection reaches another schema than this ledger's store.
   //
   // The result cannot be polled or driven, and must not outlive this ledger or `borrowed`. Destroy it after
-  // you commit, because its destructor tells this ledger's driver about the new work.
+  // you commit, because its destructor tells this ledger's driver about the new work. If you roll back a
+  // refused payment, this ledger stores the refusal itself, so that the payment is still refunded.
   [[nodiscard]] ledger in(store& borrowed) const;
 
-  // Starts a deadline for `key`. `due` is a timeout or a time. If the key exists, even with a closed record,
-  // nothing changes: the verdict is `duplicate` if the payload is the same, and `conflict` otherwise.
+  // Starts a deadline for `key`. `due` is a timeout or a time. If the key exists, nothing changes: the
+  // verdict is `duplicate` if it is pending with the same payload, `late` if it has expired, and otherwise
+  // `conflict`.
   verdict open(std::string_view key, detail::timeout_or_time due, std::string_view payload = {});
 
   // Opens up to 100,000 keys in one commit, and returns the verdict that open() would give for each in turn.
   // If any opening is invalid, none is opened.
   std::vector<verdict> open_many(std::span<const opening> openings);
 
-  // Records a payment, which wins if `min(happened_at, now) < due` and the record is still pending. `unknown`
-  // means that the key does not exist yet, so try again.
+  // Records a payment, which wins if `min(happened_at, now) < due` and the record is still pending. With no
+  // time, it wins until the grace ends. `unknown` means that you should try again: the key does not exist
+  // yet, or the payment has no time and the last check has yet to answer.
   //
   // `event_id` must be the id of the payment and not of a webhook, because one payment causes several
   // webhooks. The decision on an id never changes, and each refused id owes the on_refused effects. A record
@@ -80,7 +85,8 @@ class ledger : public detail::worker_base {
   std::size_t extend_pending(detail::saturating_time until);
 
   // Marks the effect done as part of your transaction, so that what you write in that transaction happens
-  // exactly once. Returns false if the effect is no longer owed, in which case you should roll back. Throws
+  // exactly once. Returns false if the effect is no longer owed, in which case you should roll back. If the
+  // transaction is not committed, the attempt has failed even if the handler returns. Throws
   // std::logic_error unless the store has borrowed a connection on which a transaction is open.
   [[nodiscard]] bool complete(const effect& done);
 
@@ -97,9 +103,9 @@ class ledger : public detail::worker_base {
   [[nodiscard]] page<record> peek(knell::state state, std::string_view after = {},
                                   std::size_t limit = 100) const;
 
-  // Declares an effect of `outcome`. The handler runs at least once for each record that owes the effect, and
-  // is tried again if it throws. Declare every handler before the first request, poll or driver; a later
-  // declaration throws std::logic_error.
+  // Adds an effect of `outcome` to the topic's rules. The handler runs at least once for each record that
+  // owes the effect, and is tried again if it throws. Declare every handler before the first request, poll or
+  // driver; a later declaration throws std::logic_error.
   void on(knell::state outcome, std::string name, detail::any_handler<effect> handler);
 
   // Declares an effect that is owed for each payment that settle() refuses. Use it to refund the payment.
@@ -110,15 +116,13 @@ class ledger : public detail::worker_base {
   void remind(detail::saturating_duration before_due, std::string name, detail::any_handler<effect> handler,
               late_reminder if_late = late_reminder::send);
 
-  // Declares a last check, which asks the payment provider before a record expires. Records that this ledger
-  // opens then stay pending past their deadline until `ask` has answered. A blocking `ask` returns its
-  // answer. An asynchronous `ask` passes it to its second argument, a basic_completion<check_result>.
+  // Declares a last check, which asks the payment provider before a record expires. The topic's records then
+  // stay pending past their deadline until `ask` has answered. A blocking `ask` returns its answer. An
+  // asynchronous `ask` passes it to its second argument, a basic_completion<check_result>.
   void last_check(detail::any_handler<record, check_result> ask);
 
  private:
   ledger(store& borrowed, const ledger& origin);
-
-  duration grace_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -27,9 +27,9 @@ struct offer_options {
   int max_offers = 5;  // 1 to 1,000
   worker_options worker{};
   // A job that is still searching this long after it was opened, or after a contractor was released, is
-  // exhausted. An offer that is open at that time keeps its full window. The limit is stored when the job is
-  // opened. If the opener has no limit, it is stored when an instance that has one first answers a pick.
-  detail::saturating_duration max_search = never;
+  // exhausted. An offer that is open at that time keeps its full window. This is a rule of the topic:
+  // setting it changes it for every instance and job. A new topic has no limit, which is `never`.
+  std::optional<detail::saturating_duration> max_search{};
 };
 
 // A bad argument throws std::invalid_argument or std::length_error, and a failing store throws store_error.
@@ -47,7 +47,8 @@ class offers : public detail::worker_base {
   [[nodiscard]] offers in(store& borrowed) const;
 
   // Opens a job, whose first offer is made by the next poll(). If the key exists, nothing changes: the
-  // verdict is `duplicate` if the payload is the same, and `conflict` otherwise.
+  // verdict is `duplicate` if it is still open with the same payload, `late` if it is exhausted, and
+  // otherwise `conflict`.
   verdict open(std::string_view key, std::string_view payload = {});
 
   // Either request wins if `contractor` holds the offer and its window has not ended. A contractor who missed
@@ -77,8 +78,6 @@ class offers : public detail::worker_base {
 
  private:
   offers(store& borrowed, const offers& origin);
-
-  duration max_search_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

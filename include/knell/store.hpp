@@ -5,6 +5,7 @@
 // Threads: a store is thread-safe, unless it has borrowed the user's connection.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -79,41 +80,55 @@ class store {
   // Reads the clock of the server that holds this topic, for a store that spans several servers.
   virtual time_point now_at(const detail::topic_id& /*topic*/) { return now(); }
 
-  // Like now_at(), but never contacts a server. The result may be wrong by as much as the local clock has
-  // drifted from the server's.
-  virtual time_point rough_now(const detail::topic_id& topic) { return now_at(topic); }
+  // Reads a clock that never steps and never contacts a server, by which attempts are timed.
+  virtual time_point steady_now() {
+    return time_point(
+        std::chrono::duration_cast<duration>(std::chrono::steady_clock::now().time_since_epoch()));
+  }
 
-  virtual detail::snapshot load(const detail::topic_id& topic, std::span<const std::string_view> keys,
+  // Lets the store create or migrate what the topic needs, now or in a later call. A store with connections
+  // of its own to an SQL database has done that already. Without this call, a store changes no schema.
+  virtual void prepare(const detail::topic_id& /*topic*/) {}
+
+  // `next` is the intent of the load that will follow.
+  virtual detail::topic_row load_topic(const detail::topic_id& topic, detail::intent next) = 0;
+
+  // Creates or replaces the topic's row, and returns its new revision. Returns `none`, and changes nothing,
+  // unless the stored revision is `expected`. No other member locks or writes that row.
+  virtual detail::topic_revision write_topic(const detail::topic_id& topic, detail::topic_revision expected,
+                                             std::string_view body) = 0;
+
+  virtual detail::snapshot load(detail::topic_ref& topic, std::span<const std::string_view> keys,
                                 detail::intent intent) = 0;
 
   // In one commit, writes each row whose stored version still equals its `version`. A version of `none` asks
-  // to create the key. The keys must be distinct. Returns each row's new version, or `none` if its write was
-  // refused.
-  virtual std::vector<detail::row_version> write(const detail::topic_id& topic,
+  // to create the key, which a store may refuse if the topic has no row. The keys must be distinct. Returns
+  // each row's new version, or `none` if its write was refused.
+  virtual std::vector<detail::row_version> write(detail::topic_ref& topic,
                                                  std::span<const detail::row* const> rows,
                                                  detail::if_locked locked) = 0;
 
   // In one commit, erases each row whose stored version still equals its `version`. Returns, for each row,
   // whether it was erased.
-  virtual std::vector<bool> erase(const detail::topic_id& topic, std::span<const detail::row* const> rows,
+  virtual std::vector<bool> erase(detail::topic_ref& topic, std::span<const detail::row* const> rows,
                                   detail::if_locked locked) = 0;
 
-  // Returns the rows with `wake_at <= terms.due_by`, earliest first, within the limits in `terms`. It does
-  // not change them.
-  virtual std::vector<detail::row> due(const detail::topic_id& topic, const detail::due_terms& terms) = 0;
+  // Returns the first rows of each stretch in `terms`. It does not change them.
+  virtual std::vector<std::vector<detail::row>> due(detail::topic_ref& topic,
+                                                    const detail::due_terms& terms) = 0;
 
-  // Returns the earliest `wake_at` other than `never`. If that is after `now`, the store may return any time
-  // between the two.
-  virtual std::optional<time_point> next_wake(const detail::topic_id& topic, time_point now) = 0;
+  // Returns the `wake_at` of the first row of each stretch, or `never` if it has none. Its offset must be 0.
+  virtual std::vector<time_point> first_wakes(detail::topic_ref& topic,
+                                              std::span<const detail::stretch> stretches) = 0;
 
   // Returns up to `limit` of the selected rows whose keys follow `after`, in a fixed order. An empty `after`
-  // starts from the first key. Rows selected by `wants_handler` or `wants_reminders` come without their
-  // payloads. A scan by state may stop early. The result then ends with a bookmark: a row with no version,
-  // whose key is the `after` with which to continue.
-  virtual std::vector<detail::row> scan(const detail::topic_id& topic, const detail::selection& which,
+  // starts from the first key. Rows selected by `wants_handler` come without their payloads. A scan by state
+  // may stop early. The result then ends with a bookmark: a row with no version, whose key is the `after`
+  // with which to continue.
+  virtual std::vector<detail::row> scan(detail::topic_ref& topic, const detail::selection& which,
                                         std::string_view after, std::size_t limit) = 0;
 
-  virtual std::size_t count(const detail::topic_id& topic, const detail::selection& which) = 0;
+  virtual std::size_t count(detail::topic_ref& topic, const detail::selection& which) = 0;
 
   // Calls `hear`, on one of the store's threads, when another instance may have given the topic an earlier
   // wake-up. Any such notification may be lost. Returns null if the store does not support notifications.
@@ -136,10 +151,21 @@ class store {
 
 namespace detail {
 
-inline std::string newer_format_cause(std::int64_t stored, std::int64_t ours) {
-  return "its format version is " + std::to_string(stored) + ", newer than the " + std::to_string(ours) +
+// The format that this code reads and writes. The SQL and Lua of each store name it too.
+inline constexpr std::int64_t format = 2;
+
+inline std::string newer_format_cause(std::int64_t stored) {
+  return "its format version is " + std::to_string(stored) + ", newer than the " + std::to_string(format) +
          " that this version of knell reads; upgrade knell";
 }
+
+inline std::string older_format_cause(std::int64_t stored) {
+  return "its format version is " + std::to_string(stored) + " and must be raised to " +
+         std::to_string(format) + "; run `knell migrate` as a user who may change the schema";
+}
+
+inline constexpr const char* no_schema_cause =
+    "the connection reaches no schema of knell's; it must reach the same one as the ledger's own store";
 
 }  // namespace detail
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -75,8 +75,9 @@ struct worker_options {
   detail::saturating_duration lease = std::chrono::seconds(30);
   // The longest that a driver sleeps, since another instance may write to the store at any time.
   detail::saturating_duration max_idle = std::chrono::seconds(1);
-  // How long a closed record is kept, and still answers requests, once nothing is owed or parked.
-  detail::saturating_duration retention = std::chrono::days(30);
+  // How long a closed record is kept, and still answers requests, once nothing is owed or parked. This is a
+  // rule of the topic: setting it changes it for every instance and record. A new topic has 30 days.
+  std::optional<detail::saturating_duration> retention{};
   retry_policy retry{};
   // Receives the errors that have no caller to be thrown to. It is called under no lock. The default writes
   // one line to stderr.
@@ -164,10 +165,11 @@ class worker_base {
   worker_base(const worker_base&) = delete;
   worker_base& operator=(const worker_base&) = delete;
 
-  // Processes up to `limit` records that are due, oldest first, and returns how many. It records their
-  // expiry, runs the effects that they owe, or erases them once their retention has ended. Blocking handlers
-  // run one after another. Asynchronous handlers are only started, and a later poll stores their results. A
-  // handler's exception goes to on_error.
+  // Processes up to `limit` records that are due, and returns how many. It takes turns between what
+  // requests have caused and what the clock has, oldest first in each. It records the records' expiry, runs
+  // the effects that they owe, or erases them once their retention has ended. Blocking handlers run one after
+  // another. Asynchronous handlers are only started, and a later poll stores their results. A handler's
+  // exception goes to on_error.
   //
   // Throws std::logic_error inside a transaction on a borrowed connection, and on an object returned by in().
   std::size_t poll(std::size_t limit = no_limit);
@@ -199,10 +201,15 @@ class worker_base {
   // Returns false if nothing was waiting.
   bool run_now(std::string_view key);
 
-  // Abandons a parked effect. With an empty `idempotency_key`, it erases a corrupt record. A dropped last
-  // check counts as "unpaid", and a dropped pick as "nobody". Returns false if there is no such effect or
-  // record.
+  // Abandons an effect that is parked, or that waits and is retired or has found no handler. With an empty
+  // `idempotency_key`, it erases a corrupt record. A dropped last check counts as "unpaid", and a dropped
+  // pick as "nobody". Returns false if there is no such effect or record.
   bool drop(std::string_view key, std::string_view idempotency_key);
+
+  // Takes every effect and reminder called `name` out of the topic's rules, or with "last_check", the last
+  // check. What is owed already stays owed. The name stays retired even if an instance declares it again.
+  // Call this where you declare handlers. Throws std::invalid_argument if this instance declares the name.
+  void retire(std::string name);
 
   [[nodiscard]] statistics stats();
 
@@ -216,7 +223,9 @@ class worker_base {
                       saturating_duration watch_for = std::chrono::seconds(2)) const;
 
  protected:
-  explicit worker_base(std::shared_ptr<worker> engine) noexcept;
+  // The two spans are the rules that only a ledger has and that only offers have.
+  worker_base(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options options,
+              std::optional<saturating_duration> grace, std::optional<saturating_duration> max_search);
   worker_base(store& borrowed, const worker_base& origin);  // for in()
   // Waits for the handlers that other threads are running, and tries once to store any unsaved results.
   ~worker_base();

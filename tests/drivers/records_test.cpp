@@ -15,6 +15,7 @@
 #include "support/asio.hpp"
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
+#include "support/raw_topic.hpp"
 #include "support/watched_store.hpp"
 
 using namespace std::chrono_literals;
@@ -102,7 +103,7 @@ TEMPLATE_TEST_CASE("slow effect: under a driver one that outlasts the lease keep
   for (int part = 0; part < 5; ++part) {
     clock.advance(6ms);
     const auto renewed = [&] {
-      return store.next_wake({"ledger", "orders"}, knell::never) == clock.now() + 8ms;
+      return support::raw_topic(store).load("A").value_or(knell::detail::row()).wake_at == clock.now() + 8ms;
     };
     while (!renewed() && std::chrono::steady_clock::now() < bound) std::this_thread::yield();
     REQUIRE(rival.poll() == 0);

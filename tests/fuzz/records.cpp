@@ -1,5 +1,6 @@
-// Stored records. An input is a byte that picks the kind and state, then a record's fields. They are given
-// the checksum that they would otherwise fail, and a real ledger or offers then has to live with them.
+// Stored records. An input is a byte that picks the kind and state, then a record's fields in either format.
+// They are given the checksum that they would otherwise fail, and a real ledger or offers then has to live
+// with them.
 #include <chrono>
 #include <exception>
 #include <optional>
@@ -31,6 +32,7 @@ template <class Record>
 struct planted {
   planted(unsigned choice, std::string_view fields) {
     detail::row stored{.key = "A",
+                       .in = detail::lane::timed,
                        .wake_at = clock.now(),
                        .state = to_string(Record::states[choice % Record::states.size()]),
                        .due = (choice & 0x40U) != 0 ? knell::time_point(knell::never) : clock.now() + 30min,
@@ -38,7 +40,9 @@ struct planted {
                        .body = std::string(fields)};
     stored.body += detail::checksum(stored, stored.payload, fields);
     const detail::row* const one = &stored;
-    store.write({std::string(Record::kind), "topic"}, {&one, 1}, detail::if_locked::wait);
+    const detail::topic_id place{std::string(Record::kind), "topic"};
+    detail::topic_ref topic{place};
+    store.write(topic, {&one, 1}, detail::if_locked::wait);
 
     if (const std::optional<detail::any_record> record = detail::decode(Record::kind, stored)) {
       detail::row again = stored;
@@ -95,9 +99,22 @@ void try_job(unsigned choice, std::string_view fields) {
                  [&] { return (choice & 0x20U) != 0 ? jobs.accept("A", "0") : jobs.decline("A", "0"); });
 }
 
+// The same bytes as a topic's rules.
+void try_rules(std::string_view fields) {
+  std::string body = std::string(detail::body_start).append(fields);
+  body += detail::little_endian(detail::fnv1a(body));
+  knell::memory_store store;
+  store.write_topic({"ledger", "topic"}, detail::topic_revision::none, body);
+  knell::ledger orders{
+      store, "topic", {.worker = {.on_error = [](const std::exception_ptr& /*expected*/) {}}}};
+  orders.on(knell::state::expired, "a", [](const knell::effect& /*owed*/) {});
+  unless_corrupt([&] { return succeeded(orders.open("A", 0s)) && orders.poll() > 0; });
+}
+
 }  // namespace
 
 void try_input(std::string_view input) {
+  try_rules(input);
   if (input.empty()) return;
   const unsigned choice = static_cast<unsigned char>(input.front());
   choice < 0x80 ? try_order(choice, input.substr(1)) : try_job(choice, input.substr(1));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <knell/ledger.hpp>
+#include <knell/offers.hpp>
 
 #include "support/site.hpp"
 
@@ -206,37 +207,29 @@ TEST_CASE_METHOD(site, "a reminder can be skipped if its time has passed when it
   CHECK(sorted(log) == strings{"send adopted", "send just", "send short", "skip short"});
 }
 
-TEST_CASE_METHOD(site, "a poller with a last check reports once that a record was opened without one") {
-  knell::ledger& orders = full();
-  orders.last_check([](const knell::record&) { return check_result::unpaid(); });
-  open(orders, "checked", 1min);
-  run(1min, orders);
-  CHECK(errors.empty());
-  for (const char* key : {"A", "B"}) open(bare(), key);
-  run(1h, orders, full());
-  CHECK(errors.size() == 1);
-  CHECK(reported("opened by a ledger with no last check") == 1);
-}
-
 TEST_CASE_METHOD(site, "in() keeps a ledger's topic and clock and grace and declarations and counters") {
   knell::ledger& orders = full({.grace = 1min}, "tickets");
   orders.remind(5min, "nudge", note());
   orders.last_check([](const knell::record&) { return check_result::paid("payment", t0 + 29min); });
   watched_store& other = new_store();
   {
-    other.dead = stores[0].dead = true;
+    other.seems_borrowed = other.dead = stores[0].dead = true;
     knell::ledger joined = orders.in(other);
-    other.dead = false;
+    other.dead = stores[0].dead = false;
     open(joined, "A");
     CHECK(must(joined.find("A")).grace == 1min);
     CHECK(must(joined.peek("A")).owed == strings{"nudge"});
     CHECK_THROWS_WITH(joined.poll(), mentions("cannot be polled or driven"));
-    stores[0].dead = false;
   }
   CHECK(orders.stats().won == 1);
   run(1h, orders);
   CHECK(log == strings{"nudge A", "ship A"});
   CHECK(errors.empty());
+}
+
+TEST_CASE_METHOD(site, "in() is refused on a store that has borrowed nothing") {
+  CHECK_THROWS_WITH(full().in(new_store()), mentions("borrowed your connection"));
+  CHECK_THROWS_AS(knell::offers(stores[0], "jobs", nullptr).in(stores[0]), std::invalid_argument);
 }
 
 TEST_CASE_METHOD(site, "complete is refused on a store that cannot join a transaction") {

@@ -28,30 +28,6 @@ TEST_CASE_METHOD(site, "lost notification: what came due while no instance was u
   CHECK(log == strings{"release A"});
 }
 
-TEST_CASE_METHOD(site, "owed are the names of the opener and the decider and the poller") {
-  const auto declaring = [&](const strings& names) -> knell::ledger& {
-    knell::ledger& made = bare();
-    for (const std::string& name : names) made.on(state::settled, name, note());
-    return made;
-  };
-  knell::ledger& opener = declaring({"opener's", "shared"});
-  knell::ledger& decider = declaring({"decider's", "shared"});
-  knell::ledger& poller = declaring({"poller's", "shared"});
-  open(opener, "A");
-  REQUIRE(decider.settle("A", "evt") == won);
-
-  run(24h * 60, poller);
-  CHECK(sorted(log) == strings{"poller's A", "shared A"});
-  CHECK(reported("no handler for the settled effect \"opener's\"") == 1);
-  CHECK(reported("no handler for the settled effect \"decider's\"") == 1);
-  CHECK(poller.stats().unhandled_records == 1);
-
-  run(0s, poller, opener, decider);
-  CHECK(sorted(log) == strings{"decider's A", "opener's A", "poller's A", "shared A"});
-  CHECK(std::ranges::count(effects, 1, &effect::attempt) == 4);
-  CHECK(poller.stats().unhandled_records == 0);
-}
-
 TEST_CASE_METHOD(site, "an instance with no handlers expires a record but never finishes it") {
   knell::ledger& front = bare({.worker = {.retention = 1h}});
   open(front, "A");

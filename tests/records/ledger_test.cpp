@@ -72,6 +72,20 @@ TEST_CASE_METHOD(site, "opening a key again changes nothing") {
   CHECK(stores[0].commits == 1);
 }
 
+TEST_CASE_METHOD(site, "opening a closed key never succeeds") {
+  knell::ledger& orders = full();
+  for (const char* key : {"paid", "cancelled", "overdue"}) open(orders, key);
+  REQUIRE(orders.settle("paid", "evt") == won);
+  REQUIRE(orders.cancel("cancelled") == won);
+  clock.advance(30min);
+  for (const char* payload : {"", "other"}) {
+    CHECK(orders.open("paid", 1h, payload) == conflict);
+    CHECK(orders.open("cancelled", 1h, payload) == conflict);
+    CHECK(orders.open("overdue", 1h, payload) == late);
+  }
+  CHECK(must(orders.peek("overdue")).state == state::expired);
+}
+
 TEST_CASE_METHOD(site, "many keys open in one commit with the answers that each would get alone") {
   knell::ledger& orders = full();
   REQUIRE(orders.open("old", 1h, "x") == won);
@@ -168,6 +182,7 @@ TEST_CASE_METHOD(site, "a refused event id is refused the same way ever after") 
   knell::ledger& orders = full({.grace = 1min});
   open(orders, "A");
   clock.advance(30min + 1s);
+  CHECK(orders.settle("A", "tardy", t0 + 30min) == late);
   CHECK(orders.settle("A", "tardy") == late);
   CHECK(orders.settle("A", "tardy", t0) == late);
   CHECK(orders.settle("A", "timely", t0) == won);
@@ -198,6 +213,45 @@ TEST_CASE_METHOD(site, "payment in flight: news of an on-time payment is taken u
   clock.advance(tick);
   CHECK(orders.settle("too slow", "evt", t0) == late);
   CHECK(state_of(orders, "at the deadline") == state::expired);
+}
+
+TEST_CASE_METHOD(site, "a payment with no time wins until the grace ends") {
+  knell::ledger& orders = full({.grace = 1min});
+  for (const char* key : {"in grace", "after it"}) open(orders, key);
+  clock.advance(31min - tick);
+  CHECK(orders.settle("in grace", "evt") == won);
+  clock.advance(tick);
+  CHECK(orders.settle("after it", "evt") == late);
+  orders.poll();
+  CHECK(sorted(log) == strings{"refund after it", "release after it", "ship in grace"});
+}
+
+TEST_CASE_METHOD(site, "an overdue payment with no time is left to the last check") {
+  const bool was_in_time = GENERATE(false, true);
+  knell::ledger& orders = full();
+  orders.last_check([&](const knell::record& order) {
+    return check_result::paid("evt", order.due - (was_in_time ? 1s : 0s));
+  });
+  open(orders, "A");
+  clock.advance(5h);
+  CHECK(orders.settle("A", "evt") == unknown);
+  CHECK(stores[0].commits == 1);
+  orders.poll();
+  CHECK(orders.settle("A", "evt") == (was_in_time ? duplicate : late));
+  CHECK(sorted(log) == (was_in_time ? strings{"ship A"} : strings{"refund A", "release A"}));
+}
+
+TEST_CASE_METHOD(site, "a refused payment that nothing will refund is reported") {
+  knell::ledger& orders = bare();
+  orders.last_check([](const knell::record& order) { return check_result::paid("found", order.due); });
+  open(orders, "A");
+  run(30min, orders);
+  for (int again = 0; again < 2; ++again) REQUIRE(orders.settle("A", "heard") == late);
+  CHECK(reported("the payment \"found\" was refused, and the topic has no on_refused effect") == 1);
+  CHECK(reported("key \"A\" of topic \"orders\": the payment \"heard\" was refused") == 1);
+  full().poll();
+  REQUIRE(orders.settle("A", "refunded") == late);
+  CHECK(errors.size() == 2);
 }
 
 TEST_CASE_METHOD(site, "a payment dated in the future counts from when it is heard") {
@@ -289,14 +343,6 @@ TEST_CASE_METHOD(site, "a reschedule that wins after the clock went back calls o
   CHECK(state_of(orders, "A") == state::pending);
   run(1h, orders);
   CHECK(asked == std::vector{t0 + 30min, t0 + 60min});
-  CHECK(log == strings{"release A"});
-}
-
-TEST_CASE_METHOD(site, "a record opened without a last check is not held for one") {
-  open(bare(), "A");
-  knell::ledger& orders = full();
-  orders.last_check([](const knell::record&) { return check_result::ask_later(); });
-  run(30min, orders);
   CHECK(log == strings{"release A"});
 }
 

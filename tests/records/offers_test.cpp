@@ -378,8 +378,8 @@ TEST_CASE_METHOD(agency, "a search ends at its limit whoever has set it and what
     REQUIRE(bare_desk(nullptr).open("J") == won);
     ends_at(desk([](const job&) { return pick_result::later(3min); }, limited), 10min);
   }
-  SECTION("the opener, through in(), with a pick that is parked") {
-    REQUIRE(bare_desk(nullptr, limited).in(new_store()).open("J") == won);
+  SECTION("the opener, with a pick that is parked") {
+    REQUIRE(bare_desk(nullptr, limited).open("J") == won);
     ends_at(desk([](const job&) -> pick_result { throw knell::give_up("no map"); }), 10min);
   }
   SECTION("an offer that stands keeps its window") {
@@ -410,6 +410,56 @@ TEST_CASE_METHOD(agency, "a search ends at its limit whoever has set it and what
     REQUIRE(bare_desk(nullptr).release("J", "ann") == won);
     ends_at(jobs, released + 10min);
   }
+}
+
+TEST_CASE_METHOD(agency, "opening a closed job never succeeds") {
+  knell::offers& jobs =
+      desk([](const job& asked) { return asked.key == "exhausted" ? std::nullopt : in_turn(asked); });
+  for (const char* key : {"offered", "accepted", "exhausted", "withdrawn"}) REQUIRE(jobs.open(key) == won);
+  jobs.poll();
+  REQUIRE(jobs.accept("accepted", "ann") == won);
+  REQUIRE(jobs.withdraw("withdrawn") == won);
+  CHECK(std::tuple{jobs.open("offered"), jobs.open("accepted"), jobs.open("exhausted"),
+                   jobs.open("withdrawn")} == std::tuple{duplicate, conflict, late, conflict});
+}
+
+TEST_CASE_METHOD(agency, "workers that each have one effect of a job all run theirs") {
+  knell::offers& picker_only = bare_desk(in_turn);
+  for (const char* name : {"bill", "confirm"}) {
+    bare_desk(nullptr).on(offer_event::accepted, name,
+                          [this](const knell::offer_effect& ran) { log.push_back(ran.name); });
+  }
+  REQUIRE(bare_desk(nullptr).open("J") == won);
+  run(1s, picker_only, desks[1], desks[2]);
+  REQUIRE(desks[3].accept("J", "ann") == won);
+  run(1s, picker_only, desks[1], desks[2]);
+  CHECK(sorted(log) == strings{"bill", "confirm"});
+}
+
+TEST_CASE_METHOD(agency, "a job is finished and erased by a worker that has only a pick") {
+  knell::offers& jobs = bare_desk(in_turn, {.worker = {.retention = 1h}});
+  REQUIRE(jobs.open("J") == won);
+  run(45min + 1h, jobs);
+  CHECK_FALSE(jobs.find("J"));
+}
+
+TEST_CASE_METHOD(agency, "an acceptance is told at once when the clock has been put back") {
+  knell::offers& jobs = desk();
+  clock.advance(8h);
+  offer(jobs);
+  REQUIRE(jobs.accept("J", "ann") == won);
+  REQUIRE(jobs.open("K") == won);
+  clock.set(t0);
+  run(0s, jobs);
+  CHECK(sorted(log) == strings{"accepted ann", "offered ann", "offered ann"});
+}
+
+TEST_CASE_METHOD(agency, "a new limit on the search applies to the jobs that are searching") {
+  knell::offers& jobs = desk([](const job&) { return pick_result::later(24h); });
+  REQUIRE(jobs.open("J") == won);
+  run(1min, jobs);
+  run(9min, bare_desk(nullptr, {.max_search = 10min}), jobs);
+  CHECK(log == strings{"exhausted"});
 }
 
 TEST_CASE_METHOD(agency, "only the contractor who accepted can release a job and the search goes on") {

@@ -9,6 +9,7 @@
 #include <knell/ledger.hpp>
 #include <knell/statistics.hpp>
 
+#include "support/raw_topic.hpp"
 #include "support/site.hpp"
 
 using namespace std::chrono_literals;
@@ -19,15 +20,6 @@ using enum knell::verdict;
 using namespace support;
 
 namespace {
-
-void tamper(knell::store& with, std::string_view key, const std::function<void(row&)>& change) {
-  const knell::detail::topic_id topic{"ledger", "orders"};
-  row found = must(with.load(topic, {&key, 1}, knell::detail::intent::write).rows.at(0));
-  change(found);
-  const row* const one = &found;
-  REQUIRE(with.write(topic, {&one, 1}, knell::detail::if_locked::wait).at(0) !=
-          knell::detail::row_version::none);
-}
 
 void flip_a_bit(row& stored) { stored.body.at(3) ^= 1; }
 
@@ -114,7 +106,7 @@ TEST_CASE_METHOD(site, "poison record: a corrupt row is set aside and reported a
       as<void (*)(row&)>(), flip_a_bit, [](row& stored) { stored.body.clear(); },
       [](row& stored) { stored.body.pop_back(); }, [](row& stored) { stored.state = "settled"; },
       [](row& stored) { stored.due += 1h; });
-  tamper(stores[0], "1", damage);
+  raw_topic(stores[0]).tamper("1", damage);
   CHECK_THROWS_WITH(orders.settle("1", "evt"),
                     mentions("key \"1\" of topic \"orders\": its stored record is corrupt"));
   CHECK_THROWS_AS(orders.open("1", 1h), knell::store_error);
@@ -135,9 +127,9 @@ TEST_CASE_METHOD(site, "poison record: a corrupt row is set aside and reported a
 TEST_CASE_METHOD(site, "a corrupt row keeps its bytes so that it can be mended and retried") {
   knell::ledger& orders = full();
   open(orders, "A");
-  tamper(stores[0], "A", flip_a_bit);
+  raw_topic(stores[0]).tamper("A", flip_a_bit);
   run(1h, orders);
-  tamper(stores[0], "A", flip_a_bit);
+  raw_topic(stores[0]).tamper("A", flip_a_bit);
   CHECK(orders.parked().items.size() == 1);
   CHECK_FALSE(orders.drop("A", ""));
   CHECK(orders.retry("A", ""));
@@ -286,37 +278,40 @@ TEST_CASE_METHOD(site, "run_now hurries retries and leaves what is parked or has
   CHECK(must(tool.peek("B")).effects.at(0).attempts == 2);
 }
 
-TEST_CASE_METHOD(site,
-                 "after a clock that ran ahead is put right run_now ships at once and checks nothing early") {
+TEST_CASE_METHOD(site, "run_now does not ask the last check early when the clock has been put back") {
   knell::ledger& orders = full();
   orders.last_check([](const knell::record&) { return knell::check_result::ask_later(); });
   open(orders, "unpaid");
   clock.advance(8h);
   orders.poll();
-  knell::ledger& front = GENERATE(false, true) ? orders : bare();
-  open(front, "paid");
-  REQUIRE(front.settle("paid", "payment") == won);
   clock.set(t0);
-  run(1min, orders);
-  REQUIRE(log.empty());
-
-  CHECK(front.run_now("paid"));
-  CHECK_FALSE(front.run_now("unpaid"));
-  run(0s, orders);
-  CHECK(log == strings{"ship paid"});
+  CHECK_FALSE(orders.run_now("unpaid"));
 }
 
-TEST_CASE_METHOD(site,
-                 "a record that a tool finishes is kept for the worker's retention and not the tool's") {
+TEST_CASE_METHOD(site, "a record that a tool finishes is kept for the topic's retention") {
   knell::ledger& orders = bare({.worker = {.retention = 1h}});
   orders.on(state::expired, "release",
             note([](const knell::effect&) { throw knell::give_up("no such item"); }));
   open(orders, "A", 0s);
   orders.poll();
-  knell::ledger& tool = bare({.worker = {.retention = GENERATE(as<knell::duration>(), 0s, 720h)}});
-  REQUIRE(tool.drop("A", effects.at(0).idempotency_key));
+  REQUIRE(bare().drop("A", effects.at(0).idempotency_key));
   run(1h - tick, orders);
   CHECK(orders.find("A"));
   run(tick, orders);
   CHECK_FALSE(orders.find("A"));
+}
+
+TEST_CASE_METHOD(site, "effects that an operator has retried share commits again") {
+  bool is_down = true;
+  knell::ledger& orders = bare({.worker = {.retry = {.max_attempts = 3}}});
+  orders.on(state::expired, "release", [&](const knell::effect&) {
+    if (is_down) throw std::runtime_error("the service is down");
+  });
+  orders.open_many(numbered_orders(100, 0s));
+  run(1min, orders);
+  is_down = false;
+  REQUIRE(orders.retry_all() == 100);
+  stores[0].commits = 0;
+  CHECK(orders.poll() == 100);
+  CHECK(stores[0].commits < 10);
 }

@@ -234,7 +234,7 @@ TEST_CASE_METHOD(working, "memory in hand is bounded in bytes however quick the 
   orders.poll();
   in_flight.at(0)();
   for (int turn = 0; turn < 5; ++turn) orders.poll();
-  const std::size_t left = stores[0].due({"ledger", "orders"}, {t0, 500, knell::no_limit}).size();
+  const std::size_t left = raw_topic(stores[0]).due(t0, 500).size();
   CHECK((220 - left) * knell::max_payload_size <= std::size_t{49} << 20U);
   CHECK(left < 200);
 }

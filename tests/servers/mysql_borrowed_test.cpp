@@ -12,6 +12,7 @@
 #include <knell/store/mysql.hpp>
 
 #include "support/exactly_once.hpp"
+#include "support/joined_checks.hpp"
 #include "support/on_mysql.hpp"
 #include "support/relay.hpp"
 
@@ -243,4 +244,59 @@ TEST_CASE_METHOD(beside_a_user,
   wait_for_a_lock_wait();
   user.sql("COMMIT");
   CHECK_FALSE(second.get());
+}
+
+namespace {
+
+struct lending_mysql : on_mysql {
+  my_connection sql{url};
+  knell::mysql_store borrowed{sql.get()};
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(lending_mysql, "a refusal that MySQL rolls back is stored all the same", "[mysql]") {
+  check_refusal_outlasts_rollback(*this, borrowed, sql);
+}
+
+TEST_CASE_METHOD(lending_mysql,
+                 "a ledger registers in the user's MySQL transaction and again after a rollback", "[mysql]") {
+  check_registering_in_a_transaction(*this, borrowed, sql);
+}
+
+TEST_CASE_METHOD(lending_mysql, "no request or poll locks a topic's row on MySQL", "[mysql]") {
+  check_rules_are_never_locked(*this, borrowed, sql, [&] {
+    admin(
+        "BEGIN; SELECT 1 FROM knell_records WHERE kind = 'ledger rules' AND topic = 'orders' AND `key` = '' "
+        "FOR UPDATE");
+  });
+}
+
+TEST_CASE_METHOD(lending_mysql, "a transaction whose snapshot is older than the topic's rules still opens",
+                 "[mysql]") {
+  knell::ledger& orders = full({.grace = 1min});
+  if (GENERATE(false, true)) open(bare(), "earlier");
+  sql("START TRANSACTION WITH CONSISTENT SNAPSHOT");
+  open(full({.grace = 1min}), "meanwhile");
+  CHECK(orders.in(borrowed).open("A", 30min) == won);
+  CHECK(orders.in(borrowed).settle("meanwhile", "evt") == won);
+  sql("COMMIT");
+  run(31min, orders);
+  CHECK(log == strings{"ship meanwhile", "release A"});
+}
+
+TEST_CASE_METHOD(on_mysql, "in() refuses a connection that uses another database and creates nothing there",
+                 "[mysql]") {
+  const std::string tenant = GENERATE("empty", "its own", "a copy");
+  knell::ledger& orders = full();
+  knell::mysql_store borrowed{admin.get()};
+  REQUIRE(orders.in(borrowed).open("before the copy", 1h) == won);
+  admin("DROP DATABASE IF EXISTS tenant; CREATE DATABASE tenant; USE tenant");
+  if (tenant != "empty") admin(knell::mysql_store::schema_sql());
+  if (tenant == "a copy")
+    admin("INSERT INTO knell_records SELECT * FROM shop.knell_records WHERE `key` = ''");
+  check_other_schema_is_refused(
+      *this, borrowed, tenant == "empty" ? "no schema of knell's" : "another database or schema", admin);
+  CHECK(
+      admin(tenant == "empty" ? "SHOW TABLES" : "SELECT `key` FROM knell_records WHERE `key` <> ''").empty());
 }

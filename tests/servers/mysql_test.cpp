@@ -110,7 +110,8 @@ TEST_CASE_METHOD(on_mysql, "every statement refuses a newer MySQL format", "[mys
   knell::ledger& orders = full();
   for (const char* key : {"A", "B"}) open(orders, key, 0s);
   const std::string before = admin("SELECT version FROM knell_records");
-  const std::vector<knell::detail::row> rows = stores[0].due({"ledger", "orders"}, {t0, 2, knell::no_limit});
+  raw_topic raw(stores[0]);
+  const std::vector<knell::detail::row> rows = raw.due(t0, 2);
   const std::array both{&rows.at(0), &rows.at(1)};
   const auto is_refused = [](const auto& call) {
     const knell::store_error error = error_of(call);
@@ -121,10 +122,8 @@ TEST_CASE_METHOD(on_mysql, "every statement refuses a newer MySQL format", "[mys
   CHECK(is_refused([&] { return orders.open("C", 1h); }));
   CHECK(is_refused([&] { return orders.poll(); }));
   CHECK(is_refused([&] { return orders.stats(); }));
-  CHECK(is_refused(
-      [&] { return stores[0].write({"ledger", "orders"}, both, knell::detail::if_locked::skip); }));
-  CHECK(is_refused(
-      [&] { return stores[0].erase({"ledger", "orders"}, both, knell::detail::if_locked::skip); }));
+  CHECK(is_refused([&] { return stores[0].write(raw.ref, both, knell::detail::if_locked::skip); }));
+  CHECK(is_refused([&] { return stores[0].erase(raw.ref, both, knell::detail::if_locked::skip); }));
   CHECK(admin("SELECT version FROM knell_records") == before);
   CHECK_THROWS_WITH(connect(), mentions("format version is 2") && mentions("upgrade knell"));
   knell::mysql_store borrowed{admin.get()};
@@ -404,7 +403,7 @@ void dump(const my_connection& admin, const std::string& name) {
   std::ofstream(name) << knell::mysql_store::schema_sql() << "INSERT INTO knell_records VALUES\n"
                       << admin(R"(
       SELECT GROUP_CONCAT(CONCAT('(', CONCAT_WS(', ', QUOTE(kind), QUOTE(topic), CONCAT('x''', HEX(`key`), ''''), QUOTE(state),
-        due, wake_at, version, lease, parked, QUOTE(wants), 'NULL', payload_size, CONCAT('x''', HEX(body), ''''),
+        due, lane, wake_at, version, lease, parked, QUOTE(wants), 'NULL', payload_size, CONCAT('x''', HEX(body), ''''),
         CONCAT('x''', HEX(payload), '''')), ')') SEPARATOR ',\n') FROM knell_records)")
                       << ";\n";
 }
@@ -412,22 +411,16 @@ void dump(const my_connection& admin, const std::string& name) {
 }  // namespace
 
 TEST_CASE_METHOD(on_mysql, "write a MySQL fixture", "[.]") {
-  const std::string name = "format-" + std::to_string(knell::detail::mysql::format) + ".mysql.sql";
+  const std::string name = "format-" + std::to_string(knell::detail::format) + ".mysql.sql";
   std::cout << name << ' ' << format_scenario::write(*this) << '\n';
   dump(admin, name);
 }
 
 TEST_CASE_METHOD(on_mysql, "write the MySQL leftovers", "[.]") {
-  const std::string name = "leftovers-" + std::to_string(knell::detail::mysql::format) + ".mysql.sql";
+  const std::string name = "leftovers-" + std::to_string(knell::detail::format) + ".mysql.sql";
   format_leftovers::write(*this);
   dump(admin, name);
   format_leftovers::write_outcome(*this, name);
-}
-
-TEST_CASE_METHOD(on_mysql, "what a released MySQL format left unfinished ends with the same effects",
-                 "[mysql]") {
-  admin(text_of(std::filesystem::path(KNELL_FIXTURES) / "leftovers-1.mysql.sql"));
-  format_leftovers::check(*this, "leftovers-1.mysql.sql");
 }
 
 TEST_CASE_METHOD(on_mysql, "the records of every released MySQL format open whole and carry on", "[mysql]") {

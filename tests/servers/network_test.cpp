@@ -169,7 +169,7 @@ TEST_CASE_METHOD(behind_a_relay, "the largest batch and the largest payload pass
   std::vector<knell::opening> many = numbered_orders(10'000, 0s);
   many.back().payload.assign(knell::max_payload_size, '\xFF');
   REQUIRE(orders.open_many(many) == std::vector(10'000, won));
-  CHECK(stores.back().due({"ledger", "orders"}, {t0, 10'000, knell::no_limit}).size() == 10'000);
+  CHECK(raw_topic(stores.back()).due(t0, 10'000).size() == 10'000);
   CHECK(orders.poll() == 10'000);
   CHECK(log.size() == 10'000);
   CHECK(must(orders.find("9999")).payload == many.back().payload);
@@ -181,7 +181,8 @@ TEST_CASE_METHOD(behind_a_relay, "a commit over 256 MiB is refused before it is 
   const std::vector<const knell::detail::row*> rows(1025, &large);
   knell::store& store = new_store();
   const int before = network.requests;
-  CHECK_THROWS_AS(store.write({"ledger", "orders"}, rows, knell::detail::if_locked::wait), std::length_error);
+  raw_topic raw(store);
+  CHECK_THROWS_AS(store.write(raw.ref, rows, knell::detail::if_locked::wait), std::length_error);
   CHECK(network.requests == before);
 }
 

@@ -272,7 +272,7 @@ TEST_CASE_METHOD(on_postgres, "on SIGTERM the order service answers the request 
   service shop(home, {"--store", url});
   REQUIRE_THAT(shop.post("/orders", R"({"id": "A"})"), mentions("}\n201"));
   const pg_connection holder(url);
-  holder("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  holder("BEGIN; SELECT FROM knell_rows FOR UPDATE");
   auto payment =
       std::async(std::launch::async, [&] { return shop.post("/orders/A/pay", R"({"payment_id": "p"})"); });
   wait_for_a_lock_wait();
@@ -289,7 +289,7 @@ TEST_CASE_METHOD(on_postgres, "the order service ends at its patience although a
   service shop(home, {"--store", url, "--patience-ms=50"});
   REQUIRE_THAT(shop.post("/orders", R"({"id": "A"})"), mentions("}\n201"));
   const pg_connection holder(url);
-  holder("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  holder("BEGIN; SELECT FROM knell_rows FOR UPDATE");
   auto cancel = std::async(std::launch::async, [&] { return shop.curl("/orders/A/cancel", {"-X", "POST"}); });
   wait_for_a_lock_wait();
   shop.terminate();
@@ -327,8 +327,7 @@ TEST_CASE_METHOD(on_postgres,
   CHECK(outcomes.size() == 2);
   std::cout << outcomes["won"] << " paid in time, " << outcomes["late"] << " late\n";
 
-  wait_until("nothing is owed",
-             [&] { return admin("SELECT min(wake_at) > now() + '1 day' FROM knell_records") == "t"; });
+  wait_until("nothing is owed", [&] { return admin("SELECT bool_and(lane = 3) FROM knell_records") == "t"; });
   first.terminate();
   second.terminate();
   strings ran = first.ends_cleanly();

@@ -17,20 +17,19 @@ using namespace support;
 TEST_CASE_METHOD(on_postgres, "a plan that reads it all: no PostgreSQL statement has one", "[plans]") {
   namespace postgres = knell::detail::postgres;
   const crowd most = GENERATE(from_range(crowd::kinds()));
-  bare();
+  for (const char* const topic : {"orders", "other"}) raw_topic(new_store(), {"ledger", topic});
   admin(
-      "ALTER TABLE knell_records SET (autovacuum_enabled = off); "
-      "INSERT INTO knell_records (kind, topic, key, state, due, wake_at, lease, parked, wants, body, "
-      "payload) "
-      "SELECT 'ledger', '" +
-      most.topic + "', n::text::bytea, '" + most.state + "', 'infinity', to_timestamp(" +
-      most.first_wake_in_microseconds() + " / 1e6 + n / 1e3), 0, false, " + most.wants +
-      ", repeat('b', 60)::bytea, '' FROM generate_series(1, " + std::to_string(crowd::size) + ") n");
+      "ALTER TABLE knell_rows SET (autovacuum_enabled = off); "
+      "INSERT INTO knell_rows (topic_id, key, state, due, lane, wake_at, version, lease, parked, wants, "
+      "body, payload) "
+      "SELECT id, n::text::bytea, '" +
+      most.state + "', 'infinity', " + most.lane + ", to_timestamp(" + most.first_wake_in_microseconds() +
+      " / 1e6 + n / 1e3), 1, 0, false, " + most.wants +
+      ", repeat('b', 60)::bytea, '' FROM knell_topics, generate_series(1, " + std::to_string(crowd::size) +
+      ") n WHERE topic = '" + most.topic + "'");
 
-  for (const std::string stage : {"new", "analysed", "with the last release's index"}) {
-    const bool lists_every_state = stage.starts_with("with");
-    if (lists_every_state) admin(former_indexes);
-    if (stage == "analysed") admin("ANALYZE knell_records");
+  for (const std::string stage : {"new", "analysed"}) {
+    if (stage == "analysed") admin("ANALYZE knell_rows, knell_topics");
     // A session as the store sets its own up, and one as a user or a pooler leaves it.
     const postgres::connection ours(direct_url, knell::detail::time_limit(patience));
     const pg_connection users(direct_url);
@@ -45,14 +44,11 @@ TEST_CASE_METHOD(on_postgres, "a plan that reads it all: no PostgreSQL statement
       constexpr long most_pages = 150;  // the smallest full index has over 400
       knell::postgres_store store{session};
       PQclear(PQexec(session, "BEGIN"));
-      if (lists_every_state) {
-        check_plans(store, most, pages_read, most_pages);
-      } else {
-        check_plans(store, most, pages_read, most_pages, {"pending", "offered"});
-        const long before = read("tuples_returned");
-        store.scan({"ledger", "orders"}, {knell::detail::selection::mark::state, "cancelled"}, "", 5);
-        CHECK(read("tuples_returned") - before <= 10'010);
-      }
+      check_plans(store, most, pages_read, most_pages, {"pending", "offered"});
+      raw_topic orders(store);
+      const long before = read("tuples_returned");
+      store.scan(orders.ref, {knell::detail::selection::mark::state, "cancelled"}, "", 5);
+      CHECK(read("tuples_returned") - before <= 10'010);
       PQclear(PQexec(session, "ROLLBACK"));
     }
   }
@@ -64,10 +60,11 @@ TEST_CASE_METHOD(on_mysql, "a plan that reads it all: no MySQL statement has one
   admin(
       "ALTER TABLE knell_records STATS_AUTO_RECALC = 0; CREATE TABLE digits (d int); "
       "INSERT INTO digits VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9); "
-      "INSERT INTO knell_records (kind, topic, `key`, state, due, wake_at, version, lease, parked, wants, "
+      "INSERT INTO knell_records (kind, topic, `key`, state, due, lane, wake_at, version, lease, parked, "
+      "wants, "
       "payload_size, body, payload) "
       "SELECT 'ledger', '" +
-      most.topic + "', n, '" + most.state + "', 0, " + most.first_wake_in_microseconds() +
+      most.topic + "', n, '" + most.state + "', 0, " + most.lane + ", " + most.first_wake_in_microseconds() +
       " + n * 1000, 1, 0, 0, " + most.wants +
       ", 0, repeat('b', 60), '' FROM (SELECT CONCAT(a.d, b.d, c.d, d.d, e.d) AS n "
       "FROM digits a, digits b, digits c, digits d, digits e ORDER BY 1) numbers");
@@ -96,13 +93,14 @@ TEST_CASE("a plan that reads it all: no SQLite statement has one", "[plans]") {
   const crowd most = GENERATE(from_range(crowd::kinds()));
   const sql_connection sql(":memory:");
   knell::sqlite_store store{sql.get()};
-  REQUIRE_FALSE(store.next_wake({"ledger", "orders"}, t0));
+  const raw_topic makes_the_schema(store);
   sql("WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT " +
       std::to_string(crowd::size) +
-      ") INSERT INTO knell_records (kind, topic, key, state, wake_at, version, lease, parked, wants, body, "
+      ") INSERT INTO knell_records (kind, topic, key, state, lane, wake_at, version, lease, parked, wants, "
+      "body, "
       "payload) "
       "SELECT 'ledger', '" +
-      most.topic + "', n, '" + most.state + "', " + most.first_wake_in_microseconds() +
+      most.topic + "', n, '" + most.state + "', " + most.lane + ", " + most.first_wake_in_microseconds() +
       " + n * 1000, 1, 0, 0, " + most.wants + ", zeroblob(60), x'' FROM numbers");
 
   long steps = 0;

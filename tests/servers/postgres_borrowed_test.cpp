@@ -14,6 +14,7 @@
 #include <knell/thread_driver.hpp>
 
 #include "support/exactly_once.hpp"
+#include "support/joined_checks.hpp"
 #include "support/on_postgres.hpp"
 #include "support/relay.hpp"
 
@@ -111,7 +112,7 @@ TEST_CASE_METHOD(lending,
   REQUIRE(sql("SELECT now() < due FROM knell_records") == "t");
 
   const auto settle = [&] { return on_server_time.settle("A", "evt"); };
-  if (waits_for_a_lock) holder("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  if (waits_for_a_lock) holder("BEGIN; SELECT FROM knell_rows FOR UPDATE");
   auto answer = std::async(waits_for_a_lock ? std::launch::async : std::launch::deferred, settle);
   wait_until("it is due", [&] { return admin("SELECT clock_timestamp() >= due FROM knell_records") == "t"; });
   holder("COMMIT");
@@ -139,7 +140,7 @@ TEST_CASE_METHOD(lending, "one locked record: only that record waits and no effe
                  "[postgres]") {
   knell::ledger& worker = bare();
   worker.on(state::expired, "release", note([&](const knell::effect& ran) {
-              if (ran.key == "7") sql("BEGIN; SELECT FROM knell_records WHERE key = '7' FOR UPDATE");
+              if (ran.key == "7") sql("BEGIN; SELECT FROM knell_rows WHERE key = '7' FOR UPDATE");
             }));
   worker.open_many(numbered_orders(500, 0s));
   run(23s, worker);
@@ -155,7 +156,7 @@ TEST_CASE_METHOD(lending, "one locked record: many at the head of the queue cost
                  "[postgres]") {
   knell::ledger& worker = full();
   worker.open_many(numbered_orders(500, 0s));
-  sql("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  sql("BEGIN; SELECT FROM knell_rows FOR UPDATE");
   open(worker, "behind", 1s);
   clock.advance(1s);
   stores.back().rows_written = 0;
@@ -189,7 +190,7 @@ TEST_CASE_METHOD(lending, "closing an order takes two row writes", "[postgres]")
   admin(R"(CREATE TABLE writes (key bytea);
            CREATE FUNCTION count_write() RETURNS trigger LANGUAGE plpgsql
              AS 'BEGIN INSERT INTO writes VALUES (NEW.key); RETURN NEW; END';
-           CREATE TRIGGER counted AFTER INSERT OR UPDATE ON knell_records
+           CREATE TRIGGER counted AFTER INSERT OR UPDATE ON knell_rows
              FOR EACH ROW EXECUTE FUNCTION count_write())");
   run(1h, worker);
   CHECK(log.size() == 100);
@@ -249,7 +250,7 @@ TEST_CASE_METHOD(lending, "a connection with results unread is refused and keeps
 
 TEST_CASE_METHOD(lending, "a lock that is held too long is named and the connection lives on", "[postgres]") {
   open(orders, "A");
-  admin("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  admin("BEGIN; SELECT FROM knell_rows FOR UPDATE");
   const knell::postgres_options brief{.timeout = 300ms};
   const auto hasty = GENERATE(false, true) ? std::make_unique<knell::postgres_store>(sql.get(), brief)
                                            : std::make_unique<knell::postgres_store>(url, brief);
@@ -288,7 +289,7 @@ TEST_CASE_METHOD(lending, "a driver does not spin on a due row that a transactio
   std::promise<void> released;
   worker.on(state::expired, "release", [&](const knell::effect&) { released.set_value(); });
   open(worker, "A", 0s);
-  sql("BEGIN; SELECT FROM knell_records FOR UPDATE");
+  sql("BEGIN; SELECT FROM knell_rows FOR UPDATE");
   std::promise<void> fifth_turn;
   int turns = 0;
   const std::function<void()> count = [&, &watched = stores.back()] {
@@ -345,7 +346,39 @@ TEST_CASE_METHOD(lending, "a role with only SELECT can peek at what has run out"
   open(orders, "A", 0s);
   admin(
       "DROP ROLE IF EXISTS reader; CREATE ROLE reader LOGIN; GRANT USAGE ON SCHEMA public TO reader; "
-      "GRANT SELECT ON knell_format, knell_records TO reader");
+      "GRANT SELECT ON knell_format, knell_rows, knell_topics TO reader");
   knell::postgres_store read_only{postgres_url(server.process().port(), "reader")};
   check_only_peeks(knell::ledger(read_only, "orders"));
+}
+
+TEST_CASE_METHOD(lending, "a refusal that is rolled back is stored all the same", "[postgres]") {
+  check_refusal_outlasts_rollback(*this, store, sql);
+}
+
+TEST_CASE_METHOD(lending, "a ledger registers in the user's transaction and again if that is rolled back",
+                 "[postgres]") {
+  check_registering_in_a_transaction(*this, store, sql);
+}
+
+TEST_CASE_METHOD(lending, "no request or poll locks a topic's row", "[postgres]") {
+  check_rules_are_never_locked(*this, store, sql,
+                               [&] { admin("BEGIN; SELECT FROM knell_topics FOR UPDATE"); });
+}
+
+TEST_CASE_METHOD(on_postgres, "in() refuses another tenant's connection and creates nothing there",
+                 "[direct_postgres]") {
+  const std::string tenant = GENERATE("empty", "its own", "a copy");
+  open(full(), "before the copy");
+  const pg_connection sql(direct_url);
+  sql("DROP SCHEMA IF EXISTS tenant CASCADE; CREATE SCHEMA tenant; SET search_path = tenant");
+  if (tenant != "empty") sql(knell::postgres_store::schema_sql());
+  if (tenant == "a copy")
+    sql("INSERT INTO knell_topics TABLE public.knell_topics; CREATE OR REPLACE VIEW knell_format AS TABLE "
+        "public.knell_format");
+  knell::postgres_store borrowed{sql.get()};
+  check_other_schema_is_refused(
+      *this, borrowed, tenant == "empty" ? "no schema of knell's" : "another database or schema", sql);
+  CHECK(sql(tenant == "empty" ? "SELECT count(to_regclass('knell_rows'))"
+                              : "SELECT count(*) FROM knell_rows") == "0");
+  sql("DROP SCHEMA tenant CASCADE");
 }

@@ -74,10 +74,10 @@ TEST_CASE_METHOD(on_postgres, "a role without DDL rights runs on the printed sch
   CHECK_THROWS_WITH(connect(), mentions("permission denied") && mentions("schema_sql()"));
 
   for (int times = 0; times < 2; ++times) admin(knell::postgres_store::schema_sql());
-  admin("GRANT SELECT ON knell_format, knell_records TO shop");
+  admin("GRANT SELECT ON knell_format, knell_rows, knell_topics TO shop");
   knell::ledger& orders = full({.worker = {.retention = 1h}});
   CHECK(error_of([&] { return orders.open("A", 1h); }).fault() == store_fault::read_only);
-  admin("GRANT INSERT, UPDATE, DELETE ON knell_records TO shop");
+  admin("GRANT INSERT, UPDATE, DELETE ON knell_rows, knell_topics TO shop");
   open(orders, "A");
   run(2h, orders);
   CHECK(log == strings{"release A"});
@@ -89,12 +89,14 @@ TEST_CASE_METHOD(on_postgres, "a newer format is refused at the start and under 
   knell::ledger& orders = full();
   open(orders, "A", 0s);
   const std::string before = admin("SELECT r FROM knell_records r");
-  stores.back().before_write = [&] { admin("CREATE OR REPLACE VIEW knell_format AS SELECT 2 AS version"); };
+  stores.back().before_write = [&] {
+    admin("CREATE OR REPLACE VIEW knell_format AS SELECT 3 AS version, 1::bigint AS identity");
+  };
   CHECK(error_of([&] { return orders.settle("A", "evt"); }).fault() == store_fault::newer_format);
   CHECK(error_of([&] { return orders.poll(); }).fault() == store_fault::newer_format);
   CHECK(admin("SELECT r FROM knell_records r") == before);
 
-  admin("ALTER TABLE knell_records RENAME body TO contents");
+  admin("ALTER TABLE knell_rows RENAME body TO contents");
   CHECK_THROWS_WITH(orders.find("A"), mentions("format version is 2") && mentions("upgrade knell"));
   CHECK(error_of(connect).fault() == store_fault::newer_format);
   knell::postgres_store borrowed{admin.get()};
@@ -104,8 +106,8 @@ TEST_CASE_METHOD(on_postgres, "a newer format is refused at the start and under 
 
 TEST_CASE_METHOD(on_postgres, "a schema that has gone is named and not quietly made again", "[postgres]") {
   knell::ledger& orders = bare();
-  admin("DROP TABLE knell_records");
-  CHECK_THROWS_WITH(orders.find("A"), mentions("\"knell_records\" does not exist"));
+  admin("DROP TABLE knell_rows CASCADE");
+  CHECK_THROWS_WITH(orders.find("A"), mentions("\"knell_rows\" does not exist"));
 }
 
 TEST_CASE_METHOD(on_postgres, "poison record: a row damaged by SQL is set aside and the rest proceed",
@@ -114,7 +116,7 @@ TEST_CASE_METHOD(on_postgres, "poison record: a row damaged by SQL is set aside 
   for (const char* key : {"A", "B"}) open(orders, key);
   const std::string damage =
       GENERATE("body = ''", "state = ''", "payload = 'x'", "due = '-infinity'", "due = '294276-01-01'");
-  admin("UPDATE knell_records SET wake_at = '-infinity', " + damage + " WHERE key = 'A'");
+  admin("UPDATE knell_rows SET wake_at = '-infinity', " + damage + " WHERE key = 'A'");
   run(1h, orders);
   CHECK(log == strings{"release B"});
   CHECK(orders.parked().items.at(0).key == "A");
@@ -127,7 +129,7 @@ TEST_CASE_METHOD(on_postgres, "claim overrun: no plan makes a poll take more tha
       "SET enable_material = off; SET enable_hashagg = off; SET enable_sort = off; SET enable_tidscan = off; "
       "SET enable_hashjoin = off; SET enable_mergejoin = off");
   // Statistics that promise one row make a rescan look cheap.
-  admin("UPDATE pg_class SET reltuples = 1, relpages = 100 WHERE relname = 'knell_records'");
+  admin("UPDATE pg_class SET reltuples = 1, relpages = 100 WHERE relname = 'knell_rows'");
   knell::postgres_store misled{admin.get()};
   knell::ledger orders{misled, "orders", {.clock = clock}};
   CHECK(orders.poll(3) == 3);
@@ -140,8 +142,8 @@ TEST_CASE_METHOD(on_postgres, "no operation reads the whole table whatever the s
     const auto store = server.open(server.port(), {.max_connections = 1});
     knell::ledger orders{*store, "orders", {.clock = clock, .worker = {.retention = 0s}}};
     orders.on(state::expired, "release", note());
-    admin("ALTER TABLE knell_records SET (autovacuum_enabled = off)");
-    if (GENERATE(false, true)) admin("VACUUM ANALYZE knell_records");
+    admin("ALTER TABLE knell_rows SET (autovacuum_enabled = off)");
+    if (GENERATE(false, true)) admin("VACUUM ANALYZE knell_rows");
     for (const int round : up_to(20)) {
       open(orders, "A", 0s);
       REQUIRE(orders.poll() == 1);
@@ -285,27 +287,16 @@ void dump(const on_postgres& from, const std::string& name) {
 }  // namespace
 
 TEST_CASE_METHOD(on_postgres, "write a PostgreSQL fixture", "[.]") {
-  const std::string name = "format-" + std::to_string(knell::detail::postgres::format) + ".postgres.sql";
+  const std::string name = "format-" + std::to_string(knell::detail::format) + ".postgres.sql";
   std::cout << name << ' ' << format_scenario::write(*this) << '\n';
   dump(*this, name);
 }
 
 TEST_CASE_METHOD(on_postgres, "write the PostgreSQL leftovers", "[.]") {
-  const std::string layout = GENERATE("", "-every-state");
-  const std::string name =
-      "leftovers-" + std::to_string(knell::detail::postgres::format) + layout + ".postgres.sql";
-  bare();
-  if (!layout.empty()) admin(former_indexes);
+  const std::string name = "leftovers-" + std::to_string(knell::detail::format) + ".postgres.sql";
   format_leftovers::write(*this);
   dump(*this, name);
   format_leftovers::write_outcome(*this, name);
-}
-
-TEST_CASE_METHOD(on_postgres, "what a released PostgreSQL format left unfinished ends with the same effects",
-                 "[postgres]") {
-  const std::string name = GENERATE("leftovers-1.postgres.sql", "leftovers-1-every-state.postgres.sql");
-  admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
-  format_leftovers::check(*this, name);
 }
 
 TEST_CASE_METHOD(on_postgres, "the records of every released PostgreSQL format open whole and carry on",
@@ -314,33 +305,6 @@ TEST_CASE_METHOD(on_postgres, "the records of every released PostgreSQL format o
       {{"format-1.postgres.sql", "690a687bbe236bcd5331a75c5417722bddda7405"}}));
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
   format_scenario::check(*this, parked_key);
-}
-
-TEST_CASE_METHOD(on_postgres, "the manual's step sheds the former index while a writer goes on",
-                 "[direct_postgres]") {
-  const std::string indexes = "SELECT indexdef FROM pg_indexes WHERE tablename = 'knell_records' ORDER BY 1";
-  knell::ledger& orders = bare();
-  const std::string lean = admin(indexes);
-  admin(former_indexes);
-  REQUIRE(admin(indexes) != lean);
-
-  const std::string page = text_of(KNELL_DOCS "/postgres.md");
-  for (const std::string start : {"CREATE INDEX CONCURRENTLY", "DROP INDEX CONCURRENTLY"}) {
-    const std::size_t at = page.find(start);
-    REQUIRE(at != std::string::npos);
-    // The step waits for this transaction, and the writes come meanwhile.
-    const pg_connection lingering(direct_url);
-    lingering("BEGIN; LOCK knell_records IN ROW EXCLUSIVE MODE");
-    auto step = std::async(std::launch::async,
-                           [&] { pg_connection{direct_url}(page.substr(at, page.find(';', at) - at)); });
-    wait_for_a_lock_wait();
-    CHECK(orders.open(start, 30min) == won);
-    CHECK(orders.settle(start, "payment") == won);
-    lingering("COMMIT");
-    step.get();
-  }
-  CHECK(admin(indexes) == lean);
-  CHECK(orders.list(state::settled).items.size() == 2);
 }
 
 TEST_CASE_METHOD(on_postgres, "a final state is listed whole by walks of the key that stop short",

@@ -245,7 +245,7 @@ TEST_CASE("a Redis URL is read whole or refused without being shown", "[redis]")
 }
 
 TEST_CASE_METHOD(on_redis, "write a Redis fixture", "[.]") {
-  const std::string name = "format-" + std::to_string(knell::detail::redis::format) + ".redis.rdb";
+  const std::string name = "format-" + std::to_string(knell::detail::format) + ".redis.rdb";
   std::cout << name << ' ' << format_scenario::write(*this) << '\n';
   redis({"SAVE"});
   std::filesystem::copy_file(redis.file("dump.rdb"), name);
@@ -259,14 +259,9 @@ TEST_CASE("the records of every released Redis format open whole and carry on", 
 }
 
 TEST_CASE_METHOD(on_redis, "write the Redis leftovers", "[.]") {
-  const std::string name = "leftovers-" + std::to_string(knell::detail::redis::format) + ".redis.rdb";
+  const std::string name = "leftovers-" + std::to_string(knell::detail::format) + ".redis.rdb";
   format_leftovers::write(*this);
   redis({"SAVE"});
   std::filesystem::copy_file(redis.file("dump.rdb"), name);
   format_leftovers::write_outcome(*this, name);
-}
-
-TEST_CASE("what a released Redis format left unfinished ends with the same effects and keys", "[redis]") {
-  on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / "leftovers-1.redis.rdb");
-  format_leftovers::check(restored, "leftovers-1.redis.rdb");
 }

@@ -4,7 +4,7 @@
 add_executable(server_tests
   servers/backend.cpp servers/network_test.cpp servers/hints_test.cpp servers/fleet_test.cpp servers/history_test.cpp
   servers/postgres_test.cpp servers/postgres_borrowed_test.cpp servers/postgres_failover_test.cpp
-  servers/mysql_test.cpp servers/mysql_borrowed_test.cpp
+  servers/mysql_test.cpp servers/mysql_borrowed_test.cpp servers/migration_test.cpp
   servers/redis_test.cpp servers/redis_tls_test.cpp servers/redis_cluster_test.cpp servers/redis_degraded_test.cpp)
 target_compile_definitions(server_tests PRIVATE KNELL_DOCS="${PROJECT_SOURCE_DIR}/docs")
 target_link_libraries(server_tests PRIVATE test_support on_every_store order_history
@@ -21,7 +21,8 @@ endfunction()
 set(untagged "~[.]")
 foreach(tag IN ITEMS server direct hints fleet history postgres direct_postgres pooled redis cluster manual
                      degraded failover fork plans service service_on_a_server service_on_postgres
-                     mysql mysql_flags mysql_plans deadlocks tool tool_on_sqlite tool_on_postgres tool_on_mysql tool_on_redis)
+                     mysql mysql_flags mysql_plans deadlocks tool tool_on_sqlite tool_on_postgres tool_on_mysql tool_on_redis
+                     migration_on_postgres migration_on_mysql migration_on_redis)
   string(APPEND untagged "~[${tag}]")
 endforeach()
 
@@ -58,6 +59,7 @@ if(NOT KNELL_SANITIZED)
   foreach(server IN ITEMS postgres mysql redis)
     server_group(${server} "four processes" "[fleet]")
     server_group(${server} "fork" "[fork]")
+    server_group(${server} "a migration that is cut short" "[migration_on_${server}]")
     server_group(${server} "the program of ${server}.md" "[manual]")
     if(DEFINED ENV{KNELL_OLIST_ORDERS})
       server_group(${server} "the Olist orders" "[olist]")

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <knell/detail/topic/administration.hpp>
 #include <knell/detail/util/watcher.hpp>
 #include <knell/record.hpp>
 #include <knell/worker.hpp>
@@ -47,6 +48,7 @@ class clients {
       return sent_[luck_.below(sent_.size())];
     }
     if (luck_.one_in(12)) return [this](instance& at) { operate(at); };
+    if (luck_.one_in(60)) return [this](instance& at) { retire(at); };
     if (luck_.one_in(10))
       return sent_.emplace_back(luck_.one_in(2)
                                     ? of_either(&instance::orders, place_.of_orders, any_key("order"))
@@ -140,10 +142,13 @@ class clients {
     while (luck_.one_in(4)) all.push_back({any_key("order"), any_timeout(), any_payload()});
     return [this, all](instance& at) {
       const auto& [first, due, payload] = all.front();
+      std::vector<bool> was_closed;
+      for (const knell::opening& each : all) was_closed.push_back(place_.of_orders.is_closed(each.key));
       const auto answers =
           all.size() == 1 ? std::vector{at.orders.open(first, due, payload)} : at.orders.open_many(all);
       for (std::size_t i = 0; i < all.size(); ++i) {
-        place_.of_orders.opened(all[i].key, all[i].payload, told("open", all[i].key, answers[i]));
+        place_.of_orders.opened(all[i].key, all[i].payload, told("open", all[i].key, answers[i]),
+                                was_closed[i]);
       }
     };
   }
@@ -158,7 +163,7 @@ class clients {
       const bool existed = judge.exists(key);
       const verdict answer = made.webhook_has_time ? at.orders.settle(key, made.id, made.made_at)
                                                    : at.orders.settle(key, made.id);
-      judge.settled(key, made.id, told(made.id.c_str(), key, answer), existed);
+      judge.settled(key, made, told(made.id.c_str(), key, answer), existed);
     };
   }
 
@@ -167,7 +172,8 @@ class clients {
     const std::string key = any_key("job");
     if (!luck_.one_in(8) != judge.exists(key)) {
       return [this, &judge, key, payload = any_payload()](instance& at) {
-        judge.opened(key, payload, told("open", key, at.jobs.open(key, payload)));
+        const bool was_closed = judge.is_closed(key);
+        judge.opened(key, payload, told("open", key, at.jobs.open(key, payload)), was_closed);
       };
     }
     if (luck_.one_in(12)) {
@@ -190,6 +196,15 @@ class clients {
       const auto wanted = accepts ? knell::offer_event::accepted : knell::offer_event::declined;
       judge.replied(key, who, wanted, told(accepts ? "accept" : "decline", key, answer), existed);
     };
+  }
+
+  void retire(instance& at) {
+    world_.current().is_operator = true;
+    const bool holds = luck_.one_in(2);
+    const std::string name = luck_.any_of({"a", "a", "nudge", "last_check"});
+    if (set_retired(luck_.one_in(3) ? at.jobs.engine().context : at.orders.engine().context, name, holds) &&
+        !holds)
+      world_.count("an operator undoes a retirement");
   }
 
   void operate(instance& at) {

@@ -28,11 +28,17 @@ struct effect_run {
 
 class debts {
  public:
-  // The opener's names are owed, and the decider's, and those of whoever polls.
-  void raise(const std::string& event, const std::string& occasion, const role& opener, const role& decider) {
+  void raise(const std::string& event, const std::string& occasion) {
     happened_.emplace(event, occasion);
-    for (const names& some : {opener.effects, decider.effects, names{common_effect}}) {
-      for (const std::string& name : some) owed_[{event, name}].insert(occasion);
+    waiting_.emplace(event, occasion);
+  }
+
+  [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
+
+  // A worker has taken the events up, so they owe `declared`, and nothing else.
+  void take_up(const names& declared) {
+    for (const auto& [event, occasion] : std::exchange(waiting_, {})) {
+      for (const std::string& name : declared) owed_[{event, name}].insert(occasion);
     }
   }
 
@@ -41,6 +47,9 @@ class debts {
 
   void begun(stage& world, const effect_run& run) {
     world.expect(happened_.contains({run.event, run.occasion}), run.key, "an effect follows only its event");
+    world.expect(run.event == "reminder" || run.event == "offered" ||
+                     owed_[{run.event, run.name}].contains(run.occasion),
+                 run.key, "an outcome owes only what the topic declared when it was taken up");
     const std::string identity = run.event + '/' + run.occasion + '/' + run.name;
     // A deadline that is moved back to a former time reminds of it again.
     const bool is_stable =
@@ -103,6 +112,7 @@ class debts {
   };
 
   std::set<pair> happened_;
+  std::set<pair> waiting_;      // these two are by event and occasion
   std::map<pair, names> owed_;  // these three are by event and name
   std::map<pair, names> done_;
   std::map<pair, names> excused_;

@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -23,11 +24,14 @@ using knell::detail::if_locked;
 using knell::detail::row;
 using knell::detail::row_version;
 using knell::detail::topic_id;
+using knell::detail::topic_ref;
+using knell::detail::topic_revision;
 
 class witness {
  public:
   virtual void written(const row& stored, const caller& by) = 0;
   virtual void erased(const row& stored, const caller& by) = 0;
+  virtual void ruled(const std::string& /*body*/, const caller& /*by*/) {}
 
  protected:
   ~witness() = default;
@@ -41,67 +45,86 @@ class faulty_store final : public knell::store {
       : world_(world), of_orders_(std::move(of_orders)), of_jobs_(std::move(of_jobs)) {}
 
   time_point now() override { return world_.now(); }
+  time_point steady_now() override { return time_point(world_.elapsed()); }
   [[nodiscard]] bool remote() const override { return world_.script.remote; }
   [[nodiscard]] bool borrowed() const override { return in_transaction(); }
   [[nodiscard]] bool in_transaction() const override {
     return world_.is_alive() && world_.current().with_commit;
   }
 
-  knell::detail::snapshot load(const topic_id& place, std::span<const std::string_view> keys,
-                               knell::detail::intent intent) override {
-    return read([&] { return knell::detail::snapshot{truth_.load(place, keys, intent).rows, now()}; });
+  knell::detail::topic_row load_topic(const topic_id& place, knell::detail::intent next) override {
+    return read([&] { return truth_.load_topic(place, next); });
   }
 
-  std::vector<row_version> write(const topic_id& place, std::span<const row* const> rows,
+  topic_revision write_topic(const topic_id& place, topic_revision expected, std::string_view body) override {
+    topic_ref known{place, expected};
+    return commit(known, [this, sent = std::string(body)](topic_ref& topic, const caller& by) {
+      if (by.rolls_back) return topic_revision{1};
+      const topic_revision next = truth_.write_topic(topic.id, topic.revision, sent);
+      world_.say(next == topic_revision::none ? "may not write" : "writes", " the rules of ", topic.id.topic);
+      if (next == topic_revision::none) return next;
+      for (witness* const judge : witnesses_of(topic.id)) judge->ruled(sent, by);
+      return next;
+    });
+  }
+
+  knell::detail::snapshot load(topic_ref& topic, std::span<const std::string_view> keys,
+                               knell::detail::intent intent) override {
+    return read([&] { return knell::detail::snapshot{truth_.load(topic, keys, intent).rows, now()}; });
+  }
+
+  std::vector<row_version> write(topic_ref& known, std::span<const row* const> rows,
                                  if_locked locked) override {
-    return commit([this, place, locked, sent = copies(rows)](const caller& by) {
-      std::vector<row_version> versions;
-      for (const row& each : sent) {
-        const row* const one = &each;
+    return commit(known, [this, locked, sent = copies(rows)](topic_ref& topic, const caller& by) {
+      std::vector<row_version> versions(sent.size(), by.rolls_back ? row_version{1} : row_version::none);
+      if (by.rolls_back || is_outdated(topic)) return versions;
+      for (std::size_t i = 0; i < sent.size(); ++i) {
+        const row* const one = &sent[i];
         const bool is_skipped = skips(locked);
-        versions.push_back(is_skipped ? row_version::none : truth_.write(place, {&one, 1}, locked).front());
-        const bool taken = versions.back() != row_version::none;
-        world_.say(taken ? "writes " : "may not write ", each.key, " as ", each.state,
-                   each.lease == knell::detail::lease_id::none ? "" : ", leased");
+        if (!is_skipped) versions[i] = truth_.write(topic, {&one, 1}, locked).front();
+        const bool taken = versions[i] != row_version::none;
+        world_.say(taken ? "writes " : "may not write ", one->key, " as ", one->state, " in lane ",
+                   static_cast<int>(one->in));
         if (!taken && !is_skipped) world_.count("a write loses its race");
         if (!taken) continue;
-        for (witness* const judge : witnesses_of(place)) judge->written(each, by);
+        for (witness* const judge : witnesses_of(topic.id)) judge->written(*one, by);
         if (by.with_commit) by.with_commit();
       }
       return versions;
     });
   }
 
-  std::vector<bool> erase(const topic_id& place, std::span<const row* const> rows,
-                          if_locked locked) override {
-    return commit([this, place, locked, sent = copies(rows)](const caller& by) {
+  std::vector<bool> erase(topic_ref& known, std::span<const row* const> rows, if_locked locked) override {
+    return commit(known, [this, locked, sent = copies(rows)](topic_ref& topic, const caller& by) {
+      if (is_outdated(topic)) return std::vector<bool>(sent.size());
       std::vector<bool> gone;
       for (const row& each : sent) {
         const row* const one = &each;
-        gone.push_back(!skips(locked) && truth_.erase(place, {&one, 1}, locked).front());
+        gone.push_back(!skips(locked) && truth_.erase(topic, {&one, 1}, locked).front());
         world_.say(gone.back() ? "erases " : "may not erase ", each.key);
         if (!gone.back()) continue;
-        for (witness* const judge : witnesses_of(place)) judge->erased(each, by);
+        for (witness* const judge : witnesses_of(topic.id)) judge->erased(each, by);
       }
       return gone;
     });
   }
 
-  std::vector<row> due(const topic_id& place, const knell::detail::due_terms& terms) override {
-    return read([&] { return truth_.due(place, terms); });
+  std::vector<std::vector<row>> due(topic_ref& topic, const knell::detail::due_terms& terms) override {
+    return read([&] { return truth_.due(topic, terms); });
   }
 
-  std::optional<time_point> next_wake(const topic_id& place, time_point now) override {
-    return read([&] { return truth_.next_wake(place, now); });
+  std::vector<time_point> first_wakes(topic_ref& topic,
+                                      std::span<const knell::detail::stretch> stretches) override {
+    return read([&] { return truth_.first_wakes(topic, stretches); });
   }
 
-  std::vector<row> scan(const topic_id& place, const knell::detail::selection& which, std::string_view after,
+  std::vector<row> scan(topic_ref& topic, const knell::detail::selection& which, std::string_view after,
                         std::size_t limit) override {
-    return read([&] { return truth_.scan(place, which, after, limit); });
+    return read([&] { return truth_.scan(topic, which, after, limit); });
   }
 
-  std::size_t count(const topic_id& place, const knell::detail::selection& which) override {
-    return read([&] { return truth_.count(place, which); });
+  std::size_t count(topic_ref& topic, const knell::detail::selection& which) override {
+    return read([&] { return truth_.count(topic, which); });
   }
 
   // Does one of the commits that timed out. False if there is none.
@@ -116,6 +139,13 @@ class faulty_store final : public knell::store {
 
  private:
   witnesses& witnesses_of(const topic_id& place) { return place.kind == "ledger" ? of_orders_ : of_jobs_; }
+
+  bool is_outdated(topic_ref& topic) {
+    const topic_revision stored = truth_.load_topic(topic.id, knell::detail::intent::read).revision;
+    if (std::exchange(topic.revision, stored) == stored) return false;
+    world_.count("a write meets newer rules");
+    return true;
+  }
 
   bool strikes() { return world_.luck.one_in(world_.faults.store_error); }
 
@@ -139,15 +169,19 @@ class faulty_store final : public knell::store {
     return result;
   }
 
-  template <std::invocable<const caller&> Operation>
-  std::invoke_result_t<Operation, const caller&> commit(const Operation& operation) {
+  template <std::invocable<topic_ref&, const caller&> Operation>
+  std::invoke_result_t<Operation, topic_ref&, const caller&> commit(topic_ref& topic,
+                                                                    const Operation& operation) {
     world_.step();
     if (strikes()) {
       if (world_.luck.one_in(2)) fail("an error comes before a commit", false);
-      delayed_.emplace_back([operation, by = world_.current()] { operation(by); });
+      delayed_.emplace_back([operation, id = topic.id, known = topic.revision, by = world_.current()] {
+        topic_ref late{id, known};
+        operation(late, by);
+      });
       fail("a commit times out", true);
     }
-    auto result = operation(world_.current());
+    auto result = operation(topic, world_.current());
     world_.step();
     if (strikes()) fail("an error comes after a commit", true);
     return result;

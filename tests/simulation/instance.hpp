@@ -29,11 +29,14 @@ namespace simulation {
 // All that outlasts a process.
 struct setting {
   stage& world;
-  order_judge of_orders{world};
-  job_judge of_jobs{world};
-  worker_judge of_order_workers{world, "ledger"};
-  worker_judge of_job_workers{world, "offers"};
-  faulty_store store{world, {&of_orders, &of_order_workers}, {&of_jobs, &of_job_workers}};
+  rules_judge order_rules{world, false};
+  rules_judge job_rules{world, true};
+  order_judge of_orders{world, order_rules};
+  job_judge of_jobs{world, job_rules};
+  worker_judge of_order_workers{world, "ledger", order_rules};
+  worker_judge of_job_workers{world, "offers", job_rules};
+  faulty_store store{
+      world, {&order_rules, &of_orders, &of_order_workers}, {&job_rules, &of_jobs, &of_job_workers}};
 };
 
 inline std::string contractor(std::size_t number) { return "contractor " + std::to_string(number); }
@@ -71,6 +74,10 @@ class instance {
         place_(place),
         world_(place.world) {
     for (const std::string& name : is.effects) declare(name);
+    for (const std::string& name : is.retires) {
+      orders.retire(name);
+      jobs.retire(name);
+    }
     if (is.checks) orders.last_check(checker());
     if (!is.reminds) return;
     orders.remind(plan::reminder_lead, "nudge",
@@ -98,7 +105,7 @@ class instance {
   static knell::worker_options worker_options(stage& world, const role& is) {
     return {.lease = world.script.lease,
             .max_idle = plan::max_idle,
-            .retention = world.script.retention,
+            .retention = is.retention,
             .retry = {world.script.max_attempts, 1s, 5s},
             .on_error = [](const std::exception_ptr& /*expected*/) {},
             .batch_size = is.batch_size,
@@ -197,10 +204,14 @@ class instance {
                 std::function<void()> work) {
     caller& call = world_.current();
     call.with_commit = std::move(work);
+    // The handler then returns as if all were well.
+    call.rolls_back = !world_.script.calm && world_.luck.one_in(world_.faults.handler_error);
+    if (call.rolls_back) world_.count("a transaction is rolled back");
     const std::exception_ptr error = knell::detail::attempt([&] {
       if (!worker.in(place_.store).complete(effect)) world_.count("an effect is found to be complete");
     });
     call.with_commit = nullptr;
+    call.rolls_back = false;
     if (error && run.is_stopped) refund(part, run);
     if (error) std::rethrow_exception(error);
   }
@@ -261,7 +272,7 @@ class instance {
     const auto check = [this](const knell::record& order, const handler_run& run) {
       call_out(of_orders, run);
       world_.count("a last check is asked");
-      place_.of_orders.asked(order.key, order.due + order.grace);
+      place_.of_orders.asked(order.key, order.due);
       if (world_.luck.one_in(world_.faults.handler_error)) return knell::check_result::ask_later();
       auto* const page = place_.of_orders.open_book(order.key);
       if (page != nullptr && world_.luck.one_in(4)) {

@@ -65,9 +65,11 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
     return page.record().state == job_state::accepted && page.backing_out.contains(page.record().contractor);
   }
 
-  static void happens(book& page, event what, const std::string& who, const caller& by) {
+  [[nodiscard]] duration max_search() const { return topic.rules.max_search.value_or((duration::max)()); }
+
+  static void happens(book& page, event what, const std::string& who) {
     page.fates[who] = what;
-    page.owed.raise(to_string(what), who, *page.opener, *by.is);
+    page.owed.raise(to_string(what), who);
   }
 
   void changed(const std::string& key, book& page, const offer_record& before, const offer_record& after,
@@ -85,22 +87,23 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
       world.expect(offer_ended && after.tried.back().contractor == before.contractor, key,
                    "who backs out has been tried");
       page.released.insert(before.contractor);
-      happens(page, event::declined, before.contractor, by);
+      happens(page, event::declined, before.contractor);
     } else if (offer_ended) {
-      const auto& [who, declined] = after.tried.back();
+      const auto& [who, how] = after.tried.back();
+      const bool declined = how != knell::detail::ending::missed;
       world.expect(before.state == job_state::offered && who == before.contractor, key, "one offer stands");
       world.expect(declined ? by.earliest < before.due : by.latest >= before.due, key,
                    "an offer is declined before it is due, and missed no sooner");
       world.count(declined ? "an offer is declined" : "an offer is missed");
-      happens(page, declined ? event::declined : event::missed, who, by);
+      happens(page, declined ? event::declined : event::missed, who);
     }
 
     if (after.state == job_state::offered && (offer_ended || before.state != job_state::offered)) {
       world.expect(page.fates.emplace(after.contractor, event::offered).second, key, "nobody is asked twice");
       world.expect(std::cmp_less_equal(page.fates.size(), plan::max_offers), key, "max_offers holds");
       world.expect(after.due >= by.earliest + plan::window, key, "an offer has its whole window");
-      world.expect(by.earliest < knell::detail::saturating_add(page.search_latest, page.opener->max_search),
-                   key, "no offer is made after the limit of the search");
+      world.expect(by.earliest < knell::detail::saturating_add(page.search_latest, max_search()), key,
+                   "no offer is made after the limit of the search");
       page.owed.allow("offered", after.contractor);
     } else if (!offer_ended) {
       world.expect(after.contractor == before.contractor && after.due == before.due, key,
@@ -116,15 +119,16 @@ class job_judge final : public judge<knell::detail::offer_record, job_notes> {
       world.expect(before.state == job_state::offered && by.earliest < before.due, key,
                    "only an offer that stands is accepted");
       page.accepted.insert(after.contractor);
-      happens(page, event::accepted, after.contractor, by);
+      happens(page, event::accepted, after.contractor);
     } else {
       if (after.state == job_state::exhausted && !page.nobody_is_left &&
           std::cmp_less(after.tried.size(), plan::max_offers)) {
         world.count("a search reaches its limit");
-        world.expect(by.latest >= page.search_earliest + plan::max_search, key, "no search ends early");
+        world.expect(by.latest >= knell::detail::saturating_add(page.search_earliest, max_search()), key,
+                     "no search ends early");
       }
       happens(page, after.state == job_state::withdrawn ? event::withdrawn : event::exhausted,
-              after.contractor, by);
+              after.contractor);
     }
   }
 };

@@ -16,6 +16,7 @@
 
 #include "simulation/debts.hpp"
 #include "simulation/faulty_store.hpp"
+#include "simulation/rules_judge.hpp"
 #include "simulation/stage.hpp"
 
 namespace simulation {
@@ -29,12 +30,12 @@ class judge : public witness {
     std::optional<Record> stored;
     std::string payload;
     names payloads;  // all that it has had
-    const role* opener = nullptr;
     time_point decided_at;
     std::size_t versions = 0;
     debts owed;
     names won;  // the requests that have been told so
     bool has_parked = false;
+    bool was_reopened = false;
     bool closed = false;
 
     [[nodiscard]] const Record& record() const {
@@ -43,7 +44,7 @@ class judge : public witness {
     }
   };
 
-  explicit judge(stage& on) : world(on) {}
+  judge(stage& on, const rules_judge& rules) : world(on), topic(rules) {}
   judge(const judge&) = delete;
   judge& operator=(const judge&) = delete;
 
@@ -54,6 +55,10 @@ class judge : public witness {
   }
 
   [[nodiscard]] bool exists(const std::string& key) { return books_[key].stored.has_value(); }
+
+  [[nodiscard]] bool is_closed(const std::string& key) {
+    return exists(key) && books_[key].record().is_final();
+  }
 
   void written(const row& stored, const caller& by) final {
     book* const page = open_book(stored.key);
@@ -70,12 +75,11 @@ class judge : public witness {
     world.expect(read.has_value(), stored.key, "what is written can be read");
     if (!read) return;
     Record* const next = &read->as<Record>();
-    if (!page->stored) {
-      page->opener = by.is;
-    } else if (page->stored->is_final()) {
+    if (page->stored && page->stored->is_final()) {
       world.expect(next->state == page->stored->state || may_reopen(*page), stored.key,
                    "a key has one outcome");
-    } else if (next->is_final()) {
+      page->was_reopened = page->was_reopened || !next->is_final();
+    } else if (page->stored && next->is_final()) {
       page->decided_at = by.earliest;
       world.count("a key ends " + to_string(next->state));
     }
@@ -85,6 +89,12 @@ class judge : public witness {
       }
     }
     changed(stored.key, *page, page->stored.value_or(*next), *next, by);
+    if (next->owed.unseen.empty() && page->owed.has_waiting()) {
+      world.expect(topic.takes_up(by), stored.key, "an instance with no handler takes nothing up");
+      if (topic.effects() != by.is->effects)
+        world.count("an outcome is taken up for other instances' effects");
+      page->owed.take_up(topic.effects());
+    }
     world.expect(!by.only_reads, stored.key, "a peek never writes");
     page->stored = std::move(*next);
     ++page->versions;
@@ -94,28 +104,41 @@ class judge : public witness {
     book* const page = open_book(stored.key);
     if (page == nullptr) return;
     world.count("a record is erased");
-    world.expect(page->stored && page->stored->is_final(), stored.key, "only a decided record is erased");
+    // With no retention, one write may decide a record, find that it owes nothing, and erase it.
+    const duration retention = topic.rules.retention;
+    world.expect(page->record().is_final() || (retention == 0s && topic.effects().empty()), stored.key,
+                 "only a decided record is erased");
     const bool clock_is_steady = world.script.faults.clock_step == 0;
-    world.expect(!clock_is_steady || by.latest >= page->decided_at + world.script.retention, stored.key,
-                 "a record is kept for its retention");
+    world.expect(!clock_is_steady || by.latest >= page->decided_at + retention, stored.key,
+                 "a record is kept for the topic's retention");
+    page->owed.take_up(topic.effects());
     page->owed.close(world, stored.key);
     page->closed = true;
   }
 
-  void opened(const std::string& key, const std::string& payload, verdict answer) {
+  void opened(const std::string& key, const std::string& payload, verdict answer, bool was_closed) {
     const book* const page = answered(key, "open", answer, true);
     if (page == nullptr) return;
     const std::size_t same = page->payloads.count(payload);
-    world.expect(succeeded(answer) ? same == 1 : answer == verdict::conflict && page->payloads.size() > same,
-                 key, "an open holds exactly if its payload is the stored one");
+    const bool has_closed = page->record().is_final() || page->was_reopened;
+    if (answer == verdict::late) {  // it has expired, or is exhausted
+      world.expect(to_string(page->record().state).starts_with("ex"), key,
+                   "an open is late only if its key has run out");
+    } else {
+      world.expect(succeeded(answer) ? same == 1 : has_closed || page->payloads.size() > same, key,
+                   "an open holds only if its payload is the stored one");
+    }
+    world.expect(!succeeded(answer) || !was_closed || page->was_reopened, key,
+                 "an open of a closed key does not hold");
   }
 
   // Nothing can be said if the record has been written since the peek began.
   void peeked(const std::string& key, const auto& shown, std::size_t versions_before) {
     const book* const page = open_book(key);
     if (page == nullptr || page->versions != versions_before) return;
+    const auto is_fixed = [&] { return page->record().is_final() && !page->owed.has_waiting(); };
     world.expect(shown ? shown->state == page->record().state && shown->payload == page->payload &&
-                             shown->effects.size() == page->record().owed.tasks.size()
+                             (!is_fixed() || shown->effects.size() == page->record().owed.tasks.size())
                        : !page->stored,
                  key, "a peek shows what is stored");
   }
@@ -153,6 +176,7 @@ class judge : public witness {
   }
 
   stage& world;
+  const rules_judge& topic;
 
  private:
   [[nodiscard]] virtual bool may_reopen(const book& /*page*/) const { return false; }

@@ -25,6 +25,7 @@ struct payment {
 struct order_notes {
   std::vector<payment> payments;           // all that the provider has taken
   std::map<std::string, verdict> answers;  // by event id; `won` stands for `duplicate` too
+  std::optional<duration> grace;           // the topic's when it was opened
   time_point earliest_due = knell::never;
   time_point outcome_stored_at;
   std::set<time_point> dues;        // all that it has had
@@ -36,7 +37,15 @@ class order_judge final : public judge<knell::detail::deadline_record, order_not
  public:
   using judge::judge;
 
-  void settled(const std::string& key, const std::string& id, verdict answer, bool existed) {
+  void settled(const std::string& key, const payment& made, verdict answer, bool existed) {
+    const std::string& id = made.id;
+    if (const book* const held = open_book(key); held != nullptr && existed && answer == verdict::unknown) {
+      world.count("a payment is left to the last check");
+      world.expect(
+          !made.webhook_has_time && topic.has_ever_checked && world.high_water() >= held->earliest_due, key,
+          "only an overdue payment with no time is left to the last check");
+      return;
+    }
     book* const page = answered(key, "settle", answer, existed);
     if (page == nullptr) return;
     const verdict lasting = succeeded(answer) ? verdict::won : answer;
@@ -97,13 +106,15 @@ class order_judge final : public judge<knell::detail::deadline_record, order_not
     if (page == nullptr) return;
     world.expect(shown || !existed, key, "a stored key is found");
     if (!shown) return;
-    const bool is_overdue = world.current().earliest >= shown->due + shown->grace && !page->opener->checks;
+    const bool is_overdue = world.current().earliest >= shown->due + shown->grace && !topic.has_ever_checked;
     world.expect(shown->state == state::pending ? !is_overdue : shown->state == page->record().state, key,
                  "a read shows the stored outcome, and nothing overdue as pending");
   }
 
-  void asked(const std::string& key, time_point expiry) {
-    world.expect(world.high_water() >= expiry, key, "the last check is not early");
+  void asked(const std::string& key, time_point due) {
+    const book* const page = open_book(key);
+    world.expect(page == nullptr || world.high_water() >= due + page->grace.value_or(0s), key,
+                 "the last check is not early");
   }
 
   void reminded(const std::string& key, time_point due) {
@@ -124,6 +135,8 @@ class order_judge final : public judge<knell::detail::deadline_record, order_not
 
   void changed(const std::string& key, book& page, const deadline_record& before,
                const deadline_record& after, const caller& by) override {
+    if (!page.grace) page.grace = topic.rules.grace;
+    check_reminder(key, after, by);
     page.earliest_due = std::min(page.earliest_due, after.due);
     page.owed.allow("reminder", std::to_string(after.due.time_since_epoch().count()));
     page.dues.insert(after.due);
@@ -135,33 +148,44 @@ class order_judge final : public judge<knell::detail::deadline_record, order_not
     }
     if (!before.is_final() && after.is_final()) {
       page.outcome_stored_at = world.now();
-      check_outcome(key, page, after, by);
-      page.owed.raise(to_string(after.state), after.event_id, *page.opener, *by.is);
+      check_outcome(key, page, before, after, by);
+      page.owed.raise(to_string(after.state), after.event_id);
     }
     world.expect(!before.is_final() || after.event_id == before.event_id, key, "one payment settles a key");
     world.expect(after.refused.size() >= before.refused.size(), key, "a refusal is never forgotten");
     for (std::size_t i = before.refused.size(); i < after.refused.size(); ++i) {
       const payment& lost = payment_of(page, after.refused[i].event_id);
-      const bool was_in_time = by.latest < after.due || (lost.webhook_has_time && lost.made_at < after.due);
+      const bool was_in_time = by.latest < after.due || !lost.webhook_has_time || lost.made_at < after.due;
       world.expect(after.is_final() || !was_in_time, key, "a payment in time is not refused");
       world.expect(lost.id != after.event_id, key, "the payment that won is not refunded");
-      page.owed.raise("refused", lost.id, *page.opener, *by.is);
+      page.owed.raise("refused", lost.id);
     }
   }
 
-  void check_outcome(const std::string& key, const book& page, const deadline_record& after,
-                     const caller& by) {
-    const time_point expiry = after.due + page.opener->grace;
-    const bool checks = page.opener->checks;
+  void check_reminder(const std::string& key, const deadline_record& after, const caller& by) {
+    if (after.is_final() || !topic.has("nudge") || by.latest > after.due - plan::reminder_lead) return;
+    world.expect(after.owed.has(knell::detail::trigger::reminder) || !after.reminded.empty(), key,
+                 "the topic's reminder reaches what is pending");
+  }
+
+  void check_outcome(const std::string& key, const book& page, const deadline_record& before,
+                     const deadline_record& after, const caller& by) {
+    const time_point least_expiry = after.due + page.grace.value_or(0s);
+    const time_point expiry = std::max(least_expiry, after.due + topic.rules.grace);
+    const bool checks = topic.has("last_check") || before.owed.has(knell::detail::trigger::last_check);
     if (after.state == state::expired) {
-      world.expect((checks ? world.high_water() : by.latest) >= expiry, key, "nothing expires early");
+      world.expect(checks ? world.high_water() >= least_expiry : by.latest >= expiry, key,
+                   "nothing expires early");
       world.expect(!checks || page.check_is_over, key, "nothing expires before its last check has answered");
     } else if (after.state == state::cancelled) {
       world.expect(by.earliest < after.due, key, "a cancel wins only before the deadline");
     } else {
-      const time_point paid_at = std::min(payment_of(page, after.event_id).made_at, by.earliest);
-      world.expect(paid_at < after.due && (checks || by.earliest < expiry), key,
-                   "only a payment in time wins");
+      const payment& paid = payment_of(page, after.event_id);
+      const bool was_in_time = std::min(paid.made_at, by.earliest) < after.due;
+      const bool was_heard_in_time = by.earliest < expiry;
+      world.expect(paid.webhook_has_time ? was_in_time && (checks || was_heard_in_time)
+                                         : was_heard_in_time || (was_in_time && page.check_is_over),
+                   key, "only a payment in time wins");
       if (by.earliest >= after.due) world.count("a payment wins by grace or the last check");
     }
   }

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -22,27 +23,30 @@ using dice = support::seeded_dice;
 
 using names = std::set<std::string>;
 
-// Every instance that declares an effect declares this one, so it is owed whichever of them polls.
-inline constexpr const char* common_effect = "all";
-
 // It is always done through complete().
 inline constexpr const char* guarded_effect = "b";
 
-// An instance keeps it across restarts.
+// One release of one instance.
 struct role {
   std::string name;
   names effects{};  // each is declared for every event
+  names retires{};
   bool reminds = false;
   bool skips_late_reminders = false;
   bool checks = false;
   bool picks = false;
-  duration grace{};
-  duration max_search = (duration::max)();
+  std::optional<duration> grace{};
+  std::optional<duration> retention{};
+  std::optional<duration> max_search{};
   std::size_t batch_size = 1;
   bool has_driver = false;
   std::size_t concurrency = 1;
   duration timeout = (duration::max)();
   names asynchronous{};  // of its effects, "nudge", "check" and "pick"
+
+  [[nodiscard]] bool has_handlers(bool of_jobs) const {
+    return !effects.empty() || (of_jobs ? picks : checks || reminds);
+  }
 };
 
 // One in so many.
@@ -55,17 +59,19 @@ struct odds {
   std::size_t slow_handler = 0;
   std::size_t hung_handler = 0;
   std::size_t stop = 0;
+  std::size_t deploy = 0;
 };
 
 // All times are whole seconds and most are round, so that requests often land exactly on a deadline.
 struct plan {
   static constexpr duration window = 20s;
-  static constexpr duration max_search = 30s;
+  static constexpr duration longest_retention = 720h;
   static constexpr duration reminder_lead = 10s;
   static constexpr duration max_idle = 4s;
   static constexpr int max_offers = 3;
 
-  std::vector<role> roles;
+  std::vector<role> roles;     // as the instances start
+  std::vector<role> releases;  // what each of them is deployed to, and rolled back from
   odds faults;
   bool calm;      // no worker fails or loses a lease, so no effect may run twice
   bool punctual;  // a calm run under drivers, whose clock moves only when all have done what they can
@@ -74,47 +80,70 @@ struct plan {
   std::size_t keys;
   int max_attempts;
   duration lease;
-  duration retention;
 
   explicit plan(dice& luck)
       : calm(luck.one_in(4)),
         punctual(calm && luck.one_in(2)),
         poison(!calm && luck.one_in(4)),
         remote(luck.one_in(2)),
-        keys(2 + luck.below(10)),
+        keys(2 + luck.below(14)),
         max_attempts(luck.any_of({1, 2, 4})),
-        lease(calm && !punctual ? 24h : luck.any_of({5s, 30s})),
-        retention(luck.any_of<duration>({0s, 40s, 720h, 720h})) {
+        lease(calm && !punctual ? 24h : luck.any_of({5s, 30s})) {
     const auto often = [&] { return luck.any_of<std::size_t>({0, 200, 40, 12}); };
     if (!calm) faults = {.store_error = often(), .crash = 2 * often(), .stall = often()};
     if (!punctual) faults.clock_step = 2 * often();
     faults.handler_error = luck.any_of<std::size_t>({0, 10, 3});
     faults.slow_handler = luck.any_of<std::size_t>({0, 5, 2});
     faults.hung_handler = luck.any_of<std::size_t>({0, 0, 30, 8});
+    if (!calm) faults.deploy = luck.any_of<std::size_t>({0, 300, 80});
     faults.stop = luck.any_of<std::size_t>({0, 200, 50});
 
     const bool has_checks = luck.one_in(3);
     for (std::size_t i = 0, count = 2 + luck.below(3); i < count; ++i) {
       role& next = roles.emplace_back(role{"instance " + std::to_string(i)});
-      if (i == 0 || !luck.one_in(4)) {
-        next.effects = luck.any_of<names>({{}, {"a"}, {"b"}, {"a", "b"}});
-        next.effects.insert(common_effect);
-        next.reminds = luck.one_in(2);
+      if (!luck.one_in(4)) {
+        next.effects = luck.any_of<names>({{}, {"a"}, {"b"}, {"a", "b"}, {"a", "d"}, {"a", "b", "d"}});
+        next.reminds = luck.one_in(3);
       }
       next.checks = has_checks && !luck.one_in(3);
       next.picks = i == 0 || luck.one_in(2);
-      next.grace = luck.any_of({0s, 0s, 5s});
-      if (luck.one_in(3)) next.max_search = max_search;
+      choose_settings(next, luck);
       next.skips_late_reminders = luck.one_in(2);
       next.batch_size = luck.any_of<std::size_t>({1, 2, 500});
       next.has_driver = punctual || luck.one_in(2);
       next.concurrency = luck.any_of<std::size_t>({1, 2, 5});
       // Only where the clock is punctual can a judge tell which attempts have timed out.
       if (calm == punctual && luck.one_in(2)) next.timeout = luck.any_of({2s, 10s});
-      for (const char* const name : {common_effect, "a", "b", "nudge", "check", "pick"}) {
+      for (const char* const name : {"a", "b", "c", "d", "nudge", "check", "pick"}) {
         if (luck.one_in(3)) next.asynchronous.insert(name);
       }
+      releases.push_back(next_release(next, luck));
     }
+    releases.front().effects.insert("d");  // so that somebody takes outcomes up in the end
+  }
+
+ private:
+  static void choose_settings(role& of, dice& luck) {
+    if (luck.one_in(2)) of.grace = luck.any_of({0s, 5s, 10s});
+    if (luck.one_in(3)) of.retention = luck.any_of<duration>({0s, 40s, longest_retention});
+    if (luck.one_in(4)) of.max_search = luck.any_of<duration>({30s, 45s, (duration::max)()});
+  }
+
+  static role next_release(role next, dice& luck) {
+    next.name += " anew";
+    if (luck.one_in(2) && next.effects.erase("a") > 0) {
+      next.effects.insert("c");
+      next.retires.insert("a");
+    }
+    if (luck.one_in(3)) next.effects.insert("d");
+    const auto toggle = [&](bool& is_declared, const char* name) {
+      if (is_declared) next.retires.insert(name);
+      is_declared = !is_declared;
+    };
+    if (luck.one_in(3)) toggle(next.reminds, "nudge");
+    if (luck.one_in(4)) toggle(next.checks, "last_check");
+    choose_settings(next, luck);
+    return next;
   }
 };
 

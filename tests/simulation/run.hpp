@@ -51,8 +51,11 @@ class run {
     finish_calls();
     while (place_.store.land_one()) {
     }
+    // Whatever has ever been declared gets an instance that can run it.
+    for (std::size_t i = 0, count = live_.size(); i < count; ++i)
+      live_.push_back(&lives_.emplace_back(place_, other_release(i)));
     poll_until_idle();
-    world_.move_clock(world_.script.retention);
+    world_.move_clock(plan::longest_retention);
     poll_until_idle();
     audit();
 
@@ -73,8 +76,21 @@ class run {
   }
 
   instance& revived(std::size_t which) {
-    if (live_[which]->life.dead) live_[which] = &lives_.emplace_back(place_, world_.script.roles[which]);
+    if (live_[which]->life.dead) live_[which] = &lives_.emplace_back(place_, *live_[which]->life.is);
     return *live_[which];
+  }
+
+  [[nodiscard]] const role& other_release(std::size_t which) const {
+    const role& first = world_.script.roles[which];
+    return live_[which]->life.is == &first ? world_.script.releases[which] : first;
+  }
+
+  void deploy(std::size_t which) {
+    const role& next = other_release(which);
+    world_.count(&next == &world_.script.roles[which] ? "an instance is rolled back"
+                                                      : "an instance is deployed");
+    live_[which]->life.dead = true;
+    live_[which] = &lives_.emplace_back(place_, next);
   }
 
   void take_turn() {
@@ -82,10 +98,11 @@ class run {
     if (luck.one_in(world_.script.punctual ? 80 : 50)) pass(luck.any_of({1s, 5s, 5s, 10s}));
     if (luck.one_in(world_.faults.clock_step) && luck.one_in(4)) {
       const duration step = luck.any_of({-20s, -5s, 60s});
-      world_.move_clock(step);
+      world_.step_clock(step);
       world_.count(step < 0s ? "the clock steps back" : "the clock steps forward");
     }
     if (luck.one_in(30)) place_.store.land_one();
+    if (luck.one_in(world_.faults.deploy)) deploy(luck.below(live_.size()));
     if (luck.one_in(world_.faults.stop)) stop_a_driver();
     if ((requests_ >= most_requests || !luck.one_in(10)) && world_.resume_one()) return;
 
@@ -153,9 +170,9 @@ class run {
       std::size_t idle_instances = 0;
       for (std::size_t i = 0; i < live_.size(); ++i) {
         instance& at = revived(i);
-        world_.begin(at.life, [&, i] {
-          const bool orders_are_idle = is_idle(at.orders, world_.script.roles[i]);
-          if (is_idle(at.jobs, world_.script.roles[i]) && orders_are_idle) ++idle_instances;
+        world_.begin(at.life, [&] {
+          const bool orders_are_idle = is_idle(at.orders, *at.life.is);
+          if (is_idle(at.jobs, *at.life.is) && orders_are_idle) ++idle_instances;
         });
       }
       finish_calls();

@@ -41,6 +41,8 @@ struct caller {
   time_point latest;
   bool retries_all = false;
   bool only_reads = false;
+  bool is_operator = false;             // it retires a name, or undoes that, as the tool does
+  bool rolls_back = false;              // its transaction will not be committed
   std::function<void()> with_commit{};  // what else is in its transaction; empty if it has none open
 };
 
@@ -87,8 +89,13 @@ class stage {
   }
 
   void move_clock(duration by) {
+    elapsed_ += by;
+    step_clock(by);
+  }
+
+  // No time passes.
+  void step_clock(duration by) {
     now_ += by;
-    elapsed_ += std::max(by, duration::zero());
     high_water_ = std::max(high_water_, now_);
     for (actor& each : actors_) {
       each.call.earliest = std::min(each.call.earliest, now_);

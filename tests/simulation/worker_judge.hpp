@@ -13,9 +13,11 @@
 #include <vector>
 
 #include <knell/detail/format/encoding.hpp>
+#include <knell/detail/model/task_planner.hpp>
 #include <knell/handler.hpp>
 
 #include "simulation/faulty_store.hpp"
+#include "simulation/rules_judge.hpp"
 #include "simulation/stage.hpp"
 
 namespace simulation {
@@ -37,7 +39,8 @@ class worker_judge final : public witness {
  public:
   using running = std::list<handler_run>::iterator;
 
-  worker_judge(stage& world, std::string kind) : world_(world), kind_(std::move(kind)) {}
+  worker_judge(stage& world, std::string kind, const rules_judge& topic)
+      : world_(world), kind_(std::move(kind)), topic_(topic) {}
 
   running begin(handler_run run) {
     std::size_t in_flight = 1;
@@ -91,11 +94,11 @@ class worker_judge final : public witness {
     std::map<std::string, waits> still_waiting;
     for (const process* const at : driven) {
       const auto occupies = [&](const handler_run& run) { return run.at == at && holds_slot(run); };
-      if (at->is->effects.empty()) continue;
+      if (!at->is->has_handlers(kind_ == "offers")) continue;
       if (std::cmp_greater_equal(std::ranges::count_if(runs_, occupies), at->is->concurrency)) continue;
       for (const auto& [key, kept] : rows_) {
         if (!kept.record) continue;
-        for (const std::string& task : waiting_for(*at, key, *kept.record)) {
+        for (const std::string& task : waiting_for(*at, key, *kept.record, kept.in)) {
           const duration waited = still_waiting[key][{at, task}] = waits_[key][{at, task}] + 1s;
           if (waited > 1s) world_.count("work waits beside a free slot");
           world_.expect(waited <= (world_.script.lease / 4) + plan::max_idle + 1s, key,
@@ -111,20 +114,27 @@ class worker_judge final : public witness {
     const bool is_left = stored.wants == knell::detail::want::handler;
     if (is_left) waits_.erase(stored.key);
     kept_row& kept = rows_[stored.key];
-    if (kept.lease == lease_id::none && stored.lease != lease_id::none) check_claim(stored.key, kept);
+    if (kept.lease == lease_id::none && stored.lease != lease_id::none) check_claim(stored.key, kept, by);
+    overtaken_.erase(kept.in);
+    if (is_of_other_rules(kept.in)) world_.count("a record is scheduled anew");
+    if (kept.in == lane::leased && stored.lease == kept.lease && holders_.at(kept.lease) != by.from &&
+        stored.wake_at < kept.wake_at)
+      world_.count("a lease is shortened");
     holders_.try_emplace(stored.lease, by.from);
-    kept = {stored.lease, stored.wake_at, world_.now(),
+    kept = {stored.lease, stored.in, stored.wake_at, world_.now(),
             is_left ? std::nullopt : knell::detail::decode_unchecked(kind_, stored)};
   }
 
   void erased(const row& stored, const caller& /*by*/) override { rows_.erase(stored.key); }
 
  private:
+  using lane = knell::detail::lane;
   using lease_id = knell::detail::lease_id;
   using waits = std::map<std::pair<const process*, std::string>, duration>;  // by who is free, and task
 
   struct kept_row {
     lease_id lease = lease_id::none;
+    lane in = lane::none;
     time_point wake_at = knell::never;
     time_point written_at{};
     std::optional<knell::detail::any_record> record{};
@@ -139,20 +149,32 @@ class worker_judge final : public witness {
   }
 
   // A row that was written this very second may have come after the worker's read.
-  void check_claim(const std::string& key, const kept_row& claimed) {
+  void check_claim(const std::string& key, const kept_row& claimed, const caller& by) {
     const auto was_waiting = [&](const kept_row& kept) {
-      return kept.lease == lease_id::none && kept.written_at < world_.now() && kept.wake_at <= world_.now();
+      return (kept.in == lane::prompt || kept.in == timed_lane()) && kept.written_at < world_.now() &&
+             kept.wake_at <= world_.now();
     };
     if (!world_.script.punctual || !was_waiting(claimed)) return;
+    const lane other_lane = claimed.in == lane::prompt ? timed_lane() : lane::prompt;
+    bool overtakes = false;
     for (const auto& [other, kept] : rows_) {
-      world_.expect(!was_waiting(kept) || kept.wake_at >= claimed.wake_at, key,
-                    "the oldest is claimed first");
+      if (!was_waiting(kept)) continue;
+      overtakes = overtakes || kept.in == other_lane;
+      world_.expect(kept.in != claimed.in || kept.wake_at >= claimed.wake_at, key,
+                    "the oldest of a lane is claimed first");
     }
+    if (overtakes) world_.count("both lanes have work waiting");
+    int& in_a_row = overtaken_[other_lane][by.from];
+    in_a_row = overtakes ? in_a_row + 1 : 0;
+    world_.expect(in_a_row <= 2, key, "no lane waits for another's backlog");
   }
+
+  [[nodiscard]] lane timed_lane() const { return knell::detail::timed_lane(topic_.rules.edition); }
+  [[nodiscard]] bool is_of_other_rules(lane in) const { return in >= lane::timed && in != timed_lane(); }
 
   // A lease is on a whole record, so one with a handler running can be helped only by that worker.
   [[nodiscard]] std::vector<std::string> waiting_for(const process& at, const std::string& key,
-                                                     const knell::detail::any_record& record) const {
+                                                     const knell::detail::any_record& record, lane in) const {
     names started;
     for (const handler_run& run : runs_) {
       if (run.key != key || !holds_slot(run)) continue;
@@ -160,17 +182,25 @@ class worker_judge final : public witness {
       started.insert(run.task);
     }
     std::vector<std::string> waiting;
-    if (record.next_lapse() <= world_.now()) waiting.push_back(key);
+    if (std::min(record.next_lapse(topic_.rules), erasable_at(record.owed(), topic_.rules)) <= world_.now())
+      waiting.push_back(key);
+    if (is_of_other_rules(in))
+      waiting.push_back("scheduling under edition " + std::to_string(static_cast<int>(in)));
+    for (const knell::detail::event& each : record.owed().unseen)
+      waiting.push_back(std::string(name_of(each.on)) + std::to_string(each.number));
     for (const knell::detail::task& owed : record.owed().tasks) {
       const std::string task = record.owed().idempotency_key(owed.id);
       const bool is_ready = owed.is != knell::detail::phase::parked && owed.ready_at <= world_.now();
-      if (is_ready && owed.id.name == common_effect && !started.contains(task)) waiting.push_back(task);
+      if (is_ready && at.is->effects.contains(owed.id.name) && !started.contains(task))
+        waiting.push_back(task);
     }
     return waiting;
   }
 
   stage& world_;
   std::string kind_;
+  const rules_judge& topic_;
+  std::map<lane, std::map<const process*, int>> overtaken_;  // how many claims in a row have passed a lane by
   std::list<handler_run> runs_;
   std::map<std::string, kept_row> rows_;
   std::map<lease_id, const process*> holders_;

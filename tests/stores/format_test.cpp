@@ -1,4 +1,7 @@
 // What a release stored in SQLite opens, whole, in every later one.
+#include <algorithm>
+#include <chrono>
+#include <csignal>
 #include <filesystem>
 #include <iostream>
 #include <memory>
@@ -6,6 +9,7 @@
 
 #include <knell/detail/store/sqlite/schema.hpp>
 
+#include "support/forked.hpp"
 #include "support/format_leftovers.hpp"
 #include "support/format_scenario.hpp"
 #include "support/on_a_file.hpp"
@@ -14,7 +18,7 @@
 using namespace support;
 
 TEST_CASE("write a fixture", "[.]") {
-  const std::string name = "format-" + std::to_string(knell::detail::sqlite::format) + ".sqlite";
+  const std::string name = "format-" + std::to_string(knell::detail::format) + ".sqlite";
   REQUIRE_FALSE(std::filesystem::exists(name));
   site writer([name] { return std::make_shared<knell::sqlite_store>(name); });
   std::cout << name << ' ' << format_scenario::write(writer) << '\n';
@@ -29,16 +33,81 @@ TEST_CASE_METHOD(on_a_file, "the records of every released format open whole and
 }
 
 TEST_CASE("write the leftovers", "[.]") {
-  const std::string name = "leftovers-" + std::to_string(knell::detail::sqlite::format) + ".sqlite";
+  const std::string name = "leftovers-" + std::to_string(knell::detail::format) + ".sqlite";
   on_a_file writer;
   format_leftovers::write(writer);
   sql_connection{writer.file()}("VACUUM INTO '" + name + "'");
   format_leftovers::write_outcome(writer, name);
 }
 
-TEST_CASE_METHOD(on_a_file, "what a released format left unfinished ends with the same effects and keys") {
+namespace {
+
+struct in_format_1 : on_a_file {
   const std::string name = "leftovers-1.sqlite";
-  std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
-  std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
+
+  in_format_1() {
+    std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
+    std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
+    sql_connection{file()}("PRAGMA journal_mode = WAL");
+  }
+
+  [[nodiscard]] std::string format() const {
+    return sql_connection{file()}("SELECT value FROM knell_meta WHERE name = 'format'");
+  }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(in_format_1, "what a released format left unfinished ends with the same effects and keys") {
+  if (GENERATE(false, true)) format_leftovers::start_four_at_once(connect);
   format_leftovers::check(*this, name);
+}
+
+TEST_CASE("a migration that is killed at any statement loses nothing") {
+  int kills = 0;
+  for (bool was_killed = true; was_killed; ++kills) {
+    in_format_1 site;
+    was_killed =
+        forked([&] {
+          const sql_connection sql(site.file());
+          int left = kills;
+          const auto count_down = [](unsigned /*event*/, void* counter, void* /*statement*/, void* /*text*/) {
+            return (*static_cast<int*>(counter))-- == 0 ? std::raise(SIGKILL) : 0;
+          };
+          sqlite3_trace_v2(sql.get(), SQLITE_TRACE_STMT, count_down, &left);
+          knell::sqlite_store store{sql.get()};
+          return std::string(knell::ledger(store, "tickets").peek("kept") ? "lived" : "lost it");
+        }).answer() == "died";
+    format_leftovers::check(site, site.name);
+  }
+  CHECK(kills > 10);
+}
+
+TEST_CASE_METHOD(in_format_1, "a migration in the user's transaction is rolled back with it and made again") {
+  const sql_connection sql(file());
+  knell::sqlite_store store{sql.get()};
+  knell::ledger tickets{store, "tickets", {.clock = clock}};
+  sql("BEGIN");
+  CHECK(tickets.find("kept"));
+  sql("ROLLBACK");
+  CHECK(format() == "1");
+  CHECK(tickets.find("kept"));
+  format_leftovers::check(*this, name);
+}
+
+TEST_CASE_METHOD(in_format_1,
+                 "what format 1 had promised a record gives way only to retire and a longer retention") {
+  using namespace std::chrono_literals;
+  clock.set(t0 + 31min);
+  const knell::duration retention = GENERATE(48h, 24h * 120);
+  knell::ledger& tickets = full({.worker = {.retention = retention}}, "tickets");
+  for (const char* const gone : {"audit", "last_check", "late"}) tickets.retire(gone);
+  run(24h, tickets);
+  CHECK(must(tickets.peek("checked")).state == knell::state::expired);
+  CHECK(must(tickets.peek("skipped")).owed.empty());
+  CHECK(must(tickets.peek("interrupted")).owed == strings{"audit"});
+  run(t0 + std::max<knell::duration>(retention, 24h * 90) - tick - clock.now(), tickets);
+  CHECK(tickets.find("kept"));
+  run(tick, tickets);
+  CHECK_FALSE(tickets.find("kept"));
 }

@@ -13,6 +13,7 @@
 #include <knell/thread_driver.hpp>
 
 #include "support/exactly_once.hpp"
+#include "support/joined_checks.hpp"
 #include "support/on_a_file.hpp"
 #include "support/sql.hpp"
 
@@ -171,7 +172,7 @@ TEST_CASE_METHOD(borrowing, "a read-only connection reads and is refused a write
 
 TEST_CASE_METHOD(borrowing, "a borrowed store refuses a newer format too") {
   open(orders, "A");
-  sql("UPDATE knell_meta SET value = 2 WHERE name = 'format'");
+  sql("UPDATE knell_meta SET value = 3 WHERE name = 'format'");
   CHECK(error_of([&] { return orders.find("A"); }).fault() == store_fault::newer_format);
 }
 
@@ -241,4 +242,22 @@ TEST_CASE_METHOD(borrowing, "a commit made through in() wakes the driver") {
     sql("COMMIT");
   }
   await(released.get_future());
+}
+
+TEST_CASE_METHOD(borrowing, "a refusal that is rolled back is stored all the same") {
+  check_refusal_outlasts_rollback(*this, store, sql);
+}
+
+TEST_CASE_METHOD(borrowing, "a ledger registers in the user's transaction and again if that is rolled back") {
+  check_registering_in_a_transaction(*this, store, sql);
+}
+
+TEST_CASE_METHOD(on_a_file, "in() refuses a connection to another file and creates nothing there") {
+  const bool has_schema = GENERATE(false, true);
+  if (has_schema) knell::sqlite_store{file("other.db")};
+  const sql_connection sql(file("other.db"));
+  knell::sqlite_store borrowed{sql.get()};
+  check_other_schema_is_refused(*this, borrowed, has_schema ? "another database" : "no schema of knell's",
+                                sql);
+  CHECK(sql(has_schema ? "SELECT count(*) FROM knell_topics" : "SELECT count(*) FROM sqlite_schema") == "0");
 }

@@ -50,7 +50,7 @@ TEST_CASE_METHOD(on_a_file, "key and state and due time can be read with plain S
             "WHERE key = 'order-1'") == "ledger|orders|pending|2023-11-14 22:43:20|basket");
   CHECK(sql("SELECT key, due FROM knell_records WHERE state = 'cancelled'") == "order-2|NULL");
   CHECK(sql("SELECT state FROM knell_records WHERE key = CAST('caf\xC3\xA9' AS BLOB)") == "pending");
-  CHECK(sql("SELECT value FROM knell_meta WHERE name = 'format'") == "1");
+  CHECK(sql("SELECT value FROM knell_meta WHERE name = 'format'") == "2");
   CHECK(sql("PRAGMA journal_mode") == "wal");
 }
 
@@ -107,7 +107,7 @@ TEST_CASE_METHOD(on_a_file, "a truncated database is refused and left as it was"
 
 TEST_CASE_METHOD(on_a_file, "a newer format is refused and left as it was") {
   sql_connection{file()}(
-      "CREATE TABLE knell_meta (name, value); INSERT INTO knell_meta VALUES ('format', 2)");
+      "CREATE TABLE knell_meta (name, value); INSERT INTO knell_meta VALUES ('format', 3)");
   const std::string before = contents(file());
   const knell::store_error error = error_of(connect);
   CHECK(error.fault() == store_fault::newer_format);

@@ -40,7 +40,16 @@ void check_complete(site& at, knell::store& borrowed, const std::invocable<std::
     at.run(1min, orders);
     CHECK(at.log.size() == 2);
   }
-  SECTION("nor is one whose worker dies") {
+  SECTION("a handler that returns after a rollback has failed") {
+    handler = [&](const knell::effect& ran) {
+      CHECK(release(orders, ran, ran.attempt == 1 ? "ROLLBACK" : "COMMIT"));
+    };
+    at.run(1min, orders);
+    CHECK(at.log.size() == 2);
+    CHECK(at.reported("failed on attempt 1: it returned, but the transaction") == 1);
+    CHECK(orders.stats().failures == 1);
+  }
+  SECTION("a handler whose worker dies after its commit is not run again") {
     handler = [&](const knell::effect& ran) { at.stores[0].dead = release(orders, ran); };
     CHECK_THROWS_AS(orders.poll(), knell::store_error);
     knell::ledger& next = at.full({.worker = {.retention = 1h}});
@@ -75,11 +84,13 @@ void check_complete(site& at, knell::store& borrowed, const std::invocable<std::
   }
   SECTION("an effect of offers is completed in the same way") {
     handler = [](const knell::effect&) {};
-    knell::offers jobs{
-        at.new_store(), "jobs", [](const knell::job&) { return std::nullopt; }, {.clock = at.clock}};
+    knell::offers jobs{at.new_store(),
+                       "jobs",
+                       [](const knell::job&) { return std::nullopt; },
+                       {.clock = at.clock, .worker = at.reporting({})}};
     jobs.on(knell::offer_event::exhausted, "refund", [&](const knell::offer_effect& ran) {
-      CHECK(release(jobs, ran));
-      CHECK_FALSE(release(jobs, ran));
+      CHECK(release(jobs, ran, ran.attempt == 1 ? "ROLLBACK" : "COMMIT"));
+      if (ran.attempt > 1) CHECK_FALSE(release(jobs, ran));
     });
     REQUIRE(succeeded(jobs.in(borrowed).open("J")));
     at.run(1min, orders, jobs);

@@ -2,17 +2,20 @@
 // Beside each fixture is a file of the effects that the release which wrote it went on to run.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <filesystem>
 #include <fstream>
+#include <future>
+#include <latch>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 
 #include <knell/ledger.hpp>
 #include <knell/offers.hpp>
 
 #include "support/format_scenario.hpp"
+#include "support/raw_topic.hpp"
 #include "support/server_process.hpp"
 #include "support/site.hpp"
 
@@ -64,13 +67,9 @@ inline void write_tickets(site& at) {
   REQUIRE(front.settle("paid twice", "evt-1") == won);
   REQUIRE(front.settle("paid twice", "evt-2") == conflict);
 
-  const knell::detail::topic_id place{"ledger", "tickets"};
-  const std::string_view key = "corrupt";
-  knell::store& raw = at.new_store();
-  knell::detail::row damaged = must(raw.load(place, {&key, 1}, knell::detail::intent::peek).rows.at(0));
-  damaged.body.back() ^= 1;
-  const knell::detail::row* const one = &damaged;
-  raw.write(place, {&one, 1}, knell::detail::if_locked::wait);
+  raw_topic(at.new_store(), {"ledger", "tickets"}).tamper("corrupt", [](auto& damaged) {
+    damaged.body.back() ^= 1;
+  });
 }
 
 inline knell::pick_result pick(const knell::job& job) {
@@ -148,6 +147,25 @@ inline void write_outcome(site& at, const std::string& name) {
 // The site's store must hold the fixture `name`.
 inline void check(site& at, const std::string& name) {
   CHECK(finish(at) == text_of(std::filesystem::path(KNELL_FIXTURES) / (name + ".effects")));
+}
+
+// What a service does as it starts, which migrates the store.
+inline bool start(const backend& connect) {
+  const auto store = connect();
+  return knell::ledger(*store, "tickets").peek("kept") &&
+         knell::offers(*store, "rides", nullptr).peek("limited");
+}
+
+inline void start_four_at_once(const backend& connect) {
+  std::array<std::future<bool>, 4> instances;
+  std::latch ready(instances.size());
+  for (auto& each : instances) {
+    each = std::async(std::launch::async, [&] {
+      ready.arrive_and_wait();
+      return start(connect);
+    });
+  }
+  for (auto& each : instances) CHECK(await(each));
 }
 
 }  // namespace support::format_leftovers

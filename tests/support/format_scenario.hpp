@@ -83,8 +83,10 @@ inline void check_orders(site& at, const std::string& parked_key) {
   at.clock.set(t0 + 1h);
   knell::ledger& orders = at.full();
   orders.remind(5min, "nudge", at.note());
-  orders.last_check(
-      [](const knell::record& order) { return knell::check_result::paid("evt-3", order.opened_at); });
+  orders.last_check([](const knell::record& order) {
+    return order.key == "to be checked" ? knell::check_result::paid("evt-3", order.opened_at)
+                                        : knell::check_result::unpaid();
+  });
 
   const knell::record pending = must(orders.find("pending"));
   CHECK(pending.state == state::pending);
@@ -108,8 +110,7 @@ inline void check_orders(site& at, const std::string& parked_key) {
   CHECK(sorted(at.log) == strings{"nudge pending", "nudge to be checked", "refund paid twice",
                                   "release interrupted", "release parked", "release pending",
                                   "ship paid twice", "ship to be checked"});
-  CHECK(at.errors.size() == 1);
-  CHECK(at.reported("opened by a ledger with no last check") == 1);
+  CHECK(at.errors == strings{});
   at.run(24h * 30 - 4h, orders);
   CHECK_FALSE(orders.find("finished"));
   CHECK(orders.find("parked"));

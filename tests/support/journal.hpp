@@ -81,11 +81,12 @@ class journal {
       ran(each.name, each.key, each.idempotency_key, each.event_id);
     CHECK(at.errors.empty());
 
+    raw_topic raw(at.stores.back());
     std::map<knell::state, std::size_t> outcomes;
     for (const auto& [key, said] : orders_) ++outcomes[check_order(finisher, key, said)];
     for (const knell::state each : {knell::state::pending, knell::state::settled, knell::state::expired}) {
-      CHECK(at.stores.back().count({"ledger", "orders"}, {knell::detail::selection::mark::state,
-                                                          to_string(each)}) == outcomes[each]);
+      CHECK(at.stores.back().count(raw.ref, {knell::detail::selection::mark::state, to_string(each)}) ==
+            outcomes[each]);
       CHECK((outcomes[each] > 0) == (each != knell::state::pending));
     }
     std::cout << outcomes[knell::state::settled] << " settled, " << outcomes[knell::state::expired]

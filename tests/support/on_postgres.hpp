@@ -13,11 +13,6 @@
 
 namespace support {
 
-// Gives a new table the indexes that the last release made.
-inline constexpr const char* former_indexes =
-    "DROP INDEX knell_by_open_state; "
-    "CREATE INDEX knell_by_state ON knell_records (kind, topic, state, key) WHERE state <> ''";
-
 struct on_postgres : site {
   chosen_server& server = chosen_server::emptied();
   const std::string url = server.url(server.port());

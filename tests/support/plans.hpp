@@ -3,15 +3,18 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <knell/detail/topic/lanes.hpp>
 #include <knell/store.hpp>
 
 #include "support/fixtures.hpp"
+#include "support/raw_topic.hpp"
 
 namespace support {
 
@@ -22,14 +25,16 @@ struct crowd {
   std::string topic;
   std::string state;
   std::string wants;  // as SQL
+  std::string lane;
   knell::time_point first_wake;
 
   static std::vector<crowd> kinds() {
     using namespace std::chrono_literals;
-    return {{"orders", "pending", "'reminders'", t0 + 1h},
-            {"orders", "pending", "NULL", t0 - 1h},
-            {"orders", "expired", "NULL", t0 + 24h},
-            {"other", "pending", "'handler'", t0 - 1h}};
+    return {{"orders", "pending", "NULL", "5", t0 + 1h},
+            {"orders", "pending", "NULL", "5", t0 - 1h},
+            {"orders", "pending", "NULL", "4", t0 + 1h},
+            {"orders", "expired", "NULL", "3", t0 - 24h},
+            {"other", "pending", "'handler'", "1", t0 - 1h}};
   }
 
   [[nodiscard]] std::string first_wake_in_microseconds() const {
@@ -45,7 +50,8 @@ inline void check_plans(knell::store& store, const crowd& most, const std::funct
                         const std::vector<std::string>& states = {"pending", "settled", "expired"}) {
   using namespace knell::detail;
   using mark = selection::mark;
-  const topic_id orders{"ledger", "orders"};
+  raw_topic topic(store);
+  topic_ref& orders = topic.ref;
   const auto measure = [&](const std::string& what, const auto& operation) {
     const long before = work_so_far();
     auto result = operation();
@@ -58,7 +64,12 @@ inline void check_plans(knell::store& store, const crowd& most, const std::funct
 
   std::vector<row> few;
   for (const char* const key : {"x", "y", "z"})
-    few.push_back({.key = key, .wake_at = t0, .state = "settled", .parked = true, .wants = want::handler});
+    few.push_back({.key = key,
+                   .in = lane::prompt,
+                   .wake_at = t0,
+                   .state = "settled",
+                   .parked = true,
+                   .wants = want::handler});
   const std::vector<const row*> all{&few.at(0), &few.at(1), &few.at(2)};
   const auto write = [&](const std::string& what, std::size_t first, std::size_t count, if_locked locked) {
     const auto versions =
@@ -79,19 +90,26 @@ inline void check_plans(knell::store& store, const crowd& most, const std::funct
     measure("loading one", [&] { return store.load(orders, std::span(keys).first(1), purpose); });
     measure("loading three", [&] { return store.load(orders, keys, purpose); });
   }
-  for (const due_terms& terms : {due_terms{t0, 5, knell::no_limit}, due_terms{t0, 5, knell::no_limit, true},
-                                 due_terms{t0, 5, knell::no_limit, false, 10}})
-    measure("finding what is due", [&] { return store.due(orders, terms); });
-  measure("finding the next wake-up", [&] { return store.next_wake(orders, t0); });
+  topic_rules rules;
+  for (const std::uint32_t edition : {1U, 3U}) {
+    rules.edition = edition;
+    work_stretches parts = due_stretches(rules, t0, t0 + std::chrono::minutes(1));
+    measure("finding the next wake-up", [&] { return store.first_wakes(orders, parts); });
+    measure("finding what is due", [&] { return store.due(orders, {parts, 5, knell::no_limit}); });
+    measure("finding what is not locked",
+            [&] { return store.due(orders, {parts, 5, knell::no_limit, true}); });
+    parts[work::timed].offset = 10;
+    measure("finding what is due later", [&] { return store.due(orders, {parts, 5, knell::no_limit}); });
+  }
 
-  std::vector<selection> selections{{mark::parked}, {mark::wants_handler}, {mark::wants_reminders}};
+  std::vector<selection> selections{{mark::parked}, {mark::wants_handler}};
   for (const std::string& each : states) selections.push_back({mark::state, each});
   for (const selection& which : selections) {
     const std::string name = std::to_string(static_cast<int>(which.by)) + which.state;
     for (const std::string_view after : {"", "5"})
       measure("listing selection " + name, [&] { return store.scan(orders, which, after, 5); });
     // Counting has to read what it counts. knell counts only what is parked or lacks a handler.
-    if (which.state != most.state && which.by != mark::wants_reminders)
+    if (which.state != most.state)
       measure("counting selection " + name, [&] { return store.count(orders, which); });
   }
 

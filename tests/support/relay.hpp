@@ -42,6 +42,12 @@ class relay {
     words_ = words;
   }
 
+  // The cut comes with the request of this number, as `requests` counts them.
+  void cut_at(int request, cut how) {
+    cut_by_words_ = how;
+    cut_request_ = request;
+  }
+
   std::atomic<cut> next_cut{cut::none};    // closes one connection, in place of passing those bytes on
   std::atomic<bool> silent{false};         // swallows everything, as a dead network does
   std::atomic<bool> holds_replies{false};  // until it is false again
@@ -90,7 +96,7 @@ class relay {
     const auto size = recv(from.get(), bytes_.data(), bytes_.size(), 0);
     if (size <= 0) return false;
     const std::string_view received(bytes_.data(), static_cast<std::size_t>(size));
-    if (here == cut::at_request) ++requests;
+    if (here == cut::at_request && ++requests == cut_request_) next_cut = cut_by_words_.load();
     if (const char* const words = words_;
         words != nullptr && received.find(words) != std::string_view::npos) {
       words_ = nullptr;
@@ -107,6 +113,7 @@ class relay {
   const std::uint16_t server_;
   std::atomic<const char*> words_{nullptr};
   std::atomic<cut> cut_by_words_{cut::none};
+  std::atomic<int> cut_request_{0};
   private_port door_;
   knell::detail::interrupter stop_;
   std::list<link> links_;

@@ -21,6 +21,7 @@
 #include "support/backend.hpp"
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
+#include "support/raw_topic.hpp"
 #include "support/watched_store.hpp"
 
 namespace support {

@@ -21,6 +21,7 @@ class watched_store final : public knell::store {
  public:
   using row = knell::detail::row;
   using topic_id = knell::detail::topic_id;
+  using topic_ref = knell::detail::topic_ref;
 
   explicit watched_store(std::shared_ptr<knell::store> real) : real_(std::move(real)) {}
 
@@ -31,12 +32,16 @@ class watched_store final : public knell::store {
   std::function<void()> after_next_wake;
 
   std::optional<knell::any_clock> clock;  // in place of the store's own
-  std::string_view answers_for;           // if set, every load gets this key's row
+  knell::duration stepped{};     // how much of that clock's moves forward were steps, which take no time
+  std::string_view answers_for;  // if set, every load gets this key's row
   bool seems_borrowed = false;
+  bool cannot_erase = false;
   std::atomic<bool> dead = false;        // as a killed process: nothing more reaches the store
   std::atomic<std::size_t> commits = 0;  // a write of which every row is refused is none
   std::atomic<std::size_t> rows_written = 0;
   std::atomic<std::size_t> loads = 0;
+  std::atomic<std::size_t> topic_reads = 0;
+  std::atomic<std::size_t> topic_writes = 0;
   std::atomic<std::size_t> payload_bytes = 0;  // that have passed either way
   std::atomic<std::size_t> most_rows = 0;      // that one operation has returned
 
@@ -49,11 +54,26 @@ class watched_store final : public knell::store {
   knell::time_point now() override { return clock ? clock->now() : real().now(); }
   knell::time_point now_at(const topic_id& of) override { return clock ? clock->now() : real().now_at(of); }
 
-  knell::time_point rough_now(const topic_id& of) override {
-    return clock ? clock->now() : real_->rough_now(of);
+  knell::time_point steady_now() override {
+    return clock ? knell::time_point(knell::detail::access::elapsed(*clock).value_or(knell::duration())) -
+                       stepped
+                 : real_->steady_now();
   }
 
-  knell::detail::snapshot load(const topic_id& from, std::span<const std::string_view> keys,
+  void prepare(const topic_id& of) override { real().prepare(of); }
+
+  knell::detail::topic_row load_topic(const topic_id& of, knell::detail::intent next) override {
+    ++topic_reads;
+    return real().load_topic(of, next);
+  }
+
+  knell::detail::topic_revision write_topic(const topic_id& of, knell::detail::topic_revision expected,
+                                            std::string_view body) override {
+    ++topic_writes;
+    return real().write_topic(of, expected, body);
+  }
+
+  knell::detail::snapshot load(topic_ref& from, std::span<const std::string_view> keys,
                                knell::detail::intent intent) override {
     knell::detail::snapshot loaded =
         real().load(from, answers_for.empty() ? keys : std::span(&answers_for, 1), intent);
@@ -64,7 +84,7 @@ class watched_store final : public knell::store {
     return loaded;
   }
 
-  std::vector<knell::detail::row_version> write(const topic_id& to, std::span<const row* const> rows,
+  std::vector<knell::detail::row_version> write(topic_ref& to, std::span<const row* const> rows,
                                                 knell::detail::if_locked locked) override {
     if (before_write) std::exchange(before_write, nullptr)();
     auto versions = real().write(to, rows, locked);
@@ -75,28 +95,32 @@ class watched_store final : public knell::store {
     return versions;
   }
 
-  std::vector<bool> erase(const topic_id& from, std::span<const row* const> rows,
+  std::vector<bool> erase(topic_ref& from, std::span<const row* const> rows,
                           knell::detail::if_locked locked) override {
+    if (cannot_erase) throw knell::store_error(knell::store_fault::read_only, "DELETE is denied");
     ++commits;
     return real().erase(from, rows, locked);
   }
 
-  std::vector<row> due(const topic_id& from, const knell::detail::due_terms& terms) override {
-    return measured(real().due(from, terms));
+  std::vector<std::vector<row>> due(topic_ref& from, const knell::detail::due_terms& terms) override {
+    std::vector<std::vector<row>> found = real().due(from, terms);
+    for (std::vector<row>& rows : found) rows = measured(std::move(rows));
+    return found;
   }
 
-  std::optional<knell::time_point> next_wake(const topic_id& of, knell::time_point time) override {
-    const auto wake = real().next_wake(of, time);
+  std::vector<knell::time_point> first_wakes(topic_ref& of,
+                                             std::span<const knell::detail::stretch> stretches) override {
+    auto wakes = real().first_wakes(of, stretches);
     if (after_next_wake) std::exchange(after_next_wake, nullptr)();
-    return wake;
+    return wakes;
   }
 
-  std::vector<row> scan(const topic_id& from, const knell::detail::selection& which, std::string_view after,
+  std::vector<row> scan(topic_ref& from, const knell::detail::selection& which, std::string_view after,
                         std::size_t limit) override {
     return measured(real().scan(from, which, after, limit));
   }
 
-  std::size_t count(const topic_id& of, const knell::detail::selection& which) override {
+  std::size_t count(topic_ref& of, const knell::detail::selection& which) override {
     return real().count(of, which);
   }
 

@@ -32,11 +32,10 @@ TEST_CASE_METHOD(on_the_command_line, "check names what is wrong with a PostgreS
   CHECK(knell({"check"}) ==
         "Can lose a verdict: fsync\n  fsync is off, so a crash can lose commits or corrupt the database.\n"
         "  Remedy: ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf()\nexit 5");
-  admin(former_indexes);
   admin(
-      "DROP INDEX knell_by_wants; ALTER TABLE knell_records SET UNLOGGED, SET (autovacuum_enabled = off); "
+      "DROP INDEX knell_by_wants; ALTER TABLE knell_rows SET UNLOGGED, SET (autovacuum_enabled = off); "
       "DROP ROLE IF EXISTS reader; CREATE ROLE reader LOGIN; GRANT USAGE ON SCHEMA public TO reader; "
-      "GRANT SELECT ON knell_format, knell_records TO reader");
+      "GRANT SELECT ON knell_format, knell_rows, knell_topics TO reader");
   admin("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
   CHECK_THAT(knell({"check", "--json", "--snapshot-age=0s", "--store",
                     where + "&options=-csynchronous_commit%3Doff"}),

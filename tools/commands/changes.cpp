@@ -63,8 +63,9 @@ void print_outcome(const request& asked, const change& what, std::size_t count,
 }
 
 exit_code change_key(const request& asked, topic& chosen, const change& what, const std::string& key) {
-  std::optional<any_record> record = read_entry(chosen.at, key, chosen.load(key)).record;
-  verdict answer = apply_if_it_wins(what, record, {chosen.at.now(), {}});
+  std::optional<any_record> record = decode(chosen.at.place.kind, chosen.load(key));
+  if (!record) throw corruption(chosen.at.place, key);
+  verdict answer = apply_if_it_wins(what, record, {chosen.at.now(), *chosen.rules()});
   if (answer == verdict::won && !asked.dry_run) {
     answer = change_one(chosen.at, key, verdict::unknown,
                         [&](knell::detail::entry& found, const transition_context& here) {
@@ -84,7 +85,8 @@ std::vector<std::string> matching_keys(const request& asked, topic& chosen, cons
   const selector& which = asked.which;
   const knell::time_point bound =
       which.due_before ? time_reader(asked.times).read(*which.due_before) : knell::time_point();
-  const transition_context here{chosen.at.now(), {}};
+  const knell::detail::shared_rules rules = chosen.rules();
+  const transition_context here{chosen.at.now(), *rules};
   std::vector<std::string> keys;
   progress bar;
   std::size_t seen = 0;
@@ -118,7 +120,6 @@ exit_code change_matching(const request& asked, topic& chosen, const change& wha
     const auto part = std::span(keys).subspan(first, std::min(keys_in_a_commit, keys.size() - first));
     std::vector<verdict> answers(part.size(), verdict::unknown);
     change_many(chosen.at, std::vector<std::string_view>(part.begin(), part.end()),
-                knell::detail::intent::write,
                 [&](std::size_t index, knell::detail::entry& found, const transition_context& here) {
                   answers[index] = apply_if_it_wins(what, found.record, here);
                 });
@@ -159,10 +160,14 @@ exit_code remedy_parked(const request& asked, knell::detail::remedy how, change 
     print_outcome(asked, what, 1);
     return exit_code::done;
   }
-  what.nothing = "that record has no such effect parked";
+  what.nothing =
+      std::string("that record has no such effect parked") + (asked.unhandled ? " or unhandled" : "");
   what.among = {{knell::detail::selection::mark::parked}};
+  if (asked.unhandled) what.among.push_back({knell::detail::selection::mark::wants_handler});
   what.apply = [&](any_record& record, const transition_context& here) {
-    const auto is_meant = [&](const task& owed) { return matches(asked.which, owed); };
+    const auto is_meant = [&](const task& owed) {
+      return matches(asked.which, owed) && (asked.unhandled || owed.is == knell::detail::phase::parked);
+    };
     return remedy_tasks(record, how, is_meant, here) > 0 ? verdict::won : verdict::unknown;
   };
   return carry_out(asked, chosen, what);
@@ -176,18 +181,22 @@ exit_code retry(const request& asked) {
 }
 
 exit_code drop(const request& asked) {
-  return remedy_parked(
-      asked, knell::detail::remedy::drop,
-      {"Give up, for good, the parked effects of", "Dropped the parked effects of", {}, {}, {}});
+  const std::string which = asked.unhandled ? "parked and unhandled" : "parked";
+  return remedy_parked(asked, knell::detail::remedy::drop,
+                       {"Give up, for good, the " + which + " effects of",
+                        "Dropped the " + which + " effects of",
+                        {},
+                        {},
+                        {}});
 }
 
 exit_code run_now(const request& asked) {
   topic chosen = open_for_change(asked);
   const auto hurry = [&which = asked.which](any_record& record, const transition_context& here) {
-    if (!which.name && !which.error) return record.hurry(here.now) ? verdict::won : verdict::unknown;
+    if (!which.name && !which.error) return record.hurry(here) ? verdict::won : verdict::unknown;
     // The record knows which tasks may not be brought forward, so a copy of it supplies the new times.
     any_record hurried = record;
-    hurried.hurry(here.now);
+    hurried.hurry(here);
     verdict answer = verdict::unknown;
     for (std::size_t i = 0; task & owed : record.owed().tasks) {
       const knell::time_point sooner = hurried.owed().tasks.at(i++).ready_at;

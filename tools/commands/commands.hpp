@@ -1,7 +1,7 @@
 // The commands. Each prints its result to stdout, and throws tool::failure or one of the library's errors.
 //
-// Invariant: none polls, so none runs an effect, erases a record or starts its retention. The one exception
-// is the corrupt record that `drop --corrupt` names.
+// Invariant: none polls, so none runs an effect or erases a record. The one exception is the corrupt record
+// that `drop --corrupt` names. Only `migrate` changes a store's format.
 #pragma once
 
 #include "request.hpp"
@@ -22,8 +22,10 @@ exit_code drop(const request& asked);
 exit_code run_now(const request& asked);
 exit_code cancel(const request& asked);
 exit_code extend(const request& asked);
+exit_code retire(const request& asked);
 
 exit_code import_orders(const request& asked);
 exit_code copy(const request& asked);
+exit_code migrate(const request& asked);
 
 }  // namespace tool

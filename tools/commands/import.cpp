@@ -5,6 +5,7 @@
 #include <iostream>
 #include <system_error>
 
+#include <knell/detail/topic/reads.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/ledger.hpp>
 
@@ -92,21 +93,22 @@ void count_conflict(tally& counts, const spool::batch& some, std::size_t at) {
        " is in the store with another payload, and is left as it is");
 }
 
-// `records` is null if the store does not exist yet.
-tally look_ahead(spool& orders, knell::store* records, const knell::detail::topic_id& place,
-                 bool tells_conflicts) {
-  const knell::time_point now =
-      records != nullptr ? records->now_at(place) : std::chrono::system_clock::now();
+using stored_rows = std::vector<std::optional<knell::detail::row>>;
+
+// `at` is null if the store does not exist yet.
+stored_rows rows_of(knell::detail::topic_context* at, const spool::batch& some) {
+  std::vector<std::string_view> keys;
+  keys.reserve(some.orders.size());
+  for (const knell::opening& each : some.orders) keys.emplace_back(each.key);
+  return at != nullptr ? peek_rows(*at, keys).result.rows : stored_rows(keys.size());
+}
+
+tally look_ahead(spool& orders, knell::detail::topic_context* at, bool tells_conflicts) {
+  const knell::time_point now = at != nullptr ? at->now() : std::chrono::system_clock::now();
   tally counts;
   progress bar;
   orders.for_each_batch([&](const spool::batch& some) {
-    std::vector<std::string_view> keys;
-    keys.reserve(some.orders.size());
-    for (const knell::opening& each : some.orders) keys.emplace_back(each.key);
-    const auto stored = records != nullptr ? records->load(place, keys, knell::detail::intent::peek).rows
-                                           : std::vector<std::optional<knell::detail::row>>(keys.size());
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      const std::optional<knell::detail::row>& found = stored[i];
+    for (std::size_t i = 0; const std::optional<knell::detail::row>& found : rows_of(at, some)) {
       if (!found) {
         ++counts.fresh;
         if (some.orders[i].due.from(now) <= now) ++counts.overdue;
@@ -115,20 +117,33 @@ tally look_ahead(spool& orders, knell::store* records, const knell::detail::topi
       } else {
         tells_conflicts ? count_conflict(counts, some, i) : void(++counts.conflicts);
       }
+      ++i;
     }
     bar.show("Comparing", counts.fresh + counts.present + counts.conflicts, orders.size());
   });
   return counts;
 }
 
-tally open_all(spool& orders, knell::ledger& into) {
+// An order that an earlier run opened may have closed since. Its verdict is then `late` or `conflict`
+// whatever its payload, so the payloads are compared here.
+tally open_all(spool& orders, knell::store& records, const knell::detail::topic_id& place) {
+  knell::ledger into{records, place.topic};
+  knell::detail::topic_context at(records, place);
   tally counts;
   progress bar;
   orders.for_each_batch([&](const spool::batch& some) {
     const std::vector<knell::verdict> answers = into.open_many(some.orders);
+    const stored_rows stored =
+        std::ranges::all_of(answers, knell::succeeded) ? stored_rows() : rows_of(&at, some);
     for (std::size_t i = 0; i < answers.size(); ++i) {
-      if (answers[i] == knell::verdict::conflict) count_conflict(counts, some, i);
-      if (succeeded(answers[i])) ++(answers[i] == knell::verdict::won ? counts.fresh : counts.present);
+      if (answers[i] == knell::verdict::won) {
+        ++counts.fresh;
+      } else if (const auto* const found = stored.empty() ? nullptr : &stored[i];
+                 found != nullptr && *found && (*found)->payload != some.orders[i].payload) {
+        count_conflict(counts, some, i);
+      } else {
+        ++counts.present;
+      }
     }
     bar.show("Importing", counts.fresh + counts.present + counts.conflicts, orders.size());
   });
@@ -144,20 +159,22 @@ exit_code import_orders(const request& asked) {
     throw failure(exit_code::bad_input,
                   "the standard input cannot give both the rows and an answer; pass --yes or --dry-run");
   knell::detail::check_text("the topic", *asked.topic, knell::max_name_size);
-  const knell::duration grace = read_span("--grace", asked.grace);
   const std::unique_ptr<database> target = database_at(asked.store, asked.connection);
   const bool exists = target->has_schema();
 
   spool orders;
   const bool has_payloads = read_file(asked, orders);
-  tally counts = look_ahead(orders, exists ? target->open(purpose::looking).get() : nullptr,
-                            {"ledger", *asked.topic}, asked.dry_run);
+  const knell::detail::topic_id place{"ledger", *asked.topic};
+  tally counts;
+  if (exists) {
+    const std::unique_ptr<knell::store> records = target->open(purpose::looking);
+    knell::detail::topic_context at(*records, place);
+    counts = look_ahead(orders, &at, asked.dry_run);
+  } else {
+    counts = look_ahead(orders, nullptr, asked.dry_run);
+  }
   const std::size_t overdue = counts.overdue;
-  const std::string terms =
-      std::string(" with ") +
-      (grace > knell::duration::zero() ? "a grace of " + span_text(grace) : "no grace") +
-      (asked.last_check ? " and a last check" : " and no last check") +
-      (has_payloads ? "" : ", and no payloads");
+  const std::string terms = has_payloads ? "" : " with no payloads";
   const std::string warning =
       overdue > 0 ? " Already past their deadlines: " + std::to_string(overdue) + '.' : "";
 
@@ -165,13 +182,7 @@ exit_code import_orders(const request& asked) {
     if (counts.fresh > 0)
       confirm(asked, "Open " + counted(counts.fresh, "order") + " in the topic " +
                          knell::detail::in_quotes(*asked.topic) + terms + '?' + warning);
-    const std::unique_ptr<knell::store> records = target->open(purpose::creating);
-    knell::ledger ledger{*records, *asked.topic, {.grace = grace}};
-    // Declaring it marks each record. The ledger is never polled, so the service's own check is the one that
-    // is asked.
-    if (asked.last_check)
-      ledger.last_check([](const knell::record& /*order*/) { return knell::check_result::ask_later(); });
-    counts = open_all(orders, ledger);
+    counts = open_all(orders, *target->open(purpose::creating), place);
   }
   print_result(asked,
                {{"opened", counts.fresh},

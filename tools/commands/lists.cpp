@@ -16,14 +16,16 @@ namespace {
 using knell::detail::selection;
 
 json list_row(const request& asked, const knell::detail::row& stored,
-              const std::optional<knell::detail::any_record>& record) {
+              const std::optional<knell::detail::any_record>& record,
+              const knell::detail::transition_context& here) {
   json row;
   set_bytes(row, "key", stored.key);
   row["state"] = record ? stored.state : "corrupt";
   row["due"] = time_text(stored.due);
   json names = json::array();
   std::string in_words;
-  for (const knell::detail::task& owed : record ? record->owed().tasks : std::vector<knell::detail::task>()) {
+  for (const knell::detail::task& owed :
+       record ? foreseen(*record, here).owed().tasks : std::vector<knell::detail::task>()) {
     names.push_back(name_of(owed.id));
     in_words.append(in_words.empty() ? "" : ", ").append(name_of(owed.id));
     if (owed.is == knell::detail::phase::parked) in_words += " (parked)";
@@ -46,6 +48,8 @@ exit_code list(const request& asked) {
       throw failure(exit_code::bad_input, "--state must be all, or one of " + json(known).dump());
   }
 
+  const knell::time_point now = chosen.at.now();
+  const knell::detail::shared_rules rules = chosen.rules();
   table rows(asked);
   std::size_t shown = 0;
   const bool is_whole = std::ranges::all_of(states, [&](const std::string& state) {
@@ -53,7 +57,7 @@ exit_code list(const request& asked) {
                            [&](const knell::detail::row& stored, const auto& record) {
                              if (!stored.key.starts_with(asked.which.prefix.value_or(""))) return true;
                              if (asked.limit > 0 && shown++ == asked.limit) return false;
-                             rows.add(list_row(asked, stored, record));
+                             rows.add(list_row(asked, stored, record, {now, *rules}));
                              return true;
                            });
   });

@@ -1,4 +1,4 @@
-// The commands that describe a whole store: topics, stats, check and schema.
+// The commands that describe a whole store, stats, check and schema, and migrate, which changes one.
 #include <array>
 #include <chrono>
 #include <iostream>
@@ -17,22 +17,15 @@
 namespace tool {
 namespace {
 
-json name_of_topic(const knell::detail::topic_id& place) {
-  json row;
-  set_bytes(row, "topic", place.topic);
-  row["kind"] = place.kind;
-  return row;
-}
-
 // Counting the closed records reads them all, which is too much to repeat every few seconds.
 json figures_of(const request& asked, knell::store& records, const knell::detail::topic_id& place) {
-  knell::detail::topic_context at(records, place, std::nullopt, {});
+  knell::detail::topic_context at(records, place);
   const knell::statistics figures = read_statistics(at);
   json row = name_of_topic(place);
   json counts = json::object();
   std::string in_words;
   for (const std::string& state : states_of(place.kind, asked.watch)) {
-    counts[state] = records.count(place, {knell::detail::selection::mark::state, state});
+    counts[state] = count_selected(at, {knell::detail::selection::mark::state, state});
     in_words.append(in_words.empty() ? "" : ", ").append(counts[state].dump()).append(" ").append(state);
   }
   if (asked.json)
@@ -67,15 +60,13 @@ void print_figures(const request& asked) {
   std::cout.flush();
 }
 
-}  // namespace
-
-exit_code topics(const request& asked) {
-  table names(asked);
-  for (const auto& place : existing_database(asked.store, asked.connection)->topics())
-    names.add(name_of_topic(place));
-  names.finish("The store has no records.");
+exit_code print_sql(const request& asked, const std::string& sql) {
+  if (asked.json) print_json({{"sql", sql}});
+  if (!asked.json) std::cout << sql;
   return exit_code::done;
 }
+
+}  // namespace
 
 exit_code stats(const request& asked) {
   const knell::duration interval = read_span("--interval", asked.interval);
@@ -115,9 +106,23 @@ exit_code check(const request& asked) {
 }
 
 exit_code schema(const request& asked) {
-  const std::string sql = database_at(asked.store, asked.connection)->schema();
-  if (asked.json) print_json({{"sql", sql}});
-  if (!asked.json) std::cout << sql;
+  return print_sql(asked, database_at(asked.store, asked.connection)->schema());
+}
+
+exit_code migrate(const request& asked) {
+  const std::unique_ptr<database> found = database_at(asked.store, asked.connection);
+  if (asked.dry_run) return print_sql(asked, found->migration());
+  std::unique_ptr<knell::store> records;
+  try {
+    records = found->open(purpose::migrating);
+  } catch (const knell::store_error& error) {
+    if (error.fault() == knell::store_fault::read_only)
+      tell("`knell migrate --print` prints the SQL, for somebody who may run it.");
+    throw;
+  }
+  for (const knell::detail::topic_id& each : found->topics()) records->prepare(each);
+  print_result(asked, {{"format", knell::detail::format}},
+               "The store is in format " + std::to_string(knell::detail::format) + '.');
   return exit_code::done;
 }
 

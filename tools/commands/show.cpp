@@ -17,23 +17,25 @@ using knell::detail::offer_record;
 // All that an explanation depends on.
 struct sighting {
   const knell::detail::row& stored;
-  const any_record& record;
+  const any_record& record;  // as foreseen
   knell::time_point now;
+  const knell::detail::topic_rules& rules;
+  bool is_taken_up;
 
   [[nodiscard]] bool is_leased() const { return stored.lease != knell::detail::lease_id::none; }
   [[nodiscard]] std::string when(knell::time_point time) const { return relative_text(time, now); }
 };
 
-void add_own_fields(json& shown, const deadline_record& order) {
-  shown["grace_seconds"] = std::chrono::duration<double>(order.grace).count();
-  shown["last_check"] = order.needs_check;
+void add_own_fields(json& shown, const deadline_record& order, const sighting& seen) {
+  shown["grace_seconds"] = std::chrono::duration<double>(order.grace_under(seen.rules)).count();
+  shown["last_check"] = order.owed.has_effect(knell::detail::trigger::last_check, seen.rules);
   if (order.decided_at) shown["decided_at"] = time_text(*order.decided_at);
   if (!order.event_id.empty()) set_bytes(shown, "payment", order.event_id);
   shown["refused"] = json::array();
   for (const auto& each : order.refused) shown["refused"].push_back(each.event_id);
 }
 
-void add_own_fields(json& shown, const offer_record& job) {
+void add_own_fields(json& shown, const offer_record& job, const sighting& /*seen*/) {
   if (!job.contractor.empty()) set_bytes(shown, "contractor", job.contractor);
   shown["tried"] = json::array();
   for (const auto& each : job.tried) shown["tried"].push_back(each.contractor);
@@ -52,7 +54,7 @@ std::string why_owed(const sighting& seen, const knell::detail::task& owed) {
                : attempt + " was with a worker whose lease ran out " + seen.when(seen.stored.wake_at) +
                      ". That worker has died or stalled, and no other has taken over.";
   }
-  if (owed.ready_at > seen.now) {
+  if (!is_ready(owed, seen.now)) {
     if (owed.attempts > 0)
       return attempt + " failed. The next is " + seen.when(owed.ready_at) +
              ", or at once after `knell run-now`.";
@@ -62,15 +64,17 @@ std::string why_owed(const sighting& seen, const knell::detail::task& owed) {
   }
   const std::string due = "It came due " + seen.when(owed.ready_at);
   if (seen.stored.wants == knell::detail::want::handler)
-    return due + ", but the instances that have polled it have no handler for it. Deploy one.";
+    return due +
+           ", but the instances that have polled it have no handler for it. Deploy one, or give it up with "
+           "`knell drop --unhandled`.";
   return due + (seen.is_leased() ? ", and waits for the worker that holds the record."
                                  : ", and waits for a worker. Is a driver running, with a slot free?");
 }
 
 std::string why_unfinished(const sighting& seen) {
   const knell::detail::outbox& owed = seen.record.owed();
-  if (knell::detail::is_due(seen.record.next_lapse(), seen.now))
-    return "Its time ran out " + seen.when(seen.record.next_lapse()) +
+  if (knell::detail::is_due(seen.record.next_lapse(seen.rules), seen.now))
+    return "Its time ran out " + seen.when(seen.record.next_lapse(seen.rules)) +
            ", and no worker has attended to it since. Is a driver running, with a slot free?";
   if (owed.has(knell::detail::trigger::last_check))
     return "It is overdue, and stays pending until its last check has answered.";
@@ -79,12 +83,12 @@ std::string why_unfinished(const sighting& seen) {
     if (seen.stored.due == knell::never) return "It is open, with no deadline.";
     return seen.stored.due > seen.now
                ? "It is open, and is due " + seen.when(seen.stored.due) + "."
-               : "It is in its grace, which ends " + seen.when(seen.record.expiry()) + ".";
+               : "It is in its grace, which ends " + seen.when(seen.record.expiry(seen.rules)) + ".";
   }
   if (!owed.tasks.empty())
     return "It is decided, and still owes " + counted(owed.tasks.size(), "effect") + ".";
-  if (!owed.unseen.empty()) return "It is decided, but no worker that has handlers has seen it yet.";
-  const knell::time_point erased = owed.erase_at.value_or(knell::never);
+  if (!seen.is_taken_up) return "It is decided, but no worker that has handlers has seen it yet.";
+  const knell::time_point erased = erasable_at(owed, seen.rules);
   return erased == knell::never || erased <= seen.now
              ? "It is finished."
              : "It is finished, and will be erased " + seen.when(erased) + ".";
@@ -139,10 +143,13 @@ exit_code show(const request& asked) {
       "--corrupt`.";
   shown["effects"] = json::array();
   if (record) {
-    const sighting seen{stored, *record, chosen.at.now()};
+    const knell::detail::shared_rules rules = chosen.rules();
+    const knell::time_point now = chosen.at.now();
+    const any_record owing = foreseen(*record, {now, *rules});
+    const sighting seen{stored, owing, now, *rules, record->owed().unseen.empty()};
     record->visit([&](const auto& own) {
       shown["opened_at"] = time_text(own.opened_at);
-      add_own_fields(shown, own);
+      add_own_fields(shown, own, seen);
     });
     shown["why"] = is_set_aside(stored, record) ? "It was set aside as corrupt, and has been mended since. "
                                                   "`knell retry --corrupt` puts it back to work."

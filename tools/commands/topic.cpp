@@ -25,6 +25,13 @@ topic_id only_topic(const request& asked, database& in, knell::store& records) {
 
 }  // namespace
 
+json name_of_topic(const topic_id& place) {
+  json row;
+  set_bytes(row, "topic", place.topic);
+  row["kind"] = place.kind;
+  return row;
+}
+
 std::vector<std::string> states_of(const std::string& kind, bool only_open) {
   std::vector<std::string> all = knell::detail::state_names(kind);
   if (only_open) all.resize(kind == knell::detail::deadline_record::kind ? 1 : 2);
@@ -38,7 +45,9 @@ std::vector<topic_id> chosen_topics(const request& asked, database& in, knell::s
       asked.topic ? std::vector<topic_id>{{"ledger", *asked.topic}, {"offers", *asked.topic}} : in.topics();
   std::erase_if(found, [&](const topic_id& each) {
     const auto has_some = [&](const std::string& state) {
-      return !records.scan(each, {knell::detail::selection::mark::state, state}, "", 1).empty();
+      knell::detail::topic_ref any{each};
+      return !records.scan(any, {knell::detail::selection::mark::state, state}, "", 1).empty() ||
+             any.revision != knell::detail::topic_revision::none;
     };
     if (!asked.kind.empty() && each.kind != asked.kind) return true;
     return asked.topic && std::ranges::none_of(states_of(each.kind, false), has_some);
@@ -51,12 +60,13 @@ std::vector<topic_id> chosen_topics(const request& asked, database& in, knell::s
 topic::topic(const request& asked, purpose why)
     : database_(existing_database(asked.store, asked.connection)),
       store_(database_->open(why)),
-      at(*store_, only_topic(asked, *database_, *store_), std::nullopt, {}) {}
+      at(*store_, only_topic(asked, *database_, *store_)) {}
 
 bool topic::for_each(const knell::detail::selection& which, const visitor& visit) {
   return knell::detail::for_each_page(at, which, [&](std::vector<knell::detail::row>& rows) {
     return std::ranges::all_of(rows, [&](const knell::detail::row& stored) {
-      std::optional<knell::detail::any_record> record = decode(at.place.kind, stored);
+      std::optional<knell::detail::any_record> record =
+          which.is_want() ? decode_unchecked(at.place.kind, stored) : decode(at.place.kind, stored);
       return visit(stored, record);
     });
   });
@@ -65,8 +75,7 @@ bool topic::for_each(const knell::detail::selection& which, const visitor& visit
 knell::detail::row topic::load(const std::string& key) {
   knell::detail::check_text("the key", key);
   const std::string_view wanted = key;
-  std::optional<knell::detail::row> found =
-      std::move(store_->load(at.place, {&wanted, 1}, knell::detail::intent::peek).rows.at(0));
+  std::optional<knell::detail::row> found = std::move(peek_rows(at, {&wanted, 1}).result.rows.at(0));
   if (!found)
     throw failure(exit_code::not_found,
                   "the topic " + in_quotes(at.place.topic) + " has no key " + in_quotes(key));

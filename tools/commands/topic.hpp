@@ -12,9 +12,13 @@
 #include <knell/detail/topic/topic_context.hpp>
 
 #include "databases/database.hpp"
+#include "output.hpp"
 #include "request.hpp"
 
 namespace tool {
+
+// An object with the fields `topic` and `kind`.
+json name_of_topic(const knell::detail::topic_id& place);
 
 // The names of a kind's states.
 std::vector<std::string> states_of(const std::string& kind, bool only_open);
@@ -33,6 +37,8 @@ class topic {
   // is empty if the row is corrupt.
   using visitor = std::function<bool(const knell::detail::row&, std::optional<knell::detail::any_record>&)>;
   bool for_each(const knell::detail::selection& which, const visitor& visit);
+
+  knell::detail::shared_rules rules() { return at.rules(knell::detail::use::looking); }
 
   // Throws failure if there is no such key.
   knell::detail::row load(const std::string& key);

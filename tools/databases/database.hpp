@@ -17,10 +17,11 @@
 namespace tool {
 
 enum class purpose : std::uint8_t {
-  looking,   // for a moment
-  copying,   // from it, for as long as that takes
-  changing,  // what is there
-  creating,  // the file and the schema too, if they are missing
+  looking,    // for a moment
+  copying,    // from it, for as long as that takes
+  changing,   // what is there
+  creating,   // the file and the schema too, if they are missing
+  migrating,  // as `creating`, and an older format is raised
 };
 
 struct finding {
@@ -40,6 +41,10 @@ class database {
   virtual ~database() = default;
 
   [[nodiscard]] virtual std::string schema() const = 0;
+  [[nodiscard]] virtual std::string migration() const = 0;  // the SQL that raises format 1 to the current one
+
+  // Throws store_error if the schema is in another format. Only `migrate` may change that, because it stops
+  // every instance of an older release.
   virtual bool has_schema() = 0;
 
   // The rest need the schema, unless the purpose is to create it. The store must not outlive this object.

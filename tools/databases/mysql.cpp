@@ -2,9 +2,11 @@
 #include <chrono>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include <knell/detail/store/mysql/connection.hpp>
+#include <knell/detail/store/mysql/schema.hpp>
 #include <knell/detail/store/mysql/sessions.hpp>
 #include <knell/detail/store/mysql/settings.hpp>
 #include <knell/detail/util/to_number.hpp>
@@ -78,18 +80,26 @@ class on_mysql final : public database {
       : url_(std::move(url)), options_(std::move(options)) {}
 
   [[nodiscard]] std::string schema() const override { return knell::mysql_store::schema_sql(); }
-  bool has_schema() override { return !engine().empty(); }
+  [[nodiscard]] std::string migration() const override { return mysql::step_to_format_2; }
+
+  bool has_schema() override {
+    if (const std::int64_t stored = mysql::stored_format(connection());
+        stored > 0 && stored < knell::detail::format)
+      mysql::refuse(knell::store_fault::unavailable, knell::detail::older_format_cause(stored));
+    return !engine().empty();
+  }
 
   std::unique_ptr<knell::store> open(purpose /*why*/) override {
     return std::make_unique<knell::mysql_store>(url_, options_);
   }
 
   std::vector<knell::detail::topic_id> topics() override {
-    open(purpose::looking);  // which checks the format
-    std::vector<knell::detail::topic_id> all;
-    for (const auto& each : read("SELECT kind, topic FROM knell_records GROUP BY kind, topic").rows)
-      all.push_back({each.at(0).bytes, each.at(1).bytes});
-    return all;
+    std::set<knell::detail::topic_id> all;
+    for (const auto& each : read("SELECT kind, topic FROM knell_records GROUP BY kind, topic").rows) {
+      const std::string& kind = each.at(0).bytes;  // that of a topic's own row ends in " rules"
+      if (kind != "schema") all.insert({kind.substr(0, kind.find(' ')), each.at(1).bytes});
+    }
+    return {all.begin(), all.end()};
   }
 
   std::vector<finding> check(knell::duration old_snapshot) override {
@@ -134,7 +144,7 @@ class on_mysql final : public database {
   void check_indexes(std::vector<finding>& found) {
     const char* const sql = R"(SELECT 1 FROM information_schema.statistics
         WHERE table_schema = DATABASE() AND table_name = 'knell_records' AND index_name = ?)";
-    for (const std::string name : {"knell_by_state", "knell_by_parked", "knell_by_wants"}) {
+    for (const std::string name : {"knell_by_wake", "knell_by_state", "knell_by_parked", "knell_by_wants"}) {
       if (!read(sql, mysql::parameters().add(name)).rows.empty()) continue;
       found.push_back({finding::kind::slow, "missing_index",
                        name + " is missing, so the statements that name it fail.",

@@ -21,24 +21,20 @@ class on_postgres final : public database {
 
   [[nodiscard]] std::string schema() const override { return knell::postgres_store::schema_sql(); }
 
+  [[nodiscard]] std::string migration() const override { return postgres::step_to_format_2(); }
+
   bool has_schema() override {
-    return read("SELECT to_regclass('knell_format') IS NOT NULL").integer(0, 0) != 0;
+    if (read("SELECT to_regclass('knell_format') IS NOT NULL").integer(0, 0) == 0) return false;
+    postgres::check_format(read(postgres::select_time.sql));
+    return true;
   }
 
   std::unique_ptr<knell::store> open(purpose /*why*/) override {
     return std::make_unique<knell::postgres_store>(conninfo_, knell::postgres_options{.timeout = timeout_});
   }
 
-  // It steps from each topic to the next in the primary key.
   std::vector<knell::detail::topic_id> topics() override {
-    postgres::check_format(read(postgres::select_time.sql));
-    const postgres::result found = read(R"(
-        WITH RECURSIVE topics AS (
-          (SELECT kind, topic FROM knell_records ORDER BY kind, topic LIMIT 1)
-          UNION ALL
-          SELECT next.* FROM topics t, LATERAL (
-            SELECT kind, topic FROM knell_records WHERE (kind, topic) > (t.kind, t.topic) ORDER BY kind, topic LIMIT 1) next)
-        SELECT * FROM topics)");
+    const postgres::result found = read("SELECT kind, topic FROM knell_topics ORDER BY kind, topic");
     std::vector<knell::detail::topic_id> all(static_cast<std::size_t>(found.rows()));
     for (int at = 0; knell::detail::topic_id & each : all) {
       each = {std::string(found.bytes(at, 0)), std::string(found.bytes(at, 1))};
@@ -50,12 +46,11 @@ class on_postgres final : public database {
   // A role without pg_read_all_stats sees how many transactions another's snapshot is behind, but not its
   // age.
   std::vector<finding> check(knell::duration old_snapshot) override {
-    postgres::check_format(read(postgres::select_time.sql));
     const postgres::result found =
         read(R"(
-        WITH ours AS (SELECT * FROM pg_class WHERE oid = 'knell_records'::regclass),
+        WITH ours AS (SELECT * FROM pg_class WHERE oid = 'knell_rows'::regclass),
              indexes AS (SELECT relname, indisvalid FROM pg_index JOIN pg_class c ON c.oid = indexrelid
-                         WHERE indrelid = 'knell_records'::regclass)
+                         WHERE indrelid = 'knell_rows'::regclass)
         SELECT true, name, name || ' is off, so a crash can lose commits or corrupt the database.',
                'ALTER SYSTEM SET ' || name || ' = on; SELECT pg_reload_conf()'
         FROM pg_settings WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off'
@@ -69,27 +64,21 @@ class on_postgres final : public database {
                'Set synchronous_standby_names, and promote only the synchronous standby.'
         WHERE current_setting('synchronous_standby_names') = '' AND EXISTS (SELECT FROM pg_stat_replication)
         UNION ALL
-        SELECT true, 'unlogged', 'knell_records is unlogged, so a crash empties it.', 'ALTER TABLE knell_records SET LOGGED'
+        SELECT true, 'unlogged', 'knell_rows is unlogged, so a crash empties it.', 'ALTER TABLE knell_rows SET LOGGED'
         FROM ours WHERE relpersistence <> 'p'
         UNION ALL
         SELECT false, 'read_only', 'This server takes no writes, so no order can be opened, paid or closed on it.',
                'Point the service at the primary, with target_session_attrs=read-write.'
         WHERE pg_is_in_recovery()
         UNION ALL
-        SELECT false, 'autovacuum', 'Autovacuum is off for knell_records, so polls slow down as dead rows gather.',
+        SELECT false, 'autovacuum', 'Autovacuum is off for knell_rows, so polls slow down as dead rows gather.',
                'Turn it on, for the server and for the table.'
         FROM ours WHERE current_setting('autovacuum') = 'off' OR reloptions::text ~ 'autovacuum_enabled=(of|f|n|0)'
-        UNION ALL
-        SELECT false, 'old_index', 'knell_by_state indexes every state, which makes closing an order about half as costly again.',
-               'CREATE INDEX CONCURRENTLY knell_by_open_state ON knell_records (kind, topic, state, key) WHERE (state IN '
-               '(''pending'', ''searching'', ''offered'')) IS TRUE; and then DROP INDEX CONCURRENTLY knell_by_state'
-        FROM indexes WHERE relname = 'knell_by_state'
         UNION ALL
         SELECT false, 'missing_index', name || ' is missing or invalid, so some statements read the whole topic.',
                'Drop it if it exists, and create it CONCURRENTLY as `knell schema` shows it.'
         FROM unnest(ARRAY['knell_by_wake', 'knell_by_open_state', 'knell_by_parked', 'knell_by_wants']) name
-        WHERE NOT EXISTS (SELECT FROM indexes WHERE indisvalid
-                          AND (relname = name OR (relname = 'knell_by_state' AND name = 'knell_by_open_state')))
+        WHERE NOT EXISTS (SELECT FROM indexes WHERE indisvalid AND relname = name)
         UNION ALL
         SELECT false, 'old_snapshot', holder || ' holds a snapshot that is ' || age(horizon) || ' transactions old. Vacuum cannot remove '
                'what has changed since, so polls slow down.', remedy

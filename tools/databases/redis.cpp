@@ -25,30 +25,43 @@ std::string info_field(std::string_view info, const std::string& name) {
   return std::string(info.substr(0, info.find('\r')));
 }
 
+// On Redis each topic has its own format, which its first use would raise.
+class without_migrating final : public knell::detail::forwarding_store {
+ public:
+  explicit without_migrating(std::shared_ptr<knell::store> to) : forwarding_store(std::move(to)) {}
+
+  void prepare(const knell::detail::topic_id& /*topic*/) override {}
+};
+
 class on_redis final : public database {
  public:
   on_redis(std::string url, knell::redis_options options)
       : url_(std::move(url)), options_(std::move(options)) {}
 
   [[nodiscard]] std::string schema() const override { return "-- Redis needs no schema.\n"; }
+  [[nodiscard]] std::string migration() const override {
+    return "-- Redis needs no SQL; knell migrate marks each topic.\n";
+  }
   bool has_schema() override { return true; }
 
   // A server that may evict records is refused only as a place for new ones.
   std::unique_ptr<knell::store> open(purpose why) override {
     knell::redis_options options = options_;
     options.check_eviction = why == purpose::creating;
-    return std::make_unique<knell::redis_store>(url_, options);
+    auto opened = std::make_unique<knell::redis_store>(url_, options);
+    if (why == purpose::migrating) return opened;
+    return std::make_unique<without_migrating>(std::move(opened));
   }
 
   std::vector<knell::detail::topic_id> topics() override {
     const std::string start = options_.prefix + ":{";
-    constexpr std::string_view end = "}:records";
+    constexpr std::string_view end = "}:meta";
     std::set<knell::detail::topic_id> all;
     for (const auto& node : primaries()) {
       std::string cursor = "0";
       do {
         const redis::reply page =
-            node->demand({"SCAN", cursor, "MATCH", "*}:records", "COUNT", "10000"}, limit());
+            node->demand({"SCAN", cursor, "MATCH", "*}:meta", "COUNT", "10000"}, limit());
         cursor = page[0].text();
         for (std::size_t i = 0; i < page[1].size(); ++i) {
           const std::string key(page[1][i].text());

@@ -26,18 +26,29 @@ class on_sqlite final : public database {
   // It is read back from a database that the library has made, so the two cannot differ.
   [[nodiscard]] std::string schema() const override {
     sqlite::connection made = connect(":memory:", SQLITE_OPEN_READWRITE);
-    sqlite::create_schema(made);
+    sqlite::make_current(made);
     std::string sql = "BEGIN;\n";
     for (sqlite::query each(made, R"(
         SELECT sql FROM sqlite_schema UNION ALL
-        SELECT printf('INSERT INTO knell_meta VALUES (%Q, %d)', name, value) FROM knell_meta)");
+        SELECT printf('INSERT INTO knell_meta VALUES (%Q, %s)', name, iif(name = 'identity', 'random() | 1', value))
+        FROM knell_meta)");
          each.next();) {
       sql += each.bytes(0) + ";\n";
     }
     return sql + "COMMIT;\n";
   }
 
-  bool has_schema() override { return std::filesystem::exists(file_) && sqlite::has_schema(reader()); }
+  [[nodiscard]] std::string migration() const override {
+    std::string sql = "BEGIN IMMEDIATE;\n";
+    for (const char* const each : sqlite::step_to_format_2) sql.append(each).append(";\n");
+    return sql + "COMMIT;\n";
+  }
+
+  bool has_schema() override {
+    if (!std::filesystem::exists(file_) || !sqlite::has_schema(reader())) return false;
+    sqlite::check_format(reader());
+    return true;
+  }
 
   std::unique_ptr<knell::store> open(purpose why) override {
     const knell::sqlite_options options{.busy_timeout = timeout_};
@@ -51,22 +62,14 @@ class on_sqlite final : public database {
   }
 
   std::vector<knell::detail::topic_id> topics() override {
-    sqlite::check_format(reader());
     std::vector<knell::detail::topic_id> found;
-    for (const std::string kind : {"ledger", "offers"}) {
-      for (std::string last;;) {
-        sqlite::query next(
-            reader(), "SELECT topic FROM knell_records WHERE kind = ?1 AND topic > ?2 ORDER BY topic LIMIT 1",
-            kind, last);
-        if (!next.next()) break;
-        last = found.emplace_back(knell::detail::topic_id{kind, next.bytes(0)}).topic;
-      }
-    }
+    for (sqlite::query each(reader(), "SELECT kind, topic FROM knell_topics ORDER BY kind, topic");
+         each.next();)
+      found.push_back({each.bytes(0), each.bytes(1)});
     return found;
   }
 
   std::vector<finding> check(knell::duration /*old_snapshot*/) override {
-    sqlite::check_format(reader());
     std::vector<finding> found;
     const int version = sqlite3_libversion_number();
     const bool has_fix = version >= 3'051'003 || (version >= 3'050'007 && version < 3'051'000) ||

@@ -27,11 +27,18 @@
 namespace knell::inline KNELL_DETAIL_ABI {
 namespace detail {
 
-inline record show_record(std::string key, std::string payload, any_record stored) {
+inline record show_record(std::string key, std::string payload, any_record stored,
+                          const transition_context& here) {
+  stored = foreseen(std::move(stored), here);
   auto& found = stored.as<deadline_record>();
-  record shown{std::move(key), found.state,        found.opened_at,
-               found.due,      std::move(payload), std::move(found.event_id),
-               found.grace,    found.decided_at};
+  record shown{std::move(key),
+               found.state,
+               found.opened_at,
+               found.due,
+               std::move(payload),
+               std::move(found.event_id),
+               found.grace_under(here.rules),
+               found.decided_at};
   for (refusal& each : found.refused) shown.refused.push_back(std::move(each.event_id));
   shown.effects = show_tasks(found.owed);
   for (task& each : found.owed.tasks) {
@@ -42,16 +49,15 @@ inline record show_record(std::string key, std::string payload, any_record store
 
 inline std::vector<verdict> open_deadlines(topic_context& at, std::span<const std::string_view> keys,
                                            std::span<const std::string_view> payloads,
-                                           std::span<const timeout_or_time> dues, duration grace) {
-  const bool needs_check = at.declared.find(trigger::last_check, {}) != nullptr;
+                                           std::span<const timeout_or_time> dues) {
   return open_keys(at, keys, payloads,
                    [&](std::size_t index, incarnation id, const transition_context& here) {
-                     return deadline_record::open(id, dues[index].from(here.now), grace, needs_check, here);
+                     return deadline_record::open(id, dues[index].from(here.now), here);
                    });
 }
 
-inline void declare_effect(topic_context& at, effect_spec what, any_handler<effect> users) {
-  const auto show = [topic = at.place.topic](assignment work) -> effect {
+inline void declare_effect(worker& engine, const effect_spec& what, any_handler<effect> users) {
+  const auto show = [topic = engine.context.place.topic](assignment work) -> effect {
     const auto& found = work.record.as<deadline_record>();
     const bool is_refund = work.id.on == trigger::refused;
     return {std::move(work.key),
@@ -65,7 +71,7 @@ inline void declare_effect(topic_context& at, effect_spec what, any_handler<effe
             found.due,
             std::move(work.stop)};
   };
-  at.declared.declare(std::move(what), adapt(std::move(users), show));
+  engine.declare(what, adapt(std::move(users), show));
 }
 
 inline amendment take_in(check_answer given, const retry_policy& retry) {
@@ -76,11 +82,11 @@ inline amendment take_in(check_answer given, const retry_policy& retry) {
     } else if (answer.is == check_answer::kind::unpaid) {
       found.expire(here);
     } else if (answer.is == check_answer::kind::extend && answer.time > found.due) {
-      found.move(answer.time, here);
+      found.move(answer.time);
       // Without a pause, a check that always extends the deadline only slightly would keep the worker busy.
-      if (found.has_run_out(here.now)) found.ask_at(stored_after(here.now, retry.first_delay.get()));
+      if (found.has_run_out(here)) found.ask_at(stored_after(here.now, retry.first_delay.get()));
     } else {
-      const duration overdue = time_until(here.now, found.expiry());
+      const duration overdue = time_until(here.now, found.expiry(here.rules));
       const duration usual = std::clamp(overdue, retry.first_delay.get(), retry.max_delay.get());
       found.ask_at(stored_after(here.now, answer.pause.value_or(usual)));
     }
@@ -97,21 +103,16 @@ inline verdict move_deadline(topic_context& at, std::string_view key, time_point
 }  // namespace detail
 
 KNELL_DETAIL_INLINE ledger::ledger(store& where, std::string topic, ledger_options options)
-    : worker_base(std::make_shared<detail::worker>(
-          where, detail::topic_id{std::string(detail::deadline_record::kind), std::move(topic)},
-          options.clock, std::move(options.worker))),
-      grace_(options.grace.get()) {
-  detail::require(grace_ >= duration::zero(), "grace must not be negative");
-}
+    : worker_base(where, {std::string(detail::deadline_record::kind), std::move(topic)}, options.clock,
+                  std::move(options.worker), options.grace, std::nullopt) {}
 
-KNELL_DETAIL_INLINE ledger::ledger(store& borrowed, const ledger& origin)
-    : worker_base(borrowed, origin), grace_(origin.grace_) {}
+KNELL_DETAIL_INLINE ledger::ledger(store& borrowed, const ledger& origin) : worker_base(borrowed, origin) {}
 
 KNELL_DETAIL_INLINE ledger ledger::in(store& borrowed) const { return {borrowed, *this}; }
 
 KNELL_DETAIL_INLINE verdict ledger::open(std::string_view key, detail::timeout_or_time due,
                                          std::string_view payload) {
-  return open_deadlines(context(), {&key, 1}, {&payload, 1}, {&due, 1}, grace_).front();
+  return open_deadlines(context(), {&key, 1}, {&payload, 1}, {&due, 1}).front();
 }
 
 KNELL_DETAIL_INLINE std::vector<verdict> ledger::open_many(std::span<const opening> openings) {
@@ -125,22 +126,27 @@ KNELL_DETAIL_INLINE std::vector<verdict> ledger::open_many(std::span<const openi
     payloads.emplace_back(each.payload);
     dues.push_back(each.due);
   }
-  return open_deadlines(context(), keys, payloads, dues, grace_);
+  return open_deadlines(context(), keys, payloads, dues);
 }
 
 KNELL_DETAIL_INLINE verdict ledger::settle(std::string_view key, std::string_view event_id,
                                            std::optional<detail::saturating_time> happened_at) {
   static constexpr std::size_t most_refusals = 1000;
   detail::check_text("the event id", event_id);
-  const time_point paid_at = happened_at.value_or(never).get();
-  return decide(context(), key, [&](detail::entry& stored, const detail::transition_context& here) {
-    auto& found = stored.as<detail::deadline_record>();
-    const std::size_t known = found.refused.size();
-    const verdict answer = found.settle(event_id, paid_at, here);
-    detail::check_size("the record", found.refused.size(), (std::max)(known, most_refusals),
-                       "refused event ids");
+  const std::optional<time_point> paid_at = happened_at ? std::optional(happened_at->get()) : std::nullopt;
+  detail::topic_context& at = context();
+  bool is_new_refusal = false;
+  const verdict stored = decide(at, key, [&](detail::entry& found, const detail::transition_context& here) {
+    auto& order = found.as<detail::deadline_record>();
+    const std::size_t known = order.refused.size();
+    const verdict answer = order.settle(event_id, paid_at, here);
+    is_new_refusal = order.refused.size() > known;
+    if (is_new_refusal) detail::check_size("the record", known + 1, most_refusals, "refused event ids");
     return answer;
   });
+  if (is_new_refusal && at.storage.in_transaction())
+    at.refusals.add(key, event_id, {paid_at, at.steady_now()});
+  return stored;
 }
 
 KNELL_DETAIL_INLINE verdict ledger::cancel(std::string_view key) {
@@ -177,17 +183,14 @@ KNELL_DETAIL_INLINE std::size_t ledger::extend_pending(detail::saturating_time u
   return change_all(context(), {detail::selection::mark::state, to_string(state::pending)}, change);
 }
 
-KNELL_DETAIL_INLINE bool ledger::complete(const effect& done) {
-  return complete_effect(context(), done.topic, done.key, done.idempotency_key);
-}
+KNELL_DETAIL_INLINE bool ledger::complete(const effect& done) { return complete_effect(context(), done); }
 
 KNELL_DETAIL_INLINE std::optional<record> ledger::find(std::string_view key) {
-  return find_by_key(context(), key, detail::show_record);
+  return std::move(find_by_keys(context(), {&key, 1}, detail::show_record).front());
 }
 
 KNELL_DETAIL_INLINE page<record> ledger::list(knell::state state, std::string_view after, std::size_t limit) {
-  return list_by_state(context(), to_string(state), after, limit, detail::if_run_out::record,
-                       detail::show_record);
+  return list_by_state(context(), state, after, limit, detail::if_run_out::record, detail::show_record);
 }
 
 KNELL_DETAIL_INLINE std::optional<record> ledger::peek(std::string_view key) const {
@@ -196,39 +199,38 @@ KNELL_DETAIL_INLINE std::optional<record> ledger::peek(std::string_view key) con
 
 KNELL_DETAIL_INLINE page<record> ledger::peek(knell::state state, std::string_view after,
                                               std::size_t limit) const {
-  return list_by_state(context(), to_string(state), after, limit, detail::if_run_out::leave,
-                       detail::show_record);
+  return list_by_state(context(), state, after, limit, detail::if_run_out::leave, detail::show_record);
 }
 
 KNELL_DETAIL_INLINE void ledger::on(knell::state outcome, std::string name,
                                     detail::any_handler<effect> handler) {
   detail::require(outcome != state::pending, "on(pending) is not an outcome; for a reminder, use remind()");
-  declare_effect(context(), {detail::trigger_of(outcome), std::move(name)}, std::move(handler));
+  declare_effect(engine(), {detail::trigger_of(outcome), std::move(name)}, std::move(handler));
 }
 
 KNELL_DETAIL_INLINE void ledger::on_refused(std::string name, detail::any_handler<effect> handler) {
-  declare_effect(context(), {detail::trigger::refused, std::move(name)}, std::move(handler));
+  declare_effect(engine(), {detail::trigger::refused, std::move(name)}, std::move(handler));
 }
 
 KNELL_DETAIL_INLINE void ledger::remind(detail::saturating_duration before_due, std::string name,
                                         detail::any_handler<effect> handler, late_reminder if_late) {
   detail::require(before_due.get() > duration::zero(),
                   "a reminder's time before the deadline must be positive");
-  declare_effect(context(), {detail::trigger::reminder, name, detail::round_up(before_due.get())},
+  declare_effect(engine(),
+                 {detail::trigger::reminder, std::move(name), detail::round_up(before_due.get()),
+                  if_late == late_reminder::skip},
                  std::move(handler));
-  if (if_late == late_reminder::skip) context().declared.add_note(detail::skip_note(std::move(name)));
 }
 
 KNELL_DETAIL_INLINE void ledger::last_check(detail::any_handler<record, check_result> ask) {
   detail::require(!ask.empty(), "the last check's function is empty");
-  detail::topic_context& at = context();
   const auto show = [](detail::assignment work) {
-    return show_record(std::move(work.key), *work.payload, std::move(work.record));
+    return show_record(std::move(work.key), *work.payload, std::move(work.record), {never, *work.rules});
   };
-  const auto answer = [retry = at.options.retry](const record& /*asked*/, check_result given) {
+  const auto answer = [retry = engine().options.retry](const record& /*asked*/, check_result given) {
     return take_in(std::move(detail::access::inside(given)), retry);
   };
-  at.declared.declare({detail::trigger::last_check, {}}, adapt(std::move(ask), show, answer));
+  engine().declare({detail::trigger::last_check}, adapt(std::move(ask), show, answer));
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

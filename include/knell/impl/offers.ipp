@@ -27,7 +27,8 @@
 namespace knell::inline KNELL_DETAIL_ABI {
 namespace detail {
 
-inline job show_job(std::string key, std::string payload, any_record stored) {
+inline job show_job(std::string key, std::string payload, any_record stored, const transition_context& here) {
+  stored = foreseen(std::move(stored), here);
   auto& found = stored.as<offer_record>();
   job shown{std::move(key), found.state, std::move(payload), std::move(found.contractor), found.offered_at,
             found.due,      {},          found.opened_at,    show_tasks(found.owed)};
@@ -44,16 +45,15 @@ inline verdict answer_offer(topic_context& at, std::string_view key, std::string
 }
 
 // Throws if the answer names somebody who may not be offered the job.
-inline amendment take_in(pick_answer given, const job& asked, duration window, duration max_search) {
+inline amendment take_in(pick_answer given, const job& asked, duration window) {
   if (given.contractor) {
     check_text("the contractor", *given.contractor);
     if (std::ranges::count(asked.tried, *given.contractor) > 0) {
       fail<std::logic_error>("it named " + in_quotes(*given.contractor) + ", who was already tried");
     }
   }
-  return [answer = std::move(given), window, max_search](any_record& stored, const transition_context& here) {
+  return [answer = std::move(given), window](any_record& stored, const transition_context& here) {
     auto& found = stored.as<offer_record>();
-    found.limit_search(max_search);
     found.lapse(here);
     if (found.is_final()) return;
     if (answer.contractor) {
@@ -83,35 +83,29 @@ inline any_handler<job, pick_result> up_to(std::size_t most, any_handler<job, pi
 
 KNELL_DETAIL_INLINE offers::offers(store& where, std::string topic,
                                    detail::any_handler<job, pick_result> pick, offer_options options)
-    : worker_base(std::make_shared<detail::worker>(
-          where, detail::topic_id{std::string(detail::offer_record::kind), std::move(topic)}, options.clock,
-          std::move(options.worker))),
-      max_search_(options.max_search.get()) {
+    : worker_base(where, {std::string(detail::offer_record::kind), std::move(topic)}, options.clock,
+                  std::move(options.worker), std::nullopt, options.max_search) {
   detail::require(options.window.get() > duration::zero(), "the window must be positive");
   detail::require(options.max_offers >= 1 && options.max_offers <= 1000, "max_offers must be from 1 to 1000");
-  detail::require(max_search_ > duration::zero(), "max_search must be positive; for none, leave it at never");
   if (pick.empty()) return;
   const auto show = [](detail::assignment work) {
-    return show_job(std::move(work.key), *work.payload, std::move(work.record));
+    return show_job(std::move(work.key), *work.payload, std::move(work.record), {never, *work.rules});
   };
-  const auto answer = [window = options.window.get(), max_search = max_search_](const job& asked,
-                                                                                pick_result given) {
-    return take_in(std::move(detail::access::inside(given)), asked, window, max_search);
+  const auto answer = [window = options.window.get()](const job& asked, pick_result given) {
+    return take_in(std::move(detail::access::inside(given)), asked, window);
   };
-  context().declared.declare(
-      {detail::trigger::pick, {}},
-      adapt(up_to(static_cast<std::size_t>(options.max_offers), std::move(pick)), show, answer));
+  engine().declare({detail::trigger::pick},
+                   adapt(up_to(static_cast<std::size_t>(options.max_offers), std::move(pick)), show, answer));
 }
 
-KNELL_DETAIL_INLINE offers::offers(store& borrowed, const offers& origin)
-    : worker_base(borrowed, origin), max_search_(origin.max_search_) {}
+KNELL_DETAIL_INLINE offers::offers(store& borrowed, const offers& origin) : worker_base(borrowed, origin) {}
 
 KNELL_DETAIL_INLINE offers offers::in(store& borrowed) const { return {borrowed, *this}; }
 
 KNELL_DETAIL_INLINE verdict offers::open(std::string_view key, std::string_view payload) {
-  const auto make = [this](std::size_t /*index*/, detail::incarnation id,
-                           const detail::transition_context& here) {
-    return detail::offer_record::open(id, max_search_, here);
+  const auto make = [](std::size_t /*index*/, detail::incarnation id,
+                       const detail::transition_context& here) {
+    return detail::offer_record::open(id, here);
   };
   return open_keys(context(), {&key, 1}, {&payload, 1}, make).front();
 }
@@ -135,16 +129,15 @@ KNELL_DETAIL_INLINE verdict offers::withdraw(std::string_view key) {
 }
 
 KNELL_DETAIL_INLINE bool offers::complete(const offer_effect& done) {
-  return complete_effect(context(), done.topic, done.key, done.idempotency_key);
+  return complete_effect(context(), done);
 }
 
 KNELL_DETAIL_INLINE std::optional<job> offers::find(std::string_view key) {
-  return find_by_key(context(), key, detail::show_job);
+  return std::move(find_by_keys(context(), {&key, 1}, detail::show_job).front());
 }
 
 KNELL_DETAIL_INLINE page<job> offers::list(job_state state, std::string_view after, std::size_t limit) {
-  return list_by_state(context(), to_string(state), after, limit, detail::if_run_out::record,
-                       detail::show_job);
+  return list_by_state(context(), state, after, limit, detail::if_run_out::record, detail::show_job);
 }
 
 KNELL_DETAIL_INLINE std::optional<job> offers::peek(std::string_view key) const {
@@ -152,15 +145,13 @@ KNELL_DETAIL_INLINE std::optional<job> offers::peek(std::string_view key) const 
 }
 
 KNELL_DETAIL_INLINE page<job> offers::peek(job_state state, std::string_view after, std::size_t limit) const {
-  return list_by_state(context(), to_string(state), after, limit, detail::if_run_out::leave,
-                       detail::show_job);
+  return list_by_state(context(), state, after, limit, detail::if_run_out::leave, detail::show_job);
 }
 
 KNELL_DETAIL_INLINE void offers::on(offer_event event, std::string name,
                                     detail::any_handler<offer_effect> handler) {
   detail::require(event >= offer_event::offered && event <= offer_event::withdrawn, "there is no such event");
-  detail::topic_context& at = context();
-  const auto show = [topic = at.place.topic, event](detail::assignment work) -> offer_effect {
+  const auto show = [topic = context().place.topic, event](detail::assignment work) -> offer_effect {
     const auto& found = work.record.as<detail::offer_record>();
     return {std::move(work.key),
             found.contractor_of(work.id),
@@ -173,7 +164,7 @@ KNELL_DETAIL_INLINE void offers::on(offer_event event, std::string name,
             work.id.name,
             std::move(work.stop)};
   };
-  at.declared.declare({detail::trigger_of(event), std::move(name)}, adapt(std::move(handler), show));
+  engine().declare({detail::trigger_of(event), std::move(name)}, adapt(std::move(handler), show));
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

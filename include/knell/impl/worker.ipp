@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -17,14 +18,33 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-KNELL_DETAIL_INLINE worker_base::worker_base(std::shared_ptr<worker> engine) noexcept
-    : worker_(std::move(engine)) {}
+KNELL_DETAIL_INLINE worker_base::worker_base(store& where, topic_id topic,
+                                             const std::optional<any_clock>& clock, worker_options options,
+                                             std::optional<saturating_duration> grace,
+                                             std::optional<saturating_duration> max_search) {
+  require(!grace || grace->get() >= duration::zero(), "grace must not be negative");
+  require(!max_search || max_search->get() > duration::zero(),
+          "max_search must be positive; for no limit, it is never");
+  const auto stored = [](const std::optional<saturating_duration>& span) {
+    return span ? std::optional(round_up(span->get())) : std::nullopt;
+  };
+  declaration settings{
+      .grace = stored(grace), .retention = stored(options.retention), .max_search = stored(max_search)};
+  worker_ = std::make_shared<worker>(where, std::move(topic), clock, std::move(options), std::move(settings));
+}
 
 KNELL_DETAIL_INLINE worker_base::worker_base(store& borrowed, const worker_base& origin)
     : worker_(origin.worker_), joined_(std::make_unique<topic_context>(borrowed, origin.context())) {}
 
 KNELL_DETAIL_INLINE worker_base::~worker_base() {
-  if (!joined_) worker_->close();
+  if (!joined_) {
+    worker_->close();
+    return;
+  }
+  topic_context& home = worker_->context;
+  if (home.storage.borrowed() || home.refusals.empty()) return;
+  attempt([&] { store_refusals_first(home); });
+  if (!home.refusals.empty()) home.port.resume();
 }
 
 KNELL_DETAIL_INLINE topic_context& worker_base::context() const noexcept {
@@ -39,10 +59,10 @@ KNELL_DETAIL_INLINE std::size_t worker_base::poll(std::size_t limit) {
 // Without a driver, `max_idle` does not cap the result. Otherwise a test in virtual time would have to stop
 // every second.
 KNELL_DETAIL_INLINE std::optional<time_point> worker_base::next_wake() const {
-  if (joined_) return context().storage.next_wake(context().place, now());
+  context().check_not_joined();
   const outlook ahead = engine().look_ahead(nullptr);
   if (!context().driven()) return ahead.work;
-  return (std::min)(ahead.work.value_or(never), saturating_add(ahead.now, context().options.max_idle.get()));
+  return (std::min)(ahead.work.value_or(never), saturating_add(ahead.now, engine().options.max_idle.get()));
 }
 
 KNELL_DETAIL_INLINE time_point worker_base::now() const { return context().now(); }
@@ -56,7 +76,7 @@ KNELL_DETAIL_INLINE page<parked_effect> worker_base::parked(std::string_view aft
 }
 
 KNELL_DETAIL_INLINE bool worker_base::retry(std::string_view key, std::string_view idempotency_key) {
-  return remedy_parked(context(), key, idempotency_key, remedy::retry);
+  return remedy_one(context(), key, idempotency_key, remedy::retry);
 }
 
 KNELL_DETAIL_INLINE std::size_t worker_base::retry_all(std::string_view name) {
@@ -64,15 +84,15 @@ KNELL_DETAIL_INLINE std::size_t worker_base::retry_all(std::string_view name) {
 }
 
 KNELL_DETAIL_INLINE bool worker_base::run_now(std::string_view key) {
-  return change_one(context(), key, false, [](entry& found, const transition_context& here) {
-    any_record& record = found.loaded();
-    return record.hurry(here.now);
-  });
+  return change_one(context(), key, false,
+                    [](entry& found, const transition_context& here) { return found.loaded().hurry(here); });
 }
 
 KNELL_DETAIL_INLINE bool worker_base::drop(std::string_view key, std::string_view idempotency_key) {
-  return remedy_parked(context(), key, idempotency_key, remedy::drop);
+  return remedy_one(context(), key, idempotency_key, remedy::drop);
 }
+
+KNELL_DETAIL_INLINE void worker_base::retire(std::string name) { context().cache.retire(std::move(name)); }
 
 KNELL_DETAIL_INLINE statistics worker_base::stats() { return engine().stats(context()); }
 

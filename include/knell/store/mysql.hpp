@@ -33,7 +33,7 @@ struct mysql_options {
 class mysql_store final : public detail::forwarding_store {
  public:
   // Connects to mysql://user:password@host:port/database, or with verified TLS to mysqls://..., and creates
-  // the table if it is missing. Throws std::invalid_argument for a malformed URL, and store_error if the
+  // or migrates the table. Throws std::invalid_argument for a malformed URL, and store_error if the
   // database cannot be used.
   explicit mysql_store(std::string_view url, const mysql_options& options = {});
 

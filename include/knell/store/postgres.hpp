@@ -34,7 +34,7 @@ struct postgres_options {
 // The store's clock is the server's clock.
 class postgres_store final : public detail::forwarding_store {
  public:
-  // Connects, with any string or URL that libpq takes, and creates the schema if it is missing.
+  // Connects, with any string or URL that libpq takes, and creates or migrates the schema.
   // Throws std::invalid_argument for a malformed string, and store_error if the database cannot be used.
   explicit postgres_store(const std::string& conninfo, const postgres_options& options = {});
 

@@ -28,7 +28,7 @@ struct sqlite_options {
 // The store's clock is the system clock, which all processes that use the file share.
 class sqlite_store final : public detail::forwarding_store {
  public:
-  // Opens or creates the file, puts it in WAL mode, and adds knell's two tables if they are missing. If the
+  // Opens or creates the file, puts it in WAL mode, and adds knell's tables or migrates them. If the
   // file cannot be used, this throws store_error and leaves the file as it was.
   explicit sqlite_store(const std::filesystem::path& file, const sqlite_options& options = {});
 

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include <knell/clock.hpp>
+#include <knell/detail/util/access.hpp>
 #include <knell/detail/util/saturate.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::testing {
@@ -16,28 +17,46 @@ class manual_clock {
  public:
   // Starts at 2025-01-01 00:00:00 UTC.
   manual_clock() : manual_clock(std::chrono::sys_days(std::chrono::year(2025) / 1 / 1)) {}
-  explicit manual_clock(detail::saturating_time start)
-      : now_(std::make_shared<std::atomic<time_point>>(start.get())) {}
+  explicit manual_clock(detail::saturating_time start) : times_(std::make_shared<times>()) {
+    times_->now = start.get();
+  }
 
   // A move makes a copy, so a manual_clock is never left empty.
   manual_clock(const manual_clock&) = default;
   manual_clock& operator=(const manual_clock&) = default;
   ~manual_clock() = default;
 
-  [[nodiscard]] time_point now() const noexcept { return now_->load(); }
+  [[nodiscard]] time_point now() const noexcept { return times_->now; }
 
   // A negative span moves the clock back.
   void advance(detail::saturating_duration span) const noexcept {
-    time_point seen = now();
-    while (!now_->compare_exchange_weak(seen, detail::saturating_add(seen, span.get()))) {
-    }
+    add(times_->now, span.get());
+    if (span.get() > duration::zero()) add(times_->steady, span.get());
   }
 
   // `time` may be earlier than now().
-  void set(detail::saturating_time time) const noexcept { now_->store(time.get()); }
+  void set(detail::saturating_time time) const noexcept {
+    add(times_->steady, detail::time_until(time.get(), times_->now.exchange(time.get())));
+  }
 
  private:
-  std::shared_ptr<std::atomic<time_point>> now_;
+  friend detail::access;
+
+  struct times {
+    std::atomic<time_point> now;
+    std::atomic<time_point> steady;  // it starts at zero, and follows only the moves forward
+  };
+
+  static void add(std::atomic<time_point>& time, duration span) noexcept {
+    time_point seen = time;
+    while (!time.compare_exchange_weak(seen, detail::saturating_add(seen, span))) {
+    }
+  }
+
+  // A worker times its attempts by this, so putting the clock back does not suspend a timeout.
+  [[nodiscard]] duration elapsed() const noexcept { return times_->steady.load().time_since_epoch(); }
+
+  std::shared_ptr<times> times_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::testing

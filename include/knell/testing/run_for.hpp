@@ -102,6 +102,8 @@ std::size_t run_for(const manual_clock& clock, detail::saturating_duration span,
         "knell: run_for was given a pollable that was not built on this clock");
   }
   const time_point end = detail::saturating_add(clock.now(), span.get());
+  // Asking makes every ledger register its effects before any of them takes an outcome up.
+  (detail::wake_of(sources), ...);
   std::size_t ran = detail::run_until_idle(sources...);
   for (;;) {
     const time_point wake = (std::min)({time_point(never), detail::wake_of(sources)...});

@@ -1,8 +1,8 @@
-// Copies a topic's rows to another store, byte for byte, so that every owed effect keeps its idempotency key.
+// Copies a topic's rules and rows to another store, byte for byte, so that every owed effect keeps its
+// idempotency key.
 //
-// Invariant: the copier writes only a decoy to the source, and only new keys to the target. An interrupted
-// copy can therefore be finished by running it again.
-// Threads: not thread-safe.
+// Invariant: the copier writes only a decoy to the source, and only the rules and new keys to the target. An
+// interrupted copy can therefore be finished by running it again. Threads: not thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -18,10 +18,10 @@
 #include <knell/detail/format/bytes.hpp>
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/messages.hpp>
 #include <knell/detail/topic/reads.hpp>
 #include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/worker/worker_reports.hpp>
 #include <knell/store.hpp>
 #include <knell/worker.hpp>
 
@@ -39,7 +39,7 @@ class topic_copier {
       check_source(rows);  // a corrupt row may have no valid state, so walk() may have missed it
       return true;
     });
-    topic_context to(target, from_);
+    topic_context to(target, from_.place);
     const digest there = walk(to, stage::comparing, [this](std::vector<row>& rows) { check_target(rows); });
     if (there.count > planned_.count) refuse_moving_source();
     return {planned_.count, planned_.count - there.count};
@@ -54,6 +54,10 @@ class topic_copier {
   }
 
   void carry_out(store& target) {
+    topic_context to(target, from_.place);
+    const std::string rules = encode(from_.cache.book_in(from_.load_topic()));
+    if (const topic_row there = to.load_topic(); there.body != rules)
+      target.write_topic(to.place, there.revision, rules);
     walk(from_, stage::copying, [&](std::vector<row>& rows) {
       check_source(rows);
       std::vector<const row*> fresh;
@@ -61,12 +65,13 @@ class topic_copier {
         each.version = row_version::none;
         fresh.push_back(&each);
       }
-      target.write(from_.place, fresh, if_locked::wait);
+      to.ask(use::looking, [&](topic_ref& topic) { return target.write(topic, fresh, if_locked::wait); });
     });
-    if (walk(from_, stage::verifying_source, nullptr) != planned_) refuse_moving_source();
-    topic_context to(target, from_);
+    if (walk(from_, stage::verifying_source, nullptr) != planned_ ||
+        encode(from_.cache.book_in(from_.load_topic())) != rules)
+      refuse_moving_source();
     const digest there = walk(to, stage::verifying_target, nullptr);
-    if (there.count != planned_.count || there.contents != planned_.contents)
+    if (there.count != planned_.count || there.contents != planned_.contents || to.load_topic().body != rules)
       fail<copy_refused>(
           "knell: the target differs from the source after the copy; is an instance using the target?");
   }
@@ -85,8 +90,8 @@ class topic_copier {
   };
 
   static std::uint64_t hash(const row& stored) {
-    return hash_of(stored.key, stored.lease, stored.wake_at, stored.state, stored.due, stored.parked,
-                   stored.wants, stored.payload, stored.body);
+    return hash_of(stored.key, stored.lease, stored.in, stored.wake_at, stored.state, stored.due,
+                   stored.parked, stored.wants, stored.payload, stored.body);
   }
 
   void report(stage now, std::size_t done) const {
@@ -129,7 +134,7 @@ class topic_copier {
     std::vector<std::string_view> keys;
     keys.reserve(rows.size());
     for (const row& each : rows) keys.emplace_back(each.key);
-    snapshot ours = from_.storage.load(from_.place, keys, intent::peek);
+    snapshot ours = peek_rows(from_, keys).result;
     for (std::size_t i = 0; i < rows.size(); ++i) {
       std::optional<row>& original = ours.rows[i];
       if (original) original->version = rows[i].version;

@@ -36,15 +36,17 @@ class driver_session final : public poll_source, public std::enable_shared_from_
   explicit driver_session(std::shared_ptr<worker> of)
       : worker_(std::move(of)),
         is_borrowed_(worker_->context.storage.borrowed()),
-        pool_(worker_->context.options.concurrency) {
-    status_.has_threads = !is_borrowed_ && worker_->context.options.concurrency > 1;
+        pool_(worker_->options.concurrency) {
+    status_.has_threads = !is_borrowed_ && worker_->options.concurrency > 1;
   }
 
   driver_port& port() noexcept override { return worker_->context.port; }
 
   void begin() override {
     worker_->enter();
-    worker_->context.declared.seal();
+    worker_->context.cache.seal();
+    // Once a driver exists, its effects are the topic's. If the store fails, the first poll reports that.
+    if (!worker_->context.storage.in_transaction()) attempt([this] { worker_->context.rules(); });
     keeper_ = std::thread([self = shared_from_this()] { self->keep(); });
     worker_->context.waits.open(
         [this] { is_borrowed_ ? port().resume() : waker_.raise(&waker::flags::urged); });
@@ -115,8 +117,7 @@ class driver_session final : public poll_source, public std::enable_shared_from_
   }
 
   [[nodiscard]] duration period() const noexcept {
-    const topic_context& at = worker_->context;
-    return (std::max)((std::min)(at.rules.horizon(), at.options.timeout.get()),
+    return (std::max)((std::min)(worker_->rules.horizon(), worker_->options.timeout.get()),
                       duration(std::chrono::milliseconds(1)));
   }
 
@@ -150,9 +151,9 @@ class driver_session final : public poll_source, public std::enable_shared_from_
         return status_.turning || !state.empty();
       });
       const duration pause = error ? (std::max)(pauses.next(), period()) : period();
-      const duration sleep = (std::min)(
-          is_busy ? pause : std::clamp(worker_->context.rules.renewal_interval(), pause, longest_sleep),
-          is_borrowed_ ? longest_sleep : read_for_waits());
+      const duration sleep =
+          (std::min)(is_busy ? pause : std::clamp(worker_->rules.renewal_interval(), pause, longest_sleep),
+                     is_borrowed_ ? longest_sleep : read_for_waits());
       why = waker_.wait(sleep, is_busy ? sleep : duration::zero());
     }
     wind_down();

@@ -178,13 +178,17 @@ class byte_reader {
   bool sound_ = true;
 };
 
-std::string to_bytes(const auto&... values) {
+// Returns `start`, followed by the encoded values.
+std::string to_bytes_after(std::string_view start, const auto&... values) {
   constexpr std::size_t usual_size = 120;  // so the string seldom has to grow
   byte_writer<std::string> writer;
   writer.bytes.reserve(usual_size);
+  writer.bytes = start;
   writer.operator()(values...);
   return std::move(writer.bytes);
 }
+
+std::string to_bytes(const auto&... values) { return to_bytes_after({}, values...); }
 
 // The same as fnv1a(to_bytes(values...)).
 std::uint64_t hash_of(const auto&... values) {
@@ -193,10 +197,10 @@ std::uint64_t hash_of(const auto&... values) {
   return writer.bytes.hash;
 }
 
-// Decodes `bytes` into `value`. Returns false unless `bytes` holds exactly one valid value.
-[[nodiscard]] bool from_bytes(std::string_view bytes, auto& value) {
+// Decodes `bytes` into `values`. Returns false unless `bytes` holds exactly one valid value for each.
+[[nodiscard]] bool from_bytes(std::string_view bytes, auto&... values) {
   byte_reader reader(bytes);
-  reader.operator()(value);
+  reader.operator()(values...);
   return reader.complete();
 }
 

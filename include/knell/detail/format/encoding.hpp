@@ -1,7 +1,7 @@
-// How a record becomes a store's row, and back. This is part of the stored format.
+// How a record or a topic's rules become a store's row, and back. This is part of the stored format.
 //
-// A row's body is the record's fields, then a checksum. The checksum also covers the key, state, due time and
-// payload, which the row keeps beside the body. A state is stored as its to_string().
+// A row's body is its version, the record's fields, and a checksum. The checksum also covers the key, state,
+// due time and payload, which the row keeps beside the body. A state is stored as its to_string().
 #pragma once
 
 #include <cstddef>
@@ -13,19 +13,30 @@
 #include <vector>
 
 #include <knell/detail/format/bytes.hpp>
+#include <knell/detail/format/format_1.hpp>
 #include <knell/detail/model/any_record.hpp>
+#include <knell/detail/model/rule_book.hpp>
 #include <knell/detail/store/row.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 inline constexpr std::size_t checksum_size = 8;
 
+// The first two bytes are a zero written with a needless continuation, with which no body of format 1 starts.
+// The third is the version.
+inline constexpr std::string_view body_start{"\x80\x00\x02", 3};
+
+inline bool is_current(const row& stored) noexcept { return stored.body.starts_with(body_start); }
+
+inline std::string little_endian(std::uint64_t sum) {
+  std::string bytes;
+  for (; bytes.size() < checksum_size; sum >>= 8U) bytes += static_cast<char>(sum);
+  return bytes;
+}
+
 inline std::string checksum(const row& stored, std::string_view payload, std::string_view fields) {
   const std::uint64_t columns = hash_of(stored.key, stored.state, stored.due, std::uint64_t{payload.size()});
-  std::uint64_t sum = fnv1a(fields, fnv1a(payload, columns));
-  std::string little_endian;
-  for (; little_endian.size() < checksum_size; sum >>= 8U) little_endian += static_cast<char>(sum);
-  return little_endian;
+  return little_endian(fnv1a(fields, fnv1a(payload, columns)));
 }
 
 // Returns the stored names of all states of this kind of record. The states that are not final come first.
@@ -43,7 +54,7 @@ inline void encode(const any_record& record, std::string_view payload, row& stor
   record.visit([&](const auto& own) {
     stored.state = to_string(own.state);
     stored.due = own.due;
-    stored.body = to_bytes(own);
+    stored.body = to_bytes_after(body_start, own);
   });
   stored.parked = record.owed().parked() > 0;
   stored.body += checksum(stored, payload, stored.body);
@@ -52,8 +63,10 @@ inline void encode(const any_record& record, std::string_view payload, row& stor
 template <class Record>
 std::optional<any_record> read_fields(const row& stored, std::string_view fields) {
   Record record;
-  if (!from_bytes(fields, record)) return std::nullopt;
   record.due = stored.due;
+  const bool is_read = fields.starts_with(body_start) ? from_bytes(fields.substr(body_start.size()), record)
+                                                      : format_1::read(fields, record);
+  if (!is_read) return std::nullopt;
   for (const auto state : Record::states) {
     record.state = state;
     if (to_string(state) == stored.state) return any_record(std::move(record));
@@ -76,6 +89,25 @@ inline std::optional<any_record> decode(std::string_view kind, const row& stored
   const std::string_view fields(stored.body.data(), stored.body.size() - checksum_size);
   if (!stored.body.ends_with(checksum(stored, stored.payload, fields))) return std::nullopt;
   return decode_unchecked(kind, stored);
+}
+
+inline std::string encode(const rule_book& book) {
+  const std::string fields = to_bytes_after(body_start, book);
+  return fields + little_endian(fnv1a(fields));
+}
+
+// Returns nothing if the row is corrupt. A body of one zero byte, which SQL can write, is an empty book.
+inline std::optional<rule_book> decode(const topic_row& stored) {
+  rule_book book;
+  std::string_view fields = stored.body;
+  if (stored.revision == topic_revision::none || fields == std::string_view("\0", 1)) return book;
+  if (fields.size() < body_start.size() + checksum_size || !fields.starts_with(body_start))
+    return std::nullopt;
+  fields.remove_suffix(checksum_size);
+  if (!stored.body.ends_with(little_endian(fnv1a(fields))) ||
+      !from_bytes(fields.substr(body_start.size()), book))
+    return std::nullopt;
+  return book;
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -18,13 +18,12 @@ inline std::string name_of(const topic_id& place) {
 
 // Returns the name under which every store keeps a `want`. `want::nothing` has no name.
 constexpr std::optional<std::string_view> name_of(want wants) noexcept {
-  if (wants == want::nothing) return std::nullopt;
-  return wants == want::handler ? "handler" : "reminders";
+  return wants == want::handler ? std::optional<std::string_view>("handler") : std::nullopt;
 }
 
+// Format 1 also had the name "reminders", which now means nothing.
 constexpr want want_named(std::string_view name) noexcept {
-  if (name == name_of(want::handler)) return want::handler;
-  return name == name_of(want::reminders) ? want::reminders : want::nothing;
+  return name == name_of(want::handler) ? want::handler : want::nothing;
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

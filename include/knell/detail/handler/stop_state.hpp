@@ -1,10 +1,11 @@
-// The shared state behind a stop_signal.
+// The shared state behind a stop_signal, which is all that a handler holds of its attempt.
 //
 // Threads: thread-safe. The functions given to on_request() and set_timeout() are called under `mutex_`, so a
 // function is never still running after it has been replaced. They must not block or call back into this
 // object.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <utility>
@@ -15,6 +16,9 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class stop_state {
  public:
+  // complete() has been called, so the attempt has succeeded only if that transaction was committed.
+  std::atomic<bool> is_guarded{false};
+
   [[nodiscard]] bool requested() const {
     const std::scoped_lock lock(mutex_);
     return requested_ || (has_timed_out_ && has_timed_out_());

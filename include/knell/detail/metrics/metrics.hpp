@@ -9,7 +9,7 @@
 #include <mutex>
 
 #include <knell/clock.hpp>
-#include <knell/detail/format/encoding.hpp>
+#include <knell/detail/model/any_record.hpp>
 #include <knell/detail/util/saturate.hpp>
 #include <knell/state.hpp>
 #include <knell/statistics.hpp>
@@ -36,9 +36,9 @@ class metrics {
 
   // Counts an expiry if the record expired between `before` and `after`. Call it only once that write has
   // been committed.
-  void count_expiry(const any_record& before, const any_record& after, time_point now) {
+  void count_expiry(const any_record& before, const any_record& after, const transition_context& here) {
     if (after.lapses() == before.lapses()) return;
-    const duration late_by = time_until(now, before.expiry());
+    const duration late_by = time_until(here.now, before.expiry(here.rules));
     const std::scoped_lock lock(mutex_);
     ++counted_.expiries;
     lateness_histogram& lateness = counted_.lateness;

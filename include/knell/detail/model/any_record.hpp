@@ -10,6 +10,7 @@
 #include <knell/detail/model/deadline_record.hpp>
 #include <knell/detail/model/offer_record.hpp>
 #include <knell/detail/model/outbox.hpp>
+#include <knell/detail/model/topic_rules.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
@@ -22,6 +23,11 @@ class any_record {
   template <class Record>
   Record& as() {
     return std::get<Record>(record_);
+  }
+
+  template <class Record>
+  [[nodiscard]] const Record* as_if() const noexcept {
+    return std::get_if<Record>(&record_);
   }
 
   // Calls `use` with the record as its concrete type.
@@ -50,6 +56,16 @@ class any_record {
     visit([&](auto& record) { record.lapse(here); });
   }
 
+  // Arms and disarms reminders as the topic's rules now say. Every write of the record follows this.
+  void follow_rules(const transition_context& here) {
+    visit([&](auto& record) { record.follow_rules(here); });
+  }
+
+  // Removes a task that is done, or that an operator has dropped.
+  void end_task(const task_id& id) {
+    visit([&](auto& record) { record.end_task(id); });
+  }
+
   // Calls lapse(), and also updates the reminders and the last check. A worker calls this before it runs
   // tasks.
   void tend(const transition_context& here) {
@@ -63,18 +79,18 @@ class any_record {
   }
 
   // Makes the tasks that wait for a retry due now. Returns whether there were any.
-  bool hurry(time_point now) {
-    return visit([&](auto& record) { return record.hurry(now); });
+  bool hurry(const transition_context& here) {
+    return visit([&](auto& record) { return record.hurry(here); });
   }
 
   // Returns when tend() next has something to do.
-  [[nodiscard]] time_point next_lapse() const {
-    return visit([](const auto& record) { return record.next_lapse(); });
+  [[nodiscard]] time_point next_lapse(const topic_rules& rules) const {
+    return visit([&](const auto& record) { return record.next_lapse(rules); });
   }
 
   // Returns when the record's current deadline runs out.
-  [[nodiscard]] time_point expiry() const {
-    return visit([](const auto& record) { return record.expiry(); });
+  [[nodiscard]] time_point expiry(const topic_rules& rules) const {
+    return visit([&](const auto& record) { return record.expiry(rules); });
   }
 
   // Returns how many times the record has expired. For a job, each missed offer counts.
@@ -84,10 +100,6 @@ class any_record {
 
   [[nodiscard]] bool is_final() const {
     return visit([](const auto& record) { return record.is_final(); });
-  }
-
-  [[nodiscard]] bool wants_reminders() const {
-    return visit([](const auto& record) { return record.wants_reminders(); });
   }
 
   friend bool operator==(const any_record&, const any_record&) = default;

@@ -26,14 +26,8 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// Format 1 has no field that counts a task's interruptions, so the stored error text distinguishes one
-// interruption from several.
-inline constexpr std::string_view interrupted_once = "the worker died or stalled during the attempt";
-inline constexpr std::string_view interrupted_again =
-    "the worker died or stalled during the attempt, and the one before";
-
 constexpr bool is_ready(const task& owed, time_point now) noexcept {
-  return owed.is != phase::parked && is_due(owed.ready_at, now);
+  return owed.is != phase::parked && (owed.when == timing::prompt || is_due(owed.ready_at, now));
 }
 
 constexpr bool has_one_attempt_left(const task& owed, const retry_policy& policy) noexcept {
@@ -44,9 +38,8 @@ constexpr bool must_start_at_once(const task& owed, const retry_policy& policy) 
   return owed.alone || has_one_attempt_left(owed, policy);
 }
 
-inline bool is_suspect(const task& owed, const retry_policy& policy) noexcept {
-  return owed.error == interrupted_again ||
-         (owed.error == interrupted_once && has_one_attempt_left(owed, policy));
+constexpr bool is_suspect(const task& owed, const retry_policy& policy) noexcept {
+  return owed.interruptions > (has_one_attempt_left(owed, policy) ? 0U : 1U);
 }
 
 // The jitter comes from the idempotency key, so every instance would choose the same pause.
@@ -75,27 +68,34 @@ inline void refund_attempt(task& owed) noexcept {
 // The pause is never zero, so the task always goes to the back of the queue.
 inline void put_off(task& owed, time_point from, duration pause) noexcept {
   owed.ready_at = stored_after(from, (std::max)(pause, duration(1)));
+  owed.when = timing::put_off;
 }
 
 inline void fail_attempt(task& owed, std::string_view error, bool parks) {
   constexpr std::size_t longest_error = 256;
   owed.error = clip(error, longest_error);
+  owed.interruptions = 0;
   owed.is = parks ? phase::parked : phase::waiting;
 }
 
 // Fails the attempt of a task that another worker left running. There is no further pause, because waiting
 // for that worker's lease to end has served as the back-off.
-inline void recover_attempt(task& owed, const retry_policy& policy) {
-  fail_attempt(owed, owed.error.starts_with(interrupted_once) ? interrupted_again : interrupted_once,
+inline void recover_attempt(task& owed, const retry_policy& policy, time_point now) {
+  const std::uint32_t earlier = owed.interruptions;
+  fail_attempt(owed, "the worker died or stalled during the attempt",
                owed.alone && owed.attempts >= policy.max_attempts);
+  owed.interruptions = (std::max)(earlier, earlier + 1);
   owed.alone = true;
+  owed.ready_at = (std::min)(owed.ready_at, round_down(now));  // the clock may have been put back
 }
 
 // An operator's retry: a fresh set of attempts, under the same idempotency key.
 inline void unpark(task& owed, time_point now) noexcept {
   owed.is = phase::waiting;
   owed.attempts = 0;
+  owed.alone = owed.interruptions > 0;
   owed.ready_at = round_down(now);
+  owed.when = timing::put_off;
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

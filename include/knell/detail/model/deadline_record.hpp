@@ -9,7 +9,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,6 +17,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/microseconds.hpp>
 #include <knell/detail/model/outbox.hpp>
+#include <knell/detail/model/topic_rules.hpp>
 #include <knell/detail/util/saturate.hpp>
 #include <knell/state.hpp>
 
@@ -38,10 +38,6 @@ struct refusal {
   friend bool operator==(const refusal&, const refusal&) = default;
 };
 
-// Makes the note (see effect_spec) which says that this reminder is skipped if its time has already passed
-// when it is armed.
-inline effect_spec skip_note(std::string reminder) { return {trigger::last_check, std::move(reminder)}; }
-
 class deadline_record {
  public:
   static constexpr std::string_view kind = "ledger";
@@ -51,47 +47,55 @@ class deadline_record {
   knell::state state = knell::state::pending;
   time_point due;
   time_point opened_at;
-  duration grace{};
-  bool needs_check = false;
+  duration grace{};          // the topic's when the record was opened; the record never has less
   std::uint32_t arming = 0;  // how often the deadline has moved; it is the number in its reminders' task ids
   std::string event_id;
   std::optional<time_point> decided_at;  // for a settled record, when the payment happened
   std::vector<refusal> refused;          // an element's index is the number in its refund's task id
+  std::vector<std::string> reminded;     // the reminders that have ended since the deadline last moved
   outbox owed;
 
   static void fields(auto& archive, auto& self) {
-    archive(self.opened_at, self.grace, self.needs_check, self.arming, self.event_id, self.decided_at,
-            self.refused, self.owed);
+    archive(self.opened_at, self.grace, self.arming, self.event_id, self.decided_at, self.refused,
+            self.reminded, self.owed);
   }
   friend bool operator==(const deadline_record&, const deadline_record&) = default;
 
-  static deadline_record open(incarnation id, time_point due, duration grace, bool needs_check,
-                              const transition_context& here) {
+  static deadline_record open(incarnation id, time_point due, const transition_context& here) {
     deadline_record made;
     made.due = due;
     made.opened_at = round_down(here.now);
-    made.grace = round_up(grace);
-    made.needs_check = needs_check;
-    made.owed = {id, {here.effects.begin(), here.effects.end()}};
-    made.arm_reminders(here);
+    made.grace = here.rules.grace;
+    made.owed = {id};
     return made;
   }
 
-  verdict settle(std::string_view id, time_point happened_at, const transition_context& here) {
+  // Gives the verdict on opening the record's key again.
+  verdict reopen(bool is_same, const transition_context& here) {
+    lapse(here);
+    if (state == knell::state::expired) return verdict::late;
+    return is_same && !is_final() ? verdict::duplicate : verdict::conflict;
+  }
+
+  // A payment with no time is taken to be on time for as long as news of such a payment could still come.
+  // After that only the last check can tell, so until it has answered there is no verdict.
+  verdict settle(std::string_view id, std::optional<time_point> happened_at, const transition_context& here) {
     lapse(here);
     if (id == event_id) return verdict::duplicate;
     const auto earlier = std::ranges::find(refused, id, &refusal::event_id);
     if (earlier != refused.end()) return earlier->answer();
+    if (!happened_at && has_run_out(here)) return verdict::unknown;
 
-    const time_point paid_at = (std::min)(happened_at, here.now);
-    const verdict answer = transition({state, due}, {action::settle}, paid_at).answer;
+    const time_point paid_at = (std::min)(happened_at.value_or(never), here.now);
+    const verdict answer =
+        transition({state, happened_at ? due : time_point(never)}, {action::settle}, paid_at).answer;
     if (answer == verdict::won) {
       event_id = id;
-      decide(knell::state::settled, here.now, here);
+      decide(knell::state::settled, here.now);
       decided_at = round_down(paid_at);
       return answer;
     }
-    owed.raise(trigger::refused, refused.size(), here.now, here);
+    owed.raise(trigger::refused, refused.size(), here.now);
     refused.push_back({std::string(id), answer == verdict::late});
     return refused.back().answer();
   }
@@ -101,7 +105,7 @@ class deadline_record {
   verdict cancel(const transition_context& here) {
     lapse(here);
     const verdict answer = transition({state, due}, {action::cancel}, here.now).answer;
-    if (answer == verdict::won) decide(knell::state::cancelled, here.now, here);
+    if (answer == verdict::won) decide(knell::state::cancelled, here.now);
     return answer;
   }
 
@@ -110,7 +114,7 @@ class deadline_record {
     const verdict answer = transition({state, due}, {action::reschedule, to}, here.now).answer;
     if (answer != verdict::won) return answer;
     if (expected && *expected != due) return verdict::conflict;
-    move(to, here);
+    move(to);
     return answer;
   }
 
@@ -123,22 +127,23 @@ class deadline_record {
 
   // Moves the deadline without consulting transition(), so that the last check can extend a deadline that has
   // passed.
-  void move(time_point to, const transition_context& here) {
+  void move(time_point to) {
     due = to;
     ++arming;
-    owed.drop(trigger::last_check);  // a check for the old deadline may be owed if the clock has gone back
-    adopt_reminders(here);
-    arm_reminders(here);
+    forget_deadline();  // a check for the old deadline may be owed if the clock has gone back
   }
 
+  // A last check that is already owed still decides, even if it has been retired since.
   void lapse(const transition_context& here) {
-    if (!needs_check && has_run_out(here.now)) expire(here);
+    if (has_run_out(here) && !owed.has(trigger::last_check) &&
+        !owed.has_effect(trigger::last_check, here.rules))
+      expire(here);
   }
 
   // The effects are dated from the expiry time and not from now, so that the record keeps its place in a
   // backlog whoever finds the expiry.
   void expire(const transition_context& here) {
-    if (!is_final()) decide(knell::state::expired, (std::min)(expiry(), here.now), here);
+    if (!is_final()) decide(knell::state::expired, (std::min)(expiry(here.rules), here.now));
   }
 
   // Applies a payment that the last check found. If the payment does not settle the record, the record
@@ -148,14 +153,29 @@ class deadline_record {
     expire(here);
   }
 
-  void ask_at(time_point time) { owed.add({trigger::last_check, 0, {}}, time); }
+  void ask_at(time_point time) { owed.add({trigger::last_check, 0, {}}, time, timing::scheduled); }
+
+  // Makes the reminders that have not been tried agree with the topic's rules.
+  void follow_rules(const transition_context& here) {
+    if (is_final() || due == never || is_due(due, here.now)) return;
+    std::erase_if(owed.tasks, [&](const task& each) {
+      return each.id.on == trigger::reminder && each.when == timing::scheduled && each.is != phase::running &&
+             here.rules.is_retired(each.id.name);
+    });
+    owed.for_each_effect(trigger::reminder, here.rules, [&](const effect_spec& each) { arm(each, here); });
+  }
 
   void tend(const transition_context& here) {
     lapse(here);
     if (is_final()) return;
-    adopt_reminders(here);
+    follow_rules(here);
     if (is_due(due, here.now)) owed.drop(trigger::reminder);
-    if (has_run_out(here.now)) ask_at(expiry());
+    if (has_run_out(here)) ask_at(expiry(here.rules));
+  }
+
+  void end_task(const task_id& id) {
+    if (id.on == trigger::reminder) reminded.push_back(id.name);
+    owed.remove(id);
   }
 
   void abandon(trigger on, const transition_context& here) {
@@ -163,72 +183,69 @@ class deadline_record {
   }
 
   // Neither a reminder nor the last check is brought forward to before its own time.
-  bool hurry(time_point now) {
-    return owed.hurry(now, [&](const task_id& id) {
-      if (id.on == trigger::last_check) return !has_run_out(now);
-      return id.on == trigger::reminder && std::ranges::any_of(owed.declared, [&](const effect_spec& each) {
-               return each.on == id.on && each.name == id.name && time_of(each) > now;
-             });
+  bool hurry(const transition_context& here) {
+    return owed.hurry(here.now, [&](const task& each) {
+      if (each.id.on == trigger::last_check) return !has_run_out(here);
+      return each.id.on == trigger::reminder && each.when == timing::scheduled;
     });
   }
 
-  [[nodiscard]] time_point next_lapse() const {
-    return is_final() || owed.has(trigger::last_check) ? time_point(never) : expiry();
+  [[nodiscard]] time_point next_lapse(const topic_rules& rules) const {
+    return is_final() || owed.has(trigger::last_check) ? time_point(never) : expiry(rules);
   }
 
-  [[nodiscard]] time_point expiry() const noexcept { return round_up(saturating_add(due, grace)); }
+  [[nodiscard]] duration grace_under(const topic_rules& rules) const noexcept {
+    return (std::max)(grace, rules.grace);
+  }
+
+  [[nodiscard]] time_point expiry(const topic_rules& rules) const noexcept {
+    return round_up(saturating_add(due, grace_under(rules)));
+  }
+
   [[nodiscard]] std::size_t lapses() const noexcept { return state == knell::state::expired ? 1 : 0; }
   [[nodiscard]] bool is_final() const noexcept { return state != knell::state::pending; }
 
-  [[nodiscard]] bool wants_reminders() const {
-    return !is_final() && std::ranges::count(owed.declared, trigger::reminder, &effect_spec::on) == 0;
-  }
-
-  [[nodiscard]] bool has_run_out(time_point now) const noexcept {
-    return !is_final() && is_due(expiry(), now);
+  [[nodiscard]] bool has_run_out(const transition_context& here) const noexcept {
+    return !is_final() && is_due(expiry(here.rules), here.now);
   }
 
  private:
-  [[nodiscard]] time_point time_of(const effect_spec& reminder) const noexcept {
-    return round_up(saturating_add(due, -reminder.lead));
-  }
-
-  static bool is_skipped_if_late(const effect_spec& reminder, std::span<const effect_spec> among) {
-    return std::ranges::count(among, skip_note(reminder.name)) > 0;
-  }
-
-  void decide(knell::state outcome, time_point at, const transition_context& here) {
-    state = outcome;
-    decided_at = round_down(at);
+  void forget_deadline() {
     owed.drop(trigger::reminder);
     owed.drop(trigger::last_check);
-    owed.raise(trigger_of(outcome), 0, at, here);
+    reminded.clear();
   }
 
-  // A reminder whose time has passed is ready at once, unless it was declared with late_reminder::skip.
-  void arm(const effect_spec& reminder, time_point now) {
-    const time_point time = time_of(reminder);
-    if (due == never || (time < round_down(now) && is_skipped_if_late(reminder, owed.declared))) return;
-    owed.add({trigger::reminder, arming, reminder.name}, (std::max)(time, round_down(now)));
+  void decide(knell::state outcome, time_point at) {
+    state = outcome;
+    decided_at = round_down(at);
+    forget_deadline();
+    owed.raise(trigger_of(outcome), 0, at);
   }
 
-  void arm_reminders(const transition_context& here) {
-    owed.drop(trigger::reminder);
-    for (const effect_spec& each : owed.declared) {
-      if (each.on == trigger::reminder) arm(each, here.now);
+  // Whether a reminder that has since been retired was sent, or may yet be.
+  [[nodiscard]] bool has_had_retired_reminder(const topic_rules& rules) const {
+    return std::ranges::any_of(reminded, [&](const std::string& name) { return rules.is_retired(name); }) ||
+           std::ranges::any_of(owed.tasks, [&](const task& each) {
+             return each.id.on == trigger::reminder && rules.is_retired(each.id.name);
+           });
+  }
+
+  // A reminder whose time has passed is ready at once. It is left out if it was declared with
+  // late_reminder::skip, or if it may be a new name for one that has been sent.
+  void arm(const effect_spec& reminder, const transition_context& here) {
+    const time_point time = round_up(saturating_add(due, -reminder.lead));
+    const time_point now = round_down(here.now);
+    task_id id{trigger::reminder, arming, reminder.name};
+    if (task* const armed = owed.find(id)) {
+      if (armed->when == timing::scheduled && armed->is != phase::running)
+        armed->ready_at = (std::max)(time, (std::min)(armed->ready_at, now));
+      return;
     }
-  }
-
-  void adopt_reminders(const transition_context& here) {
-    for (const effect_spec& ours : here.effects) {
-      const auto same = [&](const effect_spec& theirs) {
-        return theirs.on == ours.on && theirs.name == ours.name;
-      };
-      if (ours.on != trigger::reminder || std::ranges::any_of(owed.declared, same)) continue;
-      owed.declared.push_back(ours);
-      if (is_skipped_if_late(ours, here.effects)) owed.declared.push_back(skip_note(ours.name));
-      arm(ours, here.now);
-    }
+    const bool is_too_late =
+        time < now && (reminder.is_skipped_if_late || has_had_retired_reminder(here.rules));
+    if (!is_too_late && std::ranges::count(reminded, reminder.name) == 0)
+      owed.add(std::move(id), (std::max)(time, now), timing::scheduled);
   }
 };
 

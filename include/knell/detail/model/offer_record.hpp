@@ -4,16 +4,13 @@
 //
 // Invariants: a pick is owed exactly while the job is searching, and `offered` effects are owed only while
 // their offer is open. No contractor appears twice among `contractor` and `tried`.
-//
-// This record's notes (see effect_spec) have the trigger `pick`. A note with no name holds the time limit of
-// the search in `lead`. A note with a name says that this contractor backed out, `lead` after the job was
-// opened; that is negative if the clock had gone back.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -22,6 +19,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/microseconds.hpp>
 #include <knell/detail/model/outbox.hpp>
+#include <knell/detail/model/topic_rules.hpp>
 #include <knell/detail/util/saturate.hpp>
 #include <knell/job.hpp>
 #include <knell/state.hpp>
@@ -34,11 +32,14 @@ constexpr trigger trigger_of(offer_event event) noexcept {
 }
 static_assert(trigger_of(offer_event::withdrawn) == trigger::withdrawn);
 
+enum class ending { missed, declined, released };
+constexpr ending last_of(ending /*any*/) noexcept { return ending::released; }
+
 struct ended_offer {
   std::string contractor;
-  bool declined = false;  // true if the contractor declined or backed out, false if they missed the offer
+  ending how = ending::missed;
 
-  static void fields(auto& archive, auto& self) { archive(self.contractor, self.declined); }
+  static void fields(auto& archive, auto& self) { archive(self.contractor, self.how); }
   friend bool operator==(const ended_offer&, const ended_offer&) = default;
 };
 
@@ -51,6 +52,7 @@ class offer_record {
   job_state state = job_state::searching;
   time_point due = never;
   time_point opened_at;
+  time_point searching_since;  // when the job was opened, or its last contractor backed out
   time_point offered_at = never;
   std::string contractor;
   // An offer's events are numbered with the size of this when the offer was made.
@@ -58,23 +60,29 @@ class offer_record {
   outbox owed;
 
   static void fields(auto& archive, auto& self) {
-    archive(self.opened_at, self.offered_at, self.contractor, self.tried, self.owed);
+    archive(self.opened_at, self.searching_since, self.offered_at, self.contractor, self.tried, self.owed);
   }
   friend bool operator==(const offer_record&, const offer_record&) = default;
 
-  static offer_record open(incarnation id, duration max_search, const transition_context& here) {
+  static offer_record open(incarnation id, const transition_context& here) {
     offer_record made;
-    made.opened_at = round_down(here.now);
-    made.owed = {id, {here.effects.begin(), here.effects.end()}};
-    made.limit_search(max_search);
-    made.search(here.now);
+    made.opened_at = made.searching_since = round_down(here.now);
+    made.owed = {id};
+    made.search(here.now, timing::prompt);
     return made;
+  }
+
+  // Gives the verdict on opening the job's key again.
+  verdict reopen(bool is_same, const transition_context& here) {
+    lapse(here);
+    if (state == job_state::exhausted) return verdict::late;
+    return is_same && !is_final() ? verdict::duplicate : verdict::conflict;
   }
 
   verdict accept(std::string_view who, const transition_context& here) {
     lapse(here);
     if (const ended_offer* const past = offer_to(who))
-      return past->declined ? verdict::conflict : verdict::late;
+      return past->how == ending::missed ? verdict::late : verdict::conflict;
     if (who != contractor || state == job_state::withdrawn) return verdict::conflict;
     if (state == job_state::accepted) return verdict::duplicate;
     close(job_state::accepted, trigger::accepted, here);
@@ -84,9 +92,9 @@ class offer_record {
   verdict decline(std::string_view who, const transition_context& here) {
     lapse(here);
     if (const ended_offer* const past = offer_to(who))
-      return past->declined ? verdict::duplicate : verdict::late;
+      return past->how == ending::missed ? verdict::late : verdict::duplicate;
     if (who != contractor || state != job_state::offered) return verdict::conflict;
-    end_offer(trigger::declined, here.now, here);
+    end_offer(ending::declined, here.now);
     return verdict::won;
   }
 
@@ -101,23 +109,16 @@ class offer_record {
 
   verdict release(std::string_view who, const transition_context& here) {
     lapse(here);
-    if (note_of(who) != nullptr) return verdict::duplicate;
+    if (const ended_offer* const past = offer_to(who))
+      return past->how == ending::released ? verdict::duplicate : verdict::conflict;
     if (who != contractor || state != job_state::accepted) return verdict::conflict;
-    const time_point now = round_down(here.now);
-    const duration since_opening = now < opened_at ? -time_until(opened_at, now) : time_until(now, opened_at);
-    owed.declared.push_back({trigger::pick, contractor, since_opening});
-    end_offer(trigger::declined, here.now, here);
+    searching_since = round_down(here.now);
+    end_offer(ending::released, here.now);
     return verdict::won;
   }
 
-  // Sets the time limit of the search, unless the record already has one.
-  void limit_search(duration most) {
-    if (most != (duration::max)() && note_of({}) == nullptr)
-      owed.declared.push_back({trigger::pick, {}, round_up(most)});
-  }
-
   // pick_at(), offer() and exhaust() apply the three possible answers to a pick.
-  void pick_at(time_point time) { search(time); }
+  void pick_at(time_point time) { search(time, timing::scheduled); }
 
   void offer(std::string to, duration window, const transition_context& here) {
     state = job_state::offered;
@@ -125,24 +126,26 @@ class offer_record {
     offered_at = round_down(here.now);
     due = stored_after(here.now, window);
     owed.drop(trigger::pick);
-    owed.raise(trigger::offered, tried.size(), here.now, here);
+    owed.raise(trigger::offered, tried.size(), here.now);
   }
 
   void exhaust(const transition_context& here) { close(job_state::exhausted, trigger::exhausted, here); }
 
   void lapse(const transition_context& here) {
-    if (state == job_state::offered && is_due(due, here.now)) end_offer(trigger::missed, due, here);
-    if (state == job_state::searching && is_due(search_end(), here.now)) exhaust(here);
+    if (state == job_state::offered && is_due(due, here.now)) end_offer(ending::missed, due);
+    if (state == job_state::searching && is_due(search_end(here.rules), here.now)) exhaust(here);
   }
 
+  static void follow_rules(const transition_context& /*here*/) noexcept {}
   void tend(const transition_context& here) { lapse(here); }
+  void end_task(const task_id& id) { owed.remove(id); }
 
   void abandon(trigger on, const transition_context& here) {
     if (on == trigger::pick) exhaust(here);
   }
 
-  bool hurry(time_point now) {
-    return owed.hurry(now, [](const task_id& /*any*/) { return false; });
+  bool hurry(const transition_context& here) {
+    return owed.hurry(here.now, [](const task& /*any*/) { return false; });
   }
 
   [[nodiscard]] const ended_offer* offer_to(std::string_view who) const {
@@ -154,59 +157,46 @@ class offer_record {
     return effect.number < tried.size() ? tried[effect.number].contractor : contractor;
   }
 
-  [[nodiscard]] time_point expiry() const noexcept { return due; }
-  [[nodiscard]] time_point next_lapse() const noexcept {
-    if (state == job_state::searching) return search_end();
+  [[nodiscard]] time_point expiry(const topic_rules& /*rules*/) const noexcept { return due; }
+  [[nodiscard]] time_point next_lapse(const topic_rules& rules) const noexcept {
+    if (state == job_state::searching) return search_end(rules);
     return state == job_state::offered ? due : time_point(never);
   }
 
   [[nodiscard]] std::size_t lapses() const {
-    return static_cast<std::size_t>(std::ranges::count(tried, false, &ended_offer::declined));
+    return static_cast<std::size_t>(std::ranges::count(tried, ending::missed, &ended_offer::how));
   }
 
   [[nodiscard]] bool is_final() const noexcept {
     return state != job_state::searching && state != job_state::offered;
   }
 
-  [[nodiscard]] static bool wants_reminders() noexcept { return false; }
-
  private:
-  [[nodiscard]] const effect_spec* note_of(std::string_view name) const noexcept {
-    const auto found = std::ranges::find_if(owed.declared, [name](const effect_spec& each) {
-      return each.on == trigger::pick && each.name == name;
-    });
-    return found == owed.declared.end() ? nullptr : &*found;
+  [[nodiscard]] time_point search_end(const topic_rules& rules) const noexcept {
+    const std::optional<duration> limit =
+        rules.max_search || !owed.inherited ? rules.max_search : owed.inherited->max_search;
+    return limit ? round_up(saturating_add(searching_since, *limit)) : time_point(never);
   }
 
-  // A search starts when the job is opened, and anew when somebody backs out.
-  [[nodiscard]] time_point search_end() const noexcept {
-    const effect_spec* const limit = note_of({});
-    if (limit == nullptr) return never;
-    time_point start = opened_at;
-    for (const effect_spec& each : owed.declared) {
-      if (each.on == trigger::pick && &each != limit) start = saturating_add(opened_at, each.lead);
-    }
-    return round_up(saturating_add(start, limit->lead));
-  }
-
-  void search(time_point since) {
+  void search(time_point since, timing when) {
     state = job_state::searching;
-    owed.add({trigger::pick, static_cast<std::uint32_t>(tried.size()), {}}, round_down(since));
+    owed.add({trigger::pick, static_cast<std::uint32_t>(tried.size()), {}}, round_down(since), when);
   }
 
-  void end_offer(trigger how, time_point at, const transition_context& here) {
+  void end_offer(ending how, time_point at) {
+    const bool is_missed = how == ending::missed;
     owed.drop(trigger::offered);
-    owed.raise(how, tried.size(), at, here);
-    tried.push_back({std::exchange(contractor, {}), how == trigger::declined});
+    owed.raise(is_missed ? trigger::missed : trigger::declined, tried.size(), at);
+    tried.push_back({std::exchange(contractor, {}), how});
     offered_at = due = never;
-    search(at);
+    search(at, is_missed ? timing::scheduled : timing::prompt);
   }
 
   void close(job_state outcome, trigger raised, const transition_context& here) {
     state = outcome;
     owed.drop(trigger::offered);
     owed.drop(trigger::pick);
-    owed.raise(raised, tried.size(), here.now, here);
+    owed.raise(raised, tried.size(), here.now);
   }
 };
 

@@ -1,4 +1,5 @@
-// Works out when a record next needs a worker, and which workers can help it. Everything here is pure.
+// Works out when a record next needs a worker, in which lane it waits, and which workers can help it.
+// Everything here is pure.
 //
 // If a poller lacks the handler for a task that is due, the task is left out of the row's wake-up time, and
 // the row is marked as wanting a handler instead. Leaving the row due would make that poller spin. Postponing
@@ -9,66 +10,85 @@
 #include <algorithm>
 
 #include <knell/clock.hpp>
-#include <knell/detail/format/encoding.hpp>
 #include <knell/detail/format/microseconds.hpp>
-#include <knell/detail/handler/handlers.hpp>
+#include <knell/detail/model/any_record.hpp>
 #include <knell/detail/model/attempts.hpp>
 #include <knell/detail/model/outbox.hpp>
+#include <knell/detail/model/topic_rules.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/util/saturate.hpp>
 #include <knell/state.hpp>
-#include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 struct wake_up {
+  lane in;
   time_point at;
-  want wants;
+  want wants = want::nothing;
+
+  void file(row& stored) const noexcept {
+    stored.in = in;
+    stored.wake_at = at;
+    stored.wants = wants;
+  }
 };
 
-inline bool is_finished(const any_record& record) {
-  return record.is_final() && record.owed().unseen.empty() && record.owed().tasks.empty();
+// Notes when the record came to be final and to owe nothing. If it owes something again, its retention later
+// starts afresh.
+inline void note_finish(any_record& record, time_point now) {
+  outbox& owed = record.owed();
+  if (!record.is_final() || !owed.unseen.empty() || !owed.tasks.empty()) {
+    owed.finished_at.reset();
+  } else if (!owed.finished_at) {
+    owed.finished_at = round_down(now);
+  }
 }
 
-// `poller` holds the handlers of the instance that has just processed the record. It is null if no poller has
-// looked at the record since it changed.
-inline wake_up next_wake_up(const any_record& record, time_point now, const handlers* poller = nullptr) {
-  const time_point erase_at =
-      record.owed().erase_at.value_or(is_finished(record) ? round_down(now) : time_point(never));
-  wake_up next{(std::min)(record.next_lapse(), erase_at),
-               record.wants_reminders() ? want::reminders : want::nothing};
-  const auto consider = [&](time_point at, bool beyond_poller) {
-    if (beyond_poller && is_due(at, now)) {
-      next.wants = want::handler;
+inline time_point kept_until(const outbox& owed) noexcept {
+  return owed.inherited ? owed.inherited->kept_until : (time_point::min)();
+}
+
+// Returns `never` if the record is not finished.
+inline time_point erasable_at(const outbox& owed, const topic_rules& rules) noexcept {
+  if (!owed.finished_at || rules.retention == (duration::max)()) return never;
+  return (std::max)(saturating_add(*owed.finished_at, rules.retention), kept_until(owed));
+}
+
+// `poller` is the instance that has just processed the record. It is null if no poller has looked at the
+// record since it changed.
+inline wake_up next_wake_up(const any_record& record, const transition_context& here,
+                            const declaration* poller = nullptr) {
+  const outbox& owed = record.owed();
+  if (owed.finished_at && is_due(kept_until(owed), here.now)) return {lane::finished, *owed.finished_at};
+
+  time_point timed = owed.finished_at ? kept_until(owed) : record.next_lapse(here.rules);
+  time_point prompt = never;
+  want wants = want::nothing;
+  const auto consider = [&](time_point at, bool is_at_once, bool is_beyond_poller) {
+    time_point& earliest = is_at_once ? prompt : timed;
+    if (is_beyond_poller && (is_at_once || is_due(at, here.now))) {
+      wants = want::handler;
     } else {
-      next.at = (std::min)(next.at, at);
+      earliest = (std::min)(earliest, at);
     }
   };
-  for (const event& happened : record.owed().unseen) {
-    consider(happened.at, poller != nullptr && poller->effects().empty());
+  for (const event& happened : owed.unseen)
+    consider(happened.at, is_prompt(happened.on), poller != nullptr && !poller->takes_up_outcomes());
+  for (const task& each : owed.tasks) {
+    if (each.is == phase::parked) continue;
+    consider(each.ready_at, each.when == timing::prompt,
+             poller != nullptr && !poller->handles(each.id.on, each.id.name));
   }
-  for (const task& owed : record.owed().tasks) {
-    if (owed.is != phase::parked) consider(owed.ready_at, poller != nullptr && !poller->can_run(owed));
-  }
-  return next;
+  if (prompt != never) return {lane::prompt, prompt, wants};
+  return {timed == never ? lane::none : timed_lane(here.rules.edition), timed, wants};
 }
 
-// Whether this instance has a handler or a reminder that the record is waiting for.
-inline bool can_help(const any_record& record, const handlers& ours, time_point now) {
-  return (!record.owed().unseen.empty() && !ours.effects().empty()) ||
-         (record.wants_reminders() && ours.has(trigger::reminder)) ||
-         std::ranges::any_of(record.owed().tasks,
-                             [&](const task& owed) { return is_ready(owed, now) && ours.can_run(owed); });
-}
-
-// The retention period starts when the record is final and nothing is owed or parked. It is cancelled if
-// something is owed again, and later starts afresh.
-inline void update_retention(any_record& record, duration retention, time_point now) {
-  outbox& owed = record.owed();
-  if (!is_finished(record)) {
-    owed.erase_at.reset();
-  } else if (!owed.erase_at) {
-    owed.erase_at = stored_after(now, retention);
-  }
+// Whether this instance can do anything that the record is waiting for.
+inline bool can_help(const any_record& record, const declaration& ours, time_point now) {
+  return (!record.owed().unseen.empty() && ours.takes_up_outcomes()) ||
+         std::ranges::any_of(record.owed().tasks, [&](const task& owed) {
+           return is_ready(owed, now) && ours.handles(owed.id.on, owed.id.name);
+         });
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -23,16 +23,20 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 struct hint {
   time_point wake;
   std::string topic_name;
+  lane in = lane::none;  // not sent; the sender holds the hint back if an earlier row waits in this lane
 
   // Returns the hint for a write of `rows`. Leased rows are ignored, because the lease holder looks after
-  // them. A row that wants a handler counts as due at once, so that an instance with that handler polls.
+  // them, and so are finished rows. A row that wants a handler counts as due at once, so that an instance
+  // with that handler polls.
   static hint about(const topic_id& place, std::span<const row* const> rows) {
-    time_point wake = never;
+    hint made{never, name_of(place)};
     for (const row* const each : rows) {
-      if (each->lease != lease_id::none) continue;
-      wake = (std::min)(wake, each->wants == want::handler ? time_point() : each->wake_at);
+      if (each->lease != lease_id::none || each->in == lane::finished) continue;
+      const time_point wake = each->wants == want::handler ? time_point() : each->wake_at;
+      if (wake < made.wake) made.in = each->in;
+      made.wake = (std::min)(made.wake, wake);
     }
-    return {wake, name_of(place)};
+    return made;
   }
 
   static std::optional<hint> read(std::string_view text) {

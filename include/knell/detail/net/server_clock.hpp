@@ -2,7 +2,7 @@
 // the time that has passed since on steady_clock.
 //
 // Invariant: the estimate is never ahead of the server's clock, so nothing expires early because of it.
-// recent() does not depend on this machine's wall clock.
+// It does not depend on this machine's wall clock.
 // Threads: thread-safe.
 #pragma once
 
@@ -35,13 +35,6 @@ class server_clock {
     const std::scoped_lock lock(mutex_);
     if (!last_ || now - last_->asked > trusted_for) return std::nullopt;
     return last_->at(now);
-  }
-
-  // Returns an estimate however old the last answer is. Before the first answer, it returns this machine's
-  // wall clock.
-  [[nodiscard]] time_point estimate() const {
-    const std::scoped_lock lock(mutex_);
-    return last_ ? last_->at(std::chrono::steady_clock::now()) : std::chrono::system_clock::now();
   }
 
  private:

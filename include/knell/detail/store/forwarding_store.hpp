@@ -24,9 +24,14 @@ class forwarding_store : public store {
  public:
   time_point now() override { return to_->now(); }
   time_point now_at(const topic_id& topic) override { return to_->now_at(topic); }
-  time_point rough_now(const topic_id& topic) override { return to_->rough_now(topic); }
+  void prepare(const topic_id& topic) override { to_->prepare(topic); }
+  topic_row load_topic(const topic_id& topic, intent next) override { return to_->load_topic(topic, next); }
 
-  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+  topic_revision write_topic(const topic_id& topic, topic_revision expected, std::string_view body) override {
+    return to_->write_topic(topic, expected, body);
+  }
+
+  snapshot load(topic_ref& topic, std::span<const std::string_view> keys, intent purpose) override {
     snapshot loaded = to_->load(topic, keys, purpose);
     // A request must never be decided from another key's record, even if answers have been mixed up, as they
     // can be on a shared connection.
@@ -41,32 +46,29 @@ class forwarding_store : public store {
     return loaded;
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+  std::vector<row_version> write(topic_ref& topic, std::span<const row* const> rows,
                                  if_locked locked) override {
     return to_->write(topic, rows, locked);
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
-                          if_locked locked) override {
+  std::vector<bool> erase(topic_ref& topic, std::span<const row* const> rows, if_locked locked) override {
     return to_->erase(topic, rows, locked);
   }
 
-  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
+  std::vector<std::vector<row>> due(topic_ref& topic, const due_terms& terms) override {
     return to_->due(topic, terms);
   }
 
-  std::optional<time_point> next_wake(const topic_id& topic, time_point now) override {
-    return to_->next_wake(topic, now);
+  std::vector<time_point> first_wakes(topic_ref& topic, std::span<const stretch> stretches) override {
+    return to_->first_wakes(topic, stretches);
   }
 
-  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+  std::vector<row> scan(topic_ref& topic, const selection& which, std::string_view after,
                         std::size_t limit) override {
     return to_->scan(topic, which, after, limit);
   }
 
-  std::size_t count(const topic_id& topic, const selection& which) override {
-    return to_->count(topic, which);
-  }
+  std::size_t count(topic_ref& topic, const selection& which) override { return to_->count(topic, which); }
 
   subscription subscribe(const topic_id& topic, const std::function<void(time_point)>& hear) override {
     return to_->subscribe(topic, hear);

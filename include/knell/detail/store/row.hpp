@@ -1,5 +1,5 @@
-// The types that pass between a store and the worker above it. A store keeps the fields of a row, and does
-// not interpret `state`, `due`, `payload` or `body`.
+// The types that pass between a store and the layers above it. A store indexes a row by its key, lane,
+// wake-up time, state and marks, and only keeps the rest.
 #pragma once
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,23 @@ struct topic_id {
   friend auto operator<=>(const topic_id&, const topic_id&) = default;
 };
 
+// Identifies one version of a topic's row. It is drawn at random for each write, so a connection that reaches
+// another schema, or a write that was rolled back, never shows the revision that a caller knows.
+enum class topic_revision : std::int64_t { none = 0 };
+
+struct topic_row {
+  std::int64_t schema_identity = 0;                // drawn at random when the schema is made
+  topic_revision revision = topic_revision::none;  // `none` if the topic has no row
+  std::string body{};
+};
+
+// The topic that a call to a store is about. The caller sets `revision` to the one that it knows, and the
+// store replaces that with the stored one. If the two differ, the call writes nothing.
+struct topic_ref {
+  const topic_id& id;
+  topic_revision revision = topic_revision::none;
+};
+
 enum class row_version : std::int64_t { none = 0 };
 enum class lease_id : std::int64_t { none = 0 };
 
@@ -32,14 +50,32 @@ constexpr row_version successor(row_version version) noexcept {
 }
 
 // What a record is waiting for because the instance that last wrote it could not provide it.
-enum class want { nothing, handler, reminders };
+enum class want { nothing, handler };
+
+// The queue in which a row waits for a worker, which gives `wake_at` its meaning. The numbers are part of the
+// stored format.
+enum class lane : std::int32_t {
+  none,      // `wake_at` is `never`
+  prompt,    // it is due at once, and `wake_at` is when it was asked for
+  leased,    // `wake_at` is when the lease ends
+  finished,  // it is due once the topic's retention has passed since `wake_at`
+  timed,     // this and each higher number: it is due at `wake_at`; see timed_lane()
+  last = (std::numeric_limits<std::int32_t>::max)(),
+};
+
+// Each edition of a topic's rules has a timed lane of its own. So the rows that a new reminder has yet to
+// reach are those in the other timed lanes, whoever wrote them and whenever.
+constexpr lane timed_lane(std::int64_t edition) noexcept {
+  return static_cast<lane>(static_cast<std::int64_t>(lane::timed) + edition);
+}
 
 // Times are whole microseconds, or `never`.
 struct row {
   std::string key;
   row_version version = row_version::none;
   lease_id lease = lease_id::none;
-  time_point wake_at = never;  // for a leased row, this is when the lease expires
+  lane in = lane::none;
+  time_point wake_at = never;
   std::string state{};
   time_point due = never;
   bool parked = false;
@@ -59,6 +95,7 @@ struct row {
 // What a load is for.
 enum class intent {
   write,  // a write is likely to follow, so a store inside the user's transaction locks first
+  probe,  // a write may follow that gives up on a locked row, so only SQLite locks first
   read,   // a write may follow, to record an expiry
   peek,   // no write will follow
   watch,  // no write will follow, and the rows come without their payloads
@@ -70,14 +107,26 @@ struct snapshot {
 };
 
 // What a write does about a row that another transaction has locked. A skipped row is reported as refused.
-enum class if_locked { wait, skip };
+// SQLite locks the whole file, and there `skip` waits but `give_up` does not. Elsewhere they are the same.
+enum class if_locked { wait, skip, give_up };
 
+// The rows of the lane `first` that wake from `since` to `until`, earliest first. A stretch may instead have
+// every row of the lanes from `first` to `last`, in that order; a read of it may then stop at the end of a
+// lane, and may leave out rows that never wake.
+struct stretch {
+  lane first;
+  lane last;
+  time_point since = (time_point::min)();
+  time_point until = never;
+  std::size_t offset = 0;  // a read leaves out this many of the earliest rows
+};
+
+// The limits apply to each stretch apart.
 struct due_terms {
-  time_point due_by;
+  std::span<const stretch> stretches;
   std::size_t limit;
-  std::size_t most_bytes;     // the result ends once its payloads and bodies total this many bytes
+  std::size_t most_bytes;     // a result ends once its payloads and bodies total this many bytes
   bool skips_locked = false;  // leaves out locked rows; the read may then cost as much as a write
-  std::size_t offset = 0;     // leaves out this many of the earliest rows
 };
 
 // Clamps `limit` to the signed 64-bit range that SQL's LIMIT accepts.
@@ -90,20 +139,13 @@ inline std::size_t bytes_of(const row& stored) noexcept { return stored.payload.
 
 // The sets of rows that a store can list without reading the rest.
 struct selection {
-  enum class mark { state, parked, wants_handler, wants_reminders };
+  enum class mark { state, parked, wants_handler };
 
   mark by;
   std::string state{};
 
-  // Rows that want a handler or reminders are scanned repeatedly, so they are listed without their payloads.
-  [[nodiscard]] bool is_want() const noexcept {
-    return by == mark::wants_handler || by == mark::wants_reminders;
-  }
-
-  // The result is meaningful only if is_want() is true.
-  [[nodiscard]] want wanted() const noexcept {
-    return by == mark::wants_handler ? want::handler : want::reminders;
-  }
+  // Rows that want a handler are scanned repeatedly, so they are listed without their payloads.
+  [[nodiscard]] bool is_want() const noexcept { return by == mark::wants_handler; }
 
   friend auto operator<=>(const selection&, const selection&) = default;
 };

@@ -8,6 +8,7 @@
 #include <exception>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,11 +17,12 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/lanes.hpp>
+#include <knell/detail/topic/messages.hpp>
 #include <knell/detail/topic/requests.hpp>
 #include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/saturate.hpp>
-#include <knell/detail/worker/worker_reports.hpp>
 #include <knell/statistics.hpp>
 #include <knell/worker.hpp>
 
@@ -28,25 +30,44 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // A function that builds the public `record` or `job` from a key, its payload and its stored record.
 template <class Shown>
-using show_function = Shown (*)(std::string, std::string, any_record);
+using show_function = Shown (*)(std::string, std::string, any_record, const transition_context&);
 
-template <class Shown>
-std::optional<Shown> show_entry(entry found, show_function<Shown> show) {
-  if (!found.record) return std::nullopt;
-  return show(std::move(found.stored.key), std::move(found.stored.payload), std::move(*found.record));
+// Returns the record as it is shown: with the effects that it would owe if a worker took it up now.
+inline any_record foreseen(any_record record, const transition_context& here) {
+  record.follow_rules(here);
+  record.owed().take_up(here.rules);
+  return record;
 }
 
+// Reads records, after first recording the expiry of any that are overdue.
 template <class Shown>
-std::optional<Shown> find_by_key(topic_context& at, std::string_view key, show_function<Shown> show) {
-  return show_entry(std::move(read_entries(at, {&key, 1}).front()), show);
+std::vector<std::optional<Shown>> find_by_keys(topic_context& at, std::span<const std::string_view> keys,
+                                               show_function<Shown> show) {
+  std::vector<std::optional<Shown>> shown(keys.size());
+  const auto read = [&](std::size_t index, entry& found, const transition_context& here) {
+    shown[index].reset();
+    if (!found.record) return;
+    found.record->lapse(here);
+    shown[index] = show(found.stored.key, found.stored.payload, *found.record, here);
+  };
+  change_many(at, keys, read, {intent::read});
+  return shown;
+}
+
+inline ruled<snapshot> peek_rows(topic_context& at, std::span<const std::string_view> keys,
+                                 intent purpose = intent::peek) {
+  return at.ask(use::looking, [&](topic_ref& topic) { return at.storage.load(topic, keys, purpose); });
 }
 
 template <class Shown>
 std::optional<Shown> peek_by_key(topic_context& at, std::string_view key, show_function<Shown> show) {
   check_text("the key", key);
-  entry found =
-      read_entry(at, key, std::move(at.storage.load(at.place, {&key, 1}, intent::peek).rows.front()));
-  return show_entry(std::move(found), show);
+  auto [loaded, rules] = peek_rows(at, {&key, 1});
+  std::optional<row>& found = loaded.rows.front();
+  if (!found) return std::nullopt;
+  std::optional<any_record> record = decode(at.place.kind, *found);
+  if (!record) fail<store_error>(corruption(at.place, key));
+  return show(std::move(found->key), std::move(found->payload), std::move(*record), {at.now(loaded), *rules});
 }
 
 inline std::vector<owed_effect> show_tasks(const outbox& owed) {
@@ -63,7 +84,9 @@ inline page<row> scan_page(topic_context& at, const selection& which, std::strin
                            std::size_t limit) {
   require(limit >= 1, "a page's limit must be at least 1");
   limit = (std::min)(limit, most_rows_at_once);
-  page<row> found{at.storage.scan(at.place, which, after, limit + 1)};
+  page<row> found{at.ask(use::looking, [&](topic_ref& topic) {
+                      return at.storage.scan(topic, which, after, limit + 1);
+                    }).result};
   if (!found.items.empty() && found.items.back().version == row_version::none) {
     found.next = std::move(found.items.back().key);
     found.items.pop_back();
@@ -95,31 +118,33 @@ inline bool for_each_page(topic_context& at, const selection& which,
 // state changes as a result is left out of the page.
 enum class if_run_out { record, leave };
 
-template <class Shown>
-page<Shown> list_by_state(topic_context& at, const std::string& wanted, std::string_view after,
-                          std::size_t limit, if_run_out choice, show_function<Shown> show) {
-  page<row> found = scan_page(at, {selection::mark::state, wanted}, after, limit);
-  const time_point now = at.now();
-  std::vector<entry> entries;
+template <class Shown, class State>
+page<Shown> list_by_state(topic_context& at, State wanted, std::string_view after, std::size_t limit,
+                          if_run_out choice, show_function<Shown> show) {
+  page<row> found = scan_page(at, {selection::mark::state, to_string(wanted)}, after, limit);
+  const shared_rules rules = at.rules(use::looking);
+  const transition_context here{at.now(), *rules};
+  std::vector<std::optional<Shown>> shown;
   std::vector<std::string_view> overdue;
-  entries.reserve(found.items.size());  // `overdue` points into `entries`, so it must not reallocate
+  std::vector<std::size_t> places;
   for (row& stored : found.items) {
     std::optional<any_record> record = decode(at.place.kind, stored);
-    if (!record) at.port.errors.report(std::make_exception_ptr(corruption(at.place, stored.key)));
-    const bool has_run_out = choice == if_run_out::record && record && is_due(record->next_lapse(), now);
-    entries.push_back({std::move(stored), std::move(record)});
-    if (has_run_out) overdue.push_back(entries.back().stored.key);
+    if (!record) {
+      at.port.errors.report(std::make_exception_ptr(corruption(at.place, stored.key)));
+    } else if (choice == if_run_out::record && is_due(record->next_lapse(*rules), here.now)) {
+      overdue.emplace_back(stored.key);
+      places.push_back(shown.size());
+      shown.emplace_back();
+    } else {
+      shown.push_back(show(std::move(stored.key), std::move(stored.payload), std::move(*record), here));
+    }
   }
-  std::vector<entry> fresh = read_entries(at, overdue);
+  for (std::size_t i = 0; std::optional<Shown> & fresh : find_by_keys(at, overdue, show))
+    shown[places[i++]] = std::move(fresh);
 
   page<Shown> listed{{}, std::move(found.next)};
-  auto next_fresh = fresh.begin();
-  for (entry& each : entries) {
-    if (next_fresh != fresh.end() && next_fresh->stored.key == each.stored.key)
-      each = std::move(*next_fresh++);
-    if (!each.record || each.stored.state != wanted) continue;
-    listed.items.push_back(
-        show(std::move(each.stored.key), std::move(each.stored.payload), std::move(*each.record)));
+  for (std::optional<Shown>& each : shown) {
+    if (each && each->state == wanted) listed.items.push_back(std::move(*each));
   }
   return listed;
 }
@@ -148,14 +173,33 @@ inline page<parked_effect> list_parked(topic_context& at, std::string_view after
   return listed;
 }
 
+inline std::size_t count_selected(topic_context& at, const selection& which) {
+  return at.ask(use::looking, [&](topic_ref& topic) { return at.storage.count(topic, which); }).result;
+}
+
+// Returns when each kind of work is next due.
+inline std::vector<time_point> read_due_times(topic_context& at, use purpose, time_point now,
+                                              time_point leases_end_by = never) {
+  for (;;) {
+    const shared_rules known = at.rules(purpose);
+    const work_stretches all = due_stretches(*known, never, leases_end_by);
+    auto [times, rules] =
+        at.ask(purpose, [&](topic_ref& topic) { return at.storage.first_wakes(topic, all); });
+    if (rules->revision != known->revision) continue;
+    for (std::size_t kind = 0; kind < times.size(); ++kind)
+      times[kind] = due_time(kind, times[kind], {now, *rules});
+    return times;
+  }
+}
+
 inline statistics read_statistics(topic_context& at) {
   statistics figures = at.counters.read();
   figures.kind = at.place.kind;
   figures.topic = at.place.topic;
-  figures.parked_records = at.storage.count(at.place, {selection::mark::parked});
-  figures.unhandled_records = at.storage.count(at.place, {selection::mark::wants_handler});
+  figures.parked_records = count_selected(at, {selection::mark::parked});
+  figures.unhandled_records = count_selected(at, {selection::mark::wants_handler});
   const time_point now = at.now();
-  figures.oldest_overdue = time_until(now, at.storage.next_wake(at.place, now).value_or(now));
+  figures.oldest_overdue = time_until(now, (std::ranges::min)(read_due_times(at, use::looking, now)));
   return figures;
 }
 

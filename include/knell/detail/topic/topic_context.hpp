@@ -1,5 +1,5 @@
-// The objects that the requests and polls of one ledger or offers share: the store, the clock, the handlers
-// and the counters.
+// One topic as one instance sees it, through one store: its rules, its clock and its counters. A context made
+// by in() shares all but the store with the context that it came from, which is called its home.
 //
 // Threads: thread-safe, because each part is. `wake_mutex` is the lock that the protocol in driver_port.hpp
 // requires.
@@ -7,23 +7,28 @@
 
 #include <algorithm>
 #include <atomic>
+#include <concepts>
 #include <cstddef>
+#include <cstdint>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <stdexcept>
+#include <type_traits>
 #include <utility>
 
 #include <knell/clock.hpp>
 #include <knell/detail/driver/driver_port.hpp>
-#include <knell/detail/format/encoding.hpp>
-#include <knell/detail/handler/handlers.hpp>
 #include <knell/detail/metrics/metrics.hpp>
+#include <knell/detail/model/topic_rules.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/topic/key_waits.hpp>
+#include <knell/detail/topic/messages.hpp>
+#include <knell/detail/topic/provisional_refusals.hpp>
+#include <knell/detail/topic/rule_cache.hpp>
+#include <knell/detail/topic/topic_clock.hpp>
 #include <knell/detail/util/checks.hpp>
-#include <knell/detail/worker/worker_rules.hpp>
-#include <knell/state.hpp>
 #include <knell/store.hpp>
 #include <knell/worker.hpp>
 
@@ -31,32 +36,26 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 inline constexpr std::size_t most_rows_at_once = 10'000;
 
-inline void check_options(const worker_options& options) {
-  const retry_policy& retry = options.retry;
-  require(is_positive_and_finite(options.lease.get()), "the lease must be positive and finite");
-  require(options.max_idle.get() > duration::zero(), "max_idle must be positive");
-  require(options.retention.get() >= duration::zero(), "retention must not be negative");
-  require(retry.max_attempts >= 1, "retry.max_attempts must be at least 1");
-  require(is_positive_and_finite(retry.first_delay.get()), "retry.first_delay must be positive and finite");
-  require(retry.max_delay.get() >= retry.first_delay.get(), "retry.max_delay must be at least first_delay");
-  require(options.batch_size >= 1 && options.batch_size <= most_rows_at_once,
-          "batch_size must be from 1 to 10000");
-  require(options.concurrency >= 1 && options.concurrency <= 10'000, "concurrency must be from 1 to 10000");
-  require(options.timeout.get() > duration::zero(),
-          "the timeout must be positive; for none, leave it at never");
-  require(retry.jitter >= 0 && retry.jitter <= 1, "retry.jitter must be from 0 to 1");
-}
+// What a store has answered, and the rules that held when it did.
+template <class Result>
+struct ruled {
+  Result result;
+  shared_rules rules;
+};
 
 class topic_context {
-  // Everything except the store. A context made by in() shares this with the context that it came from.
   struct common {
-    common(topic_id topic, const std::optional<any_clock>& own_clock, worker_options chosen)
-        : place(std::move(topic)), clock(own_clock), options(std::move(chosen)) {}
+    common(store& own, topic_id topic, const std::optional<any_clock>& own_clock, declaration settings)
+        : home(own), place(std::move(topic)), cache(place, std::move(settings)) {
+      if (own_clock) clock.emplace(*own_clock);
+    }
 
+    store& home;
     const topic_id place;
-    const std::optional<any_clock> clock;
-    const worker_options options;
-    handlers declared;
+    std::optional<injected_clock> clock;
+    rule_cache cache;
+    std::atomic<std::int64_t> schema_identity{0};  // of `home`, once it is known
+    provisional_refusals refusals;
     metrics counters;
     driver_port port;
     key_waits waits{port};
@@ -67,12 +66,11 @@ class topic_context {
   const std::shared_ptr<common> common_;
 
  public:
-  topic_context(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options chosen)
-      : common_(std::make_shared<common>(std::move(topic), clock, std::move(chosen))), storage(where) {
+  topic_context(store& where, topic_id topic, const std::optional<any_clock>& clock = {},
+                declaration settings = {})
+      : common_(std::make_shared<common>(where, std::move(topic), clock, std::move(settings))),
+        storage(where) {
     check_text("the topic", place.topic, max_name_size);
-    check_options(options);
-    port.errors.set(options.on_error);
-    port.max_idle = options.max_idle.get();
     port.while_driven = [this] {
       return storage.subscribe(place, [this](time_point wake) {
         if (wake == time_point()) is_wanted_ = true;
@@ -82,7 +80,10 @@ class topic_context {
   }
 
   topic_context(store& borrowed, const topic_context& origin)
-      : common_(origin.common_), storage(borrowed), is_joined(true) {}
+      : common_(origin.common_), storage(borrowed), is_joined(true) {
+    require(borrowed.borrowed(),
+            "in() needs a store that has borrowed your connection; this one cannot join your transaction");
+  }
 
   topic_context(const topic_context&) = delete;
   topic_context& operator=(const topic_context&) = delete;
@@ -96,12 +97,14 @@ class topic_context {
   store& storage;
   const bool is_joined = false;  // true for a context made by in()
   const topic_id& place = common_->place;
-  const worker_options& options = common_->options;
-  handlers& declared = common_->declared;
+  rule_cache& cache = common_->cache;
+  const declaration& declared = cache.declared();
+  provisional_refusals& refusals = common_->refusals;
   metrics& counters = common_->counters;
   driver_port& port = common_->port;
   key_waits& waits = common_->waits;
-  const worker_rules rules{place, declared, options};
+
+  [[nodiscard]] const store& home() const noexcept { return common_->home; }
 
   void check_not_joined() const {
     if (is_joined)
@@ -111,12 +114,62 @@ class topic_context {
   // The result shares ownership, because a wait may outlive the ledger.
   [[nodiscard]] std::shared_ptr<key_waits> share_waits() const noexcept { return {common_, &waits}; }
 
+  // Returns the rules as they were last read. The first call reads them, and registers.
+  shared_rules rules(use purpose = use::changing, intent next = intent::read) {
+    // A topic that has no row has no revision, by which another schema would be noticed.
+    const shared_rules known = cache.cached(purpose);
+    return known && !(is_joined && known->revision == topic_revision::none) ? known : refresh(purpose, next);
+  }
+
+  shared_rules refresh(use purpose = use::changing, intent next = intent::read) {
+    return cache.refresh(storage, purpose, [&] { return load_topic(next); });
+  }
+
+  // Calls `read` with a topic_ref for the store.
+  template <std::invocable<topic_ref&> Read>
+  ruled<std::invoke_result_t<Read, topic_ref&>> ask(use purpose, const Read& read,
+                                                    intent next = intent::read) {
+    const shared_rules known = rules(purpose, next);
+    topic_ref topic{place, known->revision};
+    auto result = read(topic);
+    return {std::move(result), topic.revision == known->revision ? known : refresh(purpose)};
+  }
+
+  topic_row load_topic(intent next = intent::read) {
+    std::atomic<std::int64_t>& expected = common_->schema_identity;
+    // A home that is itself borrowed may be in use on another thread, so it cannot be asked.
+    if (!is_joined || (home().borrowed() && expected == 0)) {
+      storage.prepare(place);
+      topic_row stored = storage.load_topic(place, next);
+      if (!is_joined) expected = stored.schema_identity;
+      return stored;
+    }
+    topic_row stored = storage.load_topic(place, next);
+    // This only reads, so it does not wait for the locks of the user's transaction.
+    if (stored.schema_identity != expected && !home().borrowed())
+      expected = common_->home.load_topic(place, intent::peek).schema_identity;
+    if (stored.schema_identity == expected) return stored;
+    fail<store_error>(
+        store_fault::unavailable,
+        about(place) +
+            "the connection given to in() reaches another database or schema than the ledger's own store");
+  }
+
+  // Call this under no lock.
+  void tell_news() {
+    for (const std::exception_ptr& each : cache.take_news()) port.errors.report(each);
+  }
+
   [[nodiscard]] time_point now() const { return clock_ ? clock_->now() : storage.now_at(place); }
   [[nodiscard]] time_point now(const snapshot& loaded) const { return clock_ ? clock_->now() : loaded.now; }
 
-  // This never waits for a server, so it can time handlers during an outage. It may be inaccurate, so no
-  // verdict may depend on it.
-  [[nodiscard]] time_point rough_now() const { return clock_ ? clock_->now() : storage.rough_now(place); }
+  // This never waits for a server, so it can time handlers during an outage.
+  [[nodiscard]] time_point steady_now() const { return clock_ ? clock_->steady_now() : storage.steady_now(); }
+
+  [[nodiscard]] moment both_now() const {
+    const time_point wall = now();
+    return {wall, steady_now()};
+  }
 
   [[nodiscard]] bool driven() {
     bool attached = false;
@@ -144,15 +197,9 @@ class topic_context {
   // Whether, since the last call, a hint has said that another instance left a record for lack of a handler.
   bool take_want() noexcept { return is_wanted_.exchange(false); }
 
-  // Returns the store's next wake-up. Taking the lock first ensures that no wake-up is lost: a write
-  // announced before the lock is already in the store, and a write announced after it finds the port
-  // listening.
-  std::optional<time_point> stored_wake(time_point now) {
-    {
-      const std::scoped_lock lock(common_->wake_mutex);
-    }
-    return storage.next_wake(place, now);
-  }
+  // Call this before reading the store's next wake-up, so that none is lost: a write announced before the
+  // lock is already in the store, and a write announced after it finds the port listening.
+  void await_announcements() { const std::scoped_lock lock(common_->wake_mutex); }
 
  private:
   void prompt(time_point wake) {
@@ -160,7 +207,7 @@ class topic_context {
     port.due_at(wake);
   }
 
-  const std::optional<any_clock>& clock_ = common_->clock;
+  std::optional<injected_clock>& clock_ = common_->clock;
   time_point uncommitted_wake_ = never;  // not atomic, because only one thread uses a borrowed connection
   std::atomic<bool> is_wanted_{false};
 };

@@ -14,6 +14,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/topic/key_waits.hpp>
+#include <knell/detail/topic/reads.hpp>
 #include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/saturate.hpp>
 
@@ -34,14 +35,14 @@ class wait_reader {
   // polls.
   void read(time_point now) {
     if (time_left(now) > duration::zero()) return;
-    const duration interval = at_.options.max_idle.get();
+    const duration interval = at_.port.max_idle;
     const bool reads_all = now >= all_keys_at_;
     const time_point next = reads_all ? saturating_add(now, interval) : all_keys_at_;
     const key_waits::reading asked = at_.waits.begin_reading(reads_all ? scope::all_keys : scope::new_keys);
     new_keys_at_ = saturating_add(now, gathering_time);
     all_keys_at_ = (std::min)(next, saturating_add(now, pause_after_failure));
     const std::vector<std::string_view> keys(asked.keys.begin(), asked.keys.end());
-    const snapshot loaded = at_.storage.load(at_.place, keys, intent::watch);
+    const snapshot loaded = peek_rows(at_, keys, intent::watch).result;
     all_keys_at_ = next;
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const std::optional<row>& found = loaded.rows[i];

@@ -30,6 +30,12 @@ struct access {
     return owner.topic();
   }
 
+  // Only a manual_clock, and an any_clock that may hold one, have elapsed().
+  template <class Clock>
+  static auto elapsed(const Clock& clock) -> decltype(clock.elapsed()) {
+    return clock.elapsed();
+  }
+
   // Returns the private state of a public wrapper type.
   template <class Wrapper>
   static auto& inside(Wrapper& wrapper) noexcept {

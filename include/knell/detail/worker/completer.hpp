@@ -1,12 +1,13 @@
 // Makes one commit, which holds the results so far, the lease renewals that are due, and new claims. If a
 // request has changed a record in the meantime, the completer reloads that record and writes it again.
 //
-// An exception from the store propagates to the caller. No result is lost, because the next commit drafts the
-// same results again.
+// A failure to erase is only reported. Any other exception from the store propagates to the caller. No result
+// is lost, because the next commit drafts the same results again.
 //
 // Threads: the caller holds the worker's commit mutex.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <exception>
 #include <string_view>
@@ -28,49 +29,59 @@ class completer {
  public:
   completer(topic_context& at, monitor& shared) noexcept : at_(at), shared_(shared) {}
 
+  // When erasing last failed, on the steady clock.
+  [[nodiscard]] time_point erase_failed_at() const noexcept { return erase_failed_at_; }
+
   void commit(const writer& by, claim& offered) {
     const scope_exit settle([this] { shared_.with([](worker_state& state) { state.settle(); }); });
-    const time_point now = at_.now();
-    auto drafts = shared_.with([&](worker_state& state) { return state.draft(by, offered, now); });
+    draft_terms terms{{}, at_.rules()};
+    terms.now = at_.both_now();
+    auto drafts = shared_.with([&](worker_state& state) { return state.draft(by, offered, terms); });
     while (!drafts.empty()) {
-      const std::vector<row_version> versions = write(drafts);
+      topic_ref topic{at_.place, terms.topic->revision};
+      const std::vector<row_version> versions = write(topic, drafts);
       for (std::size_t i = 0; i < drafts.size(); ++i) {
         if (versions[i] != row_version::none && drafts[i].record)
           at_.waits.tell(drafts[i].next.key, drafts[i].next.state);
       }
-      const auto refused = shared_.with(
-          [&](worker_state& state) { return state.written(by, drafts, versions, offered, at_.rough_now()); });
+      const bool rules_changed = topic.revision != terms.topic->revision;
+      const auto refused = shared_.with([&](worker_state& state) {
+        return state.written(by, drafts, versions, offered, rules_changed, at_.steady_now());
+      });
       if (refused.empty()) return;
+      if (rules_changed) {
+        terms.topic = at_.refresh();
+        terms.now = at_.both_now();
+        drafts = shared_.with([&](worker_state& state) { return state.redraft(by, refused, terms); });
+        continue;
+      }
 
       std::vector<std::string_view> keys;
       keys.reserve(refused.size());
       for (const leased_record* const each : refused) keys.push_back(each->key);
-      snapshot loaded = at_.storage.load(at_.place, keys, intent::read);
+      auto loaded =
+          at_.ask(use::changing, [&](topic_ref& same) { return at_.storage.load(same, keys, intent::read); });
+      terms = {{at_.now(loaded.result), at_.steady_now()}, loaded.rules};
       drafts = shared_.with(
-          [&](worker_state& state) { return state.reloaded(by, refused, loaded.rows, at_.now(loaded)); });
+          [&](worker_state& state) { return state.reloaded(by, refused, loaded.result.rows, terms); });
     }
   }
 
  private:
   // Returns a version for each draft, or `none` if the store refused it. An erased row reports its old
   // version.
-  std::vector<row_version> write(const std::vector<lease_draft>& drafts) {
-    std::vector<const row*> to_write;
-    std::vector<const row*> to_erase;
-    for (const lease_draft& each : drafts)
-      (each.then == lease_draft::fate::erase ? to_erase : to_write).push_back(&each.next);
-
-    std::vector<bool> erased;
-    std::vector<row_version> written;
+  std::vector<row_version> write(topic_ref& topic, std::vector<lease_draft>& drafts) {
+    // Erasing comes first, because it may take a whole timeout to fail, and the write begins attempts.
+    const topic_revision known = topic.revision;
+    const std::vector<bool> erased = erase(topic, drafts);
+    const std::vector<const row*> rows = rows_of(drafts, false);
+    std::vector<row_version> written(rows.size());
     const std::exception_ptr error = attempt([&] {
-      // Erasing comes first. If it failed after the write, that write would have counted attempts that never
-      // start.
-      if (!to_erase.empty()) erased = at_.storage.erase(at_.place, to_erase, if_locked::skip);
-      if (!to_write.empty()) written = at_.storage.write(at_.place, to_write, if_locked::skip);
+      if (!rows.empty() && topic.revision == known) written = at_.storage.write(topic, rows, if_locked::skip);
     });
     if (error) {
       const bool is_in_doubt = !erased.empty() || may_have_written(error);
-      shared_.with([&](worker_state& state) { state.write_failed(drafts, is_in_doubt, at_.rough_now()); });
+      shared_.with([&](worker_state& state) { state.write_failed(drafts, is_in_doubt, at_.steady_now()); });
       std::rethrow_exception(error);
     }
 
@@ -88,6 +99,35 @@ class completer {
     return versions;
   }
 
+  // If this fails, the records are stored as finished instead, so that the rest of the commit goes on.
+  std::vector<bool> erase(topic_ref& topic, std::vector<lease_draft>& drafts) {
+    const std::vector<const row*> rows = rows_of(drafts, true);
+    std::vector<bool> erased;
+    const std::exception_ptr error = attempt([&] {
+      if (!rows.empty()) erased = at_.storage.erase(topic, rows, if_locked::skip);
+    });
+    if (!error) return erased;
+    erase_failed_at_ = at_.steady_now();
+    shared_.with([&](worker_state& state) {
+      state.reports.add(failure(
+          about(at_.place) + "finished records cannot be erased for now: " + message_of(error), error));
+      for (lease_draft& each : drafts) {
+        if (each.then != lease_draft::fate::erase) continue;
+        each.then = lease_draft::fate::release;
+        each.of->may_be_released = true;
+      }
+    });
+    return {};
+  }
+
+  static std::vector<const row*> rows_of(const std::vector<lease_draft>& drafts, bool to_erase) {
+    std::vector<const row*> rows;
+    for (const lease_draft& each : drafts) {
+      if ((each.then == lease_draft::fate::erase) == to_erase) rows.push_back(&each.next);
+    }
+    return rows;
+  }
+
   static bool may_have_written(const std::exception_ptr& error) noexcept {
     const auto known = caught<store_error>(error);
     return !known || known->may_have_written();
@@ -95,6 +135,7 @@ class completer {
 
   topic_context& at_;
   monitor& shared_;
+  std::atomic<time_point> erase_failed_at_{(time_point::min)()};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

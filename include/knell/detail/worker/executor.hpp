@@ -42,7 +42,8 @@ class executor {
     std::size_t asynchronous = 0;
   };
 
-  executor(topic_context& at, monitor& shared) noexcept : at_(at), shared_(shared) {}
+  executor(topic_context& at, const worker_options& options, monitor& shared) noexcept
+      : at_(at), options_(options), shared_(shared) {}
 
   // Starts queued runs for as long as a slot is free and no write is due. `self` must own this object.
   progress run_queued(const std::shared_ptr<executor>& self, const driver_status* driver,
@@ -72,9 +73,10 @@ class executor {
   void deliver() noexcept {
     const worker_reports::batch news = shared_.with([](worker_state& state) { return state.reports.take(); });
     for (const attempt_report& each : news.attempts) {
-      if (!shared_.closed()) report(attempt([&] { at_.options.on_attempt(each); }));
+      if (!shared_.closed()) report(attempt([&] { options_.on_attempt(each); }));
     }
     for (const std::exception_ptr& each : news.errors) report(each);
+    for (const std::exception_ptr& each : at_.cache.take_news()) report(each);
   }
 
   void report(const std::exception_ptr& error) const noexcept {
@@ -138,15 +140,15 @@ class executor {
                            const std::predicate<worker_state&, const task_run&, time_point> auto& is_wanted) {
     return shared_.with([&](worker_state& state) -> std::optional<job> {
       if (!state.runs.has_waiting()) return std::nullopt;
-      const time_point now = at_.rough_now();
+      const time_point now = at_.steady_now();
       state.runs.tick(now);
       const task_run* const next = state.runs.next(driver);
       if (next == nullptr || !next->of->record || !is_wanted(state, *next, now)) return std::nullopt;
-      job made{nullptr, {next->of->key, next->of->payload, *next->of->record, next->id, next->attempt, {}}};
+      job made{nullptr, {next->of->key, next->of->payload, *next->of->record, next->id, next->attempt}};
       made.run = state.runs.start(driver, now);
       access::inside(made.work.stop) = {made.run, &made.run->stop};
-      if (const time_point limit = saturating_add(now, at_.options.timeout.get()); limit != never) {
-        made.run->stop.set_timeout([this, limit] { return is_due(limit, at_.rough_now()); });
+      if (const time_point limit = saturating_add(now, options_.timeout.get()); limit != never) {
+        made.run->stop.set_timeout([this, limit] { return is_due(limit, at_.steady_now()); });
       }
       return made;
     });
@@ -155,7 +157,7 @@ class executor {
   void finish(task_run& run, run_result result) {
     shared_.with([&](worker_state& state) {
       if (run.is == task_run::stage::running && !shared_.closed())
-        state.runs.finish(run, std::move(result), at_.rough_now());
+        state.runs.finish(run, std::move(result), at_.steady_now());
     });
   }
 
@@ -163,16 +165,18 @@ class executor {
   // record is read again just before the handler runs.
   bool is_still_owed(job& next) const {
     assignment& work = next.work;
+    if (is_question(work.id.on)) work.rules = at_.rules();
     if (is_perishable(work.id.on)) {
       const std::string_view key = work.key;
-      const snapshot loaded = at_.storage.load(at_.place, {&key, 1}, intent::read);
+      const auto [loaded, rules] = at_.ask(
+          use::changing, [&](topic_ref& topic) { return at_.storage.load(topic, {&key, 1}, intent::read); });
       const std::optional<row>& found = loaded.rows.front();
       std::optional<any_record> record =
           found && found->lease == next.run->of->lease ? decode(at_.place.kind, *found) : std::nullopt;
       if (!record) return false;
       work.record = std::move(*record);
       if (found->payload != *work.payload) work.payload = std::make_shared<const std::string>(found->payload);
-      work.record.tend({at_.now(loaded), at_.declared.effects()});
+      work.record.tend({at_.now(loaded), *rules});
     }
     return work.record.owed().find(work.id) != nullptr && !work.stop.requested();
   }
@@ -238,6 +242,7 @@ class executor {
   }
 
   topic_context& at_;
+  const worker_options& options_;
   monitor& shared_;
 };
 

@@ -3,7 +3,7 @@
 //
 // Each write is drafted afresh from those two. So if a request changes the record in the meantime, the worker
 // merges by reloading and drafting again, and a result that is already in the store is not applied twice.
-// Everything here is pure.
+// Everything here is pure. The times that it keeps are on the steady clock.
 //
 // Threads: the monitor's mutex guards every leased_record.
 #pragma once
@@ -36,17 +36,18 @@ struct lease_draft {
 
   leased_record* of;
   row next;  // the row to write, without its payload
-  time_point at;
+  draft_terms terms;
   std::optional<any_record> record{};
   fate then = fate::set_aside;
-  std::vector<task_run*> applied{};  // the runs whose results this write stores
+  std::vector<task_run*> applied{};      // the runs whose results this write stores
+  std::vector<task_run*> rolled_back{};  // those among them whose complete() was not committed
   // The runs that had ended when the write was drafted, and can be forgotten after it. A run that ends later
   // needs another write.
   std::vector<task_run*> spent{};
   std::vector<std::shared_ptr<task_run>> begun{};
   admission refusal = admission::granted;  // why a task that is ready was not begun
   time_point turn_at = never;              // when to look again at the tasks that were not begun
-  std::vector<task_id> lacking{};
+  std::vector<task> lacking{};
   bool offer_was_untold = false;
 };
 
@@ -69,15 +70,17 @@ class leased_record {
   std::optional<any_record> record;  // as it is in the store; empty if the row is corrupt
   std::vector<std::shared_ptr<task_run>> runs;
   std::vector<task_id> tried;  // the tasks that have started during this lease
-  time_point written_at{};
+  time_point written_at = (time_point::min)();
   time_point turn_at = never;
+  time_point lapse_at = never;
   std::optional<time_point> locked_at;
   bool is_in_doubt = false;  // a write has failed, but the store may have applied it
   bool may_be_released = false;
+  bool is_chore = false;  // it is only to be erased or filed anew, and takes no slot
 
   [[nodiscard]] row_version version() const noexcept { return stored_.version; }
 
-  [[nodiscard]] row identity() const { return {key, stored_.version, stored_.lease, stored_.wake_at}; }
+  [[nodiscard]] row identity() const { return {key, stored_.version}; }
   [[nodiscard]] std::size_t bytes() const noexcept { return payload->size() + stored_.body.size(); }
 
   [[nodiscard]] bool has(task_run::stage wanted) const {
@@ -94,8 +97,6 @@ class leased_record {
     return oldest;
   }
 
-  [[nodiscard]] time_point next_lapse() const { return record ? record->next_lapse() : time_point(never); }
-
   void reload(row found, const worker_rules& rules) {
     record = decode(rules.topic.kind, found);
     payload = std::make_shared<const std::string>(std::exchange(found.payload, {}));
@@ -104,33 +105,38 @@ class leased_record {
 
   // Plans the next write of this record. If `budget` is null, the write begins no task, and a pick's answer
   // is left for a later commit that can also begin the `offered` effect.
-  lease_draft draft(const worker_rules& rules, claim_budget* budget, time_point now) {
-    lease_draft made{this, stored_, now, record};
+  lease_draft draft(const worker_rules& rules, claim_budget* budget, const draft_terms& terms) {
+    lease_draft made{this, stored_, terms, record};
+    made.next.lease = lease_id::none;
     if (!made.record) {
       made.next.parked = true;
-      file(made.next, lease_id::none, {never, want::nothing});
+      wake_up{lane::none, never}.file(made.next);
       return made;
     }
+    if (is_chore) budget = nullptr;
     any_record& after = *made.record;
-    const transition_context here{now, rules.declared.effects()};
-    take_results(made, after, rules.options.retry, here, budget != nullptr);
-    const bool was_untold = after.owed().has(trigger::offered);
+    outbox& owed = after.owed();
+    const transition_context here = terms.here();
+    take_results(made, after, rules.options.retry, budget != nullptr);
+    made.offer_was_untold = owed.awaits(trigger::offered, here.rules);
     after.tend(here);
-    made.offer_was_untold = was_untold && !after.owed().has(trigger::offered);
-    after.owed().see(here);
-    recover(after, rules);
-    plan(made, after, rules, budget);
-    update_retention(after, rules.options.retention.get(), now);
+    if (rules.declared.takes_up_outcomes() && !is_chore) owed.take_up(here.rules);
+    recover(after, rules, here.now);
+    if (!is_chore) plan(made, after, rules, budget);
+    note_finish(after, here.now);
 
-    if (after != record) encode(after, *payload, made.next);
-    if (!made.begun.empty() || has(task_run::stage::queued) || has(task_run::stage::running) ||
-        (budget == nullptr && has(task_run::stage::answered))) {
+    const bool keeps = !made.begun.empty() || has(task_run::stage::queued) || has(task_run::stage::running) ||
+                       (budget == nullptr && has(task_run::stage::answered));
+    owed.lease = keeps ? round_up(rules.lease()) : duration::zero();
+    if (after != record || !is_current(stored_)) encode(after, *payload, made.next);
+    if (keeps) {
       made.then = lease_draft::fate::keep;
-      file(made.next, lease, {stored_after(now, rules.lease()), want::nothing});
+      made.next.lease = lease;
+      wake_up{lane::leased, stored_after(here.now, rules.lease())}.file(made.next);
     } else {
-      const bool is_spent = is_due(after.owed().erase_at.value_or(never), now);
-      made.then = is_spent ? lease_draft::fate::erase : lease_draft::fate::release;
-      file(made.next, lease_id::none, next_wake_up(after, now, &rules.declared));
+      made.then = is_due(erasable_at(owed, here.rules), here.now) ? lease_draft::fate::erase
+                                                                  : lease_draft::fate::release;
+      next_wake_up(after, here, is_chore ? nullptr : &rules.declared).file(made.next);
     }
     return made;
   }
@@ -141,7 +147,9 @@ class leased_record {
     stored_.version = version;
     record = std::move(written.record);
     is = written.then == lease_draft::fate::keep ? standing::held : standing::gone;
-    written_at = written.at;
+    written_at = written.terms.now.steady;
+    lapse_at =
+        record ? written.terms.now.to_steady(record->next_lapse(*written.terms.topic)) : time_point(never);
     turn_at = written.turn_at;
     locked_at.reset();
     is_in_doubt = may_be_released = false;
@@ -155,19 +163,13 @@ class leased_record {
   // its own record forever. Work beyond the limit goes back to the topic's queue.
   static constexpr int most_rounds = 64;
 
-  static void file(row& next, lease_id under, wake_up wake) noexcept {
-    next.lease = under;
-    next.wake_at = wake.at;
-    next.wants = wake.wants;
-  }
-
   [[nodiscard]] bool is_in_flight(const task_id& id) const {
     return std::ranges::any_of(
         runs, [&](const auto& run) { return run->is != task_run::stage::over && run->id == id; });
   }
 
   void take_results(lease_draft& made, any_record& into, const retry_policy& policy,
-                    const transition_context& here, bool can_announce) const {
+                    bool can_announce) const {
     for (const auto& run : runs) {
       if (!run->result || (run->is == task_run::stage::answered && !can_announce)) continue;
       if (run->is != task_run::stage::running) made.spent.push_back(run.get());
@@ -175,32 +177,35 @@ class leased_record {
       made.applied.push_back(run.get());
       task* const owed = into.owed().find(run->id);
       if (owed == nullptr || owed->is != phase::running || owed->attempts != run->attempt) continue;
-      take_result(*run->result, *owed, into, policy, here);
+      if (run->result->is_in_doubt) made.rolled_back.push_back(run.get());
+      take_result(run->result->is_in_doubt ? run->result->rolled_back() : *run->result, *owed, into, policy,
+                  made.terms);
     }
   }
 
   static void take_result(const run_result& result, task& owed, any_record& into, const retry_policy& policy,
-                          const transition_context& here) {
+                          const draft_terms& terms) {
     using enum run_result::outcome;
+    const time_point ended_at = terms.now.to_wall(result.at);
     if (result.is == done) {
-      into.owed().remove(task_id(owed.id));
-      if (result.answer) result.answer(into, here);
+      into.end_task(task_id(owed.id));
+      if (result.answer) result.answer(into, terms.here());
     } else if (result.is == stopped || result.is == postponed) {
       refund_attempt(owed);
-      if (result.is == postponed) put_off(owed, result.at, result.pause);
+      if (result.is == postponed) put_off(owed, ended_at, result.pause);
     } else {
       fail_attempt(owed, result.error, result.is == given_up || owed.attempts >= policy.max_attempts);
-      put_off(owed, result.at, pause_after(owed.attempts, policy, into.owed().idempotency_key(owed.id)));
+      put_off(owed, ended_at, pause_after(owed.attempts, policy, into.owed().idempotency_key(owed.id)));
     }
   }
 
   // Handles the tasks that are marked as running but have no run here. Under this worker's lease, such a task
   // was counted by a write whose reply was lost, so its attempt is refunded. Otherwise another worker was
   // interrupted while running it.
-  void recover(any_record& after, const worker_rules& rules) const {
+  void recover(any_record& after, const worker_rules& rules, time_point now) const {
     for (task& owed : after.owed().tasks) {
-      if (owed.is != phase::running || is_in_flight(owed.id) || !rules.declared.can_run(owed)) continue;
-      stored_.lease == lease ? refund_attempt(owed) : recover_attempt(owed, rules.options.retry);
+      if (owed.is != phase::running || is_in_flight(owed.id) || rules.code.find(owed.id) == nullptr) continue;
+      stored_.lease == lease ? refund_attempt(owed) : recover_attempt(owed, rules.options.retry, now);
     }
   }
 
@@ -231,13 +236,17 @@ class leased_record {
 
   void plan(lease_draft& made, any_record& after, const worker_rules& rules, claim_budget* budget) {
     const retry_policy& policy = rules.options.retry;
+    const moment now = made.terms.now;
     for (task* const owed : waiting_tasks(after)) {
-      const task_handler* const handler = rules.declared.find(owed->id.on, owed->id.name);
-      const bool ready = is_due(owed->ready_at, made.at);
-      if (handler == nullptr && ready) made.lacking.push_back(owed->id);
-      if (handler == nullptr || !may_begin(owed->id, rules, made.at)) continue;
+      const task_handler* const handler = rules.code.find(owed->id);
+      const bool ready = is_ready(*owed, now.wall);
+      if (handler == nullptr && ready) {
+        made.lacking.push_back(*owed);
+        if (owed->is == phase::waiting) owed->is = phase::unhandled;
+      }
+      if (handler == nullptr || !may_begin(owed->id, rules, now.steady)) continue;
       if (!ready || budget == nullptr) {
-        made.turn_at = (std::min)(made.turn_at, owed->ready_at);
+        made.turn_at = (std::min)(made.turn_at, ready ? now.steady : now.to_steady(owed->ready_at));
         continue;
       }
       const bool has_picks_slot =
@@ -247,7 +256,7 @@ class leased_record {
                          : budget->admit(*owed, policy, handler->blocking != nullptr, !made.begun.empty());
       if (answer != admission::granted) {
         made.refusal = answer;
-        made.turn_at = (std::min)(made.turn_at, saturating_add(made.at, rules.horizon()));
+        made.turn_at = (std::min)(made.turn_at, saturating_add(now.steady, rules.horizon()));
         continue;
       }
       const bool suspect = is_suspect(*owed, policy);

@@ -1,6 +1,6 @@
 // Tracks the runs that wait for a slot and the runs that have one. A slot is one unit of the worker's
 // concurrency. The queue starts, ends, times out and stops runs, and estimates how many more are worth
-// claiming. It does no I/O and reads no clock.
+// claiming. It does no I/O and reads no clock. Its times are on the steady clock.
 //
 // Invariant: a run that is over has a result.
 // Threads: the monitor's mutex guards the queue.
@@ -207,7 +207,7 @@ class run_queue {
     const std::size_t all = slots(driver);
     std::size_t moving =
         all - (std::min)(all, static_cast<std::size_t>(std::ranges::count_if(active_, is_stuck)));
-    if (runs_inline(driver) && rules_.declared.any_blocks()) moving = (std::min)(moving, std::size_t{1});
+    if (runs_inline(driver) && rules_.code.any_blocks()) moving = (std::min)(moving, std::size_t{1});
     const double turns = std::chrono::duration<double>(rules_.horizon()) / (std::max)(*pace_, duration(1));
     return static_cast<std::size_t>(
         (std::min)(static_cast<double>(moving) * turns, static_cast<double>(rules_.options.batch_size)));
@@ -236,7 +236,8 @@ class run_queue {
     result.at = now;
     first_result_ = (std::min)(first_result_, now);
     run.stop.set_timeout(nullptr);
-    reports_.ended(run, run.result.emplace(std::move(result)));
+    result.is_in_doubt = result.is == run_result::outcome::done && run.stop.is_guarded;
+    if (!run.result.emplace(std::move(result)).is_in_doubt) reports_.ended(run, *run.result);
   }
 
   void leave_thread(task_run& run) noexcept {

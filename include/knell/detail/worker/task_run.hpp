@@ -1,4 +1,5 @@
 // One attempt of one task, from the write that counts it to the write that stores its result.
+// Its times are on the steady clock.
 //
 // Threads: the monitor's mutex guards every member except `stop`.
 #pragma once
@@ -35,6 +36,16 @@ struct run_result {
   amendment answer{};
   duration pause{};  // for a postponed attempt, how long to wait
   time_point at{};
+  // The handler has called complete() and returned. Its next write shows whether its transaction committed,
+  // and the attempt is reported only then.
+  bool is_in_doubt = false;
+
+  // What such a result becomes if the task is still owed.
+  [[nodiscard]] run_result rolled_back() const {
+    return {.is = outcome::failed,
+            .error = "it returned, but the transaction in which it called complete() was not committed",
+            .at = at};
+  }
 };
 
 struct task_run {

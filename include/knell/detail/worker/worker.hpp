@@ -20,6 +20,7 @@
 #include <knell/detail/driver/poll_source.hpp>
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/topic/reads.hpp>
+#include <knell/detail/topic/store_refusals.hpp>
 #include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/fork.hpp>
 #include <knell/detail/util/platform.hpp>
@@ -38,11 +39,23 @@ class worker final : public std::enable_shared_from_this<worker> {
   // unsaved.
   enum class urgency { when_due, when_worn, at_once };
 
-  worker(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options options)
-      : context(where, std::move(topic), clock, std::move(options)) {}
+  worker(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options chosen,
+         declaration settings)
+      : options(checked(std::move(chosen))), context(where, std::move(topic), clock, std::move(settings)) {
+    context.port.errors.set(options.on_error);
+    context.port.max_idle = options.max_idle.get();
+  }
 
+  const worker_options options;
   topic_context context;
-  monitor shared{context.rules, context.counters};
+  handlers code;
+  const worker_rules rules{context.place, context.declared, code, options};
+  monitor shared{rules, context.counters};
+
+  void declare(const effect_spec& what, task_handler run) {
+    context.cache.declare(what);
+    code.add(what.on, what.name, std::move(run));
+  }
 
   // Whether this process is a child that was forked while a driver or a poll was active, or while the worker
   // held records. That work belongs to the parent, and the child would run its effects a second time.
@@ -108,8 +121,7 @@ class worker final : public std::enable_shared_from_this<worker> {
       return state.empty();
     });
     // The free slots are filled first, since the commit may take long.
-    if (!is_idle && (driver.has_threads || !context.declared.any_blocks()))
-      executor_.run_queued(runner, &driver, spawn);
+    if (!is_idle && (driver.has_threads || !code.any_blocks())) executor_.run_queued(runner, &driver, spawn);
     if (shared.closed()) return 0;
     begin(pass, no_limit, is_idle);
     const std::size_t taken = claim_and_commit(pass, &driver);
@@ -125,15 +137,18 @@ class worker final : public std::enable_shared_from_this<worker> {
   outlook look_ahead(const driver_status* driver) {
     const monitor::visit here(shared);
     if (!here) return {};
-    const time_point now = context.now();
+    const scope_exit tell([this] { executor_.deliver(); });
+    const moment now = context.both_now();
     bool reads = false;
-    const time_point chore = shared.with([&](worker_state& state) {
-      const time_point next = state.next_turn(driver, now);
-      reads = (next > now && state.room(driver, now)) || (driver != nullptr && driver->stopped);
+    time_point chore = now.to_wall(shared.with([&](worker_state& state) {
+      const time_point next = state.next_turn(driver, now.steady);
+      reads = (next > now.steady && state.room(driver, now.steady)) || (driver != nullptr && driver->stopped);
       return next;
-    });
-    const time_point work = reads ? (std::min)(finder_.next_wake(now).value_or(never), chore) : chore;
-    return {now, work == never ? std::nullopt : std::optional(work), chore};
+    }));
+    if (!context.refusals.empty())
+      chore = (std::min)(chore, saturating_add(now.wall, worker_rules::locked_pause));
+    const time_point work = reads ? (std::min)(finder_.next_wake(now), chore) : chore;
+    return {now.wall, work == never ? std::nullopt : std::optional(work), chore};
   }
 
   // Times out overdue attempts, renews leases and stores results, but begins no task. Returns whether any of
@@ -145,7 +160,7 @@ class worker final : public std::enable_shared_from_this<worker> {
     const scope_exit tell([this] { executor_.deliver(); });
     bool has_ticked = false;
     const auto needs_write = [&](worker_state& state) {
-      const time_point now = context.rough_now();
+      const time_point now = context.steady_now();
       has_ticked = has_ticked || is_due(state.runs.next_tick(), now);
       state.runs.tick(now);
       return is_due(state.next_write(), now) || (how == urgency::when_worn && state.is_worn(now)) ||
@@ -166,7 +181,7 @@ class worker final : public std::enable_shared_from_this<worker> {
   void halt(driver_status& driver) {
     shared.with([&](worker_state& state) {
       if (std::exchange(driver.stopped, true) || shared.closed() || state.empty()) return;
-      const time_point now = context.rough_now();
+      const time_point now = context.steady_now();
       state.runs.withdraw([](const task_run& /*any*/) { return true; }, now);
       state.runs.interrupt([&](const task_run& run) { return run.driver == &driver; }, now);
     });
@@ -177,7 +192,7 @@ class worker final : public std::enable_shared_from_this<worker> {
   void abandon(const driver_status& driver) {
     shared.with([&](worker_state& state) {
       if (shared.closed() || state.empty()) return;
-      state.runs.abandon([&](const task_run& run) { return run.driver == &driver; }, context.rough_now());
+      state.runs.abandon([&](const task_run& run) { return run.driver == &driver; }, context.steady_now());
     });
   }
 
@@ -191,7 +206,7 @@ class worker final : public std::enable_shared_from_this<worker> {
     statistics figures = read_statistics(through);
     shared.with([&](worker_state& state) {
       figures.in_flight = state.runs.in_flight();
-      figures.longest_running = state.runs.longest_running(context.rough_now());
+      figures.longest_running = state.runs.longest_running(context.steady_now());
     });
     return figures;
   }
@@ -209,7 +224,7 @@ class worker final : public std::enable_shared_from_this<worker> {
       const bool has_unsaved = shared.with([&](worker_state& state) {
         if (state.empty()) return false;
         const auto all = [](const task_run& /*any*/) { return true; };
-        const time_point now = context.rough_now();
+        const time_point now = context.steady_now();
         state.runs.withdraw(all, now);
         state.runs.interrupt(all, now);
         state.runs.abandon(all, now);
@@ -218,7 +233,8 @@ class worker final : public std::enable_shared_from_this<worker> {
       const std::scoped_lock lock(commit_mutex_);
       if (has_unsaved && !context.storage.borrowed()) commit({});
     });
-    if (!is_inside) context.declared.clear();
+    store_refusals_at_last(context);
+    if (!is_inside) code.clear();
   }
 
  private:
@@ -231,8 +247,11 @@ class worker final : public std::enable_shared_from_this<worker> {
       fail<std::logic_error>(
           "knell: poll() was called inside an open transaction, whose rollback could not undo an effect");
     }
-    context.declared.seal();
-    finder_.begin(pass, limit, is_idle, context.now());
+    context.cache.seal();
+    context.rules();
+    store_refusals_first(context);
+    const std::scoped_lock lock(commit_mutex_);
+    finder_.begin(pass, limit, is_idle, context.both_now());
   }
 
   void commit(const writer& by) {
@@ -245,7 +264,7 @@ class worker final : public std::enable_shared_from_this<worker> {
   std::size_t claim_and_commit(search& pass, const driver_status* driver) {
     const std::scoped_lock lock(commit_mutex_);
     const auto room = [&](worker_state& state) {
-      const time_point now = context.rough_now();
+      const time_point now = context.steady_now();
       state.runs.tick(now);
       return state.room(driver, now);
     };
@@ -260,7 +279,7 @@ class worker final : public std::enable_shared_from_this<worker> {
       has_committed = true;
     }
     const auto wants_commit = [&](worker_state& state) {
-      return driver == nullptr ? !state.empty() : state.wants_commit(driver, context.rough_now());
+      return driver == nullptr ? !state.empty() : state.wants_commit(driver, context.steady_now());
     };
     if (!has_committed && shared.with(wants_commit)) commit({true, driver});
     return 0;
@@ -269,9 +288,9 @@ class worker final : public std::enable_shared_from_this<worker> {
   std::atomic<unsigned> forks_{0};  // the value of fork_count() at the last enter()
   std::atomic<int> users_{0};
   std::mutex commit_mutex_;
-  finder finder_{context};
   completer completer_{context, shared};
-  executor executor_{context, shared};
+  finder finder_{context, rules, completer_};
+  executor executor_{context, options, shared};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

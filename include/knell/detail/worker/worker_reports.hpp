@@ -4,6 +4,7 @@
 // Threads: the monitor's mutex guards worker_reports.
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <map>
 #include <string>
@@ -14,6 +15,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/metrics/metrics.hpp>
+#include <knell/detail/topic/messages.hpp>
 #include <knell/detail/util/failure.hpp>
 #include <knell/detail/util/saturate.hpp>
 #include <knell/detail/worker/leased_record.hpp>
@@ -24,20 +26,6 @@
 #include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
-
-// Returns the prefix of an error message about one key.
-inline std::string about(const topic_id& place, std::string_view key) {
-  return "knell: key " + in_quotes(key) + " of topic " + in_quotes(place.topic) + ": ";
-}
-
-inline store_error corruption(const topic_id& place, std::string_view key,
-                              std::string_view consequence = {}) {
-  return {store_fault::corrupt, about(place, key).append("its stored record is corrupt").append(consequence)};
-}
-
-inline std::exception_ptr untold_offer(const topic_id& place, std::string_view key) {
-  return failure(about(place, key) + "an offer ran out before its announcement had succeeded");
-}
 
 class worker_reports {
  public:
@@ -66,6 +54,12 @@ class worker_reports {
          result.cause);
   }
 
+  // Reports an attempt whose result was in doubt.
+  void resolved(task_run& run, bool was_rolled_back) {
+    if (run.result && std::exchange(run.result->is_in_doubt, false))
+      ended(run, was_rolled_back ? run.result->rolled_back() : *run.result);
+  }
+
   void hangs(const task_run& run) {
     tell(*run.of, run.id, " has been running for a whole lease, and may be hung");
   }
@@ -80,28 +74,24 @@ class worker_reports {
   // record that this compares with.
   void written(const lease_draft& draft) {
     leased_record& before = *draft.of;
+    for (task_run* const run : draft.applied) resolved(*run, std::ranges::count(draft.rolled_back, run) > 0);
     if (!before.record || !draft.record) {
       counters_.add(&statistics::parked);
       add(std::make_exception_ptr(
           corruption(rules_.topic, before.key, ", and is set aside among the parked")));
       return;
     }
-    counters_.count_expiry(*before.record, *draft.record, draft.at);
-    if (draft.offer_was_untold) add(untold_offer(rules_.topic, before.key));
-    if (!has_met_unchecked_ && rules_.declared.find(trigger::last_check, {}) != nullptr &&
-        !before.record->as<deadline_record>().needs_check) {
-      has_met_unchecked_ = true;
-      add(failure(about(rules_.topic, before.key) +
-                  "it was opened by a ledger with no last check, so it gets none; open orders through "
-                  "this ledger's in(), or declare the check there too. This is reported only once"));
-    }
+    counters_.count_expiry(*before.record, *draft.record, draft.terms.here());
+    for (std::exception_ptr& each : mishaps(rules_.topic, before.key, *before.record, *draft.record,
+                                            *draft.terms.topic, draft.offer_was_untold))
+      add(std::move(each));
     for (const task& owed : draft.record->owed().tasks) {
       const task* const was = owed.is == phase::parked ? before.record->owed().find(owed.id) : nullptr;
       if (was == nullptr || was->is == phase::parked) continue;
       counters_.add(&statistics::parked);
       tell(before, owed.id, " is parked after attempt " + std::to_string(owed.attempts) + ": " + owed.error);
     }
-    for (const task_id& id : draft.lacking) lacks(before, id, draft.at);
+    for (const task& owed : draft.lacking) lacks(before, owed, draft.terms.now);
   }
 
  private:
@@ -110,12 +100,14 @@ class worker_reports {
     add(failure(about(rules_.topic, record.key) + describe(id.on, id.name) + what, cause));
   }
 
-  // Reports each missing handler at most once in a lease period, because a backlog would otherwise repeat the
-  // report for every record.
-  void lacks(const leased_record& record, const task_id& id, time_point now) {
-    const auto [last, is_new] = lacking_.try_emplace(describe(id.on, id.name), now);
-    if (!is_new && time_until(now, last->second) < rules_.lease()) return;
-    last->second = now;
+  // Instances may well divide the handlers between them. So after the first time, a missing handler is
+  // reported only for a task that has waited a whole lease, and at most once in that time.
+  void lacks(const leased_record& record, const task& owed, moment now) {
+    const auto [last, is_new] = lacking_.try_emplace(describe(owed.id.on, owed.id.name), now.steady);
+    const duration quiet =
+        (std::min)(time_until(now.steady, last->second), time_until(now.wall, owed.ready_at));
+    if (!is_new && quiet < rules_.lease()) return;
+    last->second = now.steady;
     add(failure(about(rules_.topic, record.key) + "this instance has no handler for " + last->first +
                 ", which stays owed until one that has it polls"));
   }
@@ -124,7 +116,6 @@ class worker_reports {
   metrics& counters_;
   batch gathered_;
   std::map<std::string, time_point> lacking_;
-  bool has_met_unchecked_ = false;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -7,10 +7,39 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/handler/handlers.hpp>
+#include <knell/detail/model/topic_rules.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/topic/topic_context.hpp>
+#include <knell/detail/util/checks.hpp>
 #include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+inline worker_options checked(worker_options options) {
+  const retry_policy& retry = options.retry;
+  require(is_positive_and_finite(options.lease.get()), "the lease must be positive and finite");
+  require(options.max_idle.get() > duration::zero(), "max_idle must be positive");
+  require(!options.retention || options.retention->get() >= duration::zero(),
+          "retention must not be negative");
+  require(retry.max_attempts >= 1, "retry.max_attempts must be at least 1");
+  require(is_positive_and_finite(retry.first_delay.get()), "retry.first_delay must be positive and finite");
+  require(retry.max_delay.get() >= retry.first_delay.get(), "retry.max_delay must be at least first_delay");
+  require(options.batch_size >= 1 && options.batch_size <= most_rows_at_once,
+          "batch_size must be from 1 to 10000");
+  require(options.concurrency >= 1 && options.concurrency <= 10'000, "concurrency must be from 1 to 10000");
+  require(options.timeout.get() > duration::zero(),
+          "the timeout must be positive; for none, leave it at never");
+  require(retry.jitter >= 0 && retry.jitter <= 1, "retry.jitter must be from 0 to 1");
+  return options;
+}
+
+// What a write is drafted from, besides the record.
+struct draft_terms {
+  moment now;
+  shared_rules topic;
+
+  [[nodiscard]] transition_context here() const noexcept { return {now.wall, *topic}; }
+};
 
 struct worker_rules {
   // The most bytes that one read returns, give or take one record. While the worker holds twice this much, it
@@ -20,7 +49,8 @@ struct worker_rules {
   static constexpr duration locked_pause = std::chrono::milliseconds(100);
 
   const topic_id& topic;
-  const handlers& declared;
+  const declaration& declared;
+  const handlers& code;
   const worker_options& options;
 
   [[nodiscard]] duration lease() const noexcept { return options.lease.get(); }

@@ -1,5 +1,5 @@
 // The worker's state machine. It is told what the store and the handlers did, and answers with what to write
-// and when it next needs a poll. It does no I/O and reads no clock.
+// and when it next needs a poll. It does no I/O and reads no clock. Its times are on the steady clock.
 //
 // Invariants: a handler starts only after the store has accepted the write that counts its attempt. A result
 // stays here until the store has accepted it, or the lease is known to be lost.
@@ -32,9 +32,10 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// A page of rows that a commit may claim, oldest first, and what became of them.
+// A page of rows that a commit may claim, in the order in which to claim them, and what became of them.
 struct claim {
   std::vector<row> rows;
+  std::vector<row> chores{};  // these take no slot
   lease_id lease = lease_id::none;
 
   std::size_t looked_at = 0;  // how many rows were considered; there was no room for the rest
@@ -97,27 +98,36 @@ class worker_state {
 
   // Drafts writes for the held records that need one, and then claims for as many rows of `offered` as there
   // is room for.
-  std::vector<lease_draft> draft(const writer& by, claim& offered, time_point now) {
+  std::vector<lease_draft> draft(const writer& by, claim& offered, const draft_terms& terms) {
+    const time_point now = terms.now.steady;
     settle();
     claim_budget left = budget(by.driver, now);
     std::vector<lease_draft> drafts;
-    drafts.reserve(records_.size() + offered.rows.size());
+    drafts.reserve(records_.size() + offered.rows.size() + offered.chores.size());
     for (leased_record& each : records_) {
       if (each.is == leased_record::standing::gone) continue;
       const bool has_turn = by.may_begin() && left.slots > 0 && is_due(each.turn_at, now);
       if (has_turn || each.unsaved_since() != never ||
-          is_due((std::min)(worn_at(each), each.next_lapse()), now)) {
-        drafts.push_back(each.draft(rules_, by.may_begin() ? &left : nullptr, now));
+          is_due((std::min)(worn_at(each), each.lapse_at), now)) {
+        drafts.push_back(each.draft(rules_, by.may_begin() ? &left : nullptr, terms));
       }
     }
-    if (by.may_begin() && !offered.rows.empty()) admit(offered, left, drafts, now);
+    if (!by.may_begin()) return drafts;
+    if (!offered.rows.empty()) admit(offered, left, drafts, terms);
+    for (row& found : offered.chores) {
+      leased_record* const added = add(found, offered);
+      if (added == nullptr) continue;
+      added->is_chore = true;
+      drafts.push_back(added->draft(rules_, nullptr, terms));
+    }
     return drafts;
   }
 
   // Applies the outcome of a write. `versions` has `none` for each draft that the store refused. Returns the
-  // records to load again.
+  // records to load again or, if the topic's rules had changed, to draft again.
   std::vector<leased_record*> written(const writer& by, std::span<lease_draft> drafts,
-                                      std::span<const row_version> versions, claim& offered, time_point now) {
+                                      std::span<const row_version> versions, claim& offered,
+                                      bool rules_changed, time_point now) {
     std::vector<leased_record*> refused;
     for (std::size_t i = 0; i < drafts.size(); ++i) {
       leased_record& each = *drafts[i].of;
@@ -125,7 +135,7 @@ class worker_state {
       if (versions[i] != row_version::none) {
         if (is_offered) ++offered.taken;
         accept(drafts[i], versions[i], now);
-      } else if (is_offered) {
+      } else if (is_offered && !rules_changed) {
         ++offered.refused;
         offered.passed_over.push_back(each.identity());
       } else {
@@ -147,12 +157,21 @@ class worker_state {
     }
   }
 
+  std::vector<lease_draft> redraft(const writer& by, std::span<leased_record* const> refused,
+                                   const draft_terms& terms) {
+    claim_budget left = budget(by.driver, terms.now.steady);
+    std::vector<lease_draft> drafts;
+    for (leased_record* const each : refused)
+      drafts.push_back(each->draft(rules_, by.may_begin() ? &left : nullptr, terms));
+    return drafts;
+  }
+
   // Takes the reloaded rows of refused writes, and drafts again the records that this worker still holds. If
   // a row's version has not changed, its write was refused because the row is locked.
   std::vector<lease_draft> reloaded(const writer& by, std::span<leased_record* const> refused,
-                                    std::span<std::optional<row>> rows, time_point now) {
-    claim_budget left = budget(by.driver, now);
-    std::vector<lease_draft> drafts;
+                                    std::span<std::optional<row>> rows, const draft_terms& terms) {
+    const time_point now = terms.now.steady;
+    std::vector<leased_record*> held;
     for (std::size_t i = 0; i < refused.size(); ++i) {
       leased_record& each = *refused[i];
       std::optional<row>& found = rows[i];
@@ -163,13 +182,13 @@ class worker_state {
       } else if (found && found->lease == each.lease) {
         each.reload(std::move(*found), rules_);
         each.is_in_doubt = true;  // so that it is drafted again even if this commit fails
-        drafts.push_back(each.draft(rules_, by.may_begin() ? &left : nullptr, now));
+        held.push_back(&each);
       } else {
         if (each.is == leased_record::standing::held && !each.may_be_released) reports.lost(each);
         let_go(each, now);
       }
     }
-    return drafts;
+    return redraft(by, held, terms);
   }
 
   // Forgets the records that this worker no longer holds, and works out when the rest need a write.
@@ -211,30 +230,36 @@ class worker_state {
         each.locked_at ? saturating_add(*each.locked_at, worker_rules::locked_pause) : (time_point::min)();
     const time_point unsaved = each.unsaved_since();
     const time_point due = (std::min)({saturating_add(each.written_at, rules_.renewal_interval()),
-                                       each.next_lapse(), saturating_add(unsaved, rules_.horizon())});
+                                       each.lapse_at, saturating_add(unsaved, rules_.horizon())});
     next_write_ = (std::min)(next_write_, (std::max)(due, floor));
     results_at_ = (std::min)(results_at_, (std::max)(unsaved, floor));
     turn_at_ = (std::min)(turn_at_, (std::max)(each.turn_at, floor));
     worn_at_ = (std::min)(worn_at_, worn_at(each));
   }
 
+  // Returns null if this worker has the record already.
+  leased_record* add(row& found, claim& offered) {
+    if (keys_.contains(found.key)) {
+      offered.passed_over.push_back({found.key, found.version});
+      return nullptr;
+    }
+    leased_record& added = records_.emplace_back(std::move(found), offered.lease, rules_);
+    keys_.insert(added.key);
+    return &added;
+  }
+
   // Drafts claims for the offered rows in order. It stops at the first row for which there is no room, so
   // that a later row does not overtake an older one.
-  void admit(claim& offered, claim_budget& left, std::vector<lease_draft>& drafts, time_point now) {
+  void admit(claim& offered, claim_budget& left, std::vector<lease_draft>& drafts, const draft_terms& terms) {
     oldest_needs_slot_ = false;
     for (; offered.looked_at < offered.rows.size(); ++offered.looked_at) {
-      row& found = offered.rows[offered.looked_at];
-      if (keys_.contains(found.key)) {
-        offered.passed_over.push_back({found.key, found.version, found.lease, found.wake_at});
-        continue;
-      }
-      leased_record& added = records_.emplace_back(std::move(found), offered.lease, rules_);
-      keys_.insert(added.key);
-      lease_draft made = added.draft(rules_, &left, now);
+      leased_record* const added = add(offered.rows[offered.looked_at], offered);
+      if (added == nullptr) continue;
+      lease_draft made = added->draft(rules_, &left, terms);
       if (!made.begun.empty() || made.refusal == admission::granted) {
         drafts.push_back(std::move(made));
       } else if (made.refusal == admission::suspect) {
-        offered.passed_over.push_back(added.identity());
+        offered.passed_over.push_back(added->identity());
       } else {
         oldest_needs_slot_ = made.refusal == admission::needs_slot;
         return;
@@ -255,7 +280,7 @@ class worker_state {
     if (each.is == leased_record::standing::gone && !each.runs.empty()) let_go(each, now);
     // The second bound applies after a slow commit, which has already used up some of the lease.
     const time_point start_by = (std::min)(saturating_add(now, rules_.longest_in_queue()),
-                                           saturating_add(taken.at, rules_.lease() / 2));
+                                           saturating_add(taken.terms.now.steady, rules_.lease() / 2));
     for (auto& run : taken.begun) runs.push(each.runs.emplace_back(std::move(run)), start_by);
   }
 
@@ -265,6 +290,7 @@ class worker_state {
     if (each.has(task_run::stage::queued)) runs.withdraw(is_its, now);
     for (const auto& run : each.runs) {
       run->stop.request();
+      reports.resolved(*run, false);
       runs.discard_answer(*run, now);
     }
   }

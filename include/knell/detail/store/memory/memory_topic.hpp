@@ -22,6 +22,9 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class memory_topic {
  public:
+  topic_revision revision = topic_revision::none;
+  std::string rules;
+
   [[nodiscard]] std::optional<row> load(std::string_view key, intent purpose) const {
     const auto found = entries_.find(key);
     if (found == entries_.end()) return std::nullopt;
@@ -52,19 +55,20 @@ class memory_topic {
     return true;
   }
 
-  [[nodiscard]] std::vector<row> due(const due_terms& terms) const {
+  [[nodiscard]] std::vector<row> due(const stretch& part, const due_terms& terms) const {
     std::vector<row> rows;
     std::size_t bytes = 0;
     std::size_t passed = 0;
-    for (const auto& [wake, place] : wake_ups_) {
-      if (wake > terms.due_by || rows.size() == terms.limit || bytes >= terms.most_bytes) break;
-      if (passed++ >= terms.offset) bytes += bytes_of(rows.emplace_back(place->whole()));
+    for (auto next = first_of(part); is_in(part, next); ++next) {
+      if (rows.size() == terms.limit || bytes >= terms.most_bytes) break;
+      if (passed++ >= part.offset) bytes += bytes_of(rows.emplace_back(next->second->whole()));
     }
     return rows;
   }
 
-  [[nodiscard]] std::optional<time_point> next_wake() const {
-    return wake_ups_.empty() ? std::nullopt : std::optional(wake_ups_.begin()->first);
+  [[nodiscard]] time_point first_wake(const stretch& part) const {
+    const auto first = first_of(part);
+    return is_in(part, first) ? first->first.second : time_point(never);
   }
 
   std::vector<row> scan(const selection& which, std::string_view after, std::size_t limit) {
@@ -82,7 +86,7 @@ class memory_topic {
  private:
   struct entry;
   // Rows with the same wake-up time are kept in the order in which they were written.
-  using wake_order = std::multimap<time_point, const entry*>;
+  using wake_order = std::multimap<std::pair<lane, time_point>, const entry*>;
 
   struct entry {
     row value;  // without its payload
@@ -95,6 +99,14 @@ class memory_topic {
       return copy;
     }
   };
+
+  [[nodiscard]] wake_order::const_iterator first_of(const stretch& part) const {
+    return wake_ups_.lower_bound({part.first, part.since});
+  }
+
+  [[nodiscard]] bool is_in(const stretch& part, wake_order::const_iterator next) const {
+    return next != wake_ups_.end() && next->first <= std::pair(part.last, part.until);
+  }
 
   // Updates the sets and the wake-ups for a change from the stored row to `next`. A row that does not exist,
   // before it is created or after it is erased, is represented by one with no state and no wake-up.
@@ -111,9 +123,8 @@ class memory_topic {
     }
     move({parked}, old.parked, next.parked);
     move({wants_handler}, old.wants == want::handler, next.wants == want::handler);
-    move({wants_reminders}, old.wants == want::reminders, next.wants == want::reminders);
     if (old.wake_at != never) wake_ups_.erase(place.wake_up);
-    if (next.wake_at != never) place.wake_up = wake_ups_.emplace_hint(wake_ups_.end(), next.wake_at, &place);
+    if (next.wake_at != never) place.wake_up = wake_ups_.emplace(std::pair(next.in, next.wake_at), &place);
   }
 
   std::map<std::string, entry, std::less<>> entries_;

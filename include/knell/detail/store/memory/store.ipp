@@ -5,10 +5,10 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string_view>
 #include <type_traits>
@@ -17,6 +17,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/store/memory/memory_topic.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/util/entropy.hpp>
 #include <knell/store.hpp>
 #include <knell/store/memory.hpp>
 
@@ -27,54 +28,77 @@ class backend final : public store {
  public:
   time_point now() override { return clock_.now(); }
 
-  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+  topic_row load_topic(const topic_id& topic, intent /*next*/) override {
+    const std::scoped_lock lock(mutex_);
+    const memory_topic& found = topics_[topic];
+    return {identity_, found.revision, found.rules};
+  }
+
+  topic_revision write_topic(const topic_id& topic, topic_revision expected, std::string_view body) override {
+    const std::scoped_lock lock(mutex_);
+    memory_topic& found = topics_[topic];
+    if (found.revision != expected) return topic_revision::none;
+    found.rules = body;
+    return found.revision = topic_revision{random_id()};
+  }
+
+  snapshot load(topic_ref& topic, std::span<const std::string_view> keys, intent purpose) override {
     return {each(topic, keys, [&](auto& from, std::string_view key) { return from.load(key, purpose); }),
             now()};
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+  std::vector<row_version> write(topic_ref& topic, std::span<const row* const> rows,
                                  if_locked /*locked*/) override {
-    return each(topic, rows, [](auto& to, const row* each) { return to.write(*each); });
+    return each(topic, rows, [known = topic.revision](auto& to, const row* each) {
+      return to.revision == known ? to.write(*each) : row_version::none;
+    });
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
-                          if_locked /*locked*/) override {
-    return each(topic, rows, [](auto& from, const row* each) { return from.erase(*each); });
+  std::vector<bool> erase(topic_ref& topic, std::span<const row* const> rows, if_locked /*locked*/) override {
+    return each(topic, rows, [known = topic.revision](auto& from, const row* each) {
+      return from.revision == known && from.erase(*each);
+    });
   }
 
-  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
-    const std::scoped_lock lock(mutex_);
-    return topics_[topic].due(terms);
+  std::vector<std::vector<row>> due(topic_ref& topic, const due_terms& terms) override {
+    return each(topic, terms.stretches,
+                [&](auto& from, const stretch& part) { return from.due(part, terms); });
   }
 
-  std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {
-    const std::scoped_lock lock(mutex_);
-    return topics_[topic].next_wake();
+  std::vector<time_point> first_wakes(topic_ref& topic, std::span<const stretch> stretches) override {
+    return each(topic, stretches, [](auto& from, const stretch& part) { return from.first_wake(part); });
   }
 
-  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+  std::vector<row> scan(topic_ref& topic, const selection& which, std::string_view after,
                         std::size_t limit) override {
     const std::scoped_lock lock(mutex_);
-    return topics_[topic].scan(which, after, limit);
+    return find(topic).scan(which, after, limit);
   }
 
-  std::size_t count(const topic_id& topic, const selection& which) override {
+  std::size_t count(topic_ref& topic, const selection& which) override {
     const std::scoped_lock lock(mutex_);
-    return topics_[topic].count(which);
+    return find(topic).count(which);
   }
 
  private:
+  memory_topic& find(topic_ref& topic) {
+    memory_topic& found = topics_[topic.id];
+    topic.revision = found.revision;
+    return found;
+  }
+
   template <class Item, std::invocable<memory_topic&, Item> Step,
             class Result = std::invoke_result_t<Step, memory_topic&, Item>>
-  std::vector<Result> each(const topic_id& topic, std::span<const Item> items, Step step) {
+  std::vector<Result> each(topic_ref& topic, std::span<const Item> items, Step step) {
     std::vector<Result> results;
     results.reserve(items.size());
     const std::scoped_lock lock(mutex_);
-    memory_topic& rows = topics_[topic];
+    memory_topic& rows = find(topic);
     for (const Item& item : items) results.push_back(step(rows, item));
     return results;
   }
 
+  const std::int64_t identity_ = random_id();
   monotonic_clock clock_;
   std::mutex mutex_;
   std::map<topic_id, memory_topic> topics_;

@@ -143,9 +143,10 @@ class connection {
     std::string cause = has_timed_out_ ? "the call took longer than the timeout: " : "";
     cause.append(text).append(" (error ").append(std::to_string(number)).append(")");
     if (in_transaction() && !is_in_ours_ && !is_ours()) cause += "; roll the transaction back";
-    throw server_error(
-        code, cause,
-        commits && fault_of(code) == store_fault::unavailable && code != error_code::unknown_column);
+    throw server_error(code, cause,
+                       commits && fault_of(code) == store_fault::unavailable &&
+                           !is_among(code, {error_code::unknown_column, error_code::no_such_table,
+                                            error_code::null_refused}));
   }
 
   handle_owner handle_;

@@ -18,11 +18,13 @@ enum class error_code : unsigned {
   disk_full = 1021,
   corrupt_index = 1034,
   table_read_only = 1036,
+  null_refused = 1048,
   shutting_down = 1053,
   unknown_column = 1054,
   duplicate_key = 1062,
   table_full = 1114,
   command_denied = 1142,
+  no_such_table = 1146,
   lock_wait_timeout = 1205,  // also MariaDB's answer to NOWAIT
   deadlock = 1213,
   privilege_denied = 1227,

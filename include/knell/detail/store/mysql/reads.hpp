@@ -20,6 +20,7 @@
 #include <knell/detail/store/mysql/errors.hpp>
 #include <knell/detail/store/mysql/schema.hpp>
 #include <knell/detail/store/mysql/statement.hpp>
+#include <knell/detail/store/mysql/topics.hpp>
 #include <knell/detail/store/row.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
@@ -38,7 +39,7 @@ inline std::string repeated(std::string_view part, std::size_t times) {
 inline std::string from_keys(std::size_t count) {
   const std::string which = count == 1 ? "kind = ? AND topic = ? AND `key` = ?"
                                        : "(kind, topic, `key`) IN (" + repeated("(?, ?, ?)", count) + ")";
-  return " FROM knell_records FORCE INDEX (PRIMARY) WHERE format_1 IS NULL AND " + which;
+  return " FROM knell_records FORCE INDEX (PRIMARY) WHERE format_2 IS NULL AND " + which;
 }
 
 inline parameters on_keys(const topic_id& place, std::span<const std::string_view> keys) {
@@ -48,15 +49,28 @@ inline parameters on_keys(const topic_id& place, std::span<const std::string_vie
 }
 
 inline std::string select_rows(bool with_payload) {
-  return std::string("SELECT `key`, version, lease, wake_at, state, due, parked, wants, body, ") +
+  return std::string("SELECT `key`, version, lease, wake_at, state, due, parked, wants, body, lane, ") +
          (with_payload ? "payload" : "''");
 }
 
+// A plain read ends with this row, which has no version, and has the topic's revision and the server's time.
+inline std::string with_last_row(const std::string& sql) {
+  return "(" + sql + ") UNION ALL SELECT '', 0, " + revision_sql() + ", " + server_time +
+         ", '', 0, 0, '', '', 0, ''";
+}
+
 inline row read_row(std::vector<cell>& found) {
-  enum column { key, version, lease, wake_at, state, due, parked, wants, body, payload };
-  return {std::move(found[key].bytes), row_version{found[version].number}, lease_id{found[lease].number},
-          found[wake_at].time(),       std::move(found[state].bytes),      found[due].time(),
-          found[parked].number != 0,   want_named(found[wants].bytes),     std::move(found[payload].bytes),
+  enum column { key, version, lease, wake_at, state, due, parked, wants, body, lane_number, payload };
+  return {std::move(found[key].bytes),
+          row_version{found[version].number},
+          lease_id{found[lease].number},
+          static_cast<lane>(found[lane_number].number),
+          found[wake_at].time(),
+          std::move(found[state].bytes),
+          found[due].time(),
+          found[parked].number != 0,
+          want_named(found[wants].bytes),
+          std::move(found[payload].bytes),
           std::move(found[body].bytes)};
 }
 
@@ -67,10 +81,23 @@ inline std::vector<row> read_rows(result found) {
   return rows;
 }
 
-// A plain read returns the server's time in an extra row, whose version is NULL. A locking read asks for the
-// time in a second statement, because a statement reports the time at which it started, and this one may have
-// waited for a lock since.
-inline snapshot load_rows(connection& db, const topic_id& from, std::span<const std::string_view> keys,
+// Runs a plain read, and takes its last row out of the result.
+inline std::vector<row> read_plainly(connection& db, topic_ref& from, const std::string& sql,
+                                     parameters values, time_point& now, std::size_t keys = 1) {
+  std::vector<row> rows =
+      read_rows(db.run(access::reads, with_last_row(sql), values.add(from.id.kind, from.id.topic), keys));
+  std::erase_if(rows, [&](const row& each) {
+    if (!each.key.empty()) return false;
+    from.revision = static_cast<topic_revision>(each.lease);
+    now = each.wake_at;
+    return true;
+  });
+  return rows;
+}
+
+// A locking read asks for the time in a second statement, because a statement reports the time at which it
+// started, and this one may have waited for a lock since.
+inline snapshot load_rows(connection& db, topic_ref& from, std::span<const std::string_view> keys,
                           bool with_payload, bool lock) {
   std::multimap<std::string_view, std::size_t> places;
   for (std::size_t i = 0; i < keys.size(); ++i) places.emplace(keys[i], i);
@@ -78,19 +105,15 @@ inline snapshot load_rows(connection& db, const topic_id& from, std::span<const 
   for (const auto& [key, place] : places) in_order.push_back(key);
 
   snapshot loaded{std::vector<std::optional<row>>(keys.size()), {}};
-  const std::string ending =
-      lock ? " FOR UPDATE"
-           : std::string(" UNION ALL SELECT '', NULL, 0, ") + server_time + ", '', 0, 0, '', '', ''";
-  const std::size_t most = std::clamp<std::size_t>(db.most_packet_bytes / 2048, 1, most_keys_in_a_statement);
+  const std::size_t most = std::clamp<std::size_t>(
+      db.most_packet_bytes == 0 ? 64 : db.most_packet_bytes / 2048, 1, most_keys_in_a_statement);
   for (std::span<const std::string_view> rest = in_order; !rest.empty();) {
     const auto some = rest.first((std::min)(rest.size(), most));
     rest = rest.subspan(some.size());
-    const std::string sql = select_rows(with_payload) + from_keys(some.size()) + ending;
-    for (const row& found : read_rows(db.run(access::reads, sql, on_keys(from, some), some.size()))) {
-      if (found.version == row_version::none) {
-        loaded.now = found.wake_at;
-        continue;
-      }
+    const std::string sql = select_rows(with_payload) + from_keys(some.size());
+    const parameters values = on_keys(from.id, some);
+    for (const row& found : lock ? read_rows(db.run(access::reads, sql + " FOR UPDATE", values, some.size()))
+                                 : read_plainly(db, from, sql, values, loaded.now, some.size())) {
       if (!places.contains(found.key))
         refuse(store_fault::corrupt,
                "knell_records takes two keys for one; its key column must be VARBINARY");
@@ -98,39 +121,76 @@ inline snapshot load_rows(connection& db, const topic_id& from, std::span<const 
         loaded.rows[each->second] = found;
     }
   }
-  if (lock || keys.empty()) loaded.now = read_time(db);
+  if (lock || keys.empty()) loaded.now = read_revision(db, from);
   return loaded;
+}
+
+// Returns a query of up to `limit` rows of the stretch, for a UNION, and adds its parameters to `values`.
+inline std::string from_stretch(const std::string& select, const topic_id& place, const stretch& part,
+                                std::size_t limit, bool skips_locked, parameters& values) {
+  const bool is_one_lane = part.first == part.last;
+  values.add(place.kind, place.topic, part.first);
+  is_one_lane ? values.add(part.since, part.until) : values.add(part.last);
+  values.add(to_limit(limit), to_limit(part.offset));
+  return "(" + select +
+         " FROM knell_records FORCE INDEX (knell_by_wake) WHERE format_2 IS NULL AND kind = ? AND topic = ? "
+         "AND " +
+         (is_one_lane ? "lane = ? AND wake_at BETWEEN ? AND ? ORDER BY wake_at"
+                      : "lane BETWEEN ? AND ? ORDER BY lane, wake_at") +
+         " LIMIT ? OFFSET ?" + (skips_locked ? " FOR UPDATE SKIP LOCKED)" : ")");
+}
+
+// Returns `column` of the first rows of each stretch, and reads the topic's revision.
+inline std::vector<std::vector<cell>> survey(connection& db, topic_ref& from, const std::string& column,
+                                             const due_terms& terms) {
+  parameters values;
+  std::string sql;
+  for (std::size_t i = 0; i < terms.stretches.size(); ++i) {
+    sql += from_stretch("SELECT " + std::to_string(i) + ", " + column, from.id, terms.stretches[i],
+                        terms.limit, terms.skips_locked, values) +
+           " UNION ALL ";
+  }
+  std::vector<std::vector<cell>> found(terms.stretches.size());
+  for (auto& each : db.run(access::reads, sql + "(SELECT -1, " + revision_sql() + ")",
+                           values.add(from.id.kind, from.id.topic))
+                        .rows) {
+    if (each.at(0).number < 0) {
+      from.revision = topic_revision{each.at(1).number};
+    } else {
+      found.at(static_cast<std::size_t>(each.at(0).number)).push_back(std::move(each.at(1)));
+    }
+  }
+  return found;
 }
 
 // A first query reads the stored sizes to find how many rows fit in `most_bytes`. It uses payload_size
 // because InnoDB would read a whole payload to find its length.
-inline std::vector<row> due_rows(connection& db, const topic_id& from, const due_terms& terms) {
-  const std::string oldest = R"(
-      FROM knell_records FORCE INDEX (knell_by_wake)
-      WHERE format_1 IS NULL AND kind = ? AND topic = ? AND wake_at <= ? ORDER BY wake_at LIMIT ? OFFSET ?)" +
-                             std::string(terms.skips_locked ? " FOR UPDATE SKIP LOCKED" : "");
-  const auto read = [&](const std::string& select, std::size_t limit) {
-    parameters values;
-    values.add(from.kind, from.topic, round_down(terms.due_by), to_limit(limit), to_limit(terms.offset));
-    return db.run(access::reads, select + oldest, values);
-  };
-  std::size_t fitting = 0;
-  std::size_t bytes = 0;
-  for (const auto& size : read("SELECT payload_size + LENGTH(body)", terms.limit).rows) {
-    if (bytes >= terms.most_bytes) break;
-    bytes += static_cast<std::size_t>(size.at(0).number);
-    ++fitting;
+inline std::vector<std::vector<row>> due_rows(connection& db, topic_ref& from, const due_terms& terms) {
+  const auto sizes = survey(db, from, "payload_size + LENGTH(body)", terms);
+  parameters values;
+  std::string sql;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    std::size_t fitting = 0;
+    for (std::size_t bytes = 0; fitting < sizes[i].size() && bytes < terms.most_bytes; ++fitting)
+      bytes += static_cast<std::size_t>(sizes[i][fitting].number);
+    if (fitting == 0) continue;
+    sql.append(sql.empty() ? "" : " UNION ALL ");
+    sql += from_stretch(select_rows(true) + ", " + std::to_string(i), from.id, terms.stretches[i], fitting,
+                        terms.skips_locked, values);
   }
-  return fitting == 0 ? std::vector<row>() : read_rows(read(select_rows(true), fitting));
+  std::vector<std::vector<row>> all(sizes.size());
+  if (sql.empty()) return all;
+  for (auto& each : db.run(access::reads, sql, values).rows)
+    all.at(static_cast<std::size_t>(each.back().number)).push_back(read_row(each));
+  return all;
 }
 
-inline std::optional<time_point> earliest_wake(connection& db, const topic_id& from) {
-  const result found = db.run(access::reads, R"(
-      SELECT wake_at FROM knell_records FORCE INDEX (knell_by_wake)
-      WHERE format_1 IS NULL AND kind = ? AND topic = ? ORDER BY wake_at LIMIT 1)",
-                              parameters().add(from.kind, from.topic));
-  const time_point wake = found.rows.empty() ? time_point(never) : found.rows[0].at(0).time();
-  return wake == never ? std::nullopt : std::optional(wake);
+inline std::vector<time_point> first_wake_times(connection& db, topic_ref& from,
+                                                std::span<const stretch> stretches) {
+  std::vector<time_point> wakes;
+  for (const std::vector<cell>& first : survey(db, from, "wake_at", {stretches, 1, 0}))
+    wakes.push_back(first.empty() ? time_point(never) : first.front().time());
+  return wakes;
 }
 
 // Adds the selection's parameters to `values`.
@@ -141,24 +201,28 @@ inline std::string from_selection(const topic_id& place, const selection& which,
     values.add(true);
   } else {
     column = which.is_want() ? "wants" : "state";
-    which.is_want() ? values.add(name_of(which.wanted())) : values.add(which.state);
+    which.is_want() ? values.add(name_of(want::handler)) : values.add(which.state);
   }
   return " FROM knell_records FORCE INDEX (knell_by_" + column +
-         ") WHERE format_1 IS NULL AND kind = ? AND topic = ? AND " + column + " = ?";
+         ") WHERE format_2 IS NULL AND kind = ? AND topic = ? AND " + column + " = ?";
 }
 
-inline std::vector<row> scan_rows(connection& db, const topic_id& from, const selection& which,
+inline std::vector<row> scan_rows(connection& db, topic_ref& from, const selection& which,
                                   std::string_view after, std::size_t limit) {
   parameters values;
-  const std::string sql = select_rows(!which.is_want()) + from_selection(from, which, values) +
+  const std::string sql = select_rows(!which.is_want()) + from_selection(from.id, which, values) +
                           " AND `key` > ? ORDER BY `key` LIMIT ?";
-  return read_rows(db.run(access::reads, sql, values.add(after, to_limit(limit))));
+  time_point now;
+  return read_plainly(db, from, sql, values.add(after, to_limit(limit)), now);
 }
 
-inline std::size_t count_rows(connection& db, const topic_id& from, const selection& which) {
+inline std::size_t count_rows(connection& db, topic_ref& from, const selection& which) {
   parameters values;
-  const std::string sql = "SELECT COUNT(*)" + from_selection(from, which, values);
-  return static_cast<std::size_t>(db.run(access::reads, sql, values).rows.at(0).at(0).number);
+  values.add(from.id.kind, from.id.topic);
+  const std::string sql = "SELECT COUNT(*), " + revision_sql() + from_selection(from.id, which, values);
+  const auto found = db.run(access::reads, sql, values).rows.at(0);
+  from.revision = topic_revision{found.at(1).number};
+  return static_cast<std::size_t>(found.at(0).number);
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::mysql

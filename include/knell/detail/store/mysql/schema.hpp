@@ -1,9 +1,12 @@
-// The table, the format version that guards it, and the checks that the server is suitable. docs/mysql.md
-// explains each column.
+// The table, the format version that guards it, the steps from each format to the next, and the checks that
+// the server is suitable. docs/mysql.md explains each column.
 //
 // Invariant, for all versions: the format is the number in the name of the column format_N. Every statement
 // names that column, so the check costs nothing. A schema-only dump includes the name, and renaming the
 // column waits for every transaction that has used the table.
+//
+// A topic's rules and the schema's identity are rows of the same table, of kinds of their own. A second table
+// would need a grant that a migration may be unable to give, and MySQL cannot create two in one commit.
 #pragma once
 
 #include <algorithm>
@@ -12,16 +15,17 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <utility>
 
 #include <knell/clock.hpp>
 #include <knell/detail/store/mysql/connection.hpp>
 #include <knell/detail/store/mysql/errors.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/detail/util/to_number.hpp>
 #include <knell/store.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
-
-inline constexpr std::int64_t format = 1;  // also in each statement
 
 // Text is stored as binary, because collations ignore case and trailing spaces. Times are stored as integers,
 // because TIMESTAMP depends on the session's time zone, and DATETIME may have a smaller range than
@@ -32,21 +36,31 @@ inline constexpr const char* create_schema = R"(CREATE TABLE IF NOT EXISTS knell
   `key`        VARBINARY(1024) NOT NULL,
   state        VARBINARY(16)   NOT NULL,
   due          BIGINT          NOT NULL,
+  lane         INT             NOT NULL,
   wake_at      BIGINT          NOT NULL,
   version      BIGINT          NOT NULL,
   lease        BIGINT          NOT NULL,
   parked       BOOLEAN         NOT NULL,
   wants        VARBINARY(16),
-  format_1     BOOLEAN,
+  format_2     BOOLEAN,
   payload_size INT             NOT NULL,
   body         LONGBLOB        NOT NULL,
   payload      LONGBLOB        NOT NULL,
   PRIMARY KEY (kind, topic, `key`),
-  INDEX knell_by_wake (kind, topic, wake_at),
+  INDEX knell_by_wake (kind, topic, lane, wake_at),
   INDEX knell_by_state (kind, topic, state, `key`),
   INDEX knell_by_parked (kind, topic, parked, `key`),
   INDEX knell_by_wants (kind, topic, wants, `key`)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+)";
+
+// Every row is put in the timed lane of edition 0, from which the workers move it. One statement does all, so
+// it happens whole or not at all.
+inline constexpr const char* step_to_format_2 = R"(ALTER TABLE knell_records
+  CHANGE format_1 format_2 BOOLEAN,
+  ADD lane INT NOT NULL DEFAULT 4 AFTER due,
+  DROP INDEX knell_by_wake,
+  ADD INDEX knell_by_wake (kind, topic, lane, wake_at);
 )";
 
 // An SQL expression for the time at which the statement started, in microseconds since 1970.
@@ -72,48 +86,69 @@ inline void check_version(std::string_view version) {
                                        ", which lacks SKIP LOCKED; knell needs MySQL 8.0 or MariaDB 10.6");
 }
 
-// Call this when a statement has named a column that the table lacks. It reports the table as either newer in
-// format or corrupt.
-[[noreturn]] inline void refuse_format(connection& db, const server_error& error) {
+// Returns 0 if the table is missing, or has no column that names a format.
+inline std::int64_t stored_format(connection& db) {
   const result found = db.run(access::reads, R"(
       SELECT column_name FROM information_schema.columns
-      WHERE table_schema = DATABASE() AND table_name = 'knell_records' AND column_name LIKE 'format_%')");
+      WHERE table_schema = DATABASE() AND table_name = 'knell_records' AND column_name LIKE 'format_%')",
+                              {}, 0);
+  std::int64_t stored = 0;
   for (const auto& column : found.rows) {
     const std::string_view name = column.at(0).bytes;
-    const std::int64_t stored = to_number<std::int64_t>(name.substr(name.find('_') + 1)).value_or(0);
-    if (stored > format) refuse(store_fault::newer_format, newer_format_cause(stored, format));
+    stored = (std::max)(stored, to_number<std::int64_t>(name.substr(name.find('_') + 1)).value_or(0));
   }
+  if (stored > format) refuse(store_fault::newer_format, newer_format_cause(stored));
+  return stored;
+}
+
+// Call this when a statement has named a column that the table lacks. It reports the table as either in
+// another format or corrupt.
+[[noreturn]] inline void refuse_format(connection& db, const server_error& error) {
+  if (const std::int64_t stored = stored_format(db); stored > 0 && stored < format)
+    refuse(store_fault::unavailable, older_format_cause(stored));
   fail<store_error>(store_fault::corrupt,
                     std::string(error.what()) + "; knell_records is not as knell made it");
 }
 
 // This refuses to run in the user's transaction, because DDL commits an open transaction even when it fails.
-inline void create_table(connection& db) {
-  const std::string advice =
-      "knell's table is missing, and a user who may create it can apply mysql_store::schema_sql()";
+inline void change_schema(connection& db, const char* sql, const std::string& advice) {
   if (db.in_transaction())
-    refuse(store_fault::unavailable, "this transaction cannot create a table; " + advice);
+    refuse(store_fault::unavailable, "this transaction cannot change a table; " + advice);
   try {
-    db.run(access::reads, create_schema, {}, 0);
+    db.run(access::reads, sql, {}, 0);
   } catch (const server_error& error) {
     if (met_a_lock(error.code())) throw;
     fail<store_error>(error.fault(), std::string(error.what()) + "; " + advice);
   }
 }
 
+// Instances that start together take turns, and only the first changes anything. If its client dies, the
+// server keeps the named lock until the statement has ended.
+inline void migrate(connection& db) {
+  db.run(access::reads, "SELECT GET_LOCK(CONCAT('knell ', MD5(DATABASE())), 86400)", {}, 0);
+  const scope_exit unlock([&] {
+    attempt([&] { db.run(access::reads, "SELECT RELEASE_LOCK(CONCAT('knell ', MD5(DATABASE())))", {}, 0); });
+  });
+  if (stored_format(db) == 1) change_schema(db, step_to_format_2, older_format_cause(1));
+}
+
 // Checks the server and the table on a connection's first use, and creates the table if it is missing.
-// Returns the server's time.
-inline time_point inspect(connection& db) {
-  enum column { version, packet, now, database, engine };
+// Returns the server's time, and whether the table must be migrated.
+inline std::pair<time_point, bool> inspect(connection& db) {
+  enum column { version, packet, now, database, engine, is_old };
   const std::string sql =
       std::string("SELECT VERSION(), @@max_allowed_packet, ") + server_time + R"(, DATABASE(), (
-      SELECT engine FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'knell_records'))";
+      SELECT engine FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'knell_records'), (
+      SELECT COUNT(*) FROM information_schema.columns
+      WHERE table_schema = DATABASE() AND table_name = 'knell_records' AND column_name = 'format_1'))";
   auto found = db.run(access::reads, sql, {}, 0).rows.at(0);
   check_version(found[version].bytes);
   if (found[database].bytes.empty())
     refuse(store_fault::unavailable, "the connection has no database selected");
   if (found[engine].bytes.empty()) {
-    create_table(db);
+    change_schema(db, create_schema,
+                  "knell's table is missing, and a user who may create it can run `knell migrate` or apply "
+                  "mysql_store::schema_sql()");
     found = db.run(access::reads, sql, {}, 0).rows.at(0);
   }
   if (found[engine].bytes != "InnoDB") {
@@ -121,7 +156,7 @@ inline time_point inspect(connection& db) {
                                          ", but knell needs InnoDB's transactions and row locks");
   }
   db.most_packet_bytes = static_cast<std::size_t>(found[packet].number);
-  return found[now].time();
+  return {found[now].time(), found[is_old].number > 0};
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::mysql

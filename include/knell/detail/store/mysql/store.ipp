@@ -29,6 +29,7 @@
 #include <knell/detail/store/mysql/schema.hpp>
 #include <knell/detail/store/mysql/sessions.hpp>
 #include <knell/detail/store/mysql/settings.hpp>
+#include <knell/detail/store/mysql/topics.hpp>
 #include <knell/detail/store/mysql/writes.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/platform.hpp>
@@ -43,14 +44,13 @@ class backend final : public store {
  public:
   backend(std::string_view url, const knell::mysql_options& options) : timeout_(options.timeout.get()) {
     check_server_options(timeout_, options.max_connections);
+    how_ = settings_from(url, options.tls, timeout_);
     pool_.emplace("MySQL", options.max_connections,
-                  [how = settings_from(url, options.tls, timeout_)](const time_limit& /*limit*/) {
-                    return std::make_unique<connection>(how);
-                  });
-    use([](connection& db) { return earliest_wake(db, {}); });  // any read checks the format
+                  [this](const time_limit& /*limit*/) { return std::make_unique<connection>(how_); });
+    use([](connection& db) { return draw_identity(db), true; });  // which checks the format too
   }
 
-  explicit backend(MYSQL* theirs) : borrowed_(theirs) {
+  explicit backend(MYSQL* theirs) : may_change_schema_(false), borrowed_(theirs) {
     if (theirs == nullptr) fail<std::invalid_argument>("knell: the MySQL connection is null");
   }
 
@@ -62,11 +62,27 @@ class backend final : public store {
     });
   }
 
-  time_point rough_now(const topic_id& /*topic*/) override { return clock_.estimate(); }
+  void prepare(const topic_id& /*topic*/) override {
+    if (pool_ || std::exchange(may_change_schema_, true)) return;
+    borrowed_.most_packet_bytes = 0;
+    use([](connection& db) { return !db.in_transaction() && (draw_identity(db), true); });
+  }
+
+  topic_row load_topic(const topic_id& topic, intent /*next*/) override {
+    return use([&](connection& db) { return load_topic_row(db, topic); });
+  }
+
+  topic_revision write_topic(const topic_id& topic, topic_revision expected, std::string_view body) override {
+    return use([&](connection& db) {
+      if (stuck_session_ != 0) check_nothing_waits(db);
+      return write_topic_row(db, topic, expected, body);
+    });
+  }
 
   // In the user's transaction, a plain read may see an old snapshot, and a compare-and-set based on it could
   // never succeed. So a load that may lead to a write uses a locking read, which sees the latest version.
-  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+  snapshot load(topic_ref& topic, std::span<const std::string_view> keys, intent purpose) override {
+    if (!pool_) just_read_.reset();
     const bool may_write = purpose == intent::read || purpose == intent::write;
     const bool locks = may_write && in_transaction() && !borrowed_.is_read_only();
     return use([&](connection& db) {
@@ -75,14 +91,16 @@ class backend final : public store {
         loaded = load_rows(db, topic, keys, purpose != intent::watch, locks);
         return loaded.now;
       });
+      if (locks && purpose == intent::write && loaded.rows.size() == 1) just_read_ = topic.revision;
       return loaded;
     });
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+  std::vector<row_version> write(topic_ref& topic, std::span<const row* const> rows,
                                  if_locked locked) override {
     check_commit_size(rows);
-    return commit(topic, [&](writer& changes) {
+    if (!pool_ && (rows.size() != 1 || rows.front()->version == row_version::none)) just_read_.reset();
+    return commit(topic, rows.size(), [&](writer& changes) {
       // A single-row write that meets a lock holds its connection for a second. So only one such write at a
       // time is sent directly, and the others first check that their row is not locked.
       const bool may_wait = pool_ && rows.size() == 1 && locked == if_locked::wait;
@@ -95,25 +113,24 @@ class backend final : public store {
     });
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
-                          if_locked locked) override {
-    return commit(topic, [&](writer& changes) { return changes.erase(rows, locked); });
+  std::vector<bool> erase(topic_ref& topic, std::span<const row* const> rows, if_locked locked) override {
+    return commit(topic, rows.size(), [&](writer& changes) { return changes.erase(rows, locked); });
   }
 
-  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
+  std::vector<std::vector<row>> due(topic_ref& topic, const due_terms& terms) override {
     return use([&](connection& db) { return due_rows(db, topic, terms); });
   }
 
-  std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {
-    return use([&](connection& db) { return earliest_wake(db, topic); });
+  std::vector<time_point> first_wakes(topic_ref& topic, std::span<const stretch> stretches) override {
+    return use([&](connection& db) { return first_wake_times(db, topic, stretches); });
   }
 
-  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+  std::vector<row> scan(topic_ref& topic, const selection& which, std::string_view after,
                         std::size_t limit) override {
     return use([&](connection& db) { return scan_rows(db, topic, which, after, limit); });
   }
 
-  std::size_t count(const topic_id& topic, const selection& which) override {
+  std::size_t count(topic_ref& topic, const selection& which) override {
     return use([&](connection& db) { return count_rows(db, topic, which); });
   }
 
@@ -131,14 +148,38 @@ class backend final : public store {
     return time;
   }
 
+  // A migration takes as long as the table needs, so it gets a connection without the usual timeout.
+  void make_current(connection& db) {
+    bool is_old = false;
+    learn([&] {
+      const auto found = inspect(db);
+      is_old = found.second;
+      return found.first;
+    });
+    if (!is_old) return;
+    scope_exit inspect_again([&] { db.most_packet_bytes = 0; });
+    if (pool_) {
+      settings patient = how_;
+      patient.patience = std::chrono::hours(24);
+      connection own(patient);
+      own.run(access::reads, "SET SESSION lock_wait_timeout = 10", {}, 0);
+      migrate(own);
+    } else {
+      migrate(db);
+    }
+    inspect_again.dismiss();
+  }
+
   template <std::invocable<connection&> Work>
   std::invoke_result_t<Work, connection&> use_once(connection& db, const Work& work) {
     try {
-      if (db.most_packet_bytes == 0) learn([&] { return inspect(db); });
+      if (may_change_schema_ && db.most_packet_bytes == 0) make_current(db);
       return work(db);
     } catch (const server_error& error) {
       if (db.has_timed_out() && error.may_have_written()) stuck_session_ = db.id();
       if (error.code() == error_code::unknown_column) refuse_format(db, error);
+      if (error.code() == error_code::no_such_table)
+        fail<store_error>(error.fault(), std::string(error.what()) + "; " + no_schema_cause);
       throw;
     }
   }
@@ -160,12 +201,19 @@ class backend final : public store {
     return std::move(*done);
   }
 
-  template <std::invocable<writer&> Work>
-  std::invoke_result_t<Work, writer&> commit(const topic_id& topic, const Work& work) {
+  template <std::invocable<writer&> Work, class Result = std::invoke_result_t<Work, writer&>>
+  Result commit(topic_ref& topic, std::size_t rows, const Work& work) {
+    const topic_ref known = topic;
     return use([&](connection& db) {
       if (stuck_session_ != 0) check_nothing_waits(db);
-      writer changes(db, topic);
-      return work(changes);
+      if (!pool_ && std::exchange(just_read_, std::nullopt) != known.revision) {
+        read_revision(db, topic);
+        if (topic.revision != known.revision) return Result(rows);
+      }
+      writer changes(db, known);
+      Result done = work(changes);
+      if (pool_ && !changes.has_changed_any()) read_revision(db, topic);
+      return done;
     });
   }
 
@@ -181,6 +229,10 @@ class backend final : public store {
   }
 
   const duration timeout_{};
+  settings how_{};
+  bool may_change_schema_ = true;
+  // On a borrowed connection, the revision that a locking load has read for the write that follows it.
+  std::optional<topic_revision> just_read_;
   server_clock clock_;
   lock_retry retries_;
   std::atomic<bool> has_unchecked_write_{false};

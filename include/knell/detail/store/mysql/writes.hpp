@@ -22,6 +22,7 @@
 #include <knell/detail/store/mysql/errors.hpp>
 #include <knell/detail/store/mysql/reads.hpp>
 #include <knell/detail/store/mysql/statement.hpp>
+#include <knell/detail/store/mysql/topics.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/entropy.hpp>
 
@@ -30,9 +31,15 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 using batch = std::vector<const row*>;
 
 // Applies the changes of one write() or erase() call to one topic.
+//
+// On knell's own connections, the statements check the topic's revision. On the user's that could lock the
+// topic's row until they commit, so there the caller has checked it.
 class writer {
  public:
-  writer(connection& db, const topic_id& to) noexcept : db_(db), to_(to) {}
+  writer(connection& db, const topic_ref& to) noexcept : db_(db), to_(to.id), known_(to.revision) {}
+
+  // If this is false, the reason may be that the revision has changed.
+  [[nodiscard]] bool has_changed_any() const noexcept { return !done_.empty(); }
 
   // If another transaction has locked the row, this throws a lock error at once, as a wait for the lock would
   // when it timed out.
@@ -43,12 +50,17 @@ class writer {
     const auto write_parts = [&] {
       for (const batch& part : parts) write_part(part, locked);
     };
-    if (rows.size() != 1 || locked == if_locked::skip) {
-      db_.atomically(write_parts);
-    } else if (rows.front()->version != row_version::none) {
-      update(*rows.front());
-    } else {
-      db_.in_transaction() ? write_parts() : insert_alone(*rows.front());
+    try {
+      if (rows.size() != 1 || locked != if_locked::wait) {
+        db_.atomically(write_parts);
+      } else if (rows.front()->version != row_version::none) {
+        update(*rows.front());
+      } else {
+        db_.in_transaction() ? write_parts() : insert_alone(*rows.front());
+      }
+    } catch (const server_error& error) {
+      if (error.code() != error_code::null_refused) throw;
+      done_.clear();
     }
     std::vector<row_version> versions;
     for (const row* const each : rows)
@@ -76,7 +88,7 @@ class writer {
   // Splits the rows into parts that each fit in max_allowed_packet, because the server closes the connection
   // on a larger packet.
   [[nodiscard]] std::vector<batch> split(std::span<const row* const> rows) const {
-    constexpr std::size_t room_for_sql = 1024;
+    constexpr std::size_t room_for_sql = 2048;
     constexpr std::size_t other_columns = 192;
     const std::size_t room = (std::min)(db_.most_packet_bytes - room_for_sql, std::size_t{16} << 20U);
     batch in_order(rows.begin(), rows.end());
@@ -107,12 +119,21 @@ class writer {
     return values;
   }
 
+  // Returns a condition under which a statement may write, and adds its parameters to `values`.
+  std::string guard(parameters& values) const {
+    if (!db_.is_ours()) return "true";
+    values.add(to_.kind, to_.topic, known_);
+    return revision_sql() + " = ?";
+  }
+
   // Returns the versions of the rows that it has locked, by key.
-  std::map<std::string, row_version> lock(const batch& rows, const char* clause) {
+  std::map<std::string, row_version> lock(const batch& rows, const char* clause, bool is_guarded = false) {
     std::map<std::string, row_version> versions;
     if (rows.empty()) return versions;
-    const std::string sql = "SELECT `key`, version" + from_keys(rows.size()) + clause;
-    for (const auto& found : db_.run(access::reads, sql, keys_of(rows), rows.size()).rows)
+    parameters values = keys_of(rows);
+    const std::string sql = "SELECT `key`, version" + from_keys(rows.size()) +
+                            (is_guarded ? " AND " + guard(values) : "") + clause;
+    for (const auto& found : db_.run(access::reads, sql, values, rows.size()).rows)
       versions.emplace(found.at(0).bytes, row_version{found.at(1).number});
     return versions;
   }
@@ -121,26 +142,30 @@ class writer {
   // instead of waiting for a lock, so that the caller can wait without holding a lock or a connection.
   batch lock_unchanged(batch rows, if_locked locked) {
     const char* const to_wait = db_.is_ours() ? " FOR UPDATE NOWAIT" : " FOR UPDATE";
-    auto versions = lock(rows, locked == if_locked::skip ? " FOR UPDATE SKIP LOCKED" : to_wait);
+    auto versions = lock(rows, locked == if_locked::wait ? to_wait : " FOR UPDATE SKIP LOCKED", true);
     std::erase_if(rows, [&](const row* each) {
       return !versions.contains(each->key) || versions[each->key] != each->version;
     });
     return rows;
   }
 
+  // If the guard of a new row fails, its version is NULL, and the server refuses the whole statement.
   result insert(const batch& rows, std::string_view on_duplicate) {
     if (rows.empty()) return {};
     parameters values;
-    for (const row* const each : rows) {
-      const std::string_view payload = each->writes_payload() ? each->payload : std::string_view();
-      values.add(to_.kind, to_.topic, each->key, version_, each->lease, each->wake_at, each->state, each->due,
-                 each->parked, name_of(each->wants), each->body, payload, payload.size());
-    }
     std::string sql = R"(
-        INSERT INTO knell_records (kind, topic, `key`, version, lease, wake_at, state, due, parked, wants, body,
-                                   payload, payload_size, format_1) VALUES )";
-    sql.append(repeated("(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", rows.size())).append(on_duplicate);
-    return db_.run(access::writes, sql, values, rows.size());
+        INSERT INTO knell_records (version, kind, topic, `key`, lease, lane, wake_at, state, due, parked, wants, body,
+                                   payload, payload_size, format_2) VALUES )";
+    for (const row* const each : rows) {
+      const bool is_first = each == rows.front();
+      sql += is_first ? "(" : ", (";
+      sql += is_first && each->version == row_version::none ? "IF(" + guard(values) + ", ?, NULL)" : "?";
+      sql += ", ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)";
+      const std::string_view payload = each->writes_payload() ? each->payload : std::string_view();
+      values.add(version_, to_.kind, to_.topic, each->key, each->lease, each->in, each->wake_at, each->state,
+                 each->due, each->parked, name_of(each->wants), each->body, payload, payload.size());
+    }
+    return db_.run(access::writes, sql.append(on_duplicate), values, rows.size());
   }
 
   void insert_alone(const row& fresh) {
@@ -156,17 +181,17 @@ class writer {
   void update(const row& next) {
     std::string sql = R"(
         UPDATE knell_records FORCE INDEX (PRIMARY)
-        SET version = ?, lease = ?, wake_at = ?, state = ?, due = ?, parked = ?, wants = ?, body = ?)";
+        SET version = ?, lease = ?, lane = ?, wake_at = ?, state = ?, due = ?, parked = ?, wants = ?, body = ?)";
     parameters values;
-    values.add(version_, next.lease, next.wake_at, next.state, next.due, next.parked, name_of(next.wants),
-               next.body);
+    values.add(version_, next.lease, next.in, next.wake_at, next.state, next.due, next.parked,
+               name_of(next.wants), next.body);
     if (next.has_new_payload) {
       sql += ", payload = ?, payload_size = ?";
       values.add(next.payload, next.payload.size());
     }
-    sql += " WHERE format_1 IS NULL AND kind = ? AND topic = ? AND `key` = ? AND version = ?";
-    if (db_.run(access::writes, sql, values.add(to_.kind, to_.topic, next.key, next.version)).affected == 1)
-      done_.insert(&next);
+    sql += " WHERE format_2 IS NULL AND kind = ? AND topic = ? AND `key` = ? AND version = ? AND ";
+    sql += guard(values.add(to_.kind, to_.topic, next.key, next.version));
+    if (db_.run(access::writes, sql, values).affected == 1) done_.insert(&next);
   }
 
   // A new key is inserted without being read first. Under REPEATABLE READ, a locking read of a missing key
@@ -182,8 +207,8 @@ class writer {
     for (const row* const each : lock_unchanged(known, locked))
       each->has_new_payload ? update(*each) : plain.push_back(each);
     insert(plain, R"( ON DUPLICATE KEY UPDATE
-        version = VALUES(version), lease = VALUES(lease), wake_at = VALUES(wake_at), state = VALUES(state),
-        due = VALUES(due), parked = VALUES(parked), wants = VALUES(wants), body = VALUES(body))");
+        version = VALUES(version), lease = VALUES(lease), lane = VALUES(lane), wake_at = VALUES(wake_at),
+        state = VALUES(state), due = VALUES(due), parked = VALUES(parked), wants = VALUES(wants), body = VALUES(body))");
     done_.insert(plain.begin(), plain.end());
 
     const std::uint64_t added = insert(fresh, " ON DUPLICATE KEY UPDATE version = version").affected;
@@ -196,6 +221,7 @@ class writer {
 
   connection& db_;
   const topic_id& to_;
+  const topic_revision known_;
   const row_version version_{random_id()};
   std::set<const row*> done_;
 };

@@ -1,17 +1,22 @@
-// The statements on knell_records. Each operation is one statement, so it takes one round trip and one
-// commit. The exception is a scan for a final state, which first asks whether an index covers that state.
+// The statements on knell_rows and knell_topics. Each operation is one statement, so it takes one round trip
+// and one commit.
 //
 // In each statement, $1 is the kind and $2 is the topic. The result has the format version, the server's
-// time, and then the statement's own columns. If nothing matches, there is one row in which those columns are
-// NULL. No statement writes unless the stored format is the one that this code uses. The last parameter of a
-// statement that writes is its lock_timeout, or an empty string to keep the session's setting.
+// time, the topic's revision, and then the statement's own columns. If nothing matches, there is one row in
+// which those columns are NULL. No statement writes unless the stored format is the one that this code uses,
+// and the revision is $3. The last parameter of a statement that writes is its lock_timeout, or an empty
+// string to keep the session's setting.
 //
 // A batch looks each row up in a subquery that the planner cannot flatten, and then changes the row by its
 // ctid. With a plain join and stale statistics, the planner would read the whole topic. A batch takes its
 // inserts in key order and its updates in key order, which makes a deadlock rare. The store's own connections
 // retry after one.
+//
+// Invariant: each write picks its version at random, so versions do not repeat, even after an erase or a
+// failover.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -19,7 +24,7 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -31,13 +36,61 @@
 #include <knell/detail/store/postgres/schema.hpp>
 #include <knell/detail/store/postgres/wire.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/util/entropy.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
 using runner = std::function<result(const statement&, parameters&)>;
 
 inline constexpr int time_column = 1;
-inline constexpr int first_column = 2;
+inline constexpr int revision_column = 2;
+inline constexpr int first_column = 3;
+
+// The revision is mixed with where the table is, so that a tenant's copy of a schema differs from its
+// original.
+inline constexpr std::string_view place_of_topics =
+    "hashtextextended(current_database()::text, 'knell_topics'::regclass::oid::bigint)";
+
+// A statement whose SQL is put together once. It may use these names:
+//   :topic    a table `t` of one row, with the format's `version` and the topic's `id` and `revision`
+//   :head     the result's first three columns
+//   :columns  a row's columns up to its payload, as read_row() takes them
+//   :guard    a condition on `t`, under which a statement may write; it sets the lock_timeout too
+class topic_statement {
+ public:
+  // `parameters` is how many a statement that writes has, with its lock_timeout.
+  explicit topic_statement(std::string sql, int parameters = 0)
+      : writes_(parameters > 0), sql_(std::move(sql)) {
+    const std::string timeout = "$" + std::to_string(parameters);
+    replace(":topic", R"((SELECT f.version, id, revision # :place AS revision
+        FROM knell_format f LEFT JOIN knell_topics ON kind = $1 AND topic = $2))");
+    replace(":place", std::string(place_of_topics));
+    replace(":head", "t.version, clock_timestamp(), t.revision");
+    replace(":columns", "key, version, lease, lane, wake_at, state, due, parked, wants, body");
+    replace(":guard", "t.version = 2 AND coalesce(t.revision, 0) = $3 AND CASE WHEN " + timeout +
+                          " = '' THEN true ELSE set_config('lock_timeout', " + timeout + ", true) <> '' END");
+  }
+
+  // Returns a variant that skips locked rows. The SQL must contain exactly one FOR UPDATE.
+  [[nodiscard]] topic_statement skipping_locked() const {
+    topic_statement made = *this;
+    made.replace("FOR UPDATE", "FOR UPDATE SKIP LOCKED");
+    return made;
+  }
+
+  operator statement() const noexcept {
+    return {writes_ ? statement::access::writes : statement::access::reads, sql_.c_str()};
+  }
+
+ private:
+  void replace(std::string_view name, const std::string& text) {
+    for (std::size_t at = 0; (at = sql_.find(name, at)) != std::string::npos; at += text.size())
+      sql_.replace(at, name.size(), text);
+  }
+
+  bool writes_;
+  std::string sql_;
+};
 
 inline parameters on(const topic_id& place) {
   parameters values;
@@ -47,14 +100,34 @@ inline parameters on(const topic_id& place) {
 
 inline bytea key_of(const row* stored) { return {stored->key}; }
 
+inline constexpr int column_after_row = first_column + 11;
+
 inline std::optional<row> read_row(const result& found, int at) {
-  enum column { key = first_column, version, lease, wake_at, state, due, parked, wants, payload, body };
+  enum column {
+    key = first_column,
+    version,
+    lease,
+    lane_number,
+    wake_at,
+    state,
+    due,
+    parked,
+    wants,
+    body,
+    payload
+  };
   if (found.is_null(at, key)) return std::nullopt;
-  return row{std::string(found.bytes(at, key)),     row_version{found.integer(at, version)},
-             lease_id{found.integer(at, lease)},    found.time(at, wake_at),
-             std::string(found.bytes(at, state)),   found.time(at, due),
-             found.integer(at, parked) != 0,        want_named(found.bytes(at, wants)),
-             std::string(found.bytes(at, payload)), std::string(found.bytes(at, body))};
+  return row{std::string(found.bytes(at, key)),
+             row_version{found.integer(at, version)},
+             lease_id{found.integer(at, lease)},
+             static_cast<lane>(found.integer(at, lane_number)),
+             found.time(at, wake_at),
+             std::string(found.bytes(at, state)),
+             found.time(at, due),
+             found.integer(at, parked) != 0,
+             want_named(found.bytes(at, wants)),
+             std::string(found.bytes(at, payload)),
+             std::string(found.bytes(at, body))};
 }
 
 inline std::vector<row> read_rows(const result& found) {
@@ -65,59 +138,60 @@ inline std::vector<row> read_rows(const result& found) {
   return rows;
 }
 
-// A writing statement in two variants: one waits for locked rows, and the other skips them. The SQL must
-// contain exactly one FOR UPDATE.
-class locking_statement {
- public:
-  explicit locking_statement(const char* sql) : waiting_(sql), skipping_(sql) {
-    constexpr std::string_view clause = "FOR UPDATE";
-    skipping_.insert(skipping_.find(clause) + clause.size(), " SKIP LOCKED");
-  }
+// The result's keys are those of the rows that were changed.
+inline std::unordered_set<std::string_view> read_keys(const result& changed) {
+  std::unordered_set<std::string_view> keys;
+  for (int at = 0; at < changed.rows(); ++at) keys.insert(changed.bytes(at, first_column));
+  return keys;
+}
 
-  statement operator[](if_locked locked) const noexcept {
-    return {statement::access::writes, locked == if_locked::wait ? waiting_ : skipping_.c_str()};
-  }
+inline topic_row load_topic_row(const runner& run, const topic_id& of) {
+  static const topic_statement load(R"(
+      SELECT f.version, clock_timestamp(), revision # :place, identity # :place, body
+      FROM knell_format f LEFT JOIN knell_topics ON kind = $1 AND topic = $2)");
+  parameters values = on(of);
+  const result found = run(load, values);
+  return {found.integer(0, first_column), topic_revision{found.integer(0, revision_column)},
+          std::string(found.bytes(0, first_column + 1))};
+}
 
- private:
-  const char* waiting_;
-  std::string skipping_;
-};
-
-// Returns a version for each of `rows`, or `none` for a row that was not changed. `changed` has the key and
-// version of each row that was.
-inline std::vector<row_version> read_versions(const result& changed, std::span<const row* const> rows) {
-  std::unordered_map<std::string_view, row_version> by_key;
-  for (int at = 0; at < changed.rows(); ++at) {
-    by_key.emplace(changed.bytes(at, first_column), row_version{changed.integer(at, first_column + 1)});
-  }
-  std::vector<row_version> versions;
-  versions.reserve(rows.size());
-  for (const row* const each : rows) versions.push_back(by_key[each->key]);
-  return versions;
+inline topic_revision write_topic_row(const runner& run, const topic_id& of, topic_revision expected,
+                                      std::string_view body) {
+  static const topic_statement write(R"(
+      WITH t AS MATERIALIZED :topic, written AS (
+        INSERT INTO knell_topics AS old (kind, topic, revision, body) SELECT $1, $2, $4 # :place, $5 FROM t WHERE :guard
+        ON CONFLICT (kind, topic) DO UPDATE SET revision = excluded.revision, body = excluded.body
+        WHERE old.revision # :place = $3
+        RETURNING true
+      )
+      SELECT :head, EXISTS (SELECT FROM written) FROM t)",
+                                     6);
+  const topic_revision next{random_id()};
+  return run(write, on(of).add(expected).add(next).add(bytea{body})).integer(0, first_column) != 0
+             ? next
+             : topic_revision::none;
 }
 
 // The time comes from clock_timestamp(), because now() would give the start of the user's transaction. It is
 // evaluated for each row after that row has been locked.
 inline snapshot load_rows(const runner& run, const topic_id& from, std::span<const std::string_view> keys,
                           intent purpose) {
-  static constexpr statement plain{statement::access::reads, R"(
-      SELECT f.version, clock_timestamp(), r.*, asked.position
-      FROM knell_format f
+  static const topic_statement plain(R"(
+      SELECT :head, r.*, asked.position
+      FROM :topic t
       LEFT JOIN unnest($3) WITH ORDINALITY AS asked (key, position) ON true
       LEFT JOIN LATERAL (
-        SELECT key, version, lease, wake_at, state, due, parked, wants, CASE WHEN $4 THEN payload ELSE '' END, body
-        FROM knell_records WHERE kind = $1 AND topic = $2 AND key = asked.key LIMIT 1) r ON true)"};
-  static constexpr statement locking{statement::access::reads, R"(
-      SELECT f.version, clock_timestamp(), r.*, asked.position
-      FROM knell_format f
+        SELECT :columns, CASE WHEN $4 THEN payload ELSE '' END
+        FROM knell_rows WHERE topic_id = t.id AND key = asked.key LIMIT 1) r ON true)");
+  static const topic_statement locking(R"(
+      SELECT :head, r.*, asked.position
+      FROM :topic t
       LEFT JOIN (SELECT * FROM unnest($3) WITH ORDINALITY AS a (key, position) ORDER BY key) asked ON true
       LEFT JOIN LATERAL (
-        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body
-        FROM knell_records WHERE kind = $1 AND topic = $2 AND key = asked.key FOR UPDATE) r ON true)"};
-  static constexpr statement single{statement::access::reads, R"(
-      SELECT f.version, clock_timestamp(), key, r.version, lease, wake_at, state, due, parked, wants, payload, body
-      FROM knell_format f LEFT JOIN knell_records r ON kind = $1 AND topic = $2 AND key = $3)"};
-  constexpr int position = first_column + 10;
+        SELECT :columns, payload FROM knell_rows WHERE topic_id = t.id AND key = asked.key FOR UPDATE) r ON true)");
+  static const topic_statement single(R"(
+      SELECT :head, r.* FROM :topic t LEFT JOIN LATERAL (
+        SELECT :columns, payload FROM knell_rows WHERE topic_id = t.id AND key = $3 OFFSET 0) r ON true)");
 
   if (keys.size() == 1 && purpose != intent::write && purpose != intent::watch) {
     const result one = run(single, on(from).add(bytea{keys.front()}));
@@ -129,257 +203,251 @@ inline snapshot load_rows(const runner& run, const topic_id& from, std::span<con
       purpose == intent::write ? run(locking, values) : run(plain, values.add(purpose != intent::watch));
   snapshot loaded{std::vector<std::optional<row>>(keys.size()), found.time(found.rows() - 1, time_column)};
   for (int at = 0; at < found.rows() && !keys.empty(); ++at) {
-    loaded.rows.at(static_cast<std::size_t>(found.integer(at, position)) - 1) = read_row(found, at);
+    loaded.rows.at(static_cast<std::size_t>(found.integer(at, column_after_row)) - 1) = read_row(found, at);
   }
   return loaded;
 }
 
+// The hint is sent with the commit, unless a stored row of its lane was already due to wake at least as
+// early. The search for such a row does not see the statement's own writes. It scans the index backwards and
+// stops one second into the past, because until a vacuum the front of the index holds a dead entry for every
+// record that has been processed. $5, $6 and $7 are the hint's time, lane and text.
+inline constexpr const char* hint_is_news = R"($5 < 'infinity' AND (
+          SELECT wake_at FROM knell_rows WHERE topic_id = (SELECT id FROM t) AND lane = $6 AND wake_at < 'infinity'
+            AND wake_at BETWEEN least($5, statement_timestamp()) - interval '1 s' AND $5
+          ORDER BY wake_at DESC LIMIT 1) IS NULL)";
+
 // Like write_rows() for a single row, with a plan that the server sets up in a fraction of the time. It
 // cannot replace the payload of an existing row.
-inline row_version write_row(const runner& run, const topic_id& to, const row& next, const hint& news) {
-  static constexpr statement insert{statement::access::writes, R"(
-      WITH written AS (
-        INSERT INTO knell_records (kind, topic, key, lease, wake_at, state, due, parked, wants, body, payload)
-        SELECT $1, $2, $3, $4, $5, $6, $7, $8, nullif($9, ''), $10, $13
-        WHERE (SELECT version FROM knell_format
-               WHERE CASE WHEN $14 = '' THEN true ELSE set_config('lock_timeout', $14, true) <> '' END) = 1
-        ON CONFLICT (kind, topic, key) DO NOTHING
-        RETURNING version, CASE WHEN $11 < 'infinity' AND (
-          SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
-            AND wake_at BETWEEN least($11, statement_timestamp()) - interval '1 s' AND $11
-          ORDER BY wake_at DESC LIMIT 1) IS NULL THEN pg_notify('knell', $12) END
-      )
-      SELECT f.version, clock_timestamp(), w.version FROM knell_format f LEFT JOIN written w ON true)"};
-  static constexpr statement update{statement::access::writes, R"(
-      WITH written AS (
-        UPDATE knell_records
-        SET version = DEFAULT, lease = $4, wake_at = $5, state = $6, due = $7, parked = $8,
-            wants = nullif($9, ''), body = $10
-        WHERE kind = $1 AND topic = $2 AND key = $3 AND version = $13
-          AND (SELECT version FROM knell_format
-               WHERE CASE WHEN $14 = '' THEN true ELSE set_config('lock_timeout', $14, true) <> '' END) = 1
-        RETURNING version, CASE WHEN $11 < 'infinity' AND (
-          SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
-            AND wake_at BETWEEN least($11, statement_timestamp()) - interval '1 s' AND $11
-          ORDER BY wake_at DESC LIMIT 1) IS NULL THEN pg_notify('knell', $12) END
-      )
-      SELECT f.version, clock_timestamp(), w.version FROM knell_format f LEFT JOIN written w ON true)"};
-  parameters values = on(to);
-  values.add(bytea{next.key})
-      .add(next.lease)
-      .add(next.wake_at)
-      .add(next.state)
-      .add(next.due)
-      .add(next.parked);
-  values.add(name_of(next.wants).value_or("")).add(bytea{next.body}).add(news.wake).add(news.text());
+inline bool write_row(const runner& run, parameters& values, const row& next) {
+  static const std::string ending =
+      std::string(" RETURNING true AS done, CASE WHEN ") + hint_is_news +
+      " THEN pg_notify('knell', $7) END) SELECT :head, w.done FROM t LEFT JOIN written w ON true";
+  static const topic_statement insert(R"(
+      WITH t AS MATERIALIZED :topic, written AS (
+        INSERT INTO knell_rows (topic_id, :columns, payload)
+        SELECT t.id, $8, $4, $9, $10, $11, $12, $13, $14, nullif($15, ''), $16, $17 FROM t WHERE t.id IS NOT NULL AND :guard
+        ON CONFLICT (topic_id, key) DO NOTHING)" +
+                                          ending,
+                                      18);
+  static const topic_statement update(R"(
+      WITH t AS MATERIALIZED :topic, written AS (
+        UPDATE knell_rows
+        SET version = $4, lease = $9, lane = $10, wake_at = $11, state = $12, due = $13, parked = $14,
+            wants = nullif($15, ''), body = $16
+        WHERE topic_id = (SELECT id FROM t WHERE :guard) AND key = $8 AND version = $17)" +
+                                          ending,
+                                      18);
+  values.add(bytea{next.key}).add(next.lease).add(next.in).add(next.wake_at).add(next.state).add(next.due);
+  values.add(next.parked).add(name_of(next.wants).value_or("")).add(bytea{next.body});
   const result written = next.version == row_version::none ? run(insert, values.add(bytea{next.payload}))
                                                            : run(update, values.add(next.version));
-  return row_version{written.integer(0, first_column)};
+  return written.integer(0, first_column) != 0;
 }
 
-// The hint is sent with the commit, unless a stored row was already due to wake at least as early. The search
-// for such a row does not see the statement's own writes. It scans the index backwards and stops one second
-// into the past, because until a vacuum the front of the index holds a dead entry for every record that has
-// been processed.
-inline std::vector<row_version> write_rows(const runner& run, const topic_id& to,
+inline std::vector<row_version> write_rows(const runner& run, const topic_ref& to,
                                            std::span<const row* const> rows, if_locked locked,
                                            const hint& news) {
-  static const locking_statement write{R"(
-      WITH given AS MATERIALIZED (
-        SELECT *
-        FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
-             AS g (key, version, lease, wake_at, state, due, parked, wants, body, payload, has_new_payload)
-        WHERE (SELECT version FROM knell_format
-               WHERE CASE WHEN $16 = '' THEN true ELSE set_config('lock_timeout', $16, true) <> '' END) = 1
+  static const topic_statement waiting(std::string(R"(
+      WITH t AS MATERIALIZED :topic, given AS MATERIALIZED (
+        SELECT t.id, g.*
+        FROM t, unnest($8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)
+             AS g (:columns, payload, has_new_payload)
+        WHERE t.id IS NOT NULL AND (SELECT true FROM t WHERE :guard)
         ORDER BY key
       ), inserted AS (
-        INSERT INTO knell_records (kind, topic, key, lease, wake_at, state, due, parked, wants, body, payload)
-        SELECT $1, $2, key, lease, wake_at, state, due, parked, nullif(wants, ''), body, payload
+        INSERT INTO knell_rows (topic_id, :columns, payload)
+        SELECT id, key, $4, lease, lane, wake_at, state, due, parked, nullif(wants, ''), body, payload
         FROM given WHERE version = 0
-        ON CONFLICT (kind, topic, key) DO NOTHING
-        RETURNING key, version
+        ON CONFLICT (topic_id, key) DO NOTHING
+        RETURNING key
       ), unchanged AS MATERIALIZED (
-        SELECT g.*, r.place
+        SELECT g.*, r.address
         FROM given g, LATERAL (
-          SELECT ctid AS place FROM knell_records
-          WHERE kind = $1 AND topic = $2 AND key = g.key AND version = g.version FOR UPDATE) r
+          SELECT ctid AS address FROM knell_rows
+          WHERE topic_id = g.id AND key = g.key AND version = g.version FOR UPDATE) r
         WHERE g.version <> 0
       ), updated AS (
-        UPDATE knell_records r
-        SET version = DEFAULT, lease = g.lease, wake_at = g.wake_at, state = g.state, due = g.due,
+        UPDATE knell_rows r
+        SET version = $4, lease = g.lease, lane = g.lane, wake_at = g.wake_at, state = g.state, due = g.due,
             parked = g.parked, wants = nullif(g.wants, ''), body = g.body,
             payload = CASE WHEN g.has_new_payload THEN g.payload ELSE r.payload END
-        FROM unchanged g WHERE r.ctid = g.place AND r.version = g.version
-        RETURNING r.key, r.version
+        FROM unchanged g WHERE r.ctid = g.address AND r.version = g.version
+        RETURNING r.key
       ), written AS MATERIALIZED (
         SELECT * FROM inserted UNION ALL SELECT * FROM updated
       ), hinted AS MATERIALIZED (
-        SELECT pg_notify('knell', $15)
-        WHERE $14 < 'infinity' AND EXISTS (SELECT FROM written) AND (
-          SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
-            AND wake_at BETWEEN least($14, statement_timestamp()) - interval '1 s' AND $14
-          ORDER BY wake_at DESC LIMIT 1) IS NULL
+        SELECT pg_notify('knell', $7) WHERE EXISTS (SELECT FROM written) AND )") +
+                                           hint_is_news + R"(
       )
-      SELECT f.version, clock_timestamp(), w.key, w.version, (SELECT count(*) FROM hinted)
-      FROM knell_format f LEFT JOIN written w ON true)"};
+      SELECT :head, w.key, (SELECT count(*) FROM hinted) FROM t LEFT JOIN written w ON true)",
+                                       20);
+  static const topic_statement skipping = waiting.skipping_locked();
+
+  const row_version version{random_id()};
+  parameters values = on(to.id);
+  values.add(to.revision).add(version).add(news.wake).add(news.in).add(news.text());
   if (rows.size() == 1 && locked == if_locked::wait && !rows.front()->has_new_payload)
-    return {write_row(run, to, *rows.front(), news)};
-  parameters values = on(to);
-  values.add_each(rows, key_of).add_each(rows, &row::version).add_each(rows, &row::lease);
+    return {write_row(run, values, *rows.front()) ? version : row_version::none};
+  values.add_each(rows, key_of)
+      .add_each(rows, &row::version)
+      .add_each(rows, &row::lease)
+      .add_each(rows, &row::in);
   values.add_each(rows, &row::wake_at).add_each(rows, &row::state).add_each(rows, &row::due);
   values.add_each(rows, &row::parked);
   values.add_each(rows, [](const row* each) { return name_of(each->wants).value_or(""); });
   values.add_each(rows, [](const row* each) { return bytea{each->body}; });
   values.add_each(rows,
                   [](const row* each) { return each->writes_payload() ? bytea{each->payload} : bytea{}; });
-  values.add_each(rows, &row::has_new_payload);
-  return read_versions(run(write[locked], values.add(news.wake).add(news.text())), rows);
+  const result changed =
+      run(locked == if_locked::wait ? waiting : skipping, values.add_each(rows, &row::has_new_payload));
+  const auto keys = read_keys(changed);
+  std::vector<row_version> versions;
+  versions.reserve(rows.size());
+  for (const row* const each : rows)
+    versions.push_back(keys.contains(each->key) ? version : row_version::none);
+  return versions;
 }
 
-inline std::vector<bool> erase_rows(const runner& run, const topic_id& from, std::span<const row* const> rows,
-                                    if_locked locked) {
-  static const locking_statement erase{R"(
-      WITH unchanged AS MATERIALIZED (
-        SELECT g.version, r.place
-        FROM (SELECT * FROM unnest($3, $4) AS u (key, version) ORDER BY key) g, LATERAL (
-          SELECT ctid AS place FROM knell_records
-          WHERE kind = $1 AND topic = $2 AND key = g.key AND version = g.version FOR UPDATE) r
-        WHERE (SELECT version FROM knell_format
-               WHERE CASE WHEN $5 = '' THEN true ELSE set_config('lock_timeout', $5, true) <> '' END) = 1
+inline std::vector<bool> erase_rows(const runner& run, const topic_ref& from,
+                                    std::span<const row* const> rows, if_locked locked) {
+  static const topic_statement waiting(R"(
+      WITH t AS MATERIALIZED :topic, unchanged AS MATERIALIZED (
+        SELECT g.version, r.address
+        FROM (SELECT * FROM unnest($4, $5) AS u (key, version) ORDER BY key) g, LATERAL (
+          SELECT ctid AS address FROM knell_rows
+          WHERE topic_id = (SELECT id FROM t WHERE :guard) AND key = g.key AND version = g.version FOR UPDATE) r
       ), erased AS (
-        DELETE FROM knell_records r USING unchanged g WHERE r.ctid = g.place AND r.version = g.version
-        RETURNING r.key, r.version
+        DELETE FROM knell_rows r USING unchanged g WHERE r.ctid = g.address AND r.version = g.version
+        RETURNING r.key
       )
-      SELECT f.version, clock_timestamp(), e.key, e.version FROM knell_format f LEFT JOIN erased e ON true)"};
-  const result found = run(erase[locked], on(from).add_each(rows, key_of).add_each(rows, &row::version));
+      SELECT :head, e.key FROM t LEFT JOIN erased e ON true)",
+                                       6);
+  static const topic_statement skipping = waiting.skipping_locked();
+  const result changed =
+      run(locked == if_locked::wait ? waiting : skipping,
+          on(from.id).add(from.revision).add_each(rows, key_of).add_each(rows, &row::version));
+  const auto keys = read_keys(changed);
   std::vector<bool> erased;
-  for (const row_version version : read_versions(found, rows)) erased.push_back(version != row_version::none);
+  for (const row* const each : rows) erased.push_back(keys.contains(each->key));
   return erased;
 }
 
-// PostgreSQL knows a value's length without reading the value, so payloads beyond `most_bytes` are not read.
-inline std::vector<row> due_rows(const runner& run, const topic_id& from, const due_terms& terms) {
-  constexpr auto with = [](const std::string& locking) {
-    return R"(
-      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
-        SELECT *, row_number() OVER earlier AS position,
-               coalesce(sum(octet_length(payload) + octet_length(body)) OVER earlier, 0) AS bytes_before
-        FROM (SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
-              WHERE kind = $1 AND topic = $2 AND wake_at <= $3 AND wake_at < 'infinity'
-              ORDER BY wake_at LIMIT $4 OFFSET $6)" +
-           locking + R"() oldest
-        WINDOW earlier AS (ORDER BY wake_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
-      ) r ON r.bytes_before < $5
-      ORDER BY r.position)";
-  };
-  static const std::string plain = with("");
-  static const std::string skipping = with(" FOR UPDATE SKIP LOCKED");
-  const statement due{statement::access::reads, (terms.skips_locked ? skipping : plain).c_str()};
-  parameters values = on(from);
-  values.add(round_down(terms.due_by)).add(to_limit(terms.limit)).add(to_limit(terms.most_bytes));
-  return read_rows(run(due, values.add(to_limit(terms.offset))));
-}
+// Each stretch is a row `s` of the first of these, and the second reads it in order. Of several lanes it
+// reads only the first that has a row, because the index scan stops at `until` only if the lane is an
+// equality.
+inline constexpr const char* each_stretch = R"(
+      FROM :topic t
+      LEFT JOIN unnest($3, $4, $5, $6, $7) WITH ORDINALITY AS s (first, last, since, until, skipped, position) ON true)";
+inline constexpr const char* in_stretch = R"(
+          FROM knell_rows
+          WHERE topic_id = t.id AND wake_at BETWEEN s.since AND s.until AND wake_at < 'infinity'
+            AND lane = CASE WHEN s.first = s.last THEN s.first ELSE (
+              SELECT lane FROM knell_rows WHERE topic_id = t.id AND lane BETWEEN s.first AND s.last AND wake_at < 'infinity'
+              ORDER BY lane, wake_at LIMIT 1) END
+          ORDER BY wake_at )";
 
-inline std::optional<time_point> earliest_wake(const runner& run, const topic_id& from) {
-  static constexpr statement earliest{statement::access::reads, R"(
-      SELECT version, clock_timestamp(), coalesce((
-        SELECT wake_at FROM knell_records WHERE kind = $1 AND topic = $2 AND wake_at < 'infinity'
-        ORDER BY wake_at LIMIT 1), 'infinity')
-      FROM knell_format)"};
-  parameters values = on(from);
-  const time_point wake = run(earliest, values).time(0, first_column);
-  return wake == never ? std::nullopt : std::optional(wake);
-}
-
-// Each statement repeats the condition of the partial index that serves it. A state or a want is written as a
-// range and not as an equality, so that only that index provides the requested order. With `wants = $3 ORDER
-// BY key`, and statistics in which most rows have one want, the planner would scan the primary key even for a
-// different want.
-struct selection_sql {
-  statement scan;
-  statement count;
-};
-
-// A table has either knell_by_open_state or, if an earlier release created it, knell_by_state, which covers
-// every state. IS TRUE stops the planner from using the IN list as a search key in knell_by_state, where
-// PostgreSQL 18 would start its scan from that list.
-inline constexpr selection_sql by_open_state{{statement::access::reads, R"(
-      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
-        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
-        WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, $4) AND state <= $3
-          AND state <> '' AND (state IN ('pending', 'searching', 'offered')) IS TRUE
-        ORDER BY state, key LIMIT $5) r ON true ORDER BY r.key)"},
-                                             {statement::access::reads, R"(
-      SELECT version, clock_timestamp(), (SELECT count(*) FROM (
-        SELECT FROM knell_records
-        WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, '') AND state <= $3
-          AND state <> '' AND (state IN ('pending', 'searching', 'offered')) IS TRUE
-        ORDER BY state, key) r)
-      FROM knell_format)"}};
-
-inline constexpr selection_sql by_state{{statement::access::reads, R"(
-      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
-        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
-        WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, $4) AND state <= $3 AND state <> ''
-        ORDER BY state, key LIMIT $5) r ON true ORDER BY r.key)"},
-                                        {statement::access::reads, R"(
-      SELECT version, clock_timestamp(), (SELECT count(*) FROM (
-        SELECT FROM knell_records
-        WHERE kind = $1 AND topic = $2 AND (state, key) > ($3, '') AND state <= $3 AND state <> ''
-        ORDER BY state, key) r)
-      FROM knell_format)"}};
-
-inline constexpr selection_sql by_parked{{statement::access::reads, R"(
-      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
-        SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body FROM knell_records
-        WHERE kind = $1 AND topic = $2 AND parked AND key > $4
-        ORDER BY key LIMIT $5) r ON true ORDER BY r.key)"},
-                                         {statement::access::reads, R"(
-      SELECT version, clock_timestamp(), (
-        SELECT count(*) FROM knell_records WHERE kind = $1 AND topic = $2 AND parked)
-      FROM knell_format)"}};
-
-inline constexpr selection_sql by_wants{{statement::access::reads, R"(
-      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
-        SELECT key, version, lease, wake_at, state, due, parked, wants, ''::bytea, body FROM knell_records
-        WHERE kind = $1 AND topic = $2 AND (wants, key) > ($3, $4) AND wants <= $3
-        ORDER BY wants, key LIMIT $5) r ON true ORDER BY r.key)"},
-                                        {statement::access::reads, R"(
-      SELECT version, clock_timestamp(), (SELECT count(*) FROM (
-        SELECT FROM knell_records WHERE kind = $1 AND topic = $2 AND (wants, key) > ($3, '') AND wants <= $3
-        ORDER BY wants, key) r)
-      FROM knell_format)"}};
-
-inline const selection_sql& sql_for(const selection& which) {
-  if (which.by == selection::mark::state) return is_open_state(which.state) ? by_open_state : by_state;
-  return which.by == selection::mark::parked ? by_parked : by_wants;
-}
-
-inline parameters on(const topic_id& place, const selection& which) {
+inline parameters on(const topic_id& place, std::span<const stretch> stretches) {
   parameters values = on(place);
-  const std::string_view state = which.state;
-  values.add(which.by == selection::mark::state ? state : name_of(which.wanted()).value_or(""));
+  values.add_each(stretches, &stretch::first).add_each(stretches, &stretch::last);
+  values.add_each(stretches, &stretch::since).add_each(stretches, &stretch::until);
+  values.add_each(stretches, [](const stretch& each) { return to_limit(each.offset); });
   return values;
 }
 
-// The most keys that one page of a scan for a final state examines when no index covers that state.
+// PostgreSQL knows a value's length without reading the value, so payloads beyond `most_bytes` are not read.
+inline std::vector<std::vector<row>> due_rows(const runner& run, const topic_id& from,
+                                              const due_terms& terms) {
+  constexpr auto with = [](const std::string& locking) {
+    return topic_statement(std::string("SELECT :head, r.*, s.position") + each_stretch + R"(
+      LEFT JOIN LATERAL (
+        SELECT *, row_number() OVER earlier AS number,
+               coalesce(sum(octet_length(payload) + octet_length(body)) OVER earlier, 0) AS bytes_before
+        FROM (SELECT :columns, payload)" +
+                           in_stretch + "LIMIT $8 OFFSET s.skipped" + locking + R"() oldest
+        WINDOW earlier AS (ORDER BY wake_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+      ) r ON r.bytes_before < $9)");
+  };
+  static const topic_statement plain = with("");
+  static const topic_statement skipping = with(" FOR UPDATE SKIP LOCKED");
+  enum column { number = column_after_row, bytes_before, position };
+  const result found =
+      run(terms.skips_locked ? skipping : plain,
+          on(from, terms.stretches).add(to_limit(terms.limit)).add(to_limit(terms.most_bytes)));
+  std::vector<std::vector<row>> all(terms.stretches.size());
+  for (int at = 0; at < found.rows(); ++at) {
+    std::optional<row> next = read_row(found, at);
+    if (!next) continue;
+    std::vector<row>& rows = all.at(static_cast<std::size_t>(found.integer(at, position)) - 1);
+    const auto place = static_cast<std::size_t>(found.integer(at, number));
+    rows.resize((std::max)(rows.size(), place));
+    rows[place - 1] = std::move(*next);
+  }
+  return all;
+}
+
+inline std::vector<time_point> first_wake_times(const runner& run, const topic_id& from,
+                                                std::span<const stretch> stretches) {
+  static const topic_statement first(std::string("SELECT :head, s.position, coalesce((SELECT wake_at") +
+                                     in_stretch + "LIMIT 1), 'infinity')" + each_stretch);
+  parameters values = on(from, stretches);
+  const result found = run(first, values);
+  std::vector<time_point> wakes(stretches.size());
+  for (int at = 0; at < found.rows() && !wakes.empty(); ++at)
+    wakes.at(static_cast<std::size_t>(found.integer(at, first_column)) - 1) =
+        found.time(at, first_column + 1);
+  return wakes;
+}
+
+// `where` repeats the condition of the partial index that serves it. A state or a want is written as a range
+// and not as an equality, so that only that index provides the requested order. With `wants = $3 ORDER BY
+// key`, and statistics in which most rows have that want, the planner would scan the primary key.
+struct selection_sql {
+  selection_sql(const std::string& payload, const std::string& where, const std::string& order)
+      : scan("SELECT :head, r.* FROM :topic t LEFT JOIN LATERAL (SELECT :columns, " + payload +
+             " FROM knell_rows WHERE topic_id = t.id AND " + where + " ORDER BY " + order +
+             " LIMIT $5) r ON true ORDER BY r.key"),
+        count("SELECT :head, (SELECT count(*) FROM (SELECT FROM knell_rows WHERE topic_id = t.id AND " +
+              where + " ORDER BY " + order + ") r) FROM :topic t") {}
+
+  topic_statement scan;
+  topic_statement count;
+};
+
+// $3 is the state or the want, and $4 is the key after which to start.
+inline const selection_sql& sql_for(const selection& which) {
+  static const selection_sql open(
+      "payload", "(state, key) > ($3, $4) AND state <= $3 AND state IN ('pending', 'searching', 'offered')",
+      "state, key");
+  static const selection_sql closed("payload", "state = $3 AND key > $4", "key");
+  static const selection_sql parked("payload", "parked AND key > $4", "key");
+  static const selection_sql wanting("''::bytea", "(wants, key) > ($3, $4) AND wants <= $3", "wants, key");
+  if (which.by == selection::mark::state) return is_open_state(which.state) ? open : closed;
+  return which.is_want() ? wanting : parked;
+}
+
+inline parameters on(const topic_id& place, const selection& which, std::string_view after) {
+  parameters values = on(place);
+  values.add(which.is_want() ? name_of(want::handler).value_or("") : which.state).add(bytea{after});
+  return values;
+}
+
+// The most keys that one page of a scan for a final state examines.
 inline constexpr std::int64_t longest_walk = 10'000;
 
 // Scans the primary key for rows in `state`. If the scan examines `longest_walk` keys, the query returns the
 // last one whatever its state. That key becomes the bookmark from which the next page starts.
 inline std::vector<row> walk_keys(const runner& run, parameters& values, std::string_view state,
                                   std::size_t limit) {
-  static constexpr statement walk{statement::access::reads, R"(
-      SELECT f.version, clock_timestamp(), r.* FROM knell_format f LEFT JOIN (
+  static const topic_statement walk(R"(
+      SELECT :head, r.* FROM :topic t LEFT JOIN LATERAL (
         SELECT * FROM (
-          SELECT key, version, lease, wake_at, state, due, parked, wants, payload, body,
-                 row_number() OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) AS position
-          FROM knell_records WHERE kind = $1 AND topic = $2 AND key > $4 ORDER BY key LIMIT $6) walked
-        WHERE state = $3 OR position = $6 LIMIT $5) r ON true ORDER BY r.key)"};
-  constexpr int position = first_column + 10;
+          SELECT :columns, payload, row_number() OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) AS position
+          FROM knell_rows WHERE topic_id = t.id AND key > $4 ORDER BY key LIMIT $6) walked
+        WHERE state = $3 OR position = $6 LIMIT $5) r ON true ORDER BY r.key)");
   const result found = run(walk, values.add(longest_walk));
   std::vector<row> rows = read_rows(found);
-  if (found.integer(found.rows() - 1, position) != longest_walk) return rows;
+  if (found.integer(found.rows() - 1, column_after_row) != longest_walk) return rows;
   row bookmark{rows.back().key};
   if (rows.back().state != state) rows.pop_back();
   if (rows.size() < limit) rows.push_back(std::move(bookmark));
@@ -388,21 +456,15 @@ inline std::vector<row> walk_keys(const runner& run, parameters& values, std::st
 
 inline std::vector<row> scan_rows(const runner& run, const topic_id& from, const selection& which,
                                   std::string_view after, std::size_t limit) {
-  static constexpr statement has_every_state{statement::access::reads, R"(
-      SELECT version, clock_timestamp(), EXISTS (
-        SELECT FROM pg_index
-        WHERE indexrelid = to_regclass('knell_by_state') AND indrelid = 'knell_records'::regclass AND indisvalid)
-      FROM knell_format)"};
-  parameters none;
-  parameters values = on(from, which);
-  values.add(bytea{after}).add(to_limit(limit));
-  if (&sql_for(which) == &by_state && run(has_every_state, none).integer(0, first_column) == 0)
+  parameters values = on(from, which, after);
+  values.add(to_limit(limit));
+  if (which.by == selection::mark::state && !is_open_state(which.state))
     return walk_keys(run, values, which.state, limit);
   return read_rows(run(sql_for(which).scan, values));
 }
 
 inline std::size_t count_rows(const runner& run, const topic_id& from, const selection& which) {
-  parameters values = on(from, which);
+  parameters values = on(from, which, "");
   return static_cast<std::size_t>(run(sql_for(which).count, values).integer(0, first_column));
 }
 

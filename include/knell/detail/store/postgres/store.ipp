@@ -52,9 +52,8 @@ class backend final : public store {
                                                });
 
     const auto db = pool_->take(time_limit(timeout_));
-    const time_limit limit(timeout_);
-    ensure_schema(*db, limit);
-    run_on(*db, select_time, {}, limit);
+    make_current(*db, time_limit(timeout_));
+    run_on(*db, select_time, {}, time_limit(timeout_));
     // Through a connection pooler, a LISTEN would stay on a server session that goes on to serve other
     // clients.
     if (!options.hints || (!db->direct() && options.listen_on.empty())) return;
@@ -69,43 +68,57 @@ class backend final : public store {
 
   time_point now() override {
     if (const std::optional<time_point> known = clock_.recent()) return *known;
-    return run_once(select_time, {}).time(0, time_column);
+    // A borrowed connection may have no schema yet.
+    static constexpr statement bare_time{statement::access::reads, "SELECT 2, clock_timestamp()"};
+    return run_once(borrowed() ? bare_time : select_time, {}).time(0, time_column);
   }
 
-  time_point rough_now(const topic_id& /*topic*/) override { return clock_.estimate(); }
+  void prepare(const topic_id& /*topic*/) override {
+    if (borrowed()) may_change_schema_ = true;
+  }
 
-  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+  topic_row load_topic(const topic_id& topic, intent /*next*/) override {
+    topic_ref any{topic};
+    return load_topic_row(on(any), topic);
+  }
+
+  topic_revision write_topic(const topic_id& topic, topic_revision expected, std::string_view body) override {
+    topic_ref any{topic};
+    return write_topic_row(on(any), topic, expected, body);
+  }
+
+  snapshot load(topic_ref& topic, std::span<const std::string_view> keys, intent purpose) override {
     // Outside a transaction, a lock would be released when the statement ends, so none is taken.
-    return load_rows(run_, topic, keys,
+    return load_rows(on(topic), topic.id, keys,
                      purpose == intent::write && !in_transaction() ? intent::read : purpose);
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+  std::vector<row_version> write(topic_ref& topic, std::span<const row* const> rows,
                                  if_locked locked) override {
     check_commit_size(rows);
-    return write_rows(run_, topic, rows, locked, hint::about(topic, sends_hints_ ? rows : rows.first(0)));
+    return write_rows(on(topic), topic, rows, locked,
+                      hint::about(topic.id, sends_hints_ ? rows : rows.first(0)));
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
-                          if_locked locked) override {
-    return erase_rows(run_, topic, rows, locked);
+  std::vector<bool> erase(topic_ref& topic, std::span<const row* const> rows, if_locked locked) override {
+    return erase_rows(on(topic), topic, rows, locked);
   }
 
-  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
-    return due_rows(run_, topic, terms);
+  std::vector<std::vector<row>> due(topic_ref& topic, const due_terms& terms) override {
+    return due_rows(on(topic), topic.id, terms);
   }
 
-  std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {
-    return earliest_wake(run_, topic);
+  std::vector<time_point> first_wakes(topic_ref& topic, std::span<const stretch> stretches) override {
+    return first_wake_times(on(topic), topic.id, stretches);
   }
 
-  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+  std::vector<row> scan(topic_ref& topic, const selection& which, std::string_view after,
                         std::size_t limit) override {
-    return scan_rows(run_, topic, which, after, limit);
+    return scan_rows(on(topic), topic.id, which, after, limit);
   }
 
-  std::size_t count(const topic_id& topic, const selection& which) override {
-    return count_rows(run_, topic, which);
+  std::size_t count(topic_ref& topic, const selection& which) override {
+    return count_rows(on(topic), topic.id, which);
   }
 
   subscription subscribe(const topic_id& topic, const std::function<void(time_point)>& hear) override {
@@ -120,6 +133,15 @@ class backend final : public store {
   static duration checked_timeout(const postgres_options& options) {
     check_server_options(options.timeout.get(), options.max_connections);
     return options.timeout.get();
+  }
+
+  // The runner notes the revision that each statement returns.
+  runner on(topic_ref& topic) {
+    return [this, &topic](const statement& what, parameters& values) {
+      result found = run(what, values);
+      topic.revision = topic_revision{found.integer(0, revision_column)};
+      return found;
+    };
   }
 
   result run(const statement& what, parameters& values) {
@@ -172,10 +194,10 @@ class backend final : public store {
   connection& take(pool<connection>::loan& own) {
     if (pool_) own = pool_->take(time_limit(timeout_));
     if (own) return *own;
-    // A schema that was created in the user's transaction may still be rolled back, so it is checked on every
-    // call until one finds it outside a transaction.
-    if (!has_schema_) {
-      made_schema_ = !ensure_schema(borrowed_, time_limit(timeout_)) || made_schema_;
+    // A schema that was created or migrated in the user's transaction may still be rolled back, so it is
+    // checked on every call until one finds it outside a transaction.
+    if (may_change_schema_ && !has_schema_) {
+      made_schema_ = !make_current(borrowed_, time_limit(timeout_)) || made_schema_;
       has_schema_ = !made_schema_ || !in_transaction();
     }
     return borrowed_;
@@ -201,7 +223,6 @@ class backend final : public store {
   const bool sends_hints_;
   const std::string lock_timeout_ =
       std::to_string(std::clamp<std::int64_t>(timeout_ / std::chrono::milliseconds(2), 1, 100)) + "ms";
-  const runner run_ = std::bind_front(&backend::run, this);
   server_clock clock_;
 
   lock_retry retries_;
@@ -211,6 +232,7 @@ class backend final : public store {
   std::unique_ptr<notification_listener<listener>> listener_;
 
   connection borrowed_{nullptr};
+  bool may_change_schema_ = false;
   bool has_schema_ = false;
   bool made_schema_ = false;
 };
@@ -225,6 +247,6 @@ KNELL_DETAIL_INLINE postgres_store::postgres_store(const std::string& conninfo,
 KNELL_DETAIL_INLINE postgres_store::postgres_store(PGconn* theirs, const postgres_options& options)
     : forwarding_store(std::make_shared<detail::postgres::backend>(theirs, options)) {}
 
-KNELL_DETAIL_INLINE std::string postgres_store::schema_sql() { return detail::postgres::create_schema.sql; }
+KNELL_DETAIL_INLINE std::string postgres_store::schema_sql() { return detail::postgres::create_schema(); }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -67,6 +67,8 @@ sql_type put(std::string& to, Integer value) {
 
 inline sql_type put(std::string& to, time_point time) {
   const bool is_never = round_up(time) == never;
+  // A time_point of microseconds reaches further back than a timestamptz.
+  time = (std::max)(time, time_point(from_stored(-100 * year_2000)));
   put_integer(to, is_never ? infinity : (to_stored(time.time_since_epoch()) - year_2000).count(), 8);
   return {1184, 1185};
 }

@@ -19,9 +19,10 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_RED
   const std::string_view text = got.answer.text();
   if (code == "KNELLFORMAT") {
     const std::int64_t stored = to_number<std::int64_t>(text.substr(text.find(' ') + 1)).value_or(0);
-    if (stored <= format)
+    if (stored < 1 || stored == format)
       refuse(got.from, store_fault::corrupt, "the topic's meta hash holds no format version");
-    refuse(got.from, store_fault::newer_format, newer_format_cause(stored, format));
+    if (stored < format) refuse(got.from, store_fault::unavailable, older_format_cause(stored));
+    refuse(got.from, store_fault::newer_format, newer_format_cause(stored));
   }
 
   const auto says = [&](std::string_view word) { return got.answer.says(word); };

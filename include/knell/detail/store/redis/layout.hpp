@@ -16,6 +16,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
+#include <utility>
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/microseconds.hpp>
@@ -25,8 +27,6 @@
 #include <knell/detail/util/to_number.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
-
-inline constexpr std::int64_t format = 1;  // also in the Lua below
 
 inline std::array<std::string, 5> keys_of(const std::string& prefix, const topic_id& place) {
   const std::string stem = prefix + ":{" + name_of(place) + "}:";
@@ -51,11 +51,40 @@ inline time_point time_from(std::string_view text) {
   return time_point(from_stored(text[0] == '-' ? earliest + span : span));
 }
 
+// A wake-up is its lane's prefix and then its time, so that wake-ups sort by lane first. The timed lane of
+// edition 0 has no prefix, which is how format 1 wrote every wake-up.
+inline std::string lane_text(lane in) {
+  if (in == lane::timed) return {};
+  std::string text = in < lane::timed ? "#" : "e";
+  append_hex(text, static_cast<std::uint32_t>(in), in < lane::timed ? 1 : 8);
+  return text;
+}
+
+inline std::string wake_text(lane in, time_point time) {
+  return round_up(time) == never ? "never" : lane_text(in) + time_text(time);
+}
+
+inline std::pair<lane, time_point> wake_from(std::string_view text) {
+  constexpr std::size_t time_size = 20;
+  if (text.size() < time_size) return {lane::none, never};
+  const std::string_view prefix = text.substr(0, text.size() - time_size);
+  return {prefix.empty() ? lane::timed
+                         : static_cast<lane>(to_number<std::int32_t>(prefix.substr(1), 16).value_or(0)),
+          time_from(text.substr(prefix.size()))};
+}
+
+// Returns the bounds of a stretch, for ZRANGEBYLEX. "!" sorts just after the space that follows the time in
+// an entry, and "1" after every time.
+inline std::array<std::string, 2> bounds_of(const stretch& part) {
+  return {'[' + lane_text(part.first) + time_text(part.since),
+          '(' + lane_text(part.last) + (round_up(part.until) == never ? "1" : time_text(part.until) + '!')};
+}
+
 // A stored record is "version lease wake_at due state parked wants body". This returns all but the version,
 // which the script puts in front.
 inline std::string record_text(const row& stored) {
   std::string text = std::to_string(static_cast<std::int64_t>(stored.lease));
-  text.append(" ").append(time_text(stored.wake_at)).append(" ").append(time_text(stored.due));
+  text.append(" ").append(wake_text(stored.in, stored.wake_at)).append(" ").append(time_text(stored.due));
   text.append(" ").append(stored.state).append(stored.parked ? " 1 " : " 0 ");
   return text.append(name_of(stored.wants).value_or("-")).append(" ").append(stored.body);
 }
@@ -70,7 +99,7 @@ inline row row_from(std::string_view key, std::string_view record, std::string_v
   read.key = key;
   read.version = row_version{to_number<std::int64_t>(next()).value_or(0)};
   read.lease = lease_id{to_number<std::int64_t>(next()).value_or(0)};
-  read.wake_at = time_from(next());
+  std::tie(read.in, read.wake_at) = wake_from(next());
   read.due = time_from(next());
   read.state = next();
   read.parked = next() == "1";
@@ -83,8 +112,7 @@ inline row row_from(std::string_view key, std::string_view record, std::string_v
 // Returns the prefix of the selection's entries in the `index` sorted set.
 inline std::string mark_of(const selection& which) {
   if (which.by == selection::mark::state) return "state:" + which.state;
-  if (which.by == selection::mark::parked) return "parked";
-  return std::string("wants:").append(name_of(which.wanted()).value_or(""));
+  return which.is_want() ? "wants:handler" : "parked";
 }
 
 // ElastiCache Serverless accepts at most 3,999 arguments in a command. If a script has more values than
@@ -99,19 +127,20 @@ inline std::string pack(std::span<const std::string_view> values) {
   return packed;
 }
 
-// Every script returns {now, ...}. If the stored format is a different one, it returns the error KNELLFORMAT
-// followed by that format.
+// Every script returns {now, revision, ...}. If the stored format is a different one, it returns the error
+// KNELLFORMAT followed by that format.
 //
 // An error does not undo a script's earlier writes. So a script does all its reads first, and commit() adds
 // sorted-set entries before it changes records, and removes entries afterwards. A failure can then leave only
 // a stale entry, which the next script that meets it removes.
 inline constexpr std::string_view prelude = R"(
 local meta, records, payloads, wakeups, index = unpack(KEYS)
-local header = redis.call('HMGET', meta, 'format', 'version')
-if header[1] and header[1] ~= '1' then return redis.error_reply('KNELLFORMAT ' .. header[1]) end
+local header = redis.call('HMGET', meta, 'format', 'version', 'revision')
+if header[1] and header[1] ~= '2' then return redis.error_reply('KNELLFORMAT ' .. header[1]) end
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
-local answer = {now}
+local revision = header[3] or '0'
+local answer = {now, revision}
 local match, sub = string.match, string.sub
 
 local ARGV = ARGV
@@ -150,7 +179,7 @@ end
 -- sixth value, true, is returned as well.
 local function parse(text)
   if not text then return '0', 'never', '' end
-  local version, wake, marks, body = match(text, '^([1-9]%d*) [^ ]+ ([0-]%d+) [^ ]+ ([^ ]* [01] [^ ]+) ()')
+  local version, wake, marks, body = match(text, '^([1-9]%d*) [^ ]+ ([#e0-][%x-]+) [^ ]+ ([^ ]* [01] [^ ]+) ()')
   if not version then version, wake, marks, body = match(text, '^([1-9]%d*) [^ ]+ (never) [^ ]+ ([^ ]* [01] [^ ]+) ()') end
   if version and #version <= 16 then return version, wake, marks, text, body end
   local header = '1 0 never never corrupt 0 - '
@@ -173,9 +202,11 @@ local function answer_with(keys, texts, without_payloads)
 end
 )";
 
-// Lua that follows the prelude in the scripts that write. A version is never less than the current time in
-// microseconds, so versions do not repeat even after Redis loses writes.
+// Lua that follows the prelude in the scripts that write, whose first argument is the revision that they
+// expect. A version is never less than the current time in microseconds, so versions do not repeat even after
+// Redis loses writes.
 inline constexpr std::string_view changes = R"(
+if ARGV[1] ~= revision then return answer end
 local version = string.format('%.0f', math.max((tonumber(header[2]) or 1) + 1, now))
 local set_records, set_payloads, add_wakeups, add_marks = {}, {}, {}, {}
 local drop_records, drop_payloads, drop_wakeups, drop_marks = {}, {}, {}, {}
@@ -200,7 +231,7 @@ end
 -- memory. So any other change starts with an HDEL that deletes nothing.
 local function commit(adds_payloads)
   if not adds_payloads and #set_records > 0 then redis.call('HDEL', meta, 'nothing') end
-  if #set_records > 0 then redis.call('HSET', meta, 'format', '1', 'version', version) end
+  if #set_records > 0 then redis.call('HSET', meta, 'format', '2', 'version', version) end
   in_bulk('ZADD', wakeups, add_wakeups)
   in_bulk('ZADD', index, add_marks)
   in_bulk('HSET', payloads, set_payloads)

@@ -49,39 +49,42 @@ class backend final : public store {
     return known ? *known : read_time(on(topic));
   }
 
-  time_point rough_now(const topic_id& topic) override {
-    return router_.route_to(name_of(topic)).clock.estimate();
+  void prepare(const topic_id& topic) override { step_to_format_2(on(topic)); }
+  topic_row load_topic(const topic_id& topic, intent /*next*/) override { return load_topic_row(on(topic)); }
+
+  topic_revision write_topic(const topic_id& topic, topic_revision expected, std::string_view body) override {
+    return write_topic_row(on(topic), expected, body);
   }
 
-  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
+  snapshot load(topic_ref& topic, std::span<const std::string_view> keys, intent purpose) override {
     return load_rows(on(topic), keys, purpose);
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
+  std::vector<row_version> write(topic_ref& topic, std::span<const row* const> rows,
                                  if_locked /*locked*/) override {
     check_commit_size(rows);
-    return write_rows(on(topic), rows, channel_, hint::about(topic, hints_ ? rows : rows.first(0)));
+    return write_rows(on(topic), topic.revision, rows, channel_,
+                      hint::about(topic.id, hints_ ? rows : rows.first(0)));
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
-                          if_locked /*locked*/) override {
-    return erase_rows(on(topic), rows);
+  std::vector<bool> erase(topic_ref& topic, std::span<const row* const> rows, if_locked /*locked*/) override {
+    return erase_rows(on(topic), topic.revision, rows);
   }
 
-  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
+  std::vector<std::vector<row>> due(topic_ref& topic, const due_terms& terms) override {
     return due_rows(on(topic), terms);
   }
 
-  std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {
-    return earliest_wake(on(topic));
+  std::vector<time_point> first_wakes(topic_ref& topic, std::span<const stretch> stretches) override {
+    return first_wake_times(on(topic), stretches);
   }
 
-  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+  std::vector<row> scan(topic_ref& topic, const selection& which, std::string_view after,
                         std::size_t limit) override {
     return scan_rows(on(topic), which, after, limit);
   }
 
-  std::size_t count(const topic_id& topic, const selection& which) override {
+  std::size_t count(topic_ref& topic, const selection& which) override {
     return count_rows(on(topic), which);
   }
 
@@ -92,6 +95,15 @@ class backend final : public store {
   [[nodiscard]] bool remote() const override { return true; }
 
  private:
+  // The runner notes the revision that each script returns.
+  runner on(topic_ref& topic) {
+    return [&topic, run = on(topic.id)](const script& what, const command& values) {
+      reply answer = run(what, values);
+      topic.revision = revision_of(answer);
+      return answer;
+    };
+  }
+
   runner on(const topic_id& topic) {
     return [this, &topic](const script& what, const command& values) {
       const auto keys = keys_of(prefix_, topic);

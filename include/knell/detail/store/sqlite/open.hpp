@@ -38,15 +38,12 @@ inline connection open_file(const std::filesystem::path& file, duration patience
 }
 
 inline void set_up(connection& db, bool sync_each_commit) {
-  const bool exists = has_schema(db);
-  if (exists) check_format(db);
+  const bool is_current = has_schema(db) && stored_format(db) == format;
   execute(db, sync_each_commit ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
   // On macOS a plain fsync leaves the data in the drive's cache. On other systems these pragmas do nothing.
   execute(db, sync_each_commit ? "PRAGMA fullfsync = ON" : "PRAGMA checkpoint_fullfsync = ON");
   execute(db, "PRAGMA journal_mode = WAL");
-  if (exists) return;
-  create_schema(db);
-  check_format(db);
+  if (!is_current) make_current(db);
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite

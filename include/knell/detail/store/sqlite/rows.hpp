@@ -1,4 +1,4 @@
-// The statements on knell_records. In each, ?1 is the kind and ?2 is the topic.
+// The statements on knell_records and knell_topics. In each, ?1 is the kind and ?2 is the topic.
 //
 // Invariant: a new row's version is greater than `erased_version`, which is the highest version that any
 // erased row had.
@@ -19,15 +19,53 @@
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/store/sqlite/connection.hpp>
 #include <knell/detail/store/sqlite/query.hpp>
+#include <knell/detail/util/entropy.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::sqlite {
 
-// The query must select every column, in the table's order.
+// The statement gives a row even for a topic that has none, so it runs for as long as this object lives.
+struct revision_query {
+  revision_query(connection& db, const topic_id& of)
+      : running(db, "SELECT (SELECT revision FROM knell_topics WHERE kind = ?1 AND topic = ?2)", of.kind,
+                of.topic) {
+    running.next();
+    revision = topic_revision{running.integer(0)};
+  }
+
+  query running;
+  topic_revision revision;
+};
+
+inline topic_row load_topic_row(connection& db, const topic_id& of) {
+  query found(db, R"(
+      SELECT value, revision, body FROM knell_meta LEFT JOIN knell_topics ON kind = ?1 AND topic = ?2
+      WHERE name = 'identity')",
+              of.kind, of.topic);
+  if (!found.next()) db.refuse(store_fault::corrupt, "knell_meta holds no identity");
+  return {found.integer(0), topic_revision{found.integer(1)}, found.bytes(2)};
+}
+
+inline topic_revision write_topic_row(connection& db, const topic_id& of, std::string_view body) {
+  const topic_revision next{random_id()};
+  execute(db, "INSERT OR REPLACE INTO knell_topics VALUES (?1, ?2, ?3, ?4)", of.kind, of.topic, next,
+          blob{body});
+  return next;
+}
+
+// Returns a statement that read_row() can read. `payload` is that column's name, or an expression for none.
+inline std::string selecting(std::string_view payload, std::string_view rest) {
+  return std::string("SELECT key, version, lease, lane, wake_at, state, due, parked, wants, body, ")
+      .append(payload)
+      .append(" FROM knell_records ")
+      .append(rest);
+}
+
 inline row read_row(query& found) {
-  enum column { key = 3, state, due, wake_at, version, lease, parked, wants, body, payload };
+  enum column { key, version, lease, lane_number, wake_at, state, due, parked, wants, body, payload };
   return {found.bytes(key),
           row_version{found.integer(version)},
           lease_id{found.integer(lease)},
+          static_cast<lane>(found.integer(lane_number)),
           found.time(wake_at),
           found.bytes(state),
           found.time(due),
@@ -45,12 +83,9 @@ std::vector<row> select_rows(connection& db, const char* sql, const topic_id& fr
 
 inline std::optional<row> load_row(connection& db, const topic_id& from, std::string_view key,
                                    intent purpose) {
-  static constexpr const char* whole =
-      "SELECT * FROM knell_records WHERE kind = ?1 AND topic = ?2 AND key = ?3";
-  static constexpr const char* without_payload = R"(
-      SELECT id, kind, topic, key, state, due, wake_at, version, lease, parked, wants, body, x''
-      FROM knell_records WHERE kind = ?1 AND topic = ?2 AND key = ?3)";
-  auto rows = select_rows(db, purpose == intent::watch ? without_payload : whole, from, key);
+  static const std::string whole = selecting("payload", "WHERE kind = ?1 AND topic = ?2 AND key = ?3");
+  static const std::string bare = selecting("x''", "WHERE kind = ?1 AND topic = ?2 AND key = ?3");
+  auto rows = select_rows(db, (purpose == intent::watch ? bare : whole).c_str(), from, key);
   return rows.empty() ? std::nullopt : std::optional(std::move(rows.front()));
 }
 
@@ -63,11 +98,11 @@ inline row_version first_version(connection& db) {
 inline bool insert_row(connection& db, const topic_id& to, const row& next, row_version version) {
   static constexpr const char* sql = R"(
       INSERT INTO knell_records
-             (kind, topic, key, version, lease, wake_at, state, due, parked, wants, body, payload)
-      VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
+             (kind, topic, key, version, lease, wake_at, state, due, parked, wants, body, payload, lane)
+      VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
       ON CONFLICT (kind, topic, key) DO NOTHING)";
   return execute(db, sql, to.kind, to.topic, next.key, version, next.lease, next.wake_at, next.state,
-                 next.due, next.parked, name_of(next.wants), blob{next.body}, blob{next.payload});
+                 next.due, next.parked, name_of(next.wants), blob{next.body}, blob{next.payload}, next.in);
 }
 
 // A row's marks are its `state`, `parked` and `wants` columns, which are indexed. SQLite rewrites an index
@@ -77,17 +112,17 @@ enum class marks { same, any };
 
 inline bool update_row(connection& db, const topic_id& to, const row& next, marks expected) {
   static constexpr const char* with_same_marks = R"(
-      UPDATE knell_records SET version = version + 1, lease = ?5, wake_at = ?6, due = ?8, body = ?11
+      UPDATE knell_records SET version = version + 1, lease = ?5, lane = ?12, wake_at = ?6, due = ?8, body = ?11
       WHERE kind = ?1 AND topic = ?2 AND key = ?3 AND version = ?4
         AND +state = ?7 AND +parked = ?9 AND +wants IS ?10)";
   static constexpr const char* with_any = R"(
       UPDATE knell_records
-      SET version = version + 1, lease = ?5, wake_at = ?6,
+      SET version = version + 1, lease = ?5, lane = ?12, wake_at = ?6,
           state = ?7, due = ?8, parked = ?9, wants = ?10, body = ?11
       WHERE kind = ?1 AND topic = ?2 AND key = ?3 AND version = ?4)";
   return execute(db, expected == marks::same ? with_same_marks : with_any, to.kind, to.topic, next.key,
                  next.version, next.lease, next.wake_at, next.state, next.due, next.parked,
-                 name_of(next.wants), blob{next.body});
+                 name_of(next.wants), blob{next.body}, next.in);
 }
 
 inline void replace_payload(connection& db, const topic_id& to, const row& next) {
@@ -128,67 +163,74 @@ inline bool erase_row(connection& db, const topic_id& from, const row& gone) {
   return true;
 }
 
-inline std::vector<row> due_rows(connection& db, const topic_id& from, const due_terms& terms) {
-  static constexpr const char* sql = R"(
-      SELECT * FROM knell_records WHERE kind = ?1 AND topic = ?2 AND wake_at <= ?3
-      ORDER BY wake_at, id LIMIT ?4 OFFSET ?5)";
+// SQLite stops at the last wake-up time only if the lane is given as an equality.
+class stretch_sql {
+ public:
+  explicit stretch_sql(const std::string& select)
+      : one_lane_(select +
+                  "AND lane = ?3 AND wake_at BETWEEN ?5 AND ?6 ORDER BY wake_at, id LIMIT ?7 OFFSET ?8"),
+        many_lanes_(select +
+                    "AND lane BETWEEN ?3 AND ?4 AND wake_at IS NOT NULL ORDER BY lane, wake_at, id LIMIT ?7 "
+                    "OFFSET ?8") {}
+
+  [[nodiscard]] query run(connection& db, const topic_id& from, const stretch& part, std::size_t limit,
+                          std::size_t offset) const {
+    return query(db, (part.first == part.last ? one_lane_ : many_lanes_).c_str(), from.kind, from.topic,
+                 part.first, part.last, to_stored(part.since.time_since_epoch()).count(),
+                 to_stored(part.until.time_since_epoch()).count(), to_limit(limit), to_limit(offset));
+  }
+
+ private:
+  std::string one_lane_;
+  std::string many_lanes_;
+};
+
+inline std::vector<row> due_rows(connection& db, const topic_id& from, const stretch& part,
+                                 const due_terms& terms) {
+  static const stretch_sql sql(selecting("payload", "WHERE kind = ?1 AND topic = ?2 "));
   std::vector<row> rows;
-  query found(db, sql, from.kind, from.topic, round_down(terms.due_by), to_limit(terms.limit),
-              to_limit(terms.offset));
+  query found = sql.run(db, from, part, terms.limit, part.offset);
   for (std::size_t bytes = 0; bytes < terms.most_bytes && found.next();)
     bytes += bytes_of(rows.emplace_back(read_row(found)));
   return rows;
 }
 
-inline std::optional<time_point> earliest_wake(connection& db, const topic_id& from) {
-  static constexpr const char* sql = R"(
-      SELECT wake_at FROM knell_records WHERE kind = ?1 AND topic = ?2 AND wake_at IS NOT NULL
-      ORDER BY wake_at LIMIT 1)";
-  query first(db, sql, from.kind, from.topic);
-  const time_point wake = first.next() ? first.time(0) : time_point(never);
-  return wake == never ? std::nullopt : std::optional(wake);
+inline time_point first_wake(connection& db, const topic_id& from, const stretch& part) {
+  static const stretch_sql sql("SELECT wake_at FROM knell_records WHERE kind = ?1 AND topic = ?2 ");
+  query first = sql.run(db, from, part, 1, 0);
+  return first.next() ? first.time(0) : time_point(never);
 }
 
 // These statements name their index, because without statistics the planner would use knell_by_key and read
 // every row of the topic.
 struct selection_sql {
-  const char* scan;
-  const char* count;
-  std::string_view value;  // for ?3
+  selection_sql(std::string_view payload, const std::string& where)
+      : scan(selecting(payload, where + " AND key > ?4 ORDER BY key LIMIT ?5")),
+        count("SELECT count(*) FROM knell_records " + where) {}
+
+  std::string scan;
+  std::string count;
 };
 
-inline selection_sql sql_for(const selection& which) {
-  if (which.by == selection::mark::state) {
-    return {R"(SELECT * FROM knell_records INDEXED BY knell_by_state
-               WHERE kind = ?1 AND topic = ?2 AND state = ?3 AND key > ?4 ORDER BY key LIMIT ?5)",
-            R"(SELECT count(*) FROM knell_records INDEXED BY knell_by_state
-               WHERE kind = ?1 AND topic = ?2 AND state = ?3)",
-            which.state};
-  }
-  if (which.by == selection::mark::parked) {
-    return {R"(SELECT * FROM knell_records INDEXED BY knell_by_parked
-               WHERE kind = ?1 AND topic = ?2 AND parked AND ?3 = '' AND key > ?4 ORDER BY key LIMIT ?5)",
-            R"(SELECT count(*) FROM knell_records INDEXED BY knell_by_parked
-               WHERE kind = ?1 AND topic = ?2 AND parked AND ?3 = '')",
-            ""};
-  }
-  return {R"(SELECT id, kind, topic, key, state, due, wake_at, version, lease, parked, wants, body, x''
-             FROM knell_records INDEXED BY knell_by_wants
-             WHERE kind = ?1 AND topic = ?2 AND wants = ?3 AND key > ?4 ORDER BY key LIMIT ?5)",
-          R"(SELECT count(*) FROM knell_records INDEXED BY knell_by_wants
-             WHERE kind = ?1 AND topic = ?2 AND wants = ?3)",
-          name_of(which.wanted()).value_or("")};
+// ?3 is the selection's state.
+inline const selection_sql& sql_for(const selection& which) {
+  static const selection_sql by_state(
+      "payload", "INDEXED BY knell_by_state WHERE kind = ?1 AND topic = ?2 AND state = ?3");
+  static const selection_sql parked(
+      "payload", "INDEXED BY knell_by_parked WHERE kind = ?1 AND topic = ?2 AND parked AND ?3 = ''");
+  static const selection_sql wanting(
+      "x''", "INDEXED BY knell_by_wants WHERE kind = ?1 AND topic = ?2 AND wants = 'handler' AND ?3 = ''");
+  if (which.by == selection::mark::state) return by_state;
+  return which.is_want() ? wanting : parked;
 }
 
 inline std::vector<row> scan_rows(connection& db, const topic_id& from, const selection& which,
                                   std::string_view after, std::size_t limit) {
-  const selection_sql sql = sql_for(which);
-  return select_rows(db, sql.scan, from, sql.value, after, to_limit(limit));
+  return select_rows(db, sql_for(which).scan.c_str(), from, which.state, after, to_limit(limit));
 }
 
 inline std::size_t count_rows(connection& db, const topic_id& from, const selection& which) {
-  const selection_sql sql = sql_for(which);
-  query counted(db, sql.count, from.kind, from.topic, sql.value);
+  query counted(db, sql_for(which).count.c_str(), from.kind, from.topic, which.state);
   counted.next();
   return static_cast<std::size_t>(counted.integer(0));
 }

@@ -4,6 +4,7 @@
 // borrowed connection is used only inside the user's calls, on the user's thread.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <concepts>
 #include <cstddef>
@@ -15,6 +16,7 @@
 #include <stdexcept>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include <knell/clock.hpp>
@@ -47,44 +49,65 @@ class backend final : public store {
 
   time_point now() override { return std::chrono::system_clock::now(); }
 
-  snapshot load(const topic_id& topic, std::span<const std::string_view> keys, intent purpose) override {
-    return use(purpose, [&] {
+  void prepare(const topic_id& /*topic*/) override { may_change_schema_ = true; }
+
+  topic_row load_topic(const topic_id& topic, intent next) override {
+    const std::scoped_lock lock(mutex_);
+    return use_locked(next, [&] { return load_topic_row(db_, topic); });
+  }
+
+  topic_revision write_topic(const topic_id& topic, topic_revision expected, std::string_view body) override {
+    topic_ref known{topic, expected};
+    return in_one_commit(known, if_locked::wait, topic_revision::none,
+                         [&] { return write_topic_row(db_, topic, body); });
+  }
+
+  snapshot load(topic_ref& topic, std::span<const std::string_view> keys, intent purpose) override {
+    return use(topic, purpose, [&] {
       snapshot found;
-      for (const std::string_view key : keys) found.rows.push_back(load_row(db_, topic, key, purpose));
+      for (const std::string_view key : keys) found.rows.push_back(load_row(db_, topic.id, key, purpose));
       found.now = now();
       return found;
     });
   }
 
-  std::vector<row_version> write(const topic_id& topic, std::span<const row* const> rows,
-                                 if_locked /*locked*/) override {
-    return in_one_commit([&] { return write_rows(db_, topic, rows); });
+  std::vector<row_version> write(topic_ref& topic, std::span<const row* const> rows,
+                                 if_locked locked) override {
+    return in_one_commit(topic, locked, std::vector<row_version>(rows.size()),
+                         [&] { return write_rows(db_, topic.id, rows); });
   }
 
-  std::vector<bool> erase(const topic_id& topic, std::span<const row* const> rows,
-                          if_locked /*locked*/) override {
-    return in_one_commit([&] {
+  std::vector<bool> erase(topic_ref& topic, std::span<const row* const> rows, if_locked locked) override {
+    return in_one_commit(topic, locked, std::vector<bool>(rows.size()), [&] {
       std::vector<bool> erased;
-      for (const row* const each : rows) erased.push_back(erase_row(db_, topic, *each));
+      for (const row* const each : rows) erased.push_back(erase_row(db_, topic.id, *each));
       return erased;
     });
   }
 
-  std::vector<row> due(const topic_id& topic, const due_terms& terms) override {
-    return use(intent::read, [&] { return due_rows(db_, topic, terms); });
+  std::vector<std::vector<row>> due(topic_ref& topic, const due_terms& terms) override {
+    return use(topic, intent::read, [&] {
+      std::vector<std::vector<row>> found;
+      for (const stretch& part : terms.stretches) found.push_back(due_rows(db_, topic.id, part, terms));
+      return found;
+    });
   }
 
-  std::optional<time_point> next_wake(const topic_id& topic, time_point /*now*/) override {
-    return use(intent::read, [&] { return earliest_wake(db_, topic); });
+  std::vector<time_point> first_wakes(topic_ref& topic, std::span<const stretch> stretches) override {
+    return use(topic, intent::read, [&] {
+      std::vector<time_point> found;
+      for (const stretch& part : stretches) found.push_back(first_wake(db_, topic.id, part));
+      return found;
+    });
   }
 
-  std::vector<row> scan(const topic_id& topic, const selection& which, std::string_view after,
+  std::vector<row> scan(topic_ref& topic, const selection& which, std::string_view after,
                         std::size_t limit) override {
-    return use(intent::read, [&] { return scan_rows(db_, topic, which, after, limit); });
+    return use(topic, intent::read, [&] { return scan_rows(db_, topic.id, which, after, limit); });
   }
 
-  std::size_t count(const topic_id& topic, const selection& which) override {
-    return use(intent::read, [&] { return count_rows(db_, topic, which); });
+  std::size_t count(topic_ref& topic, const selection& which) override {
+    return use(topic, intent::read, [&] { return count_rows(db_, topic.id, which); });
   }
 
   [[nodiscard]] bool borrowed() const override { return db_.borrowed(); }
@@ -98,10 +121,15 @@ class backend final : public store {
     return options.busy_timeout.get();
   }
 
+  // The query of the revision stays open during `work`, so that all of it is one read transaction.
   template <std::invocable Work>
-  std::invoke_result_t<Work> use(intent purpose, Work work) {
+  std::invoke_result_t<Work> use(topic_ref& topic, intent purpose, Work work) {
     const std::scoped_lock lock(mutex_);
-    return use_locked(purpose, work);
+    return use_locked(purpose, [&] {
+      const revision_query stored(db_, topic.id);
+      topic.revision = stored.revision;
+      return work();
+    });
   }
 
   // The schema and format are checked on every call, because a newer version of knell may migrate the file,
@@ -113,23 +141,30 @@ class backend final : public store {
       db_.forget_statements();
       sqlite3_set_last_insert_rowid(db_.handle(), row_id);
     });
-    if (!has_schema(db_)) create_schema(db_);
+    const bool exists = has_schema(db_);
+    if (!exists && !may_change_schema_) db_.refuse(store_fault::unavailable, no_schema_cause);
+    if (!exists) make_current(db_);
     // A transaction that started with a plain BEGIN holds no lock yet, and once it has read, it cannot wait
     // for the write lock. So an update that matches no row takes that lock before the first read.
-    if (purpose == intent::write && in_transaction()) {
+    if ((purpose == intent::write || purpose == intent::probe) && in_transaction()) {
       execute(db_, "UPDATE knell_meta SET value = value WHERE 0");
     }
-    check_format(db_);
+    if (stored_format(db_) < format) may_change_schema_ ? make_current(db_) : check_format(db_);
     return work();
   }
 
-  template <std::invocable Work>
-  std::invoke_result_t<Work> in_one_commit(Work work) {
+  // Returns `refused` if the topic's revision is not the caller's, or if it gives up on the lock.
+  template <std::invocable Work, class Result = std::invoke_result_t<Work>>
+  Result in_one_commit(topic_ref& topic, if_locked locked, Result refused, Work work) {
     std::unique_lock lock(mutex_);
     return use_locked(intent::write, [&] {
-      transaction together(db_, &lock);
+      transaction together = locked == if_locked::give_up && !borrowed() ? transaction(db_, std::try_to_lock)
+                                                                         : transaction(db_, &lock);
+      if (!together) return refused;
       check_format(db_);  // checked again, now that no other writer can change the format
-      auto result = work();
+      const topic_revision known = std::exchange(topic.revision, revision_query(db_, topic.id).revision);
+      if (topic.revision != known) return refused;
+      Result result = work();
       together.commit();
       return result;
     });
@@ -137,6 +172,7 @@ class backend final : public store {
 
   std::mutex mutex_;
   connection db_;
+  std::atomic<bool> may_change_schema_{!db_.borrowed()};
 };
 
 // SQLite tracks a file's locks once for each process. A forked child inherits that bookkeeping but not the

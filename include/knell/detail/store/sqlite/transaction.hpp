@@ -20,6 +20,17 @@ class transaction {
     db_.check(db_.start(db_.prepare(nested_ ? "SAVEPOINT knell" : "BEGIN IMMEDIATE"),
                         db_.borrowed() ? nullptr : lock));
   }
+
+  // Does not wait for another writer. If there is one, the object converts to false.
+  transaction(connection& db, std::try_to_lock_t /*once*/) : db_(db), nested_(false) {
+    sqlite3_stmt* const begin = db_.prepare("BEGIN IMMEDIATE");
+    const int code = sqlite3_step(begin);
+    done_ = primary(code) == SQLITE_BUSY;
+    done_ ? static_cast<void>(sqlite3_reset(begin)) : db_.check(code);
+  }
+
+  explicit operator bool() const noexcept { return !done_; }
+
   transaction(const transaction&) = delete;
   transaction& operator=(const transaction&) = delete;
 

@@ -1,0 +1,55 @@
+// The rules that apply to every record of a topic, and what one instance declares. Everything here is pure.
+// rule_book.hpp says how declarations become rules.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <knell/clock.hpp>
+#include <knell/detail/model/trigger.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+struct topic_rules {
+  std::vector<effect_spec> effects{};  // without the retired ones; a last check is among them
+  std::vector<std::string> retired{};
+  duration grace{};
+  duration retention = std::chrono::days(30);
+  std::optional<duration> max_search{};
+  // This rises whenever a change may give a waiting record an earlier wake-up, as a new reminder does.
+  // Edition 0 stands for the rules of format 1, which were each record's own.
+  std::uint32_t edition = 1;
+
+  [[nodiscard]] bool has(trigger on) const { return std::ranges::count(effects, on, &effect_spec::on) > 0; }
+  [[nodiscard]] bool is_retired(std::string_view name) const { return std::ranges::count(retired, name) > 0; }
+};
+
+// Everything that a transition may depend on besides the record and the request.
+struct transition_context {
+  time_point now;
+  const topic_rules& rules;
+};
+
+struct declaration {
+  std::vector<effect_spec> handled{};  // what the instance has a handler for
+  std::vector<std::string> retired{};
+  std::optional<duration> grace{};
+  std::optional<duration> retention{};
+  std::optional<duration> max_search{};
+
+  [[nodiscard]] bool has(trigger on) const { return std::ranges::count(handled, on, &effect_spec::on) > 0; }
+
+  [[nodiscard]] bool handles(trigger on, const std::string& name) const {
+    return std::ranges::any_of(handled, [&](const effect_spec& each) { return each.is(on, name); });
+  }
+
+  // An instance with no handler leaves outcomes alone, because the topic's workers may not have started yet.
+  [[nodiscard]] bool takes_up_outcomes() const noexcept { return !handled.empty(); }
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

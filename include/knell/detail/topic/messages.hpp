@@ -1,0 +1,50 @@
+// The errors that both requests and workers raise or report about a record.
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <knell/detail/format/percent_encode.hpp>
+#include <knell/detail/model/any_record.hpp>
+#include <knell/detail/model/topic_rules.hpp>
+#include <knell/detail/store/row.hpp>
+#include <knell/detail/util/failure.hpp>
+#include <knell/store.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+inline std::string about(const topic_id& place) { return "knell: topic " + in_quotes(place.topic) + ": "; }
+
+// Returns the prefix of an error message about one key.
+inline std::string about(const topic_id& place, std::string_view key) {
+  return "knell: key " + in_quotes(key) + " of topic " + in_quotes(place.topic) + ": ";
+}
+
+inline store_error corruption(const topic_id& place, std::string_view key,
+                              std::string_view consequence = {}) {
+  return {store_fault::corrupt, about(place, key).append("its stored record is corrupt").append(consequence)};
+}
+
+// Returns what on_error should hear of a write that has changed a record from `before` to `after`.
+// `was_untold` says that the offer in `before` had not been announced.
+inline std::vector<std::exception_ptr> mishaps(const topic_id& place, std::string_view key,
+                                               const any_record& before, const any_record& after,
+                                               const topic_rules& rules, bool was_untold) {
+  std::vector<std::exception_ptr> found;
+  if (was_untold && after.lapses() > before.lapses())
+    found.push_back(failure(about(place, key) + "an offer ran out before its announcement had succeeded"));
+  const auto* const old = before.as_if<deadline_record>();
+  const auto* const order = after.as_if<deadline_record>();
+  if (old == nullptr || order == nullptr) return found;
+  for (std::size_t i = old->refused.size(); i < order->refused.size(); ++i) {
+    if (order->owed.has_effect(trigger::refused, rules)) break;
+    found.push_back(failure(about(place, key) + "the payment " + in_quotes(order->refused[i].event_id) +
+                            " was refused, and the topic has no on_refused effect to refund it"));
+  }
+  return found;
+}
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -1,0 +1,97 @@
+// Holds a topic's row to docs/topics.md, and tells the other judges what its rules are.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include <knell/detail/format/encoding.hpp>
+
+#include "simulation/faulty_store.hpp"
+#include "simulation/stage.hpp"
+
+namespace simulation {
+
+class rules_judge final : public witness {
+ public:
+  rules_judge(stage& world, bool of_jobs) : world_(world), of_jobs_(of_jobs) {}
+
+  knell::detail::topic_rules rules;
+  bool has_ever_checked = false;
+
+  // These two follow from who has registered, and not from the row.
+  [[nodiscard]] bool has(const std::string& name) const {
+    return declared_.contains(name) && !retired_.contains(name);
+  }
+
+  [[nodiscard]] names effects() const {
+    names all;
+    for (const char* const name : {"a", "b", "c", "d"}) {
+      if (has(name)) all.insert(name);
+    }
+    return all;
+  }
+
+  [[nodiscard]] bool takes_up(const caller& by) const { return by.is->has_handlers(of_jobs_); }
+
+  void ruled(const std::string& body, const caller& by) override {
+    const auto book = knell::detail::decode({0, topic_revision{1}, body});
+    world_.expect(book.has_value(), "the rules", "what is written can be read");
+    if (!book) return;
+    const knell::detail::topic_rules before = std::exchange(rules, book->rules());
+    const names retired(rules.retired.begin(), rules.retired.end());
+    for (const std::string& name : retired) {
+      if (retired_.contains(name)) continue;
+      world_.count("a name is retired");
+      world_.expect(by.is_operator || by.is->retires.contains(name), name, "only retire() removes a name");
+    }
+    for (const std::string& name : retired_)
+      world_.expect(retired.contains(name) || by.is_operator, name, "a retired name stays retired");
+    retired_ = retired;
+
+    if (!by.is_operator) declared_.merge(declared_by(*by.is));
+    names stored;
+    for (const auto& each : rules.effects) stored.emplace(name_of(each.on, each.name));
+    for (const char* const name : {"a", "b", "c", "d", "nudge", "last_check"})
+      world_.expect(stored.contains(name) == has(name), name, "a topic has what its instances have declared");
+    has_ever_checked = has_ever_checked || has("last_check");
+
+    check_setting("grace", before.grace, rules.grace, by.is->grace, by);
+    check_setting("retention", before.retention, rules.retention, by.is->retention, by);
+    check_setting("max_search", before.max_search, rules.max_search, by.is->max_search, by);
+  }
+
+  void written(const row& stored, const caller& by) override {
+    for (const std::string& name : declared_by(*by.is))
+      world_.expect(declared_.contains(name), stored.key, "an instance registers before it writes");
+  }
+
+  void erased(const row& /*stored*/, const caller& /*by*/) override {}
+
+ private:
+  [[nodiscard]] names declared_by(const role& is) const {
+    names all = is.effects;
+    if (is.reminds && !of_jobs_) all.insert("nudge");
+    if (is.checks && !of_jobs_) all.insert("last_check");
+    return all;
+  }
+
+  void check_setting(const std::string& name, std::optional<duration> before, std::optional<duration> after,
+                     std::optional<duration> wanted, const caller& by) {
+    if (after == before) return;
+    world_.count("a setting changes");
+    world_.expect(after == wanted && !by.is_operator, name,
+                  "a setting changes only to what an instance sets");
+    world_.expect(set_by_[by.from].insert(name).second, name, "an instance replaces a setting once");
+  }
+
+  stage& world_;
+  bool of_jobs_;
+  names declared_;
+  names retired_;
+  std::map<const process*, names> set_by_;
+};
+
+}  // namespace simulation

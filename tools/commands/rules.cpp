@@ -1,0 +1,125 @@
+// The commands on a topic's rules: topics and retire.
+#include <algorithm>
+#include <chrono>
+
+#include <knell/detail/topic/administration.hpp>
+
+#include "commands/commands.hpp"
+#include "commands/topic.hpp"
+#include "output.hpp"
+#include "times.hpp"
+
+namespace tool {
+namespace {
+
+using knell::detail::effect_spec;
+using knell::detail::in_quotes;
+using knell::detail::topic_rules;
+using knell::detail::trigger;
+
+std::string joined(const std::vector<std::string>& words) {
+  std::string all;
+  for (const std::string& each : words) all.append(all.empty() ? "" : ", ").append(each);
+  return all.empty() ? "-" : all;
+}
+
+// `never` is null.
+json seconds_of(knell::duration span) {
+  return span == knell::duration::max() ? json() : json(std::chrono::duration<double>(span).count());
+}
+
+void add_rules_as_json(json& row, const topic_rules& rules) {
+  row["grace_seconds"] = seconds_of(rules.grace);
+  row["retention_seconds"] = seconds_of(rules.retention);
+  row["max_search_seconds"] = seconds_of(rules.max_search.value_or(knell::duration::max()));
+  row["last_check"] = rules.has(trigger::last_check);
+  row["effects"] = json::array();
+  for (const effect_spec& each : rules.effects) {
+    if (each.on == trigger::last_check) continue;
+    json& effect = row["effects"].emplace_back(json{{"event", name_of(each.on)}});
+    set_bytes(effect, "name", each.name);
+    if (each.on != trigger::reminder) continue;
+    effect["before_due_seconds"] = seconds_of(each.lead);
+    effect["skipped_if_late"] = each.is_skipped_if_late;
+  }
+  row["retired"] = rules.retired;
+}
+
+void add_rules_in_words(json& row, const topic_rules& rules) {
+  using knell::detail::in_words;
+  std::vector<std::string> settings{"retention " + in_words(rules.retention)};
+  if (rules.grace > knell::duration::zero()) settings.push_back("grace " + in_words(rules.grace));
+  if (rules.max_search) settings.push_back("max_search " + in_words(*rules.max_search));
+  if (rules.has(trigger::last_check)) settings.emplace_back("last check");
+  std::vector<std::string> effects;
+  for (const effect_spec& each : rules.effects) {
+    if (each.on == trigger::last_check) continue;
+    const std::string when =
+        each.on == trigger::reminder ? in_words(each.lead) + " ahead" : std::string(name_of(each.on));
+    effects.push_back(each.name + " (" + when + ')');
+  }
+  row["rules"] = joined(settings);
+  row["retired"] = joined(rules.retired);
+  row["effects"] = joined(effects);
+}
+
+}  // namespace
+
+// A topic whose rules cannot be read is listed all the same, so that it hides no other.
+exit_code topics(const request& asked) {
+  const std::unique_ptr<database> found = existing_database(asked.store, asked.connection);
+  const std::unique_ptr<knell::store> records = found->open(purpose::looking);
+  exit_code code = exit_code::done;
+  table rows(asked);
+  for (const knell::detail::topic_id& place : chosen_topics(asked, *found, *records)) {
+    json row = name_of_topic(place);
+    try {
+      const topic_rules rules =
+          *knell::detail::topic_context(*records, place).rules(knell::detail::use::looking);
+      asked.json ? add_rules_as_json(row, rules) : add_rules_in_words(row, rules);
+    } catch (const knell::store_error& error) {
+      tell(error.what());
+      code = exit_code::failed;
+      if (!asked.json) row.update({{"rules", "?"}, {"retired", "?"}, {"effects", "?"}});
+    }
+    rows.add(row);
+  }
+  rows.finish("The store has no topics.");
+  return code;
+}
+
+exit_code retire(const request& asked) {
+  const std::string name = asked.which.name.value_or("");
+  knell::detail::check_text("the name", name, knell::max_name_size);
+  topic chosen(asked, asked.dry_run ? purpose::looking : purpose::changing);
+  const topic_rules rules = *chosen.rules();
+  const std::string which = in_quotes(name) + " in the topic " + in_quotes(chosen.at.place.topic);
+  std::vector<std::string> names;
+  for (const effect_spec& each : rules.effects) {
+    const std::string one(name_of(each.on, each.name));
+    if (std::ranges::count(names, one) == 0) names.push_back(one);
+  }
+  const bool is_declared = std::ranges::count(names, name) > 0;
+  if (!is_declared && !rules.is_retired(name) && (asked.undo || !asked.force)) {
+    throw failure(exit_code::not_found,
+                  asked.undo ? "nothing is retired as " + which + "; retired: " + joined(rules.retired)
+                             : "nothing is declared as " + which + "; declared: " + joined(names) +
+                                   ". For a name that only records from format 1 have, pass --force");
+  }
+
+  bool changes = rules.is_retired(name) == asked.undo;
+  if (changes && !asked.dry_run) {
+    confirm(asked, asked.undo ? "Bring back " + which + "? New outcomes will owe it again."
+                              : "Retire " + which + "? New outcomes will no longer owe it.");
+    changes = set_retired(chosen.at, name, !asked.undo);
+  }
+  const std::string done =
+      asked.undo ? "Brought back " + which + '.' : "Retired " + which + ". What was owed already stays owed.";
+  print_result(asked, {{"changed", changes ? 1 : 0}, {"dry_run", asked.dry_run}},
+               !changes        ? "It was so already."
+               : asked.dry_run ? "Dry run: " + which + " would change."
+                               : done);
+  return exit_code::done;
+}
+
+}  // namespace tool
