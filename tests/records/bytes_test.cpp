@@ -46,9 +46,10 @@ TEST_CASE("a stored time outside the clock's range is written back as it was rea
 }
 
 TEST_CASE("bytes that are not exactly one record are refused") {
-  const std::vector<knell::detail::effect_spec> duties{{knell::detail::trigger::reminder, "nudge", 5min}};
-  const std::string whole = to_bytes(
-      knell::detail::deadline_record::open({1, 2}, support::t0 + 1h, 1s, true, {support::t0, duties}));
+  const knell::detail::topic_rules rules{.effects = {{knell::detail::trigger::reminder, "nudge", 5min}}};
+  auto order = knell::detail::deadline_record::open({1, 2}, support::t0 + 1h, {support::t0, rules});
+  order.follow_rules({support::t0, rules});
+  const std::string whole = to_bytes(order);
   const auto reads = [](const std::string& bytes, auto value) { return from_bytes(bytes, value); };
   CHECK(reads(whole, knell::detail::deadline_record()));
   CHECK_FALSE(reads(whole + '\0', knell::detail::deadline_record()));
@@ -56,7 +57,7 @@ TEST_CASE("bytes that are not exactly one record are refused") {
     CHECK_FALSE(reads(whole.substr(0, size), knell::detail::deadline_record()));
 
   CHECK_FALSE(reads("\x02", false));
-  CHECK_FALSE(reads("\x03", knell::detail::phase::waiting));
+  CHECK_FALSE(reads("\x04", knell::detail::phase::waiting));
   CHECK_FALSE(reads(to_bytes(std::int64_t{1} << 31U), 0));
   CHECK_FALSE(reads(std::string(11, '\x80') + '\0', std::uint64_t{0}));
   CHECK_FALSE(reads(to_bytes(~std::uint64_t{0}), std::vector<std::string>()));

@@ -156,7 +156,7 @@ TEST_CASE_METHOD(deploying, "an instance registers once and a look never does") 
   SECTION("at a request") { CHECK(orders.cancel("A") == unknown); }
   SECTION("at next_wake") { start(orders); }
   SECTION("at a poll") { orders.poll(); }
-  SECTION("at a driver") { knell::thread_driver{orders}.stop(); }
+  SECTION("at a driver") { const knell::thread_driver driver{orders}; }
   CHECK(stores[0].topic_writes == 1);
 
   stores[0].topic_reads = 0;
@@ -322,15 +322,15 @@ TEST_CASE_METHOD(deploying, "a damaged topic row is refused by name and the reco
   const std::string whole = raw.store.load_topic(raw.id, knell::detail::intent::read).body;
   std::string flipped = whole;
   flipped.at(5) ^= 1;
-  raw.ref.revision =
-      raw.store.write_topic(raw.id, raw.ref.revision, GENERATE_COPY(flipped, std::string(), whole.substr(1)));
+  const strings damaged{flipped, "", whole.substr(1)};
+  raw.ref.revision = raw.store.write_topic(raw.id, raw.ref.revision, damaged.at(GENERATE(0U, 1U, 2U)));
   const knell::store_error error = error_of([&] { return orders.settle("A", "evt"); });
   CHECK(error.fault() == knell::store_fault::corrupt);
   CHECK_THAT(error.what(), mentions("topic \"orders\": its stored rules are corrupt"));
   CHECK_THROWS_AS(bare().poll(), knell::store_error);
 
   // It is restored from a backup, or else emptied as the manual says.
-  raw.store.write_topic(raw.id, raw.ref.revision, GENERATE_COPY(whole, std::string(1, '\0')));
+  raw.store.write_topic(raw.id, raw.ref.revision, GENERATE(false, true) ? whole : std::string(1, '\0'));
   run(1h, orders, full());
   CHECK(log == strings{"nudge A at 25", "release A"});
 }

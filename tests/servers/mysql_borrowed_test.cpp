@@ -132,14 +132,14 @@ TEST_CASE_METHOD(beside_a_user,
   user.sql("COMMIT");
   worker.poll();
   CHECK(log.back() == "ship 1");
-  CHECK(admin("SELECT `key` FROM knell_records") == "1");
+  CHECK(admin("SELECT `key` FROM knell_records WHERE kind = 'ledger'") == "1");
   CHECK(errors.empty());
 }
 
 TEST_CASE_METHOD(beside_a_user, "a pool of waiters: requests for a locked MySQL row hold one connection",
                  "[mysql]") {
   const auto shared = server.open(server.port(), {.max_connections = 2});
-  knell::ledger service = worker.in(*shared);
+  knell::ledger service{*shared, "orders", {.clock = clock}};
   static_cast<void>(service.open_many(numbered_orders(21, 1h)));
   user.sql("BEGIN");
   REQUIRE(user.orders.cancel("20") == won);
@@ -164,7 +164,7 @@ TEST_CASE_METHOD(beside_a_user, "a MySQL lock that is held too long is named and
   admin("BEGIN; SELECT 1 FROM knell_records FOR UPDATE");
   auto users =
       std::async(std::launch::async, [&] { return error_of([&] { return user.orders.cancel("A"); }); });
-  const knell::store_error ours = error_of([&] { return worker.in(*hasty).cancel("A"); });
+  const knell::store_error ours = error_of([&] { return knell::ledger(*hasty, "orders").cancel("A"); });
   CHECK_THAT(ours.what(), mentions("locked for longer than the timeout"));
   const knell::store_error theirs = users.get();
   CHECK_THAT(theirs.what(), mentions("error 1205") && mentions("roll the transaction back"));
@@ -183,7 +183,8 @@ TEST_CASE_METHOD(beside_a_user, "a batch that fails halfway leaves the user's tr
   user.sql(joins ? "BEGIN; INSERT INTO orders VALUES (1)" : "INSERT INTO orders VALUES (1)");
   CHECK_FALSE(error_of([&] { return user.orders.open_many(numbered_orders(1000, 1h)); }).may_have_written());
   CHECK(user.store.in_transaction() == joins);
-  CHECK(user.sql("COMMIT; SELECT (SELECT count(*) FROM orders), count(*) FROM knell_records") == "1|0");
+  CHECK(user.sql("COMMIT; SELECT (SELECT count(*) FROM orders), count(*) FROM knell_records WHERE kind = "
+                 "'ledger'") == "1|0");
 }
 
 TEST_CASE_METHOD(beside_a_user,
@@ -191,10 +192,11 @@ TEST_CASE_METHOD(beside_a_user,
                  "[mysql]") {
   admin("DROP TABLE knell_records");
   user.sql("BEGIN; INSERT INTO orders VALUES (1)");
-  CHECK_THROWS_WITH(user.orders.open("A", 1h), mentions("table is missing") && mentions("schema_sql()"));
+  knell::ledger alone{user.store, "orders"};
+  CHECK_THROWS_WITH(alone.open("A", 1h), mentions("table is missing") && mentions("schema_sql()"));
   user.sql("ROLLBACK");
   CHECK(admin("SELECT count(*) FROM orders") == "0");
-  open(user.orders, "A");
+  open(alone, "A");
 }
 
 TEST_CASE_METHOD(beside_a_user, "a borrowed MySQL connection is used only when asked and left as it was",

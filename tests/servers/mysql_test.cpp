@@ -117,7 +117,7 @@ TEST_CASE_METHOD(on_mysql, "every statement refuses a newer MySQL format", "[mys
     const knell::store_error error = error_of(call);
     return error.fault() == store_fault::newer_format && !error.may_have_written();
   };
-  stores[0].before_write = [&] { admin("ALTER TABLE knell_records RENAME COLUMN format_1 TO format_2"); };
+  stores[0].before_write = [&] { admin("ALTER TABLE knell_records RENAME COLUMN format_2 TO format_3"); };
   CHECK(is_refused([&] { return orders.settle("A", "payment"); }));
   CHECK(is_refused([&] { return orders.open("C", 1h); }));
   CHECK(is_refused([&] { return orders.poll(); }));
@@ -125,11 +125,11 @@ TEST_CASE_METHOD(on_mysql, "every statement refuses a newer MySQL format", "[mys
   CHECK(is_refused([&] { return stores[0].write(raw.ref, both, knell::detail::if_locked::skip); }));
   CHECK(is_refused([&] { return stores[0].erase(raw.ref, both, knell::detail::if_locked::skip); }));
   CHECK(admin("SELECT version FROM knell_records") == before);
-  CHECK_THROWS_WITH(connect(), mentions("format version is 2") && mentions("upgrade knell"));
+  CHECK_THROWS_WITH(connect(), mentions("format version is 3") && mentions("upgrade knell"));
   knell::mysql_store borrowed{admin.get()};
   CHECK(is_refused([&] { return orders.in(borrowed).find("A"); }));
 
-  admin("ALTER TABLE knell_records DROP COLUMN format_2");
+  admin("ALTER TABLE knell_records DROP COLUMN format_3");
   CHECK(error_of(connect).fault() == store_fault::corrupt);
   admin("DROP TABLE knell_records");
   CHECK_THROWS_WITH(orders.find("A"), mentions("doesn't exist"));
@@ -226,10 +226,10 @@ TEST_CASE_METHOD(on_mysql, "a batch larger than the packet is split and a record
     many.push_back({std::to_string(i) + std::string(1000, 'k'), 0s, std::string(i < 9 ? 100'000 : 0, 'p')});
   many.push_back({"large", 0s, std::string(131'072, 'p')});
   CHECK_THROWS_WITH(orders.open_many(many), mentions("max_allowed_packet of 131072"));
-  CHECK(admin("SELECT count(*) FROM knell_records") == "0");
+  CHECK(admin("SELECT count(*) FROM knell_records WHERE kind = 'ledger'") == "0");
   many.pop_back();
   CHECK(orders.open_many(many) == std::vector(300, won));
-  CHECK(orders.open_many(many) == std::vector(300, duplicate));
+  CHECK(orders.open_many(many) == std::vector(300, late));
   CHECK(orders.poll() == 300);
 }
 
@@ -276,6 +276,7 @@ TEST_CASE_METHOD(on_mysql, "no deadlock reaches sixteen threads of requests besi
                                    .concurrency = 4}}};
   for (const state outcome : {state::settled, state::cancelled, state::expired})
     orders.on(outcome, "note", [](const knell::effect&) {});
+  orders.on_refused("note", [](const knell::effect&) {});
   const knell::thread_driver driver{orders};
 
   // All work on the latest few keys, and half of them in transactions of their own at REPEATABLE READ.

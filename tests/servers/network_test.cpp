@@ -180,8 +180,8 @@ TEST_CASE_METHOD(behind_a_relay, "a commit over 256 MiB is refused before it is 
   large.payload.resize(knell::max_payload_size);
   const std::vector<const knell::detail::row*> rows(1025, &large);
   knell::store& store = new_store();
-  const int before = network.requests;
   raw_topic raw(store);
+  const int before = network.requests;
   CHECK_THROWS_AS(store.write(raw.ref, rows, knell::detail::if_locked::wait), std::length_error);
   CHECK(network.requests == before);
 }

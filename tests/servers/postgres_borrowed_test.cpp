@@ -39,6 +39,7 @@ struct lending : on_postgres {
 
 TEST_CASE_METHOD(lending, "an order row and its deadline land in one commit", "[postgres]") {
   knell::ledger& worker = full();
+  worker.poll();
   sql("BEGIN; INSERT INTO orders VALUES (77)");
   open(orders, "77");
   CHECK(state_of(orders, "77") == state::pending);
@@ -71,9 +72,10 @@ TEST_CASE_METHOD(lending, "rollback: it leaves no trace of a settle and no effec
 TEST_CASE_METHOD(lending, "no verdict and no bad argument aborts the user's transaction", "[postgres]") {
   sql(GENERATE(as<std::string>(), "BEGIN", "BEGIN ISOLATION LEVEL SERIALIZABLE") +
       "; INSERT INTO orders VALUES (1)");
-  open(orders, "A", 0s);
+  open(orders, "A", 1s);
   CHECK(orders.open("A", 1h) == duplicate);
   CHECK(orders.open("A", 1h, "other") == conflict);
+  clock.advance(1s);
   CHECK(orders.settle("A", "evt") == late);
   CHECK(orders.cancel("B") == unknown);
   CHECK_THROWS_AS(orders.cancel(""), std::invalid_argument);
@@ -226,17 +228,18 @@ TEST_CASE_METHOD(lending, "a poll inside a transaction is an error and outside o
 TEST_CASE_METHOD(lending,
                  "making a borrowed store and a ledger costs no round trip and a call leaves no state",
                  "[postgres]") {
-  bare();
+  knell::ledger& home = bare();
+  open(home, "first");
   sql("BEGIN");
   const std::string session =
       "SELECT name, setting FROM pg_settings UNION ALL SELECT name, '' FROM pg_prepared_statements";
   const std::string settings = sql(session);
   const int before = network.requests;
   knell::postgres_store brief{sql.get()};
-  knell::ledger for_one_transaction{brief, "orders"};
+  knell::ledger for_one_transaction = home.in(brief);
   CHECK(network.requests == before);
   open(for_one_transaction, "A");
-  CHECK(network.requests == before + 3);
+  CHECK(network.requests == before + 2);
   CHECK(sql(session) == settings);
   CHECK(PQisnonblocking(sql.get()) == 0);
   CHECK_THROWS_AS(knell::postgres_store(static_cast<PGconn*>(nullptr)), std::invalid_argument);
@@ -381,4 +384,16 @@ TEST_CASE_METHOD(on_postgres, "in() refuses another tenant's connection and crea
   CHECK(sql(tenant == "empty" ? "SELECT count(to_regclass('knell_rows'))"
                               : "SELECT count(*) FROM knell_rows") == "0");
   sql("DROP SCHEMA tenant CASCADE");
+}
+
+TEST_CASE_METHOD(lending, "the first open of a topic holds up no other transaction and works from a snapshot",
+                 "[postgres]") {
+  knell::ledger& home = full();
+  const bool has_snapshot = GENERATE(false, true);
+  sql(has_snapshot ? "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT" : "BEGIN");
+  CHECK(home.in(store).open("A", 30min) == won);
+  if (!has_snapshot) open(full(), "B");
+  sql("COMMIT");
+  run(30min, home);
+  CHECK(log.size() == (has_snapshot ? 1 : 2));
 }

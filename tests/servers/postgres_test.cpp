@@ -97,7 +97,7 @@ TEST_CASE_METHOD(on_postgres, "a newer format is refused at the start and under 
   CHECK(admin("SELECT r FROM knell_records r") == before);
 
   admin("ALTER TABLE knell_rows RENAME body TO contents");
-  CHECK_THROWS_WITH(orders.find("A"), mentions("format version is 2") && mentions("upgrade knell"));
+  CHECK_THROWS_WITH(orders.find("A"), mentions("format version is 3") && mentions("upgrade knell"));
   CHECK(error_of(connect).fault() == store_fault::newer_format);
   knell::postgres_store borrowed{admin.get()};
   CHECK(error_of([&] { return knell::ledger(borrowed, "orders").find("A"); }).fault() ==
@@ -154,9 +154,10 @@ TEST_CASE_METHOD(on_postgres, "no operation reads the whole table whatever the s
     }
   }
   // A session reports its counts at the latest when it ends.
-  wait_until("the counts are in", [&] { return admin("SELECT n_tup_del FROM pg_stat_user_tables") == "20"; });
+  wait_until("the counts are in",
+             [&] { return admin("SELECT sum(n_tup_del) FROM pg_stat_user_tables") == "20"; });
   CHECK(std::stoi(admin("SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes) "
-                        "FROM pg_stat_user_tables")) < 3000);
+                        "FROM pg_stat_user_tables WHERE relname = 'knell_rows'")) < 3000);
 }
 
 TEST_CASE_METHOD(on_postgres, "a statement of its own that loses a deadlock is run again", "[postgres]") {
@@ -164,6 +165,7 @@ TEST_CASE_METHOD(on_postgres, "a statement of its own that loses a deadlock is r
   const pg_connection user(direct_url);
   knell::postgres_store lent{user.get()};
   knell::ledger joined{lent, "orders", {.clock = clock}};
+  open(orders, "the topic's first");
   user("BEGIN; SET deadlock_timeout = '1min'");
   open(joined, "1");
   auto both = std::async(std::launch::async, [&] { return orders.open_many(numbered_orders(2, 1h)); });
@@ -333,8 +335,5 @@ TEST_CASE_METHOD(on_postgres, "a final state is listed whole by walks of the key
   for (const std::size_t limit : {1U, 2U, 3U, 100U}) CHECK(listed(state::settled, limit) == paid);
   CHECK(listed(state::cancelled, 100).empty());
   CHECK(orders.list(state::cancelled).next == key_at(10'000));
-
-  admin(former_indexes);
-  CHECK(orders.list(state::settled).items.size() == paid.size());
   CHECK(errors.empty());
 }

@@ -44,7 +44,7 @@ TEST_CASE_METHOD(on_redis, "a topic's keys share a hash tag and none has an expi
   CHECK(lines_of(redis({"KEYS", "*"})) ==
         strings{stem + "index", stem + "meta", stem + "payloads", stem + "records", stem + "wakeups"});
   CHECK_THAT(redis({"INFO", "keyspace"}), mentions("expires=0"));
-  CHECK(redis({"ZRANGE", stem + "wakeups", "0", "-1"}) == "00001700001800000000 {other}");
+  CHECK(redis({"ZRANGE", stem + "wakeups", "0", "-1"}) == "e0000000500001700001800000000 {other}");
   run(2h, orders);
   CHECK(redis({"KEYS", "*"}) == stem + "meta");
 
@@ -166,11 +166,11 @@ TEST_CASE_METHOD(on_redis, "poison record: text that is no record is set aside a
 TEST_CASE_METHOD(on_redis, "a topic of a newer format is refused and left as it was", "[redis]") {
   knell::ledger& orders = full();
   open(orders, "A", 0s);
-  CHECK(redis({"HGET", redis_key("meta"), "format"}) == "1");
+  CHECK(redis({"HGET", redis_key("meta"), "format"}) == "2");
   const std::string before = redis({"HGETALL", redis_key("records")});
-  stores.back().before_write = [&] { redis({"HSET", redis_key("meta"), "format", "2"}); };
+  stores.back().before_write = [&] { redis({"HSET", redis_key("meta"), "format", "3"}); };
   CHECK(error_of([&] { return orders.settle("A", "evt"); }).fault() == store_fault::newer_format);
-  CHECK_THROWS_WITH(full().poll(), mentions("format version is 2") && mentions("upgrade knell"));
+  CHECK_THROWS_WITH(full().poll(), mentions("format version is 3") && mentions("upgrade knell"));
   CHECK(redis({"HGETALL", redis_key("records")}) == before);
   redis({"HSET", redis_key("meta"), "format", "one"});
   CHECK(error_of([&] { return orders.find("A"); }).fault() == store_fault::corrupt);

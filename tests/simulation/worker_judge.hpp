@@ -182,8 +182,8 @@ class worker_judge final : public witness {
       started.insert(run.task);
     }
     std::vector<std::string> waiting;
-    if (std::min(record.next_lapse(topic_.rules), erasable_at(record.owed(), topic_.rules)) <= world_.now())
-      waiting.push_back(key);
+    const bool is_erasable = started.empty() && erasable_at(record.owed(), topic_.rules) <= world_.now();
+    if (is_erasable || record.next_lapse(topic_.rules) <= world_.now()) waiting.push_back(key);
     if (is_of_other_rules(in))
       waiting.push_back("scheduling under edition " + std::to_string(static_cast<int>(in)));
     for (const knell::detail::event& each : record.owed().unseen)

@@ -318,7 +318,7 @@ TEST_CASE_METHOD(on_a_store, "what is due is read oldest first and within both l
   CHECK(keys_of(other.due(t0, 2)) == strings{"4", "3"});
   CHECK(keys_of(other.due(t0, 100, 1)) == strings{"4"});
   CHECK(keys_of(other.due(t0, 100, 2500)) == strings{"4", "3", "2"});
-  CHECK(keys_of(one.due(t0 + 1us - support::tick)) == strings{"4", "3", "2", "1", "0"});
+  CHECK(keys_of(one.due(t0)) == strings{"4", "3", "2", "1", "0"});
   CHECK(one.due(t0).at(0) == other.load("4"));
   CHECK(keys_of(one.read({lane::timed, lane::timed, dawn, t0, 2}, 2)) == strings{"2", "1"});
   CHECK(one.read({lane::timed, lane::timed, dawn, t0, 5}, 2).empty());

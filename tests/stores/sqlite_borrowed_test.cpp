@@ -37,6 +37,7 @@ struct borrowing : on_a_file {
 
 TEST_CASE_METHOD(borrowing, "an order row and its deadline land in one commit") {
   knell::ledger& worker = full();
+  worker.poll();
   sql("BEGIN; INSERT INTO orders VALUES (77)");
   open(orders, "77");
   CHECK(sqlite3_last_insert_rowid(sql.get()) == 77);
@@ -68,9 +69,10 @@ TEST_CASE_METHOD(borrowing, "rollback: it leaves no trace of a settle and no eff
 
 TEST_CASE_METHOD(borrowing, "no verdict and no bad argument ends the user's transaction") {
   sql("BEGIN; INSERT INTO orders VALUES (1)");
-  open(orders, "A", 0s);
+  open(orders, "A", 1s);
   CHECK(orders.open("A", 1h) == duplicate);
   CHECK(orders.open("A", 1h, "other") == conflict);
+  clock.advance(1s);
   CHECK(orders.settle("A", "evt") == late);
   CHECK(orders.cancel("B") == unknown);
   CHECK_THROWS_AS(orders.cancel(""), std::invalid_argument);

@@ -111,7 +111,7 @@ TEST_CASE_METHOD(on_a_file, "a newer format is refused and left as it was") {
   const std::string before = contents(file());
   const knell::store_error error = error_of(connect);
   CHECK(error.fault() == store_fault::newer_format);
-  CHECK_THAT(error.what(), mentions("format version is 2, newer than the 1"));
+  CHECK_THAT(error.what(), mentions("format version is 3, newer than the 2"));
   CHECK((contents(file()) == before));
 }
 
@@ -119,7 +119,7 @@ TEST_CASE_METHOD(on_a_file, "a running instance stops when the format version ch
   knell::ledger& orders = full();
   open(orders, "A");
   const auto [value, fault] =
-      GENERATE(std::pair("2", store_fault::newer_format), std::pair("'x'", store_fault::corrupt));
+      GENERATE(std::pair("3", store_fault::newer_format), std::pair("'x'", store_fault::corrupt));
   sql_connection{file()}(std::string("UPDATE knell_meta SET value = ") + value + " WHERE name = 'format'");
   CHECK(error_of([&] { return orders.settle("A", "evt"); }).fault() == fault);
   CHECK(error_of([&] { return orders.poll(); }).fault() == fault);

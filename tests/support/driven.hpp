@@ -17,6 +17,7 @@
 
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
+#include "support/raw_topic.hpp"
 #include "support/watched_store.hpp"
 
 namespace support {
@@ -162,7 +163,9 @@ class driven {
     wait_until("it has timed out", [&] { return errors_ == 1; });
     clock_.advance(std::chrono::seconds(10));
     wait_until("its lease is renewed", [&] {
-      return shared_->next_wake({"ledger", topic_}, t0) == clock_.now() + std::chrono::seconds(30);
+      const knell::detail::stretch leases{knell::detail::lane::leased, knell::detail::lane::leased};
+      raw_topic stored(*shared_, {"ledger", topic_});
+      return shared_->first_wakes(stored.ref, {&leases, 1}).at(0) == clock_.now() + std::chrono::seconds(30);
     });
     CHECK(ledger().stats().in_flight == 1);
     CHECK(started_ == 1);

@@ -47,7 +47,7 @@ class journal {
     const bool closed_early = key.ends_with("-unhurried") && (what == "release" || detail == "late");
     if (closed_early) FAIL("too early: " << line);
 
-    if (what == "opened" && (detail == "won" || detail == "duplicate")) {
+    if (what == "opened" && detail != "unknown") {
       orders_.try_emplace(key);
     } else if (what == "paid") {
       if (detail != "unknown") orders_[key].answers[event_id] = detail == "won" ? "duplicate" : detail;

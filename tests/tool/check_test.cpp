@@ -39,7 +39,7 @@ TEST_CASE_METHOD(on_the_command_line, "check names what is wrong with a PostgreS
   admin("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
   CHECK_THAT(knell({"check", "--json", "--snapshot-age=0s", "--store",
                     where + "&options=-csynchronous_commit%3Doff"}),
-             finds("synchronous_commit") && finds("unlogged") && finds("autovacuum") && finds("old_index") &&
+             finds("synchronous_commit") && finds("unlogged") && finds("autovacuum") &&
                  mentions("knell_by_wants is missing") && finds("old_snapshot") &&
                  !mentions("knell_by_open_state is missing"));
   where = postgres_url(server->port(), "reader");

@@ -51,9 +51,9 @@ TEST_CASE_METHOD(night_on_call,
   open(orders, "overdue", -5min);
   knell::offers jobs{new_store(), "jobs: \xFF", nullptr};
   REQUIRE(succeeded(jobs.open("J")));
-  CHECK(knell({"topics", "--json"}) ==
-        "{\"topic\":\"orders\",\"kind\":\"ledger\"}\n"
-        "{\"topic\":\"jobs: \\ufffd\",\"topic_hex\":\"6a6f62733a20ff\",\"kind\":\"offers\"}\nexit 0");
+  CHECK_THAT(knell({"topics", "--json"}),
+             mentions(R"({"topic":"orders","kind":"ledger",)") && exits(0) &&
+                 mentions(R"({"topic":"jobs: \ufffd","topic_hex":"6a6f62733a20ff","kind":"offers",)"));
   CHECK_THAT(knell({"stats"}), mentions("4 pending, 0 settled, 0 cancelled, 3 expired") &&
                                    mentions("5 min") && mentions("1 searching"));
   CHECK_THAT(knell({"--topic=orders", "stats", "--json"}),
@@ -183,7 +183,7 @@ TEST_CASE_METHOD(on_the_command_line, "looking and a dry run create no file and 
              mentions("would open 1 order") && exits(0));
   CHECK_THAT(knell({"import", "open.csv", "--topic=orders"}, "n\n"), exits(4));
   CHECK_THAT(knell({"topics"}),
-             where.starts_with("redis") ? mentions("no records") : mentions("does not exist"));
+             where.starts_with("redis") ? mentions("no topics") : mentions("does not exist"));
 
   REQUIRE_THAT(knell({"import", "open.csv", "--topic=orders", "-y"}), exits(0));
   CHECK_THAT(knell({"copy", "--to=new.db", "--dry-run"}), mentions("1 record would be copied"));
@@ -254,8 +254,9 @@ TEST_CASE_METHOD(night_on_call, "the tool watches and mends a corrupt record and
 
 TEST_CASE_METHOD(on_the_command_line, "each command's help has an example and no mistake shows a password",
                  "[tool_on_sqlite]") {
-  for (const std::string command : {"topics", "stats", "show", "list", "parked", "retry", "drop", "run-now",
-                                    "cancel", "extend", "import", "copy", "check", "schema"})
+  for (const std::string command :
+       {"topics", "stats", "show", "list", "parked", "retry", "drop", "run-now", "cancel", "extend", "import",
+        "copy", "check", "schema", "retire", "migrate"})
     CHECK_THAT(knell({command, "--help"}), mentions("Example:\n  knell " + command) && exits(0));
   open(bare(), "A");
   const private_port nobody;

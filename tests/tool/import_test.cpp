@@ -32,7 +32,8 @@ struct importing : on_the_command_line {
 
 }  // namespace
 
-TEST_CASE_METHOD(importing, "an import keeps its grace and last check and is safe to repeat", "[tool]") {
+TEST_CASE_METHOD(importing, "an import gets the grace and last check of the topic and is safe to repeat",
+                 "[tool]") {
   const std::string rows =
       "id,expires_at,basket\nA,2100-01-01T00:00:00Z,mug\nB,1700000000,\nA,4102444800,mug\n";
   strings flags{"import",
@@ -41,19 +42,13 @@ TEST_CASE_METHOD(importing, "an import keeps its grace and last check and is saf
                 "--key-column=id",
                 "--due-column=expires_at",
                 "--payload-column=basket",
-                "--grace=90s",
-                "--last-check",
                 "--yes"};
-  CHECK_THAT(
-      knell(flags, rows),
-      mentions(
-          "Opened 2 orders with a grace of 1 min 30 s and a last check. Already past their deadlines: 1.") &&
-          exits(0));
-  knell::ledger& orders = full();
+  CHECK_THAT(knell(flags, rows), mentions("Opened 2 orders. Already past their deadlines: 1.") && exits(0));
+  knell::ledger& orders = full({.grace = 90s});
   orders.last_check(
       [](const knell::record& order) { return knell::check_result::paid("payment", order.due - 1s); });
-  CHECK((must(orders.peek("A")).grace == 90s && must(orders.peek("A")).payload == "mug"));
   orders.poll();
+  CHECK((must(orders.peek("A")).grace == 90s && must(orders.peek("A")).payload == "mug"));
   CHECK(log == strings{"ship B"});
 
   flags.emplace_back("--json");

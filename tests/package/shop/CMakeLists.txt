@@ -9,7 +9,7 @@ if(GIT_URL)
 elseif(FOLDER)
   add_subdirectory("${FOLDER}" knell)
 else()
-  find_package(knell 0.1 REQUIRED COMPONENTS ${COMPONENTS})
+  find_package(knell 0.2 REQUIRED COMPONENTS ${COMPONENTS})
 endif()
 
 if(knell_SOURCE_DIR)

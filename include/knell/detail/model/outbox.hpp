@@ -100,7 +100,7 @@ struct incarnation {
 struct inheritance {
   std::vector<effect_spec> effects{};  // a last check is among them
   std::optional<duration> max_search{};
-  time_point kept_until = (time_point::min)();
+  time_point kept_until = round_up((time_point::min)());
 
   static void fields(auto& archive, auto& self) { archive(self.effects, self.max_search, self.kept_until); }
   friend bool operator==(const inheritance&, const inheritance&) = default;

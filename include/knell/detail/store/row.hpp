@@ -33,6 +33,8 @@ struct topic_row {
   std::int64_t schema_identity = 0;                // drawn at random when the schema is made
   topic_revision revision = topic_revision::none;  // `none` if the topic has no row
   std::string body{};
+  bool needs_own_write =
+      false;  // the reader's transaction could not use a row that another connection writes
 };
 
 // The topic that a call to a store is about. The caller sets `revision` to the one that it knows, and the

@@ -78,8 +78,9 @@ class rule_cache {
     return known_ && known_->serves >= purpose ? known_ : nullptr;
   }
 
-  // `load` reads the topic's row through `storage`.
-  shared_rules refresh(store& storage, use purpose, const std::invocable auto& load) {
+  // `load` reads the topic's row through `storage`. The row is written through `aside` where that can do, so
+  // that it is not locked for as long as a transaction of the user's lasts.
+  shared_rules refresh(store& storage, store& aside, use purpose, const std::invocable auto& load) {
     for (std::optional<topic_revision> refused;;) {
       const topic_row stored = load();
       rule_book book = book_in(stored);
@@ -94,7 +95,8 @@ class rule_cache {
       // rules that it would have written, and the next call outside that snapshot registers again.
       if (refused == stored.revision) return keep(book, stored.revision, use::opening, {});
 
-      const topic_revision written = storage.write_topic(place_, stored.revision, encode(book));
+      const topic_revision written =
+          (stored.needs_own_write ? storage : aside).write_topic(place_, stored.revision, encode(book));
       if (written != topic_revision::none) return keep(book, written, use::opening, changes);
       refused = stored.revision;
     }

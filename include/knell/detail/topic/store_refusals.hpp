@@ -64,7 +64,7 @@ inline void store_refusals(topic_context& at, if_locked locked) {
 // store. On SQLite that cannot write while any transaction of the user's is open, and a borrowed home cannot
 // be used at all. In those cases the refusals are written in each transaction until one has committed them.
 inline void store_refusals_first(topic_context& at, intent purpose = intent::write) {
-  if (at.refusals.empty() || (at.is_joined && at.home().remote() && !at.home().borrowed())) return;
+  if (at.refusals.empty() || at.has_home_aside()) return;
   if (!at.storage.in_transaction()) {
     at.port.errors.report(attempt([&] { store_refusals(at, if_locked::give_up); }));
   } else if (purpose == intent::write) {

@@ -106,6 +106,9 @@ class topic_context {
 
   [[nodiscard]] const store& home() const noexcept { return common_->home; }
 
+  // Whether the home store can write while the user's transaction is open.
+  [[nodiscard]] bool has_home_aside() const { return is_joined && home().remote() && !home().borrowed(); }
+
   void check_not_joined() const {
     if (is_joined)
       fail<std::logic_error>("knell: what in() returns cannot be polled or driven; use its origin");
@@ -122,7 +125,8 @@ class topic_context {
   }
 
   shared_rules refresh(use purpose = use::changing, intent next = intent::read) {
-    return cache.refresh(storage, purpose, [&] { return load_topic(next); });
+    return cache.refresh(storage, has_home_aside() ? common_->home : storage, purpose,
+                         [&] { return load_topic(next); });
   }
 
   // Calls `read` with a topic_ref for the store.

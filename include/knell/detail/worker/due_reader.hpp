@@ -76,7 +76,7 @@ class due_reader {
       if (!is_first && page.chores.empty() && std::ranges::all_of(page.rows, is_newer) && !page.rows.empty())
         return {};
       const bool is_empty = page.rows.empty() && page.chores.empty();
-      is_stuck_ = is_empty && passed > 0;
+      is_stuck_ = is_empty && (passed > 0 || pass.skips_locked);
       if (!is_empty || !has_more_) return page;
       terms.most_bytes += worker_rules::most_bytes_read;
     }

@@ -64,8 +64,8 @@ inline bool insert_own_row(connection& db, const std::string& kind, std::string_
   }
 }
 
-// The SQL that creates the table is one statement, so it cannot draw the identity. A user who may only read
-// leaves that to another.
+// The SQL that creates the table is one statement, so it cannot draw the identity. A connection that cannot
+// write leaves that to another.
 inline void draw_identity(connection& db) {
   if (!db.run(access::reads, "SELECT 1 FROM knell_records WHERE format_2 IS NULL AND kind = 'schema'", {}, 0)
            .rows.empty())
@@ -73,7 +73,7 @@ inline void draw_identity(connection& db) {
   try {
     insert_own_row(db, "schema", "", random_id(), "");
   } catch (const server_error& error) {
-    if (error.fault() != store_fault::read_only && error.fault() != store_fault::full) throw;
+    if (lost_the_connection(error.code()) || met_a_lock(error.code())) throw;
   }
 }
 

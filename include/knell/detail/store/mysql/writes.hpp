@@ -59,7 +59,8 @@ class writer {
         db_.in_transaction() ? write_parts() : insert_alone(*rows.front());
       }
     } catch (const server_error& error) {
-      if (error.code() != error_code::null_refused) throw;
+      const bool names_version = std::string_view(error.what()).find("'version'") != std::string_view::npos;
+      if (error.code() != error_code::null_refused || !names_version) throw;
       done_.clear();
     }
     std::vector<row_version> versions;

@@ -147,12 +147,13 @@ inline std::unordered_set<std::string_view> read_keys(const result& changed) {
 
 inline topic_row load_topic_row(const runner& run, const topic_id& of) {
   static const topic_statement load(R"(
-      SELECT f.version, clock_timestamp(), revision # :place, identity # :place, body
+      SELECT f.version, clock_timestamp(), revision # :place, identity # :place, body,
+             current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
       FROM knell_format f LEFT JOIN knell_topics ON kind = $1 AND topic = $2)");
   parameters values = on(of);
   const result found = run(load, values);
   return {found.integer(0, first_column), topic_revision{found.integer(0, revision_column)},
-          std::string(found.bytes(0, first_column + 1))};
+          std::string(found.bytes(0, first_column + 1)), found.integer(0, first_column + 2) != 0};
 }
 
 inline topic_revision write_topic_row(const runner& run, const topic_id& of, topic_revision expected,
@@ -436,14 +437,15 @@ inline parameters on(const topic_id& place, const selection& which, std::string_
 inline constexpr std::int64_t longest_walk = 10'000;
 
 // Scans the primary key for rows in `state`. If the scan examines `longest_walk` keys, the query returns the
-// last one whatever its state. That key becomes the bookmark from which the next page starts.
+// last one whatever its state. That key becomes the bookmark from which the next page starts. The limit is
+// hidden from the planner, which without statistics would expect fewer rows than that, and sort them all.
 inline std::vector<row> walk_keys(const runner& run, parameters& values, std::string_view state,
                                   std::size_t limit) {
   static const topic_statement walk(R"(
       SELECT :head, r.* FROM :topic t LEFT JOIN LATERAL (
         SELECT * FROM (
           SELECT :columns, payload, row_number() OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) AS position
-          FROM knell_rows WHERE topic_id = t.id AND key > $4 ORDER BY key LIMIT $6) walked
+          FROM knell_rows WHERE topic_id = t.id AND key > $4 ORDER BY key LIMIT (SELECT $6)) walked
         WHERE state = $3 OR position = $6 LIMIT $5) r ON true ORDER BY r.key)");
   const result found = run(walk, values.add(longest_walk));
   std::vector<row> rows = read_rows(found);

@@ -176,7 +176,7 @@ class backend final : public store {
   // so writes resume.
   void check_nothing_waits() {
     static constexpr statement waiting{statement::access::reads, R"(
-        SELECT version, clock_timestamp(), (
+        SELECT version, clock_timestamp(), NULL, (
           SELECT min(wait_event) FROM pg_stat_activity
           WHERE wait_event IN ('SyncRep', 'relation') AND datname = current_database()
             AND query LIKE '%knell_format%' AND query_start < clock_timestamp() - $1 * interval '1 ms')

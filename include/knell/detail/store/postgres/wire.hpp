@@ -65,11 +65,12 @@ sql_type put(std::string& to, Integer value) {
   return {20, 1016};
 }
 
+// The earliest time is sent as -infinity, and so is any that a timestamptz cannot hold.
 inline sql_type put(std::string& to, time_point time) {
-  const bool is_never = round_up(time) == never;
-  // A time_point of microseconds reaches further back than a timestamptz.
-  time = (std::max)(time, time_point(from_stored(-100 * year_2000)));
-  put_integer(to, is_never ? infinity : (to_stored(time.time_since_epoch()) - year_2000).count(), 8);
+  const time_point least =
+      (std::max)(round_up((time_point::min)()), time_point(from_stored(-100 * year_2000)));
+  const std::int64_t finite = (to_stored((std::max)(time, least).time_since_epoch()) - year_2000).count();
+  put_integer(to, round_up(time) == never ? infinity : time <= least ? -infinity - 1 : finite, 8);
   return {1184, 1185};
 }
 
