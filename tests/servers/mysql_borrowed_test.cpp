@@ -153,7 +153,7 @@ TEST_CASE_METHOD(beside_a_user, "a pool of waiters: requests for a locked MySQL 
     CHECK(status("Innodb_row_lock_current_waits") <= 2);  // MariaDB counts a NOWAIT for a moment
   }
   user.sql("COMMIT");
-  for (auto& each : waiters) CHECK(each.get() == duplicate);
+  for (std::size_t i = 0; i < waiters.size(); ++i) CHECK(waiters[i].get() == (i % 2 == 0 ? duplicate : conflict));
 }
 
 TEST_CASE_METHOD(beside_a_user, "a MySQL lock that is held too long is named and nothing is written",
@@ -277,7 +277,7 @@ TEST_CASE_METHOD(lending_mysql, "no request or poll locks a topic's row on MySQL
 TEST_CASE_METHOD(lending_mysql, "a transaction whose snapshot is older than the topic's rules still opens",
                  "[mysql]") {
   knell::ledger& orders = full({.grace = 1min});
-  if (GENERATE(false, true)) open(bare(), "earlier");
+  if (GENERATE(false, true)) open(bare(), "earlier", 1h);
   sql("START TRANSACTION WITH CONSISTENT SNAPSHOT");
   open(full({.grace = 1min}), "meanwhile");
   CHECK(orders.in(borrowed).open("A", 30min) == won);

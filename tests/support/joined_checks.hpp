@@ -90,7 +90,7 @@ void check_registering_in_a_transaction(site& at, knell::store& borrowed,
     CHECK(first.in(borrowed).open("A", 30min) == knell::verdict::won);
     sql(ending);
   }
-  CHECK(at.stores[0].topic_writes == 0);
+  CHECK(at.stores[0].topic_writes == (at.stores[0].remote() ? 1 : 0));
   REQUIRE(other.settle("A", "evt") == knell::verdict::won);
   CHECK(must(other.find("A")).grace == 1min);
   CHECK(must(other.find("A")).owed == strings{"ship"});

@@ -85,6 +85,7 @@ class request_try {
   }
 
   std::vector<entry> entries;
+  bool met_new_rules = false;  // write() stored nothing, because the rules had changed
 
   [[nodiscard]] transition_context here() const noexcept { return {now_, *rules_}; }
   [[nodiscard]] topic_ref topic() const noexcept { return {at_.place, rules_->revision}; }
@@ -105,7 +106,8 @@ class request_try {
 
     topic_ref ours = topic();
     const std::vector<row_version> versions = at_.storage.write(ours, rows, locked);
-    if (ours.revision != rules_->revision) at_.refresh(purpose_);
+    met_new_rules = ours.revision != rules_->revision;
+    if (met_new_rules) at_.refresh(purpose_);
     std::vector<std::size_t> lost;
     for (std::size_t i = 0; i < changed.size(); ++i)
       versions[i] == row_version::none ? lost.push_back(changed[i]) : tell_of(entries[changed[i]], wakes[i]);

@@ -56,7 +56,7 @@ inline void change_many(topic_context& at, std::span<const std::string_view> key
   std::vector<std::size_t> left(keys.size());
   std::iota(left.begin(), left.end(), std::size_t{0});
   if (!left.empty()) store_refusals_first(at, terms.purpose);
-  for (; !left.empty(); terms.assumes_new = false) {
+  while (!left.empty()) {
     std::vector<std::string_view> asked;
     asked.reserve(left.size());
     for (const std::size_t index : left) asked.push_back(keys[index]);
@@ -77,6 +77,7 @@ inline void change_many(topic_context& at, std::span<const std::string_view> key
     for (std::size_t& each : again) each = left[each];
     again.insert(again.end(), repeats.begin(), repeats.end());
     left = std::move(again);
+    terms.assumes_new = terms.assumes_new && loaded.met_new_rules;
   }
 }
 
