@@ -38,9 +38,13 @@ groups:
           summary: "A worker of {{ $labels.topic }} lost its lease, so an effect may have run twice"
           action: "Run `knell check`, and look for a stall or an outage. Lengthen the lease."
       - alert: KnellNoFigures
-        expr: absent(knell_oldest_overdue_seconds)
+        # For each topic that had figures within the last day, or else for having none at all.
+        expr: >
+          (group by (kind, topic) (last_over_time(knell_oldest_overdue_seconds[1d]))
+            unless on (kind, topic) knell_oldest_overdue_seconds)
+          or absent_over_time(knell_oldest_overdue_seconds[1d])
         for: 5m
         labels: {severity: page}
         annotations:
-          summary: "No instance exports knell's figures, so the other alerts cannot fire"
+          summary: "No instance exports knell's figures of {{ or $labels.topic `any topic` }}, so the other alerts cannot fire"
           action: "Run `knell stats` to see whether the store answers, and check the service."

@@ -43,6 +43,7 @@ class command_line {
   exit_code run(int argc, char** argv) {
     // The common flags may also come before the command.
     add_common(app_);
+    refuse_empty_values({argv + 1, argv + argc});
     try {
       app_.parse(argc, argv);
     } catch (const CLI::Success& help) {
@@ -63,6 +64,18 @@ class command_line {
 
  private:
   using command = exit_code (*)(const request&);
+
+  // An unset shell variable must not turn a filter into --all, or one store into the default one.
+  static void refuse_empty_values(const std::vector<std::string>& arguments) {
+    std::string before = "knell";
+    for (const std::string& each : arguments) {
+      const bool ends_at_sign = each.starts_with("--") && each.find('=') == each.size() - 1;
+      if (each.empty() || ends_at_sign)
+        throw failure(exit_code::bad_input, "the argument after " + (ends_at_sign ? each : before) +
+                                                " is empty; is a variable unset?");
+      before = each;
+    }
+  }
 
   static CLI::Option* add_optional(CLI::App& to, const std::string& name, std::optional<std::string>& value,
                                    const std::string& help) {
@@ -92,6 +105,10 @@ class command_line {
           add_file("--tls-cert", how.tls.certificate_file, "The client's certificate, likewise"),
           add_file("--tls-key", how.tls.key_file, "Its key"),
           to.add_option("--tls-name", how.tls_name, "The name in a Redis server's certificate"),
+          to.add_flag("--tls-any-name", how.tls_any_name,
+                      "Verify only the authority of a MySQL server's certificate"),
+          to.add_flag("--may-lose-writes", how.may_lose_writes,
+                      "Write to a server that can lose what it has acknowledged"),
           to.add_option("--redis-prefix", how.redis_prefix, "Default: knell"),
           to.add_option("--sentinel", how.sentinels, "A Redis Sentinel's URL; repeat it for each")
               ->allow_extra_args(false)}) {
@@ -117,6 +134,7 @@ class command_line {
     to.add_option("--zone", asked_.times.zone, "Of times that name none: UTC, Europe/Berlin or +05:30");
     to.add_option("--date-order", asked_.times.date_order, "Of dates such as 01/02/2026")
         ->check(CLI::IsMember({"dmy", "mdy"}));
+    to.add_flag("--unix-times", asked_.times.unix_times, "Numbers are Unix times, even years from now");
   }
 
   void add_looking() {
@@ -194,27 +212,30 @@ class command_line {
 
   void add_moving() {
     file_options& file = asked_.file;
-    CLI::App& importing =
-        add("import", import_orders, "Open orders from CSV or JSON Lines. It is safe to repeat",
-            "open.csv --topic orders --key-column id --due-column expires_at --zone UTC");
-    importing.add_option("FILE", file.path, "In UTF-8, with rows of up to 2 MiB; - is the standard input")
-        ->required();
+    CLI::App& importing = add("import", import_orders, "Open orders from CSV or JSON. It is safe to repeat",
+                              "open.csv --topic orders --key-column id --due-column expires_at --zone UTC");
+    importing.add_option("FILE", file.path, "With rows of up to 2 MiB; - is the standard input")->required();
     importing.add_option("--key-column", file.key_column, "Default: key");
     importing.add_option("--due-column", file.due_column, "Default: due");
     add_optional(importing, "--payload-column", file.payload_column, "Default: payload, if there is one");
+    importing.add_option("--due-after", file.due_after,
+                         "Add this span to each time, as to a time of creation");
+    importing.add_option("--where", file.where, "Only the rows with COLUMN=VALUE; repeat it for more")
+        ->allow_extra_args(false);
+    importing.add_option("--encoding", file.encoding,
+                         "As iconv names it, such as GBK or UTF-16; default: UTF-8");
     importing.add_option("--format", file.format, "mysql is what `mysql --batch` prints; default: auto")
         ->check(CLI::IsMember({"auto", "csv", "mysql", "jsonl"}));
     add_time_flags(importing);
     add_consent(importing);
 
     CLI::App& copying =
-        add("copy", copy, "Copy a whole topic to another store, and verify it. Run it again to resume",
+        add("copy", copy, "Move a topic to another store, and fence this one. Run it again to resume",
             "--store orders.db --topic orders --to postgresql://db/shop");
     copying.add_option("--to", asked_.target, "The other store; default: $KNELL_TARGET_STORE");
-    copying
-        .add_option("--watch-for", asked_.watch_for,
-                    "How long to watch for an idle worker; more than its max_idle")
-        ->capture_default_str();
+    copying.add_flag("--undo", asked_.undo, "Fence the target, and put the source back in use");
+    copying.add_flag("--force", asked_.force, "Undo although the target has changed, or without a target")
+        ->needs("--undo");
     add_consent(copying);
 
     add("migrate", migrate,

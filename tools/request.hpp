@@ -26,6 +26,8 @@ struct connection_options {
   std::string timeout = "1m";
   knell::tls_files tls;
   std::string tls_name;
+  bool tls_any_name = false;
+  bool may_lose_writes = false;
   std::string redis_prefix = "knell";
   std::vector<std::string> sentinels;
 };
@@ -44,7 +46,8 @@ struct selector {
 
 struct time_options {
   std::string zone;
-  std::string date_order;  // "dmy", "mdy" or empty
+  std::string date_order;   // "dmy", "mdy" or empty
+  bool unix_times = false;  // every number is one, however far from now
 };
 
 struct file_options {
@@ -53,6 +56,9 @@ struct file_options {
   std::string key_column = "key";
   std::string due_column = "due";
   std::optional<std::string> payload_column;  // by default "payload", if there is one
+  std::string encoding = "UTF-8";
+  std::string due_after;
+  std::vector<std::string> where;  // each is COLUMN=VALUE
 };
 
 struct request {
@@ -78,7 +84,6 @@ struct request {
   std::string from_now;
   file_options file;
   std::string target;
-  std::string watch_for = "2s";
   std::string snapshot_age = "5m";
 };
 

@@ -101,7 +101,8 @@ knell::duration read_span(const std::string& flag, std::string_view text) {
                 flag + " takes a whole number and a unit, up to 3650d: 500ms, 30s, 15m, 2h or 1d");
 }
 
-time_reader::time_reader(const time_options& options) : zone_(read_zone(options.zone)) {
+time_reader::time_reader(const time_options& options)
+    : zone_(read_zone(options.zone)), trusts_numbers_(options.unix_times) {
   std::vector<std::pair<std::string, std::string>> dates;
   for (const char* const date : {"%Y-%m-%dT", "%Y-%m-%d ", "%Y/%m/%d ", "%Y.%m.%d ", "%d %b %Y ", "%d-%b-%Y ",
                                  "%b %d, %Y ", "%b %d %Y "})
@@ -121,7 +122,7 @@ time_reader::time_reader(const time_options& options) : zone_(read_zone(options.
     for (const std::string time : {"%H:%M:%E*S", "%H:%M", "%I:%M:%S %p", "%I:%M %p"}) {
       for (const std::string offset : {" %Ez", "", " UTC", " GMT"}) {
         const std::string rest = time + offset;
-        forms_.push_back({date + rest, swapped.empty() ? "" : swapped + rest, !offset.empty()});
+        forms_.push_back({date + rest, swapped.empty() ? "" : swapped + rest, !offset.empty(), date[2]});
       }
     }
   }
@@ -131,7 +132,7 @@ knell::time_point time_reader::read(const std::string& text) {
   if (text == "never" || text == "infinity") return knell::never;
   if (!text.empty() && text.find_first_not_of("0123456789.") == std::string::npos &&
       std::ranges::count(text, '.') < 2)
-    return read_unix_time(text);
+    return read_number(text);
   for (std::size_t i = 0; i < forms_.size(); ++i) {
     const std::size_t at = (last_form_ + i) % forms_.size();
     if (const std::optional<knell::time_point> time = read_as(forms_[at], text)) {
@@ -150,10 +151,30 @@ std::optional<knell::time_point> time_reader::read_as(const form& spelling, cons
   const std::optional<knell::time_point> time = parse_time(spelling.format, text);
   if (spelling.with_day_and_month_swapped.empty()) return time;
   const std::optional<knell::time_point> other = parse_time(spelling.with_day_and_month_swapped, text);
-  if (time && other && time != other)
-    refuse_time(text,
-                "is ambiguous: either the day or the month may come first; pass --date-order dmy or mdy");
-  return time ? time : other;
+  if (time.has_value() != other.has_value()) (time ? day_first_ : month_first_).insert(spelling.separator);
+  if (!time || !other || time == other) return time ? time : other;
+  const bool is_day_first = day_first_.contains(spelling.separator);
+  if (has_seen_all && is_day_first != month_first_.contains(spelling.separator))
+    return is_day_first ? time : other;
+  throw ambiguous_date(
+      exit_code::bad_input,
+      "the time " + knell::detail::in_quotes(text) +
+          " is ambiguous: either the day or the month may come first; pass --date-order dmy or mdy");
+}
+
+// Fourteen digits are too many for milliseconds and too few for microseconds, so they can only be a date.
+knell::time_point time_reader::read_number(const std::string& text) const {
+  if (text.size() == 14 && text.find('.') == std::string::npos) {
+    std::string spaced = text;
+    for (const std::size_t at : {12U, 10U, 8U, 6U, 4U}) spaced.insert(at, " ");
+    if (const auto time = parse_time("%Y %m %d %H %M %S", spaced)) return in_zone(*time, text);
+  }
+  const knell::time_point time = read_unix_time(text);
+  if (trusts_numbers_ || std::chrono::abs(time - std::chrono::system_clock::now()) < std::chrono::years(2))
+    return time;
+  refuse_time(text, "would be " + time_text(time) +
+                        " as a Unix time, which is years from now. If it is one, pass --unix-times; if it is "
+                        "a date, write 2026-12-31T23:59:00Z");
 }
 
 knell::time_point time_reader::in_zone(knell::time_point as_if_utc, const std::string& text) const {

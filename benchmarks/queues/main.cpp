@@ -83,7 +83,7 @@ class venue {
 
   std::size_t orders_;
   support::scratch folder_;
-  support::redis_server redis_{{"--appendonly", "no"}};
+  support::redis_server redis_;
   support::postgres_server postgres_{support::postgres_server::syncs::yes};
   support::pg_connection sql_{postgres_.url()};
   std::string url_;

@@ -104,7 +104,7 @@ class on_redis final : public by_hand {
 
 void suite::add_redis(const scale& size) {
   add("store/Redis", repeat::once, [&size] {
-    const support::redis_server server(support::strings{"--appendonly", "no"});
+    const support::redis_server server;
     knell::redis_store store{server.url()};
     stores::on_redis peer(server.port());
     return stores::compare(store, peer, size.pending);

@@ -84,7 +84,7 @@ void serve_as_provider(const shop::options& given) {
 }
 
 void serve(const shop::options& given) {
-  const std::unique_ptr<knell::store> store = shop::open_store(given.store);
+  const std::unique_ptr<knell::store> store = shop::open_store(given.store, given.may_lose_writes);
   knell::ledger ledger{
       *store, "orders", {.grace = given.grace, .worker = {.concurrency = given.concurrency}}};
 

@@ -23,7 +23,7 @@ namespace shop {
 inline constexpr std::string_view usage =
     R"(usage: order_service [--store STORE] [--host ADDRESS] [--port PORT]
                      [--concurrency N] [--patience-ms N] [--effect-ms N]
-                     [--provider URL] [--grace-ms N]
+                     [--provider URL] [--grace-ms N] [--may-lose-writes]
        order_service --mock-provider [--host ADDRESS] [--port PORT]
        order_service --print-schema | --help
 
@@ -36,6 +36,7 @@ inline constexpr std::string_view usage =
   --effect-ms     makes each effect take that long, as a call to a warehouse would (default: 0)
   --provider      http://HOST:PORT of the payment provider, which is asked before an order expires
   --grace-ms      how long after its deadline news of an order's payment is still taken (default: 0)
+  --may-lose-writes  accepts a server that can lose what it has acknowledged, such as a Redis as it comes
   --mock-provider serves as that provider, for trying it out
   --print-schema  prints the SQL that creates knell's schema in PostgreSQL, or with --store mysql://... in MySQL
 )";
@@ -52,6 +53,7 @@ struct options {
   std::chrono::milliseconds effect_time{0};
   std::string provider;
   std::chrono::milliseconds grace{0};
+  bool may_lose_writes = false;
 };
 
 inline std::uint16_t read_number(const std::string& flag, std::string_view text) {
@@ -101,6 +103,8 @@ inline options read_options(std::span<const std::string_view> arguments) {
         throw std::invalid_argument("--provider takes http://HOST:PORT, with no path");
     } else if (flag == "--grace-ms") {
       read.grace = std::chrono::milliseconds(read_number(flag, value()));
+    } else if (argument == "--may-lose-writes") {
+      read.may_lose_writes = true;
     } else if (flag == "--mock-provider") {
       read.to_do = options::task::mock_provider;
     } else if (flag == "--print-schema") {
@@ -123,14 +127,18 @@ inline std::string schema_for(const std::string& where) {
   return is_mysql(where) ? knell::mysql_store::schema_sql() : knell::postgres_store::schema_sql();
 }
 
-inline std::unique_ptr<knell::store> open_store(const std::string& where) {
-  if (is_mysql(where)) return std::make_unique<knell::mysql_store>(where);
+inline std::unique_ptr<knell::store> open_store(const std::string& where, bool may_lose_writes) {
+  if (is_mysql(where))
+    return std::make_unique<knell::mysql_store>(where,
+                                                knell::mysql_options{.may_lose_writes = may_lose_writes});
   if (where.starts_with("redis://") || where.starts_with("rediss://")) {
-    return std::make_unique<knell::redis_store>(where);
+    return std::make_unique<knell::redis_store>(where,
+                                                knell::redis_options{.may_lose_writes = may_lose_writes});
   }
   const bool is_conninfo = where.find('=') < where.find('/');
   if (is_conninfo || where.starts_with("postgres://") || where.starts_with("postgresql://")) {
-    return std::make_unique<knell::postgres_store>(where);
+    return std::make_unique<knell::postgres_store>(
+        where, knell::postgres_options{.may_lose_writes = may_lose_writes});
   }
   if (where.find("://") != std::string::npos)
     throw std::invalid_argument("--store has an unknown scheme; see --help");

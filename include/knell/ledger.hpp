@@ -80,8 +80,9 @@ class ledger : public detail::worker_base {
   // same.
   verdict amend(std::string_view key, std::string_view payload);
 
-  // Reschedules to `until` every deadline that is earlier and has not passed, and returns how many. This
-  // takes many commits, so after a store_error only some may have moved: call it again.
+  // Reschedules to `until` every deadline that is earlier and has not passed, soonest first, and returns how
+  // many. One that passes meanwhile is reported to on_error. This takes many commits, so after a store_error
+  // only some may have moved: call it again.
   std::size_t extend_pending(detail::saturating_time until);
 
   // Marks the effect done as part of your transaction, so that what you write in that transaction happens

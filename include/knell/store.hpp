@@ -98,6 +98,10 @@ class store {
   virtual detail::topic_revision write_topic(const detail::topic_id& topic, detail::topic_revision expected,
                                              std::string_view body) = 0;
 
+  // Returns once no write can succeed that rests on an earlier revision of the topic's row than the latest. A
+  // store needs this if a transaction that has read the revision may commit after the row has changed.
+  virtual void await_writers(const detail::topic_id& /*topic*/) {}
+
   virtual detail::snapshot load(detail::topic_ref& topic, std::span<const std::string_view> keys,
                                 detail::intent intent) = 0;
 
@@ -162,6 +166,11 @@ inline std::string newer_format_cause(std::int64_t stored) {
 inline std::string older_format_cause(std::int64_t stored) {
   return "its format version is " + std::to_string(stored) + " and must be raised to " +
          std::to_string(format) + "; run `knell migrate` as a user who may change the schema";
+}
+
+inline std::string may_lose_cause(const std::string& setting, const std::string& remedy) {
+  return setting + ", so a crash or a power cut can lose a payment that was told `won`; " + remedy +
+         ", or accept that with the option may_lose_writes (--may-lose-writes)";
 }
 
 inline constexpr const char* no_schema_cause =

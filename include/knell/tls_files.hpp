@@ -7,8 +7,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
-// PEM files, for a mysqls://, rediss:// or amqps:// URL. The server's certificate and name are always
-// verified.
+// PEM files, for a mysqls://, rediss:// or amqps:// URL. The server's certificate is always verified.
 struct tls_files {
   std::filesystem::path ca_file{};           // default: the system's certificate authorities
   std::filesystem::path certificate_file{};  // the client's certificate, if the server asks for one

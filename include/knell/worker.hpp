@@ -127,13 +127,13 @@ struct owed_effect {
 };
 
 // The progress of copy_to(). The stages run in the order listed. Each goes through the whole topic, except
-// `watching`, which waits to see whether a worker polls the source.
+// `fencing`, which waits for the source's workers to finish what they have begun.
 struct copy_progress {
-  enum class stage { reading, comparing, watching, copying, verifying_source, verifying_target };
+  enum class stage { reading, fencing, copying, verifying_source, verifying_target };
 
   stage at = stage::reading;
   std::size_t done = 0;
-  std::size_t total = 0;  // 0 until the source has been read
+  std::size_t total = 0;
 };
 
 struct copy_result {
@@ -213,14 +213,11 @@ class worker_base {
 
   [[nodiscard]] statistics stats();
 
-  // Copies the whole topic to another store, and verifies the copy. Stop every instance first. To resume an
-  // interrupted copy, call this again. Throws copy_refused if a worker is active, a record is corrupt,
-  // the source changes, or the target has a record that the source does not.
-  //
-  // To notice an idle worker, it leaves a decoy record in the source for `watch_for` of real time, which must
-  // be longer than the workers' `max_idle`. With zero, it neither waits nor writes to the source.
-  copy_result copy_to(store& target, std::function<void(const copy_progress&)> on_progress = {},
-                      saturating_duration watch_for = std::chrono::seconds(2)) const;
+  // Moves the whole topic to another store. From then on this store refuses all but reads of it, and the
+  // target serves nothing until the copy is verified. After a store_error, call this again to finish. Throws
+  // copy_refused, and leaves this store in use, if a record is corrupt, the target has records of the topic,
+  // or a worker has not finished within two minutes.
+  copy_result copy_to(store& target, std::function<void(const copy_progress&)> on_progress = {}) const;
 
  protected:
   // The two spans are the rules that only a ledger has and that only offers have.

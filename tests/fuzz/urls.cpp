@@ -40,7 +40,7 @@ void check_server(const detail::address& server) {
 void try_input(std::string_view input) {
   const std::string text(input);
   unless_refused([&] { detail::postgres::checked_conninfo(text); });
-  unless_refused([&] { static_cast<void>(detail::mysql::settings_from(input, {}, {})); });
+  unless_refused([&] { static_cast<void>(detail::mysql::settings_from(input, {})); });
   unless_refused([&] { static_cast<void>(detail::redis::read_url(input)); });
   unless_refused([&] { static_cast<void>(detail::rabbitmq::settings_from(input, {})); });
 

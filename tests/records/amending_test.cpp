@@ -240,3 +240,21 @@ TEST_CASE_METHOD(site, "complete is refused on a store that cannot join a transa
   orders.poll();
   CHECK_THAT(must(orders.find("A")).effects.at(0).error, mentions("a store that can join your transaction"));
 }
+
+TEST_CASE_METHOD(site, "extend_pending goes soonest first and reports what it could not reach in time") {
+  knell::ledger& orders = bare();
+  std::vector<knell::opening> many;
+  for (const int i : up_to(2000)) many.push_back({std::to_string(1000 + i), 10s + ((2000 - i) * 10ms)});
+  many.push_back({"past", -1s});
+  many.push_back({"too soon", 1ms});
+  orders.open_many(many);
+  watched_store& slow = stores.back();
+  slow.after_load = [&] { clock.advance(1ms); };
+  slow.before_each_call = [&] {
+    clock.set(std::max(clock.now(), t0 + (static_cast<int>(slow.rows_written - 2002) * 12ms)));
+  };
+  CHECK(orders.extend_pending(t0 + 1h) == 2000);
+  slow.before_each_call = nullptr;
+  CHECK(errors == strings{"knell: key \"too soon\" of topic \"orders\": its deadline passed before "
+                          "extend_pending() reached it"});
+}

@@ -153,7 +153,8 @@ TEST_CASE_METHOD(beside_a_user, "a pool of waiters: requests for a locked MySQL 
     CHECK(status("Innodb_row_lock_current_waits") <= 2);  // MariaDB counts a NOWAIT for a moment
   }
   user.sql("COMMIT");
-  for (std::size_t i = 0; i < waiters.size(); ++i) CHECK(waiters[i].get() == (i % 2 == 0 ? duplicate : conflict));
+  for (std::size_t i = 0; i < waiters.size(); ++i)
+    CHECK(waiters[i].get() == (i % 2 == 0 ? duplicate : conflict));
 }
 
 TEST_CASE_METHOD(beside_a_user, "a MySQL lock that is held too long is named and nothing is written",

@@ -349,6 +349,17 @@ TEST_CASE("what a MySQL server is started with: TLS and its version and a replic
                            {.tls = right}),
         knell::store_error);
     my_connection{server.url("root")}("ALTER USER shop@localhost REQUIRE NONE");
+
+    const std::string unnamed = "mysqls://shop:secret@localhost:" + std::to_string(server.port()) + "/shop";
+    CHECK_NOTHROW(knell::mysql_store(unnamed, {.tls = {right.ca_file}, .check_tls_name = false}));
+    CHECK_THROWS_AS(knell::mysql_store(unnamed, {.tls = {ours.file("client.pem")}, .check_tls_name = false}),
+                    knell::store_error);
+    CHECK_THROWS_WITH(knell::mysql_store(unnamed, {.check_tls_name = false}), mentions("tls.ca_file"));
+    server.restart_with({"--innodb-read-only"});
+    CHECK_THROWS_AS(knell::mysql_store(unnamed, {.tls = {right.ca_file}, .check_tls_name = false}),
+                    knell::store_error);
+    CHECK(error_of([&] { return knell::ledger(*connect(), "orders").cancel("A"); }).fault() ==
+          store_fault::read_only);
   }
   if (mysql_server::is_mariadb()) {  // MySQL cannot be told to give another version
     server.restart_with({"--version=10.5.9-MariaDB"});
@@ -367,7 +378,9 @@ TEST_CASE("what a MySQL server is started with: TLS and its version and a replic
     open(patient, "B");
     const auto store = connect({.timeout = 1s});
     knell::ledger orders{*store, "orders", {.clock = at.clock}};
-    admin("SET GLOBAL " + semi_sync + "enabled = ON");
+    admin("SET GLOBAL sync_binlog = 0");
+    CHECK_THROWS_WITH(connect(), mentions("sync_binlog is not 1"));
+    admin("SET GLOBAL sync_binlog = 1; SET GLOBAL " + semi_sync + "enabled = ON");
     const char* const payment = "\xF0\x9F\x92\xB3";  // a character that information_schema cannot hold
     CHECK(error_of([&] { return orders.settle("B", payment); }).may_have_written());
     CHECK(state_of(patient, "B") == state::pending);

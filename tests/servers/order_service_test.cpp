@@ -11,6 +11,7 @@
 #include "support/child.hpp"
 #include "support/chosen_server.hpp"
 #include "support/on_postgres.hpp"
+#include "support/redis_server.hpp"
 #include "support/scratch.hpp"
 #include "support/sql.hpp"
 
@@ -333,4 +334,12 @@ TEST_CASE_METHOD(on_postgres,
   strings ran = first.ends_cleanly();
   for (const std::string& effect : second.ends_cleanly()) ran.push_back(effect);
   CHECK(sorted(ran) == sorted(owed));
+}
+
+TEST_CASE("the order service refuses a Redis as it comes unless told that writes may be lost", "[redis]") {
+  const redis_server stock(strings{"--appendonly", "no"});
+  CHECK_THAT(run_to_end({KNELL_ORDER_SERVICE, "--store", stock.url()}).output, mentions("--may-lose-writes"));
+  const scratch home;
+  CHECK_THAT(service(home, {"--store", stock.url(), "--may-lose-writes"}).post("/orders", R"({"id": "A"})"),
+             mentions("201"));
 }

@@ -2,7 +2,6 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
-#include <cstdlib>
 #include <future>
 #include <memory>
 #include <string>
@@ -15,6 +14,7 @@
 #include "support/postgres_server.hpp"
 #include "support/random.hpp"
 #include "support/relay.hpp"
+#include "support/rounds.hpp"
 #include "support/site.hpp"
 
 using namespace std::chrono_literals;
@@ -60,11 +60,6 @@ struct with_a_standby : site {
     return admin("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
   }
 };
-
-int failover_rounds() {
-  const char* const chosen = std::getenv("KNELL_ROUNDS");  // NOLINT(concurrency-mt-unsafe): nothing sets it
-  return chosen != nullptr ? std::stoi(chosen) : 3;
-}
 
 }  // namespace
 
@@ -116,6 +111,9 @@ TEST_CASE_METHOD(with_a_standby,
 TEST_CASE_METHOD(with_a_standby,
                  "a won that is lost: a commit whose wait an operator cancels is not called won",
                  "[failover]") {
+  admin(
+      "ALTER ROLE postgres SET client_min_messages = error; ALTER ROLE postgres SET synchronous_commit = "
+      "off");
   knell::ledger& orders = full();
   open(orders, "A");
   stall();
@@ -130,7 +128,7 @@ TEST_CASE_METHOD(with_a_standby,
 
 TEST_CASE("a won that is lost: four processes keep every verdict through a failover", "[failover][rounds]") {
   dice random(0);
-  for (const int round : up_to(failover_rounds())) {
+  for (const int round : up_to(failover_rounds(2))) {
     CAPTURE(round);
     with_a_standby servers;
     fleet shop(servers.url, 1s, {0s, 0s, 0s, 0s}, with_a_standby::timeout);

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <knell/detail/store/redis/durability.hpp>
 #include <knell/ledger.hpp>
 #include <knell/store/redis.hpp>
 
@@ -32,7 +33,7 @@ struct replicated : on_redis {
     replicas.emplace_back(
         strings{"--replicaof", "127.0.0.1", std::to_string(through), "--repl-diskless-sync-delay", "0"});
     wait_until("it follows", [&] {
-      return replicas.back()({"INFO", "replication"}).find("master_link_status:up") != std::string::npos;
+      return knell::detail::redis::live_replicas(redis({"INFO", "replication"})) == replicas.size();
     });
   }
 };
@@ -75,23 +76,21 @@ TEST_CASE_METHOD(on_redis, "a demoted primary: its connection is left for a new 
   CHECK(network.connections == 2);
 }
 
-TEST_CASE_METHOD(replicated, "with wait_for_replicas a write is won only once a replica has it",
-                 "[degraded]") {
+TEST_CASE_METHOD(replicated, "no verdict rests on a write that a replica lacks", "[degraded]") {
   relay replication(redis.port());
   add_replica(replication.port());
-  options.wait_for_replicas = 1;
   knell::ledger& orders = bare();
   for (const char* const key : {"A", "B"}) open(orders, key);
   CHECK(orders.settle("A", "evt") == won);
 
-  options.timeout = 1s;
+  options.timeout = 500ms;
   knell::ledger& hasty = bare();
   replication.holds_replies = true;
   const knell::store_error error = error_of([&] { return hasty.settle("B", "evt"); });
   CHECK(error.may_have_written());
   CHECK_THAT(error.what(), mentions("only 0 of 1 replicas"));
-  // As docs/redis.md warns, the primary shows the write although no replica has it.
-  CHECK(hasty.settle("B", "evt") == duplicate);
+  CHECK_THROWS_WITH(hasty.settle("B", "evt"), mentions("only 0 of 1 replicas"));
+  CHECK_THROWS_WITH(hasty.cancel("B"), mentions("only 0 of 1 replicas"));
 
   replicas.back()({"REPLICAOF", "NO", "ONE"});
   url = replicas.back().url();
@@ -100,15 +99,27 @@ TEST_CASE_METHOD(replicated, "with wait_for_replicas a write is won only once a 
   CHECK(state_of(bare(), "B") == state::pending);
 }
 
+TEST_CASE_METHOD(replicated,
+                 "a replica that has gone silent holds up writes only briefly unless it is required",
+                 "[degraded]") {
+  relay replication(redis.port());
+  add_replica(replication.port());
+  options.timeout = patience;
+  knell::ledger& orders = bare();
+  open(orders, "A");
+  replication.silent = true;
+  CHECK(orders.settle("A", "evt") == won);
+  options = {.timeout = 400ms, .wait_for_replicas = 1};
+  CHECK_THROWS_WITH(bare().open("B", 1h), mentions("only 0 of 1 replicas"));
+}
+
 TEST_CASE_METHOD(replicated, "a store follows a Sentinel's failover and keeps what replicas confirmed",
                  "[degraded]") {
   add_replica(redis.port());
   add_replica(redis.port());
   const redis_sentinel sentinel(redis);
   const private_port dead_sentinel;
-  options = {.timeout = 2s,
-             .sentinels = {redis_url(dead_sentinel.number), redis_url(sentinel.port())},
-             .wait_for_replicas = 1};
+  options = {.timeout = 2s, .sentinels = {redis_url(dead_sentinel.number), redis_url(sentinel.port())}};
   url = "redis://misspelt";
   CHECK_THROWS_WITH(connect(), mentions("misspelt") && mentions("knows no primary of that name"));
   url = "redis://shop";
@@ -175,7 +186,6 @@ TEST_CASE_METHOD(replicated, "Redis's ACL line: the one in the manual allows all
   redis(command);
   add_replica(redis.port());
   set_url("shop:password", "/1");
-  options.wait_for_replicas = 1;
 
   std::atomic<knell::time_point> heard{knell::never};
   const auto subscription =

@@ -68,6 +68,30 @@ TEST_CASE_METHOD(on_redis, "Redis loses keys: an eviction policy that can drop r
   CHECK_THROWS_WITH(running.find("A"), mentions("can drop records"));
 }
 
+TEST_CASE_METHOD(on_redis, "a Redis that can lose an acknowledged write is refused unless that is accepted",
+                 "[redis]") {
+  const auto [name, value] =
+      GENERATE(table<std::string, std::string>({{"appendonly", "no"},
+                                                {"appendfsync", "everysec"},
+                                                {"appendfsync", "no"},
+                                                {"no-appendfsync-on-rewrite", "yes"}}));
+  redis({"CONFIG", "SET", name, value});
+  CHECK_THROWS_WITH(connect(), mentions(name + " is " + value) && mentions("may_lose_writes"));
+  options.may_lose_writes = true;
+  open(bare(), "A");
+
+  options.may_lose_writes = false;
+  redis({"ACL", "SETUSER", "default", "-config"});
+  CHECK((knell::detail::attempt(connect) != nullptr) == (name == "appendonly"));
+}
+
+TEST_CASE_METHOD(on_redis, "a Redis user who may not write is told so", "[redis]") {
+  knell::ledger& orders = bare();
+  open(orders, "A");
+  redis({"ACL", "SETUSER", "default", GENERATE("-@write", "-@scripting", "resetkeys")});
+  CHECK(error_of([&] { return orders.cancel("A"); }).fault() == store_fault::read_only);
+}
+
 TEST_CASE_METHOD(on_redis, "Redis loses keys: a flushed script cache is filled again", "[redis]") {
   knell::ledger& orders = full();
   open(orders, "A");

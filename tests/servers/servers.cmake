@@ -4,7 +4,7 @@
 add_executable(server_tests
   servers/backend.cpp servers/network_test.cpp servers/hints_test.cpp servers/fleet_test.cpp servers/history_test.cpp
   servers/postgres_test.cpp servers/postgres_borrowed_test.cpp servers/postgres_failover_test.cpp
-  servers/mysql_test.cpp servers/mysql_borrowed_test.cpp servers/migration_test.cpp
+  servers/mysql_test.cpp servers/mysql_borrowed_test.cpp servers/migration_test.cpp servers/settings_test.cpp
   servers/redis_test.cpp servers/redis_tls_test.cpp servers/redis_cluster_test.cpp servers/redis_degraded_test.cpp)
 target_compile_definitions(server_tests PRIVATE KNELL_DOCS="${PROJECT_SOURCE_DIR}/docs")
 target_link_libraries(server_tests PRIVATE test_support on_every_store order_history
@@ -22,7 +22,7 @@ set(untagged "~[.]")
 foreach(tag IN ITEMS server direct hints fleet history postgres direct_postgres pooled redis cluster manual
                      degraded failover fork plans service service_on_a_server service_on_postgres
                      mysql mysql_flags mysql_plans deadlocks tool tool_on_sqlite tool_on_postgres tool_on_mysql tool_on_redis
-                     migration_on_postgres migration_on_mysql migration_on_redis)
+                     migration_on_postgres migration_on_mysql migration_on_redis redis_failover mysql_failover)
   string(APPEND untagged "~[${tag}]")
 endforeach()
 
@@ -49,9 +49,12 @@ if(NOT KNELL_SANITIZED)
   server_group(redis_cluster "${common}" "${untagged}~[#worker_test]")
   server_group(redis_cluster "hints and a replay" "[hints],[history]")
 
-  target_sources(server_tests PRIVATE servers/fork_test.cpp servers/manual_test.cpp servers/plans_test.cpp)
+  target_sources(server_tests PRIVATE servers/fork_test.cpp servers/manual_test.cpp servers/plans_test.cpp
+    servers/fence_test.cpp servers/mysql_failover_test.cpp servers/redis_failover_test.cpp)
   target_compile_definitions(server_tests PRIVATE KNELL_MANUAL="${CMAKE_CURRENT_BINARY_DIR}/manual_")
   server_group(postgres "four processes through a failover" "[rounds]")
+  server_group(redis "four processes through failovers" "[redis_failover]")
+  server_group(mysql "a promotion and a restart" "[mysql_failover]")
   server_group(mysql "${common}" "${untagged},[history]")
   server_group(mysql "its plans and the server's own settings" "[mysql_plans],[mysql_flags]")
   server_group(postgres "its plans and SQLite's" "[plans]")

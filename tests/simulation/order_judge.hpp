@@ -136,7 +136,7 @@ class order_judge final : public judge<knell::detail::deadline_record, order_not
   void changed(const std::string& key, book& page, const deadline_record& before,
                const deadline_record& after, const caller& by) override {
     if (!page.grace) page.grace = topic.rules.grace;
-    check_reminder(key, after, by);
+    if (after.owed.lease == duration::zero()) check_reminder(key, after, by);
     page.earliest_due = std::min(page.earliest_due, after.due);
     page.owed.allow("reminder", std::to_string(after.due.time_since_epoch().count()));
     page.dues.insert(after.due);

@@ -4,7 +4,7 @@
 //
 // SIGTERM ends it cleanly. After SIGUSR1 it stops itself in its next effect, as if paused by a debugger.
 // CLOCK_SKEW is how many seconds its wall clock is off. With COUNT_SEATS set, its effects write to the shop's
-// tables.
+// tables. SENTINEL is the URL of a Redis Sentinel.
 #include <atomic>
 #include <chrono>
 #include <csignal>
@@ -64,8 +64,12 @@ auto until_answered(const auto& request) {
 }
 
 std::unique_ptr<knell::store> open_store(const std::string& where, std::chrono::milliseconds timeout) {
-  if (where.starts_with("redis:"))
-    return std::make_unique<knell::redis_store>(where, knell::redis_options{timeout});
+  if (where.starts_with("redis:")) {
+    knell::redis_options options{timeout};
+    if (const char* const sentinel = std::getenv("SENTINEL"))
+      options.sentinels = {sentinel};  // NOLINT(concurrency-mt-unsafe): as below
+    return std::make_unique<knell::redis_store>(where, options);
+  }
   if (where.starts_with("postgresql:"))
     return std::make_unique<knell::postgres_store>(where, knell::postgres_options{timeout});
   if (where.starts_with("mysql:"))

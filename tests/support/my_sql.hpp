@@ -8,16 +8,14 @@
 #include <knell/detail/store/mysql/connect.hpp>
 #include <knell/detail/store/mysql/settings.hpp>
 
-#include "support/patience.hpp"
-
 namespace support {
 
 class my_connection {
  public:
   explicit my_connection(const std::string& url, unsigned long flags = 0)
       : handle_(mysql_init(nullptr), mysql_close) {
-    const knell::detail::url_parts to = knell::detail::mysql::settings_from(url, {}, patience).to;
-    knell::detail::mysql::ask_for_tls(get(), false);
+    const knell::detail::url_parts to = knell::detail::mysql::settings_from(url, {}).to;
+    knell::detail::mysql::ask_for_tls(get(), false, true);
     check(mysql_real_connect(get(), to.server.host.c_str(), to.user.value_or("").c_str(),
                              to.password.value_or("").c_str(), to.path.c_str(), to.server.port, nullptr,
                              flags | CLIENT_MULTI_STATEMENTS) != nullptr);

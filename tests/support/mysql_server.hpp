@@ -60,12 +60,12 @@ class mysql_server : public server_process {
                   "--port=" + std::to_string(port()),
                   "--default-time-zone=+12:45",
                   "--skip-log-bin",
+                  "--sync-binlog=1",
                   "--loose-mysqlx=OFF",
                   "--max-connect-errors=1000000"};
     // Each commit is still written, so it outlasts a crash of the server.
     if (to_disk_ == syncs::no)
-      words.insert(words.end(), {"--innodb-flush-log-at-trx-commit=2", "--innodb-flush-method=nosync",
-                                 "--loose-debug-no-sync"});
+      words.insert(words.end(), {"--innodb-flush-method=nosync", "--loose-debug-no-sync"});
     words.insert(words.end(), flags.begin(), flags.end());
     launch(std::move(words));
   }

@@ -19,7 +19,7 @@ namespace support {
 
 inline std::string redis_url(std::uint16_t port) { return "redis://127.0.0.1:" + std::to_string(port); }
 
-// It keeps an append-only file, unless it starts from a `snapshot`.
+// It syncs each write to an append-only file.
 class redis_server : public server_process {
  public:
   explicit redis_server(const strings& more = {}, const std::filesystem::path& snapshot = {})
@@ -37,9 +37,10 @@ class redis_server : public server_process {
                     "--appendonly",
                     snapshot.empty() ? "yes" : "no",
                     "--appendfsync",
-                    "no"};
+                    "always"};
     command.insert(command.end(), more.begin(), more.end());
     launch(command);
+    if (!snapshot.empty()) (*this)({"CONFIG", "SET", "appendonly", "yes"});
   }
 
   [[nodiscard]] std::string url() const { return redis_url(port()); }
@@ -62,7 +63,7 @@ class redis_sentinel : public server_process {
     std::ofstream(file("sentinel.conf"))
         << "bind 127.0.0.1\nport " << port() << "\ndir " << folder() << "\nsentinel monitor shop 127.0.0.1 "
         << primary.port()
-        << " 1\nsentinel down-after-milliseconds shop 1000\nsentinel failover-timeout shop 5000\n";
+        << " 1\nsentinel down-after-milliseconds shop 1000\nsentinel failover-timeout shop 3000\n";
     launch({"redis-server", file("sentinel.conf"), "--sentinel"});
   }
 };

@@ -3,6 +3,7 @@
 // Threads: its own thread alone touches the links. A test speaks to it through the atomics.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -48,11 +49,14 @@ class relay {
     cut_request_ = request;
   }
 
-  std::atomic<cut> next_cut{cut::none};    // closes one connection, in place of passing those bytes on
-  std::atomic<bool> silent{false};         // swallows everything, as a dead network does
-  std::atomic<bool> holds_replies{false};  // until it is false again
-  std::atomic<bool> refusing{false};       // closes each new connection at once
-  std::atomic<int> connections{0};         // ever
+  void lead_to(std::uint16_t server) { server_ = server; }
+
+  std::atomic<const char*> blanks{nullptr};  // these words of a request become spaces
+  std::atomic<cut> next_cut{cut::none};      // closes one connection, in place of passing those bytes on
+  std::atomic<bool> silent{false};           // swallows everything, as a dead network does
+  std::atomic<bool> holds_replies{false};    // until it is false again
+  std::atomic<bool> refusing{false};         // closes each new connection at once
+  std::atomic<int> connections{0};           // ever
   std::atomic<int> open{0};
   std::atomic<int> requests{0};  // reads from a client: a small request is one
 
@@ -96,6 +100,8 @@ class relay {
     const auto size = recv(from.get(), bytes_.data(), bytes_.size(), 0);
     if (size <= 0) return false;
     const std::string_view received(bytes_.data(), static_cast<std::size_t>(size));
+    if (const char* const words = blanks; words != nullptr && received.find(words) != std::string_view::npos)
+      std::fill_n(&bytes_.at(received.find(words)), std::string_view(words).size(), ' ');
     if (here == cut::at_request && ++requests == cut_request_) next_cut = cut_by_words_.load();
     if (const char* const words = words_;
         words != nullptr && received.find(words) != std::string_view::npos) {
@@ -110,7 +116,7 @@ class relay {
     return silent || knell::detail::send_all(to.get(), received, knell::detail::time_limit(patience)).empty();
   }
 
-  const std::uint16_t server_;
+  std::atomic<std::uint16_t> server_;
   std::atomic<const char*> words_{nullptr};
   std::atomic<cut> cut_by_words_{cut::none};
   std::atomic<int> cut_request_{0};

@@ -36,7 +36,8 @@ class watched_store final : public knell::store {
   std::string_view answers_for;  // if set, every load gets this key's row
   bool seems_borrowed = false;
   bool cannot_erase = false;
-  std::atomic<bool> dead = false;        // as a killed process: nothing more reaches the store
+  std::atomic<bool> dead = false;  // as a killed process: nothing more reaches the store
+  std::function<void()> before_each_call;
   std::atomic<std::size_t> commits = 0;  // a write of which every row is refused is none
   std::atomic<std::size_t> rows_written = 0;
   std::atomic<std::size_t> loads = 0;
@@ -72,6 +73,8 @@ class watched_store final : public knell::store {
     ++topic_writes;
     return real().write_topic(of, expected, body);
   }
+
+  void await_writers(const topic_id& of) override { real().await_writers(of); }
 
   knell::detail::snapshot load(topic_ref& from, std::span<const std::string_view> keys,
                                knell::detail::intent intent) override {
@@ -134,6 +137,7 @@ class watched_store final : public knell::store {
 
  private:
   [[nodiscard]] knell::store& real() const {
+    if (before_each_call) before_each_call();
     if (dead) throw knell::store_error(knell::store_fault::unavailable, "the process is dead");
     return *real_;
   }

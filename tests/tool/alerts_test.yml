@@ -7,7 +7,7 @@ tests:
     input_series:
       - {series: 'knell_oldest_overdue_seconds{kind="ledger", topic="orders", instance="a"}', values: '0 90 0 90+60x30'}
       - {series: 'knell_oldest_overdue_seconds{kind="ledger", topic="orders", instance="b"}', values: '0 90 0 90+60x30'}
-      - {series: 'knell_oldest_overdue_seconds{kind="ledger", topic="calm", instance="a"}', values: '1+0x30'}
+      - {series: 'knell_oldest_overdue_seconds{kind="ledger", topic="calm", instance="a"}', values: '1+0x90'}
       - {series: 'knell_parked_records{kind="ledger", topic="orders", instance="a"}', values: '0 2+0x30'}
       - {series: 'knell_parked_records{kind="ledger", topic="calm", instance="a"}', values: '0+0x30'}
       - {series: 'knell_unhandled_records{kind="ledger", topic="orders", instance="a"}', values: '5+0x30'}
@@ -27,10 +27,10 @@ tests:
           - {labels: '{alertname="KnellUnhandled", topic="orders", severity="page"}', value: 1}
           - {labels: '{alertname="KnellHandlerHung", topic="orders", instance="a", severity="page"}', value: 1}
           - {labels: '{alertname="KnellLeasesLost", topic="orders", severity="ticket"}', value: 1}
-      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, topic) (ALERTS{alertstate="firing"})
         eval_time: 60m
         exp_samples:
-          - {labels: '{alertname="KnellNoFigures"}', value: 1}
+          - {labels: '{alertname="KnellNoFigures", topic="orders"}', value: 1}
     alert_rule_test:
       - eval_time: 16m
         alertname: KnellBehind
@@ -39,3 +39,10 @@ tests:
             exp_annotations:
               summary: Work in orders has waited over a minute for a worker
               action: Run `knell stats --watch`. Start a driver, or raise the concurrency.
+  - interval: 1m
+    input_series: []
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="KnellNoFigures"}', value: 1}

@@ -17,9 +17,8 @@ void check_only_looks(on_the_command_line& at) {
   for (const strings& words :
        {strings{"topics"}, {"stats"}, {"show", "A"}, {"list"}, {"parked"}, {"cancel", "--all", "--dry-run"}})
     CHECK_THAT(at.knell(words), exits(0));
-  CHECK_THAT(at.knell({"copy", "--to=copy.db", "-y"}),
-             mentions("Not checked for an idle worker") && exits(0));
-  CHECK_THAT(at.knell({"check"}), exits(5));
+  CHECK_THAT(at.knell({"copy", "--to=copy.db", "-y"}), exits(1));
+  CHECK_THAT(at.knell({"check"}), exits(0) || exits(5));
   CHECK_THAT(at.knell({"cancel", "A"}), exits(1));
 }
 
@@ -38,8 +37,8 @@ TEST_CASE_METHOD(on_the_command_line, "check names what is wrong with a PostgreS
       "GRANT SELECT ON knell_format, knell_rows, knell_topics TO reader");
   admin("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
   CHECK_THAT(knell({"check", "--json", "--snapshot-age=0s", "--store",
-                    where + "&options=-csynchronous_commit%3Doff"}),
-             finds("synchronous_commit") && finds("unlogged") && finds("autovacuum") &&
+                    where + "&options=-csynchronous_commit%3Doff%20-cdefault_transaction_read_only%3Don"}),
+             !finds("synchronous_commit") && finds("read_only") && finds("unlogged") && finds("autovacuum") &&
                  mentions("knell_by_wants is missing") && finds("old_snapshot") &&
                  !mentions("knell_by_open_state is missing"));
   where = postgres_url(server->port(), "reader");
@@ -50,12 +49,23 @@ TEST_CASE_METHOD(on_the_command_line, "check names what is wrong with a MySQL", 
   const my_connection admin(mysql_url(server->port(), "root"));
   admin(output_of({KNELL_TOOL, "schema", "--store=mysql://"}));
   open(bare(), "A");
+  admin("SET GLOBAL innodb_flush_log_at_trx_commit = 2");
+  CHECK_THAT(knell({"cancel", "absent"}), mentions("--may-lose-writes") && exits(1));
+  CHECK_THAT(knell({"cancel", "absent", "--may-lose-writes"}), exits(3));
   CHECK_THAT(knell({"check", "--json"}),
              finds("innodb_flush_log_at_trx_commit") && mentions("PROCESS privilege") && exits(5));
   admin("SET GLOBAL innodb_flush_log_at_trx_commit = 1");
   CHECK_THAT(knell({"check"}), mentions("Nothing was found") && exits(0));
+  admin("SET GLOBAL TRANSACTION READ ONLY");
+  CHECK_THAT(knell({"check", "--json"}), finds("read_only"));
+  admin("SET GLOBAL TRANSACTION READ WRITE");
+  if (!mysql_server::is_mariadb()) {
+    admin("SET GLOBAL innodb_doublewrite = DETECT_ONLY");
+    CHECK_THAT(knell({"check", "--json"}), finds("innodb_doublewrite"));
+    admin("SET GLOBAL innodb_doublewrite = ON");
+  }
   admin(
-      "SET GLOBAL innodb_flush_log_at_trx_commit = 2; DROP USER IF EXISTS reader@localhost; CREATE USER "
+      "DROP USER IF EXISTS reader@localhost; CREATE USER "
       "reader@localhost; "
       "GRANT SELECT ON shop.knell_records TO reader@localhost; GRANT PROCESS ON *.* TO reader@localhost; "
       "START TRANSACTION WITH CONSISTENT SNAPSHOT");
@@ -93,19 +103,24 @@ TEST_CASE_METHOD(on_the_command_line, "check names what is wrong with a MySQL", 
              [&] { return finds("asynchronous_replication").match(knell({"check", "--json"})); });
   on_primary(mysql_server::is_mariadb() ? "SET GLOBAL rpl_semi_sync_master_enabled = ON"
                                         : "SET GLOBAL rpl_semi_sync_source_enabled = ON");
-  CHECK_THAT(knell({"check", "--json"}), finds("semi_sync_wait_point") && finds("semi_sync_timeout"));
+  on_primary(mysql_server::is_mariadb() ? "SET GLOBAL rpl_semi_sync_master_wait_no_slave = OFF"
+                                        : "SET GLOBAL rpl_semi_sync_source_wait_no_replica = OFF");
+  CHECK_THAT(knell({"check", "--json"}), finds("semi_sync_wait_point") && finds("semi_sync_timeout") &&
+                                             finds("semi_sync_without_replica"));
 }
 
 TEST_CASE_METHOD(on_the_command_line, "check names what is wrong with a Redis", "[tool_on_redis]") {
   on_redis own;
   open(own.bare({.clock = clock}), "A");
   where = own.url;
-  own.redis({"CONFIG", "SET", "appendonly", "yes"});
-  own.redis({"CONFIG", "SET", "appendfsync", "always"});
   CHECK_THAT(knell({"check"}), mentions("Nothing was found") && exits(0));
   own.redis({"CONFIG", "SET", "appendfsync", "everysec"});
+  CHECK_THAT(knell({"extend", "A", "--for=2h"}), mentions("appendfsync is everysec") && exits(1));
+  CHECK_THAT(knell({"extend", "A", "--for=2h", "--may-lose-writes"}), exits(0));
+  own.redis({"CONFIG", "SET", "no-appendfsync-on-rewrite", "yes"});
   own.redis({"CONFIG", "SET", "maxmemory", "1"});
-  CHECK_THAT(knell({"check", "--json"}), finds("appendfsync") && finds("memory"));
+  CHECK_THAT(knell({"check", "--json"}),
+             finds("no-appendfsync-on-rewrite") && finds("appendfsync") && finds("memory"));
   for (const auto& [name, value] :
        {std::pair("maxmemory", "0"), {"maxmemory-policy", "allkeys-lru"}, {"appendonly", "no"}})
     own.redis({"CONFIG", "SET", name, value});

@@ -8,7 +8,6 @@
 
 #include <knell/ledger.hpp>
 #include <knell/offers.hpp>
-#include <knell/thread_driver.hpp>
 
 #include "support/on_the_command_line.hpp"
 #include "support/sql.hpp"
@@ -147,7 +146,7 @@ TEST_CASE_METHOD(on_the_command_line, "run-now with a name or an error hurries n
 }
 
 TEST_CASE_METHOD(on_the_command_line, "no key and no error can put an escape on the terminal", "[tool]") {
-  const std::string escapes = "\x1b]0;title\a\xC2\x9B\x9B\n";
+  const std::string escapes = "\x1b]0;title\a\xC2\x9B\x9B\n\xE2\x80\xAE\xE2\x80\xAC";
   knell::ledger& orders = bare({}, escapes);
   orders.on(state::expired, escapes, [&](const knell::effect&) { throw knell::give_up(escapes); });
   REQUIRE(succeeded(orders.open(escapes, 0s, escapes)));
@@ -164,7 +163,7 @@ TEST_CASE_METHOD(on_the_command_line, "no key and no error can put an escape on 
     const std::string plain = knell(words);
     words.emplace_back("--json");
     CHECK_THAT(plain, mentions("%1b]0;title%07"));
-    CHECK((plain + knell(words)).find_first_of("\x1b\a\x9B") == std::string::npos);
+    CHECK((plain + knell(words)).find_first_of("\x1b\a\x9B\xE2") == std::string::npos);
   }
 }
 
@@ -189,37 +188,68 @@ TEST_CASE_METHOD(on_the_command_line, "looking and a dry run create no file and 
   CHECK_THAT(knell({"copy", "--to=new.db", "--dry-run"}), mentions("1 record would be copied"));
   CHECK_THAT(knell({"show", "A"}), mentions("2030-01-01T00:00:00Z"));
   CHECK(std::distance(std::filesystem::directory_iterator(folder()), {}) == (server != nullptr ? 1 : 2));
-  CHECK_THAT(knell({"copy", "--to=new.db", "-y", "--watch-for=1ms"}), exits(0));
+  CHECK_THAT(knell({"copy", "--to=new.db", "-y"}), exits(0));
   CHECK(std::distance(std::filesystem::directory_iterator(folder()), {}) == (server != nullptr ? 2 : 3));
 }
 
 TEST_CASE_METHOD(night_on_call, "the tool copies a topic out of a store and into one", "[tool]") {
   CHECK_THAT(knell({"copy"}), mentions("--to") && exits(2));
+  CHECK_THAT(knell({"copy", "--to", where, "-y"}), mentions("the source itself") && exits(4));
   CHECK_THAT(knell({"copy", "--to=copy.db"}, "y\n"),
-             mentions("Copy 6 records") && mentions("The two stores agree") && exits(0));
-  CHECK_THAT(knell({"copy", "--to=copy.db", "--json", "--watch-for=0s"}),
-             mentions(R"({"records":6,"copied":0,)") && exits(0));
+             mentions("Copy 6 records") && mentions("the source is fenced") && exits(0));
+  CHECK_THAT(knell({"copy", "--to=copy.db", "--json"}), mentions(R"({"records":6,"copied":0,)") && exits(0));
   CHECK(knell({"parked", "--store=copy.db"}) == knell({"parked"}));
-  CHECK_THAT(knell({"copy", "--store=copy.db", "--to", where, "--watch-for=0s"}),
-             mentions("Copied 0 records") && exits(0));
+  CHECK_THAT(knell({"topics"}), mentions("moved, "));
+  CHECK_THAT(knell({"cancel", "other"}), mentions("has moved") && exits(1));
+  CHECK_THAT(knell({"copy", "--undo", "-y"}), mentions("--to") && exits(2));
+  CHECK_THAT(knell({"copy", "--undo", "--to=copy.db", "-y"}), mentions("again") && exits(0));
+  CHECK_THAT(knell({"stats", "--store=copy.db"}), mentions("has not been verified"));
+  CHECK_THAT(knell({"cancel", "sale/1"}), exits(0));
+
+  REQUIRE_THAT(knell({"copy", "--to=copy.db", "-y"}), exits(0));
   REQUIRE_THAT(knell({"cancel", "other", "--store=copy.db"}), exits(0));
-  CHECK_THAT(knell({"copy", "--to=copy.db", "-y"}), mentions("the target differs") && exits(4));
+  CHECK_THAT(knell({"copy", "--undo", "--to=copy.db", "-y"}), mentions("the target has changed") && exits(4));
+  CHECK_THAT(knell({"copy", "--undo", "--force", "-y"}), exits(0));
+  CHECK(orders.cancel("other") == knell::verdict::won);
 
   write("open.csv", "key,due\nA,never\n");
   REQUIRE_THAT(knell({"import", "open.csv", "--store=copy.db", "--topic=tickets", "-y"}), exits(0));
-  CHECK_THAT(knell({"copy", "--store=copy.db", "--topic=tickets", "--to", where, "-y", "--watch-for=0s"}),
-             exits(0));
+  CHECK_THAT(knell({"copy", "--store=copy.db", "--topic=tickets", "--to", where, "-y"}), exits(0));
   CHECK(bare({}, "tickets").peek("A"));
 }
 
-TEST_CASE_METHOD(on_the_command_line, "the tool refuses to copy while a driver is idle", "[tool]") {
+TEST_CASE_METHOD(night_on_call, "an empty argument is refused and selects nothing", "[tool_on_sqlite]") {
+  for (const strings& words : {strings{"cancel", "--prefix", "", "--yes"},
+                               {"cancel", "--prefix=", "--yes"},
+                               {"drop", "--error", "", "-y"},
+                               {"retry", "--name", "", "-y"},
+                               {"cancel", "--all", "-y", "--store", ""},
+                               {"cancel", ""}})
+    CHECK_THAT(knell(words), mentions("is empty") && exits(2));
+  CHECK(orders.list(state::pending).items.size() + orders.parked().items.size() == 6);
+}
+
+TEST_CASE_METHOD(on_the_command_line, "extend names the deadlines that passed while it waited for an answer",
+                 "[tool_on_sqlite]") {
   knell::ledger orders{new_store(), "orders"};
-  open(orders, "A");
-  const knell::thread_driver driver{orders};
-  CHECK_THAT(knell({"copy", "--to=copy.db", "-y", "--watch-for=30s"}),
-             mentions("a worker is active") && exits(4));
-  CHECK_FALSE(std::filesystem::exists(file("copy.db")));
-  CHECK_THAT(knell({"copy", "--to=copy.db", "--watch-for=soon"}), mentions("--watch-for") && exits(2));
+  open(orders, "later", 1h);
+  open(orders, "past", 0s);
+  open(orders, "soon", 2s);
+  line_pipe output;
+  child tool(
+      {"sh", "-c",
+       R"(while [ ! -e "$1" ]; do sleep 0.01; done | (cat; echo y) | "$0" extend --all --for=2h --store "$2" 2>&1)",
+       KNELL_TOOL, file("go"), where},
+      output.write_end());
+  output.close_for_writing();
+  wait_until("it has passed", [&] { return state_of(orders, "soon") == state::expired; });
+  write("go", "");
+  std::string said;
+  while (const auto line = output.next_line()) said += *line;
+  // On a machine that takes two seconds to start the tool, the deadline had passed before it.
+  CHECK_THAT(said, (mentions("of 2 records") && mentions(R"("soon" passed)") && mentions("Missed: 1")) ||
+                       mentions("of 1 record of"));
+  CHECK(must(orders.peek("later")).due > orders.now() + 90min);
 }
 
 TEST_CASE_METHOD(night_on_call, "the tool watches and mends a corrupt record and prints a schema that works",
@@ -249,7 +279,7 @@ TEST_CASE_METHOD(night_on_call, "the tool watches and mends a corrupt record and
   const sql_connection fresh(file("fresh.db"));
   fresh(output_of({KNELL_TOOL, "schema", "--store", file("absent.db")}));
   CHECK_THAT(knell({"check", "--store=fresh.db"}), mentions("journal_mode") && exits(5));
-  CHECK_THAT(knell({"copy", "--to=fresh.db", "-y", "--watch-for=0s"}), exits(0));
+  CHECK_THAT(knell({"copy", "--to=fresh.db", "-y"}), exits(0));
 }
 
 TEST_CASE_METHOD(on_the_command_line, "each command's help has an example and no mistake shows a password",

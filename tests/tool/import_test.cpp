@@ -42,6 +42,7 @@ TEST_CASE_METHOD(importing, "an import gets the grace and last check of the topi
                 "--key-column=id",
                 "--due-column=expires_at",
                 "--payload-column=basket",
+                "--unix-times",
                 "--yes"};
   CHECK_THAT(knell(flags, rows), mentions("Opened 2 orders. Already past their deadlines: 1.") && exits(0));
   knell::ledger& orders = full({.grace = 90s});
@@ -64,7 +65,7 @@ TEST_CASE_METHOD(importing, "what psql and mysql and a spreadsheet export is imp
   const std::string quoted = R"("{""mugs"": 2, ""note"": ""é""}")";
   const std::string due = "2100-01-01 00:00:00+00";
   const std::string json =
-      R"({"Key": 7, "DUE": 4102444800, "payload": "{\"mugs\": 2, \"note\": \"\u00e9\"}"})";
+      R"({"Key": 7, "DUE": "2100-01-01T00:00Z", "payload": "{\"mugs\": 2, \"note\": \"\u00e9\"}"})";
   const strings exports{
       "key,due,payload\n7," + due + "," + quoted,
       "\xEF\xBB\xBFKEY;Due;PayLoad\r\n;;\r\n7;" + due + ";" + quoted + "\r\n\r\n",
@@ -76,7 +77,9 @@ TEST_CASE_METHOD(importing, "what psql and mysql and a spreadsheet export is imp
       " key |  due | payload\n-----+------+----\n   7 | " + due + " | " + basket + "\n(1 row)\n\n",
       "+---+\n| key | due | payload |\n+-----+---+\n|   7 | " + due + " | " + basket +
           " |\n+---+\n1 row in set (0.00 sec)\n",
-      "\n" + json + "\r\n\r\n"};
+      "\n" + json + "\r\n\r\n",
+      "[\n  " + json + ",\n" + json + "]",
+      "{\n" + json.substr(1)};
   for (const std::string& text : exports) {
     CAPTURE(text);
     REQUIRE_THAT(import(text), mentions("Opened 1 order") && exits(0));
@@ -101,11 +104,11 @@ TEST_CASE_METHOD(importing, "a time is read in any usual spelling and never gues
       {"4102444800.5", 500ms},        {"4102444800001", 1ms},
       {"4102444800000001", 1us},      {"1/1/2100 1:00 PM", 12h},
       {"13.01.2100 01:00", 24h * 12}, {"1/13/2100 12:00:00 AM", (24h * 12) - 1h},
-      {"2 Jan 2100 01:00", 24h}};
+      {"21000101010000", 0s},         {"2 Jan 2100 01:00", 24h}};
   std::string text = "key,due\n";
   for (const auto& [spelling, offset] : spellings)
     text.append(spelling).append(",").append(spelling).append("\n");
-  REQUIRE_THAT(import(text, {"--zone=Europe/Berlin"}), exits(0));
+  REQUIRE_THAT(import(text, {"--zone=Europe/Berlin", "--unix-times"}), exits(0));
   for (const auto& [spelling, offset] : spellings) CHECK(imported(spelling).due - new_year == offset);
 
   REQUIRE_THAT(import("key,due\nA,1/2/2100 0:00\nB,1/2/30 0:00\n", {"--zone=UTC", "--date-order=dmy"}),
@@ -123,6 +126,8 @@ TEST_CASE_METHOD(importing, "a time is read in any usual spelling and never gues
                                                         {"2030-01-01", "time of day"},
                                                         {"47484.5", "spreadsheet"},
                                                         {"20300101", "no Unix time"},
+                                                        {"203103040915", "years from now"},
+                                                        {"2099010112", "--unix-times"},
                                                         {"4.1E+09", "time of day"},
                                                         {"0000-00-00 00:00:00", "does not exist"},
                                                         {"", "no due time"}}) {
@@ -144,13 +149,16 @@ TEST_CASE_METHOD(importing, "a bad row is reported with its line and then nothin
            {good + "1.23457E+11,never,\n", "rounded the key"},
            {good + "B,never,\"open\nC,never,\n", "a quote"},
            {good + "B,never,\"a\nC,never,\"b\"\n", "a quote"},
-           {good + "B,never,caf\xE9\n", "not UTF-8"},
+           {good + "B,never,caf\xE9\n", "--encoding"},
            {good + "B,never," + std::string(knell::max_payload_size + 1, 'x'), "the payload has"},
            {good + std::string(3 << 20, 'x'), "2 MiB"},
            {json + R"({"key": "B"})", "no field \"due\""},
            {json + "{\"key\": ", "JSON object"},
            {json + R"({"key": 1.5, "due": "never"})", "neither a string"},
-           {json + std::string(100'000, '['), "nested"}}) {
+           {json + R"({"key": "B", "due": "never", "state": "cancelled"})", "its state is cancelled"},
+           {json + R"({"key": "B", "key_hex": "4", "due": "never"})", "not hexadecimal"},
+           {json + R"([{"key": "B", "due": "never"})", "lacks a comma or its end"},
+           {json + std::string(100'000, '['), "JSON object"}}) {
     CHECK_THAT(import(text),
                mentions("line 4: ") && mentions(cause) && mentions("nothing was imported") && exits(2));
   }
@@ -159,7 +167,89 @@ TEST_CASE_METHOD(importing, "a bad row is reported with its line and then nothin
   CHECK_THAT(import(good, {"--payload-column=basket"}), mentions("no column \"basket\""));
   CHECK_THAT(import("\xFF\xFEk\0e\0y\0"s), mentions("not UTF-8"));
   CHECK_THAT(import("\n"), mentions("the file is empty"));
-  CHECK_THAT(knell({"import", "/dev/zero", "--topic=orders"}), mentions("2 MiB") && exits(2));
+  CHECK_THAT(knell({"import", "/dev/zero", "--topic=orders"}), mentions("not UTF-8") && exits(2));
   CHECK_THAT(knell({"import", "-", "--topic=orders"}, good), mentions("pass --yes") && exits(2));
   CHECK_FALSE(std::filesystem::exists(file()));
+}
+
+TEST_CASE_METHOD(importing, "a JSON value is imported digit for digit whatever its size",
+                 "[tool_on_sqlite]") {
+  const std::string id = "123456789012345678901234567890";
+  REQUIRE_THAT(import(R"({"key": )" + id + R"(, "due": "never", "payload": {"id": )" + id +
+                      R"(, "total": 1.10, "n": [null, 1E3]}})"),
+               exits(0));
+  CHECK(imported(id).payload == R"({"id":)" + id + R"(,"total":1.10,"n":[null,1E3]})");
+
+  std::string wide = R"({"key": "A", "due": "never", "lines": [{})";
+  std::string fields;
+  for (const int i : up_to(100'000)) {
+    wide += ",{}";
+    fields.append(",\"").append(std::to_string(i)).append("\":0");
+  }
+  CHECK_THAT(import(wide + ']' + fields + ",\"deep\":" + std::string(100'000, '[') +
+                    std::string(100'000, ']') + '}'),
+             exits(0));
+}
+
+TEST_CASE_METHOD(importing, "what guards an id from a spreadsheet is not part of the key",
+                 "[tool_on_sqlite]") {
+  for (const std::string guarded :
+       {R"(="0071")", R"("=""0071""")", "0071\t", "\t0071", "\"0071\"\t", "\"0071\t\"", "`0071", "'0071"}) {
+    for (const std::string payload : {"mug", "\"mug\""}) {
+      CAPTURE(guarded, payload);
+      REQUIRE_THAT(import("key,due,payload\r\n" + guarded + ",never\t," + payload + "\r\n"), exits(0));
+      CHECK(imported("0071").payload == "mug");
+    }
+  }
+}
+
+TEST_CASE_METHOD(importing, "the tool's own listing is imported exactly or refused", "[tool_on_sqlite]") {
+  knell::ledger& orders = bare();
+  const std::string odd = "odd\0\xFF"s;
+  REQUIRE(succeeded(orders.open(odd, new_year + 1us, odd)));
+  open(orders, "gone");
+  REQUIRE(succeeded(orders.cancel("gone")));
+  const std::string listing = output_of({KNELL_TOOL, "list", "--state=all", "--json", "--store", where});
+  CHECK_THAT(import(listing), mentions("its state is cancelled") && exits(2));
+  REQUIRE_THAT(import(listing, {"--where=state=pending"}),
+               mentions("Opened 1 order. Left out by --where: 1."));
+  CHECK((imported(odd).payload == odd && imported(odd).due == new_year + 1us));
+}
+
+TEST_CASE_METHOD(importing, "a lone CR is a value's and one row settles the order of a file's dates",
+                 "[tool_on_sqlite]") {
+  REQUIRE_THAT(import("key\tdue\tpayload\nA\tnever\ta\rb\r\n", {"--format=mysql"}), exits(0));
+  CHECK(imported("A").payload == "a\rb\r");
+  REQUIRE_THAT(import("key,due,payload\r\nA,never,\"a\rb\r\nc\nd\"\r\n"), exits(0));
+  CHECK(imported("A").payload == "a\rb\r\nc\nd");
+
+  const std::string doubtful = "key,due\nA,03/02/2100 00:00\n";
+  REQUIRE_THAT(import(doubtful + "B,13/01/2100 00:00\n", {"--zone=UTC"}), exits(0));
+  CHECK(imported("A").due == std::chrono::sys_days(2100y / 2 / 3));
+  REQUIRE_THAT(import(doubtful + "B,01/13/2100 00:00\n", {"--zone=UTC"}), exits(0));
+  CHECK(imported("A").due == std::chrono::sys_days(2100y / 3 / 2));
+  for (const char* const more :
+       {"B,13.01.2100 00:00\n", "B,13/01/2100 00:00\nC,04/05/2100 00:00\nD,01/13/2100 00:00\n"})
+    CHECK_THAT(import(doubtful + more, {"--zone=UTC"}),
+               mentions("line 2: ") && mentions("is ambiguous") && exits(2));
+}
+
+TEST_CASE_METHOD(importing, "a shop's export is read in its encoding and by its status and time of creation",
+                 "[tool_on_sqlite]") {
+  write("utf-8.csv",
+        "订单号,创建时间,状态\nA,2100-01-01 08:00:00,等待付款\nB,2100-01-01 08:00:00,交易成功\nC,2100-01-01 "
+        "08:00:00,PENDING\n");
+  for (const std::string encoding : {"GBK", "UTF-16"}) {
+    output_of({"iconv", "-f", "UTF-8", "-t", encoding, "-o", file("saved.csv"), file("utf-8.csv")});
+    strings flags{"--key-column=订单号", "--due-column=创建时间", "--zone=+08:00",
+                  "--due-after=30m",     "--where=状态=等待付款", "--where=状态=pending"};
+    CHECK_THAT(import(text_of(file("saved.csv")), flags), mentions("--encoding") && exits(2));
+    flags.push_back("--encoding=" + encoding);
+    REQUIRE_THAT(import(text_of(file("saved.csv")), flags), mentions("Opened 2 orders") && exits(0));
+    CHECK(imported("A").due == new_year + 30min);
+  }
+  CHECK_THAT(import("key,due,status\nA,never,unpaid\n", {"--where=status=open"}),
+             mentions(R"(the file has "unpaid")") && exits(2));
+  CHECK_THAT(import("key,due\n", {"--where=status=open"}), mentions(R"(no column "status")") && exits(2));
+  CHECK_THAT(import("key,due\n", {"--encoding=Klingon"}), mentions("is unknown") && exits(2));
 }

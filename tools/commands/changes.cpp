@@ -1,12 +1,14 @@
 // The commands that change one record, or all that match: retry, drop, run-now, cancel and extend.
 //
-// Invariant: a change to many touches only the records that were counted when it asked, and judges each anew.
+// Invariant: a change to many judges each record anew. Except for `extend`, which cannot wait for a count, it
+// touches only the records that were counted when it asked.
 #include <algorithm>
 #include <functional>
 #include <span>
 #include <string_view>
 
 #include <knell/detail/topic/administration.hpp>
+#include <knell/detail/topic/extension.hpp>
 
 #include "commands/commands.hpp"
 #include "commands/topic.hpp"
@@ -81,10 +83,22 @@ exit_code change_key(const request& asked, topic& chosen, const change& what, co
   return exit_code::done;
 }
 
-std::vector<std::string> matching_keys(const request& asked, topic& chosen, const change& what) {
+std::function<bool(const knell::detail::row&)> filter_of(const request& asked) {
   const selector& which = asked.which;
   const knell::time_point bound =
       which.due_before ? time_reader(asked.times).read(*which.due_before) : knell::time_point();
+  return [&which, bound](const knell::detail::row& stored) {
+    return stored.key.starts_with(which.prefix.value_or("")) && (!which.due_before || stored.due < bound);
+  };
+}
+
+void confirm_change(const request& asked, const topic& chosen, const change& what, std::size_t count) {
+  confirm(asked, what.verb + ' ' + counted(count, "record") + " of the topic " +
+                     knell::detail::in_quotes(chosen.at.place.topic) + '?');
+}
+
+std::vector<std::string> matching_keys(const request& asked, topic& chosen, const change& what) {
+  const auto passes = filter_of(asked);
   const knell::detail::shared_rules rules = chosen.rules();
   const transition_context here{chosen.at.now(), *rules};
   std::vector<std::string> keys;
@@ -93,9 +107,7 @@ std::vector<std::string> matching_keys(const request& asked, topic& chosen, cons
   for (const knell::detail::selection& each : what.among) {
     chosen.for_each(each, [&](const knell::detail::row& stored, std::optional<any_record>& record) {
       bar.show("Looking", ++seen);
-      const bool passes =
-          stored.key.starts_with(which.prefix.value_or("")) && (!which.due_before || stored.due < bound);
-      if (passes && apply_if_it_wins(what, record, here) == verdict::won) keys.push_back(stored.key);
+      if (passes(stored) && apply_if_it_wins(what, record, here) == verdict::won) keys.push_back(stored.key);
       return true;
     });
   }
@@ -111,8 +123,7 @@ exit_code change_matching(const request& asked, topic& chosen, const change& wha
     print_outcome(asked, what, keys.size());
     return exit_code::done;
   }
-  confirm(asked, what.verb + ' ' + counted(keys.size(), "record") + " of the topic " +
-                     knell::detail::in_quotes(chosen.at.place.topic) + '?');
+  confirm_change(asked, chosen, what, keys.size());
 
   progress bar;
   std::size_t changed = 0;
@@ -237,9 +248,26 @@ exit_code extend(const request& asked) {
     return order.reschedule(std::max(until, order.due), std::nullopt, here);
   };
   const std::string to = " to " + time_text(until) + " the deadlines of";
-  return carry_out(asked, chosen,
-                   {"Extend" + to, "Extended" + to, "that record has been erased", in_states(chosen, true),
-                    move, "Its deadline is already that late, or later."});
+  const change what{"Extend" + to,
+                    "Extended" + to,
+                    "that record has been erased",
+                    in_states(chosen, true),
+                    move,
+                    "Its deadline is already that late, or later."};
+  if (asked.which.key || asked.dry_run) return carry_out(asked, chosen, what);
+  if (!asked.yes) confirm_change(asked, chosen, what, matching_keys(asked, chosen, what).size());
+
+  progress bar;
+  knell::detail::extension all{until, now, filter_of(asked),
+                               [&](std::size_t moved) { bar.show("Extending", moved); }};
+  all.carry_out(chosen.at);
+  bar.clear();
+  for (const std::string& key : all.missed)
+    tell("The deadline of " + knell::detail::in_quotes(key) + " passed before it could be moved.");
+  print_result(asked, {{"changed", all.moved}, {"dry_run", false}, {"missed", all.missed.size()}},
+               what.done + ' ' + counted(all.moved, "record") + '.' +
+                   (all.missed.empty() ? "" : " Missed: " + std::to_string(all.missed.size()) + '.'));
+  return all.missed.empty() ? exit_code::done : exit_code::refused;
 }
 
 }  // namespace tool

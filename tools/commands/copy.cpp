@@ -1,4 +1,4 @@
-// `copy`: the library's copy_to(), with a question and a progress bar.
+// `copy`: the library's copy_to(), with a question and a progress bar, and its undoing.
 #include <array>
 
 #include <knell/detail/copy/copy.hpp>
@@ -7,58 +7,68 @@
 #include "commands/commands.hpp"
 #include "commands/topic.hpp"
 #include "output.hpp"
-#include "times.hpp"
 
 namespace tool {
+namespace {
+
+exit_code undo_copy(const request& asked, topic& source) {
+  const std::string which = "the topic " + knell::detail::in_quotes(source.at.place.topic);
+  bool changes = source.rules()->custody != knell::detail::custody::here;
+  if (changes && !asked.dry_run) {
+    confirm(
+        asked,
+        "Put " + which + " back in use in this store?" +
+            (asked.force ? " What the target has taken since is left behind, and its effects may run again."
+                         : ""));
+    const std::unique_ptr<database> target =
+        asked.target.empty() ? nullptr : existing_database(asked.target, asked.connection);
+    const std::unique_ptr<knell::store> there = target ? target->open(purpose::changing) : nullptr;
+    changes = knell::detail::topic_copier(source.at, nullptr).undo(there.get(), asked.force);
+  }
+  const std::string done =
+      asked.dry_run ? "Dry run: " + which + " is fenced here." : "This store has " + which + " again.";
+  print_result(asked, {{"changed", changes ? 1 : 0}, {"dry_run", asked.dry_run}},
+               changes ? done : "It is not fenced.");
+  return exit_code::done;
+}
+
+}  // namespace
 
 exit_code copy(const request& asked) {
-  constexpr std::array stages{"Reading the source",    "Comparing the target",
-                              "Watching for a worker", "Copying",
-                              "Verifying the source",  "Verifying the target"};
-  if (asked.target.empty())
+  constexpr std::array stages{"Reading the source", "Waiting for its workers", "Copying",
+                              "Verifying the source", "Verifying the target"};
+  if (asked.target.empty() && !asked.force)
     throw failure(exit_code::bad_input, "name the target with --to or KNELL_TARGET_STORE");
-  const knell::duration watch_for = read_span("--watch-for", asked.watch_for);
-  topic source(asked, asked.dry_run ? purpose::looking : purpose::copying);
+  topic source(asked, asked.dry_run ? purpose::looking : purpose::changing);
+  if (asked.undo) return undo_copy(asked, source);
   const std::unique_ptr<database> target = database_at(asked.target, asked.connection);
   progress bar;
-  const auto show_progress = [&](const knell::copy_progress& now) {
+  knell::detail::topic_copier copier(source.at, [&](const knell::copy_progress& now) {
     bar.show(stages.at(static_cast<std::size_t>(now.at)), now.done, now.total);
-  };
+  });
 
   // Until the answer is yes, a target that does not exist is not made, and an empty store stands in for it.
-  knell::detail::topic_copier copier(source.at, show_progress);
-  const knell::copy_result plan = copier.plan(
+  knell::copy_result outcome = copier.plan(
       *(target->has_schema() ? target->open(purpose::looking) : std::make_unique<knell::memory_store>()));
   bar.clear();
-  const std::string there =
-      plan.copied < plan.records
-          ? " The other " + std::to_string(plan.records - plan.copied) + " are there already."
-          : "";
-  const json outcome{{"records", plan.records}, {"copied", plan.copied}, {"dry_run", asked.dry_run}};
-  if (asked.dry_run) {
-    print_result(asked, outcome, "Dry run: " + counted(plan.copied, "record") + " would be copied." + there);
-    return exit_code::done;
-  }
-  if (plan.copied > 0) {
-    confirm(asked, "Copy " + counted(plan.copied, "record") + " of the topic " +
-                       knell::detail::in_quotes(source.at.place.topic) +
-                       "? Every instance that uses it must have been stopped.");
-  }
-  try {
-    copier.watch(watch_for);
-  } catch (const knell::store_error& error) {
-    // A source that is full or read-only can still be copied. One that is locked is in use.
-    if (error.fault() == knell::store_fault::busy) throw;
+  if (!asked.dry_run) {
+    if (!source.rules()->is_fenced()) {
+      confirm(asked, "Copy " + counted(outcome.copied, "record") + " of the topic " +
+                         knell::detail::in_quotes(source.at.place.topic) +
+                         "? From now on this store will refuse its requests.");
+    }
+    outcome = copier.carry_out(*target->open(purpose::creating));
     bar.clear();
-    tell(std::string("Not checked for an idle worker, since that takes a write to the source: ") +
-         error.what());
   }
-  copier.carry_out(*target->open(purpose::creating));
-  bar.clear();
-  print_result(
-      asked, outcome,
-      "Copied " + counted(plan.copied, "record") + '.' + there +
-          " The two stores agree. Start no worker on the old one again, or effects would run twice.");
+  const std::string records = counted(outcome.copied, "record");
+  const std::string there =
+      outcome.copied < outcome.records
+          ? " The other " + std::to_string(outcome.records - outcome.copied) + " were there already."
+          : "";
+  print_result(asked, {{"records", outcome.records}, {"copied", outcome.copied}, {"dry_run", asked.dry_run}},
+               asked.dry_run
+                   ? "Dry run: " + records + " would be copied." + there
+                   : "Copied " + records + '.' + there + " The target is in use, and the source is fenced.");
   return exit_code::done;
 }
 

@@ -11,15 +11,12 @@
 
 #include "commands/commands.hpp"
 #include "databases/database.hpp"
-#include "import/lines.hpp"
+#include "import/orders.hpp"
 #include "import/spool.hpp"
 #include "output.hpp"
-#include "times.hpp"
 
 namespace tool {
 namespace {
-
-constexpr std::size_t most_complaints = 20;
 
 struct tally {
   std::size_t fresh = 0;
@@ -28,7 +25,8 @@ struct tally {
   std::size_t conflicts = 0;
 };
 
-void read_rows(const file_options& options, const row_sink& sink) {
+file_summary read_file(const request& asked, spool& orders) {
+  const file_options& options = asked.file;
   std::ifstream file;
   if (options.path != "-") {
     if (std::filesystem::is_directory(options.path))
@@ -38,52 +36,7 @@ void read_rows(const file_options& options, const row_sink& sink) {
       throw failure(exit_code::bad_input,
                     "cannot read " + options.path + ": " + std::generic_category().message(errno));
   }
-  line_reader lines(options.path == "-" ? std::cin : file);
-  while (trimmed(lines.text).empty()) {
-    if (!lines.next()) throw failure(exit_code::bad_input, "the file is empty");
-  }
-  const std::string_view start = trimmed(lines.text);
-  const bool is_json = options.format == "jsonl" ||
-                       (options.format == "auto" && (start.starts_with('{') || start.starts_with('[')));
-  (is_json ? read_json_lines : read_csv)(lines, options, sink);
-}
-
-// Returns whether any row had a payload's column.
-bool read_file(const request& asked, spool& orders) {
-  time_reader times(asked.times);
-  progress bar;
-  std::size_t bad_rows = 0;
-  bool has_payloads = false;
-  const auto refuse = [&](std::size_t line, const std::string& cause) {
-    bar.clear();
-    tell("line " + std::to_string(line) + ": " + cause);
-    if (++bad_rows == most_complaints)
-      throw failure(exit_code::bad_input,
-                    "stopped after " + counted(bad_rows, "bad row") + "; nothing was imported");
-  };
-  const auto take = [&](const text_row& row) {
-    has_payloads = has_payloads || row.payload;
-    const std::string payload = row.payload.value_or("");
-    try {
-      knell::detail::check_text("the key", row.key);
-      knell::detail::check_payload(payload);
-      if (trimmed(row.due).empty()) throw failure(exit_code::bad_input, "it has no due time");
-      if (const auto other =
-              orders.add(row.line, row.key, times.read(std::string(trimmed(row.due))), payload))
-        throw failure(exit_code::bad_input,
-                      "line " + std::to_string(*other) + " has the same key, with another time or payload");
-    } catch (const failure& error) {
-      refuse(row.line, error.what());
-    } catch (const std::logic_error& error) {
-      refuse(row.line, std::string(error.what()).substr(std::string_view("knell: ").size()));
-    }
-    bar.show("Reading", orders.size());
-  };
-  read_rows(asked.file, {take, refuse});
-  if (bad_rows > 0)
-    throw failure(exit_code::bad_input,
-                  "the file has " + counted(bad_rows, "bad row") + "; nothing was imported");
-  return has_payloads;
+  return read_orders(options.path == "-" ? std::cin : file, asked, orders);
 }
 
 void count_conflict(tally& counts, const spool::batch& some, std::size_t at) {
@@ -163,7 +116,7 @@ exit_code import_orders(const request& asked) {
   const bool exists = target->has_schema();
 
   spool orders;
-  const bool has_payloads = read_file(asked, orders);
+  const file_summary file = read_file(asked, orders);
   const knell::detail::topic_id place{"ledger", *asked.topic};
   tally counts;
   if (exists) {
@@ -174,9 +127,10 @@ exit_code import_orders(const request& asked) {
     counts = look_ahead(orders, nullptr, asked.dry_run);
   }
   const std::size_t overdue = counts.overdue;
-  const std::string terms = has_payloads ? "" : " with no payloads";
+  const std::string terms = file.has_payloads ? "" : " with no payloads";
   const std::string warning =
-      overdue > 0 ? " Already past their deadlines: " + std::to_string(overdue) + '.' : "";
+      (overdue > 0 ? " Already past their deadlines: " + std::to_string(overdue) + '.' : "") +
+      (file.left_out > 0 ? " Left out by --where: " + std::to_string(file.left_out) + '.' : "");
 
   if (!asked.dry_run && counts.fresh + counts.conflicts > 0) {
     if (counts.fresh > 0)
@@ -189,6 +143,7 @@ exit_code import_orders(const request& asked) {
                 {"overdue", overdue},
                 {"present", counts.present},
                 {"conflicts", counts.conflicts},
+                {"left_out", file.left_out},
                 {"dry_run", asked.dry_run}},
                (asked.dry_run ? "Dry run: it would open " : "Opened ") + counted(counts.fresh, "order") +
                    terms + '.' + warning + " There already: " + std::to_string(counts.present) +

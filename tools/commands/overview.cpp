@@ -42,8 +42,13 @@ std::vector<json> read_figures(const request& asked) {
   const std::unique_ptr<database> found = existing_database(asked.store, asked.connection);
   const std::unique_ptr<knell::store> records = found->open(purpose::looking);
   std::vector<json> rows;
-  for (const auto& place : chosen_topics(asked, *found, *records))
-    rows.push_back(figures_of(asked, *records, place));
+  for (const auto& place : chosen_topics(asked, *found, *records)) {
+    try {
+      rows.push_back(figures_of(asked, *records, place));
+    } catch (const knell::detail::fenced_error& arriving) {
+      tell(arriving.what());
+    }
+  }
   return rows;
 }
 

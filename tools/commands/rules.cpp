@@ -1,5 +1,6 @@
 // The commands on a topic's rules: topics and retire.
 #include <algorithm>
+#include <array>
 #include <chrono>
 
 #include <knell/detail/topic/administration.hpp>
@@ -28,7 +29,12 @@ json seconds_of(knell::duration span) {
   return span == knell::duration::max() ? json() : json(std::chrono::duration<double>(span).count());
 }
 
+const char* custody_of(const topic_rules& rules) {
+  return std::array{"here", "leaving", "moved", "arriving"}.at(static_cast<std::size_t>(rules.custody));
+}
+
 void add_rules_as_json(json& row, const topic_rules& rules) {
+  row["custody"] = custody_of(rules);
   row["grace_seconds"] = seconds_of(rules.grace);
   row["retention_seconds"] = seconds_of(rules.retention);
   row["max_search_seconds"] = seconds_of(rules.max_search.value_or(knell::duration::max()));
@@ -48,6 +54,7 @@ void add_rules_as_json(json& row, const topic_rules& rules) {
 void add_rules_in_words(json& row, const topic_rules& rules) {
   using knell::detail::in_words;
   std::vector<std::string> settings{"retention " + in_words(rules.retention)};
+  if (rules.custody != knell::detail::custody::here) settings.emplace(settings.begin(), custody_of(rules));
   if (rules.grace > knell::duration::zero()) settings.push_back("grace " + in_words(rules.grace));
   if (rules.max_search) settings.push_back("max_search " + in_words(*rules.max_search));
   if (rules.has(trigger::last_check)) settings.emplace_back("last check");
@@ -75,7 +82,7 @@ exit_code topics(const request& asked) {
     json row = name_of_topic(place);
     try {
       const topic_rules rules =
-          *knell::detail::topic_context(*records, place).rules(knell::detail::use::looking);
+          *knell::detail::topic_context(*records, place).rules(knell::detail::use::copying);
       asked.json ? add_rules_as_json(row, rules) : add_rules_in_words(row, rules);
     } catch (const knell::store_error& error) {
       tell(error.what());

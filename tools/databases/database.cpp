@@ -9,11 +9,10 @@ std::unique_ptr<database> database_at(const std::string& where, const connection
   const knell::duration timeout = read_span("--timeout", options.timeout);
   const bool is_url = where.find("://") < where.find('=');
   const std::string scheme = is_url ? where.substr(0, where.find("://")) : "";
-  if (scheme == "mysql" || scheme == "mysqls")
-    return mysql_database(where, timeout, scheme == "mysqls" ? options.tls : knell::tls_files());
+  if (scheme == "mysql" || scheme == "mysqls") return mysql_database(where, timeout, options);
   if (scheme == "redis" || scheme == "rediss") return redis_database(where, timeout, options);
   if (scheme == "postgres" || scheme == "postgresql" || (!is_url && where.find('=') < where.find('/')))
-    return postgres_database(where, timeout);
+    return postgres_database(where, timeout, options);
   // A URL that lacks its scheme must not become a file's name, with the password in it.
   if (is_url || (where.find(':') < where.find('@') && where.find('@') != std::string::npos)) {
     throw failure(exit_code::bad_input,

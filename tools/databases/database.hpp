@@ -17,12 +17,16 @@
 namespace tool {
 
 enum class purpose : std::uint8_t {
-  looking,    // for a moment
-  copying,    // from it, for as long as that takes
+  looking,
   changing,   // what is there
   creating,   // the file and the schema too, if they are missing
   migrating,  // as `creating`, and an older format is raised
 };
+
+// Whether a server that can lose writes must be refused.
+constexpr bool changes_records(purpose why) noexcept {
+  return why == purpose::changing || why == purpose::creating;
+}
 
 struct finding {
   enum class kind : std::uint8_t { loss, slow, unknown };
@@ -60,9 +64,10 @@ std::unique_ptr<database> database_at(const std::string& where, const connection
 std::unique_ptr<database> existing_database(const std::string& where, const connection_options& options);
 
 std::unique_ptr<database> sqlite_database(const std::string& file, knell::duration timeout);
-std::unique_ptr<database> postgres_database(const std::string& conninfo, knell::duration timeout);
+std::unique_ptr<database> postgres_database(const std::string& conninfo, knell::duration timeout,
+                                            const connection_options& options);
 std::unique_ptr<database> mysql_database(const std::string& url, knell::duration timeout,
-                                         const knell::tls_files& tls);
+                                         const connection_options& options);
 std::unique_ptr<database> redis_database(const std::string& url, knell::duration timeout,
                                          const connection_options& options);
 

@@ -29,9 +29,9 @@ void check_flushing(variables& set, std::vector<finding>& found) {
                      "It is " + flush + ", so a power cut loses about the last second of verdicts.",
                      "Set innodb_flush_log_at_trx_commit = 1."});
   }
-  if (set["innodb_doublewrite"] == "OFF") {
+  if (const std::string& buffer = set["innodb_doublewrite"]; buffer == "OFF" || buffer == "DETECT_ONLY") {
     found.push_back({finding::kind::loss, "innodb_doublewrite",
-                     "It is off, so a power cut can leave a page half written.",
+                     "It is " + buffer + ", so a power cut can leave a page half written.",
                      "Turn it on, unless the storage writes pages atomically."});
   }
   if (set["log_bin"] == "ON" && set["sync_binlog"] != "1") {
@@ -42,10 +42,12 @@ void check_flushing(variables& set, std::vector<finding>& found) {
 }
 
 void check_replication(variables& set, bool may_have_replicas, std::vector<finding>& found) {
-  if (set["read_only"] != "OFF") {
+  for (const std::string name : {"read_only", "innodb_read_only", "transaction_read_only", "tx_read_only"}) {
+    if (!set.contains(name) || set[name] == "OFF") continue;
     found.push_back({finding::kind::slow, "read_only",
-                     "This server takes no writes, so no order can be opened, paid or closed on it.",
-                     "Point the service at the primary."});
+                     name + " is on, so no order can be opened, paid or closed on this server.",
+                     "Point the service at the primary, or turn that off."});
+    break;
   }
   if (set["log_bin"] != "ON") return;
   if (set["binlog_format"] == "STATEMENT") {
@@ -65,6 +67,12 @@ void check_replication(variables& set, bool may_have_replicas, std::vector<findi
         {finding::kind::loss, "semi_sync_wait_point",
          "Commits are visible before a replica has them, so a failover can lose a verdict that was seen.",
          "Set the semi-synchronous wait point to AFTER_SYNC."});
+  }
+  if (set["rpl_semi_sync_master_wait_no_slave"] == "OFF" ||
+      set["rpl_semi_sync_master_wait_no_replica"] == "OFF") {
+    found.push_back({finding::kind::loss, "semi_sync_without_replica",
+                     "As soon as no replica is connected, the server goes on asynchronously.",
+                     "Turn on the semi-synchronous wait_no_replica, which MariaDB calls wait_no_slave."});
   }
   const std::string& timeout = set["rpl_semi_sync_master_timeout"];
   if (knell::detail::to_number<std::uint64_t>(timeout).value_or(0) < 3'600'000) {
@@ -89,8 +97,10 @@ class on_mysql final : public database {
     return !engine().empty();
   }
 
-  std::unique_ptr<knell::store> open(purpose /*why*/) override {
-    return std::make_unique<knell::mysql_store>(url_, options_);
+  std::unique_ptr<knell::store> open(purpose why) override {
+    knell::mysql_options options = options_;
+    options.may_lose_writes = options.may_lose_writes || !changes_records(why);
+    return std::make_unique<knell::mysql_store>(url_, options);
   }
 
   std::vector<knell::detail::topic_id> topics() override {
@@ -125,9 +135,7 @@ class on_mysql final : public database {
 
  private:
   mysql::connection& connection() {
-    return connection_
-               ? *connection_
-               : connection_.emplace(mysql::settings_from(url_, options_.tls, options_.timeout.get()));
+    return connection_ ? *connection_ : connection_.emplace(mysql::settings_from(url_, options_));
   }
 
   mysql::result read(const std::string& sql, const mysql::parameters& values = {}) {
@@ -194,8 +202,13 @@ class on_mysql final : public database {
 }  // namespace
 
 std::unique_ptr<database> mysql_database(const std::string& url, knell::duration timeout,
-                                         const knell::tls_files& tls) {
-  return std::make_unique<on_mysql>(url, knell::mysql_options{.timeout = timeout, .tls = tls});
+                                         const connection_options& options) {
+  knell::mysql_options chosen{.timeout = timeout, .may_lose_writes = options.may_lose_writes};
+  if (url.starts_with("mysqls:")) {
+    chosen.tls = options.tls;
+    chosen.check_tls_name = !options.tls_any_name;
+  }
+  return std::make_unique<on_mysql>(url, std::move(chosen));
 }
 
 }  // namespace tool

@@ -16,8 +16,8 @@ namespace postgres = knell::detail::postgres;
 
 class on_postgres final : public database {
  public:
-  on_postgres(std::string conninfo, knell::duration timeout)
-      : conninfo_(std::move(conninfo)), timeout_(timeout) {}
+  on_postgres(std::string conninfo, knell::postgres_options options)
+      : conninfo_(std::move(conninfo)), options_(std::move(options)) {}
 
   [[nodiscard]] std::string schema() const override { return knell::postgres_store::schema_sql(); }
 
@@ -30,7 +30,7 @@ class on_postgres final : public database {
   }
 
   std::unique_ptr<knell::store> open(purpose /*why*/) override {
-    return std::make_unique<knell::postgres_store>(conninfo_, knell::postgres_options{.timeout = timeout_});
+    return std::make_unique<knell::postgres_store>(conninfo_, options_);
   }
 
   std::vector<knell::detail::topic_id> topics() override {
@@ -55,10 +55,10 @@ class on_postgres final : public database {
                'ALTER SYSTEM SET ' || name || ' = on; SELECT pg_reload_conf()'
         FROM pg_settings WHERE name IN ('fsync', 'full_page_writes') AND setting = 'off'
         UNION ALL
-        SELECT true, name, 'synchronous_commit is ' || setting || ', so a crash or a failover can lose the last verdicts.',
+        SELECT true, name, 'synchronous_commit is ' || setting || ', so a failover can lose the last verdicts.',
                'Set it to on, for the server, the database and the service''s role.'
         FROM pg_settings WHERE name = 'synchronous_commit'
-          AND (setting = 'off' OR (setting IN ('local', 'remote_write') AND current_setting('synchronous_standby_names') <> ''))
+          AND setting IN ('local', 'remote_write') AND current_setting('synchronous_standby_names') <> ''
         UNION ALL
         SELECT true, 'asynchronous_replication', 'No standby is synchronous, so a failover can lose the last verdicts.',
                'Set synchronous_standby_names, and promote only the synchronous standby.'
@@ -68,8 +68,9 @@ class on_postgres final : public database {
         FROM ours WHERE relpersistence <> 'p'
         UNION ALL
         SELECT false, 'read_only', 'This server takes no writes, so no order can be opened, paid or closed on it.',
-               'Point the service at the primary, with target_session_attrs=read-write.'
-        WHERE pg_is_in_recovery()
+               CASE WHEN pg_is_in_recovery() THEN 'Point the service at the primary, with target_session_attrs=read-write.'
+                    ELSE 'Turn default_transaction_read_only off, for the server, the database and the service''s role.' END
+        WHERE current_setting('transaction_read_only')::boolean
         UNION ALL
         SELECT false, 'autovacuum', 'Autovacuum is off for knell_rows, so polls slow down as dead rows gather.',
                'Turn it on, for the server and for the table.'
@@ -106,21 +107,23 @@ class on_postgres final : public database {
 
  private:
   postgres::result read(const char* sql, const postgres::parameters& values = {}) {
-    const knell::detail::time_limit limit(timeout_);
+    const knell::detail::time_limit limit(options_.timeout.get());
     postgres::connection& db =
         connection_ ? *connection_ : connection_.emplace(postgres::checked_conninfo(conninfo_), limit);
     return db.run({postgres::statement::access::reads, sql}, values, limit);
   }
 
   std::string conninfo_;
-  knell::duration timeout_;
+  knell::postgres_options options_;
   std::optional<postgres::connection> connection_;
 };
 
 }  // namespace
 
-std::unique_ptr<database> postgres_database(const std::string& conninfo, knell::duration timeout) {
-  return std::make_unique<on_postgres>(conninfo, timeout);
+std::unique_ptr<database> postgres_database(const std::string& conninfo, knell::duration timeout,
+                                            const connection_options& options) {
+  return std::make_unique<on_postgres>(
+      conninfo, knell::postgres_options{.timeout = timeout, .may_lose_writes = options.may_lose_writes});
 }
 
 }  // namespace tool

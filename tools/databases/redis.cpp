@@ -17,13 +17,7 @@ namespace {
 
 namespace redis = knell::detail::redis;
 
-// One field of an answer to INFO; empty if it is not there.
-std::string info_field(std::string_view info, const std::string& name) {
-  const std::size_t start = info.find('\n' + name + ':');
-  if (start == std::string_view::npos) return {};
-  info.remove_prefix(start + name.size() + 2);
-  return std::string(info.substr(0, info.find('\r')));
-}
+using redis::info_field;
 
 // On Redis each topic has its own format, which its first use would raise.
 class without_migrating final : public knell::detail::forwarding_store {
@@ -48,6 +42,7 @@ class on_redis final : public database {
   std::unique_ptr<knell::store> open(purpose why) override {
     knell::redis_options options = options_;
     options.check_eviction = why == purpose::creating;
+    options.may_lose_writes = options.may_lose_writes || !changes_records(why);
     auto opened = std::make_unique<knell::redis_store>(url_, options);
     if (why == purpose::migrating) return opened;
     return std::make_unique<without_migrating>(std::move(opened));
@@ -126,14 +121,10 @@ class on_redis final : public database {
                        "Over 90% of maxmemory is used. At the limit no order can be opened.",
                        "Raise maxmemory, or shorten the ledgers' retention."});
     }
-    if (number("connected_slaves") > 0) {
-      found.push_back({finding::kind::loss, "asynchronous_replication",
-                       "It has replicas, and a failover to one can lose the last verdicts.",
-                       "Set wait_for_replicas in the service, which makes that rare."});
-    }
     if (info_field(info, "role") != "master")
       found.push_back({finding::kind::slow, "read_only", "It is a replica, and takes no writes.",
                        "Point the service at the primary."});
+    if (redis::is_memory_db(info)) return;
     if (number("aof_enabled") == 0) {
       found.push_back(
           {finding::kind::loss, "appendonly",
@@ -141,7 +132,13 @@ class on_redis final : public database {
            "Set appendonly yes and appendfsync always."});
       return;
     }
-    const std::string sync(node.call({"CONFIG", "GET", "appendfsync"}, limit())[1].text());
+    if (read_setting(node, "no-appendfsync-on-rewrite", limit()) == "yes") {
+      found.push_back(
+          {finding::kind::loss, "no-appendfsync-on-rewrite",
+           "Nothing is synced while the file is rewritten, so a power cut then loses the last verdicts.",
+           "Set no-appendfsync-on-rewrite to no."});
+    }
+    const std::string sync = read_setting(node, "appendfsync", limit());
     if (sync.empty()) {
       found.push_back({finding::kind::unknown, "appendfsync", "This user may not read appendfsync.",
                        "See that it is always."});
@@ -162,8 +159,10 @@ class on_redis final : public database {
 
 std::unique_ptr<database> redis_database(const std::string& url, knell::duration timeout,
                                          const connection_options& options) {
-  knell::redis_options chosen{
-      .timeout = timeout, .prefix = options.redis_prefix, .sentinels = options.sentinels};
+  knell::redis_options chosen{.timeout = timeout,
+                              .prefix = options.redis_prefix,
+                              .sentinels = options.sentinels,
+                              .may_lose_writes = options.may_lose_writes};
   const auto has_tls = [](const std::string& each) { return each.starts_with("rediss:"); };
   if (has_tls(url) || std::ranges::any_of(options.sentinels, has_tls)) {
     chosen.tls = options.tls;

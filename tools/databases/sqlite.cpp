@@ -52,11 +52,7 @@ class on_sqlite final : public database {
 
   std::unique_ptr<knell::store> open(purpose why) override {
     const knell::sqlite_options options{.busy_timeout = timeout_};
-    // A copy must notice other writers, so it cannot treat the file as immutable. SQLite opens a file that is
-    // write-protected for reading only.
-    if (why == purpose::copying) reader_.emplace(connect(uri(), SQLITE_OPEN_READWRITE));
-    if (why == purpose::looking || why == purpose::copying)
-      return std::make_unique<knell::sqlite_store>(reader().handle(), options);
+    if (why == purpose::looking) return std::make_unique<knell::sqlite_store>(reader().handle(), options);
     reader_.reset();
     return std::make_unique<knell::sqlite_store>(file_, options);
   }
@@ -71,16 +67,6 @@ class on_sqlite final : public database {
 
   std::vector<finding> check(knell::duration /*old_snapshot*/) override {
     std::vector<finding> found;
-    const int version = sqlite3_libversion_number();
-    const bool has_fix = version >= 3'051'003 || (version >= 3'050'007 && version < 3'051'000) ||
-                         (version >= 3'044'006 && version < 3'045'000);
-    if (!has_fix) {
-      found.push_back({finding::kind::loss, "sqlite_version",
-                       std::string("This machine's SQLite is ") + sqlite3_libversion() +
-                           ". A rare race in it can corrupt a database that several connections write and "
-                           "checkpoint at once.",
-                       "Link the service, and this tool, with SQLite 3.51.3 or later, 3.50.7 or 3.44.6."});
-    }
     if (!is_in_wal_mode()) {
       found.push_back({finding::kind::slow, "journal_mode",
                        "The file is not in WAL mode, so readers and a writer wait for each other.",

@@ -8,12 +8,46 @@
 
 #include <knell/detail/format/percent_encode.hpp>
 
-#include "import/lines.hpp"
+#include "import/rows.hpp"
 
 namespace tool {
 namespace {
 
 using cells = std::vector<std::string>;
+
+// A line ends with LF, CRLF or CR. But once the header has ended otherwise, a lone CR is part of a value.
+class line_reader {
+ public:
+  explicit line_reader(text_source& from) : from_(from) {}
+
+  std::string text;
+  std::string ending;
+  std::size_t number = 0;
+  std::string header_ending = "\r";
+
+  // Returns false at the end of the file.
+  bool next(bool begins_row = true) {
+    if (begins_row) from_.begin_row();
+    number = from_.line;
+    text.clear();
+    ending.clear();
+    while (ending.empty() && from_.peek() != text_source::end) {
+      const char byte = from_.take();
+      if (byte == '\r' && from_.peek() == '\n') {
+        ending = {byte, from_.take()};
+      } else if (byte == '\n' || (byte == '\r' && header_ending == "\r")) {
+        ending = byte;
+        if (byte == '\r') ++from_.line;
+      } else {
+        text += byte;
+      }
+    }
+    return !text.empty() || !ending.empty();
+  }
+
+ private:
+  text_source& from_;
+};
 
 struct dialect {
   char separator;
@@ -26,13 +60,16 @@ class row_splitter {
  public:
   // A quote inside a plain field is text, as in the JSON that mysql prints. Once some field starts with a
   // quote, every quote must be right, or a stray one could swallow the rows that follow.
-  row_splitter(dialect how, std::string_view first_line) {
-    const bool is_quoted = how.has_quotes && starts_a_field_with_a_quote(first_line, how);
+  row_splitter(dialect how, std::string_view first_line)
+      : separator_(how.separator),
+        is_quoted_(how.has_quotes && starts_a_field_with_a_quote(first_line, how)) {
     csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI);
     csv_set_delim(&parser_, static_cast<unsigned char>(how.separator));
-    csv_set_quote(&parser_, is_quoted ? '"' : '\0');
+    csv_set_quote(&parser_, is_quoted_ ? '"' : '\0');
     csv_set_space_func(&parser_, how.is_padded ? is_a_space : is_nothing);
-    csv_set_blk_size(&parser_, std::max<std::size_t>(first_line.size(), 4096));
+    csv_set_term_func(&parser_,
+                      [](unsigned char byte) { return static_cast<char>(byte) == end_mark ? 1 : 0; });
+    csv_set_blk_size(&parser_, std::max<std::size_t>(first_line.size(), 65536));
   }
   row_splitter(const row_splitter&) = delete;
   row_splitter& operator=(const row_splitter&) = delete;
@@ -41,13 +78,30 @@ class row_splitter {
   cells fields;
   bool is_whole = false;
 
-  // Each is false if a quote is misplaced.
-  bool add(std::string_view line) {
-    return csv_parse(&parser_, line.data(), line.size(), on_field, on_row, this) == line.size();
+  // Returns false if a quote is misplaced.
+  bool add(const line_reader& line) {
+    endings_.push_back(line.ending);
+    const std::string text = (is_quoted_ ? without_guards(line.text) : line.text) + end_mark;
+    return csv_parse(&parser_, text.data(), text.size(), on_field, on_row, this) == text.size();
   }
-  bool end_of_file() { return csv_fini(&parser_, on_field, on_row, this) == 0; }
 
  private:
+  // No UTF-8 has this byte. It stands for a line's ending, which on_field() puts back.
+  static constexpr char end_mark = '\xFF';
+
+  // Drops the = of ="0071" and the tab of "0071"<tab>, which libcsv would take for misplaced quotes.
+  std::string without_guards(std::string_view line) {
+    std::string plain;
+    for (std::size_t i = 0; i < line.size(); ++i) {
+      const char before = plain.empty() ? separator_ : plain.back();
+      const bool is_guard = (line.substr(i).starts_with("=\"") && before == separator_) ||
+                            (line[i] == '\t' && before == '"' && separator_ != '\t');
+      if (line[i] == '"') is_in_quotes_ = !is_in_quotes_;
+      if (is_in_quotes_ || !is_guard) plain += line[i];
+    }
+    return plain;
+  }
+
   static int is_a_space(unsigned char byte) { return byte == ' ' ? 1 : 0; }
   static int is_nothing(unsigned char /*byte*/) { return 0; }
 
@@ -60,20 +114,25 @@ class row_splitter {
   }
 
   static void on_field(void* text, std::size_t size, void* self) {
-    static_cast<row_splitter*>(self)->fields.emplace_back(size == 0 ? "" : static_cast<const char*>(text),
-                                                          size);
+    auto& row = *static_cast<row_splitter*>(self);
+    std::string& field = row.fields.emplace_back();
+    for (const char byte : std::string_view(static_cast<const char*>(text), size))
+      byte == end_mark ? field += row.endings_.at(row.next_ending_++) : field += byte;
   }
   static void on_row(int /*ending*/, void* self) { static_cast<row_splitter*>(self)->is_whole = true; }
 
+  char separator_;
+  bool is_quoted_;
+  bool is_in_quotes_ = false;
+  std::vector<std::string> endings_;
+  std::size_t next_ending_ = 0;
   csv_parser parser_{};
 };
 
 struct layout {
   dialect how;
-  cells names;
-  std::size_t key;
-  std::size_t due;
-  std::optional<std::size_t> payload;
+  std::size_t width;
+  std::vector<std::optional<std::size_t>> places;  // of the columns that were asked for
 };
 
 // An empty row, a table's rule, or the count that psql and mysql put under a table.
@@ -96,36 +155,41 @@ std::optional<std::size_t> column_named(const cells& names, const std::string& w
 }
 
 // The header decides the separator: it is the one that makes the two columns appear.
-std::optional<layout> as_header(const line_reader& lines, const file_options& options) {
+std::optional<layout> as_header(const line_reader& lines, const std::string& format,
+                                const std::vector<column>& wanted) {
   for (const char separator : {',', ';', '\t', '|'}) {
     row_splitter header({separator, true, true}, lines.text);
-    if (!header.add(lines.text) || !header.end_of_file()) continue;
-    const auto key = column_named(header.fields, options.key_column, lines.number);
-    const auto due = column_named(header.fields, options.due_column, lines.number);
-    if (!key || !due) continue;
-    const auto payload =
-        column_named(header.fields, options.payload_column.value_or("payload"), lines.number);
-    if (options.payload_column && !payload)
-      refuse_file(lines.number,
-                  "the header has no column " + knell::detail::in_quotes(*options.payload_column));
+    if (!header.add(lines) || !header.is_whole) continue;
+    const auto find = [&](const column& each) {
+      return column_named(header.fields, each.name, lines.number);
+    };
+    if (!find(wanted.at(0)) || !find(wanted.at(1))) continue;
+    std::vector<std::optional<std::size_t>> places;
+    for (const column& each : wanted) {
+      if (!places.emplace_back(find(each)) && each.is_needed)
+        refuse_file(lines.number, "the header has no column " + knell::detail::in_quotes(each.name));
+    }
     const bool is_padded = lines.text.find(std::string{separator, ' '}) != std::string::npos ||
                            lines.text.find(std::string{' ', separator}) != std::string::npos;
     // Neither psql's aligned table nor mysql quotes anything.
-    const bool has_quotes = options.format != "mysql" && (!is_padded || separator != '|');
-    return layout{{separator, is_padded, has_quotes}, std::move(header.fields), *key, *due, payload};
+    const bool has_quotes = format != "mysql" && (!is_padded || separator != '|');
+    return layout{{separator, is_padded, has_quotes}, header.fields.size(), std::move(places)};
   }
   return std::nullopt;
 }
 
-layout find_header(line_reader& lines, const file_options& options) {
+layout find_header(line_reader& lines, const std::string& format, const std::vector<column>& wanted) {
   constexpr std::size_t most_title_lines = 50;
+  while (trimmed(lines.text).empty()) {
+    if (!lines.next()) throw failure(exit_code::bad_input, "the file is empty");
+  }
   const std::size_t first = lines.number;
   const std::string first_text(trimmed(lines.text));
   do {
-    if (std::optional<layout> found = as_header(lines, options)) return std::move(*found);
+    if (std::optional<layout> found = as_header(lines, format, wanted)) return std::move(*found);
   } while (lines.number < first + most_title_lines && lines.next());
-  refuse_file(first, "no header has the columns " + knell::detail::in_quotes(options.key_column) + " and " +
-                         knell::detail::in_quotes(options.due_column) +
+  refuse_file(first, "no header has the columns " + knell::detail::in_quotes(wanted.at(0).name) + " and " +
+                         knell::detail::in_quotes(wanted.at(1).name) +
                          "; name yours with --key-column and --due-column. The file was read as separated "
                          "values, and starts " +
                          knell::detail::in_quotes(first_text));
@@ -143,60 +207,76 @@ std::string without_mysql_escapes(std::string_view text) {
 }
 
 // Where a file may be mysql's, a backslash could be either an escape or itself.
-std::string value_of(const std::string& cell, const layout& columns, const file_options& options) {
+std::string value_of(const std::string& cell, const dialect& how, const std::string& format) {
   const bool may_be_mysqls =
-      options.format == "mysql" ||
-      (options.format == "auto" && (columns.how.separator == '\t' || columns.how.separator == '|'));
+      format == "mysql" || (format == "auto" && (how.separator == '\t' || how.separator == '|'));
   if (may_be_mysqls && (cell == "NULL" || cell == "\\N")) return {};
-  if (!may_be_mysqls || columns.how.separator != '\t' || cell.find('\\') == std::string::npos) return cell;
-  if (options.format == "mysql") return without_mysql_escapes(cell);
+  if (!may_be_mysqls || how.separator != '\t' || cell.find('\\') == std::string::npos) return cell;
+  if (format == "mysql") return without_mysql_escapes(cell);
   throw failure(
       exit_code::bad_input,
       "a backslash is ambiguous between tabs; pass --format mysql if it is an escape, or else --format csv");
 }
 
-text_row to_row(std::size_t line, cells fields, const layout& columns, const file_options& options) {
-  while (fields.size() > columns.names.size() && fields.back().empty()) fields.pop_back();
-  if (fields.size() != columns.names.size()) {
-    throw failure(exit_code::bad_input, "it has " + std::to_string(fields.size()) +
-                                            " fields, and the header has " +
-                                            std::to_string(columns.names.size()));
-  }
-  const auto cell = [&](std::size_t at) { return value_of(fields[at], columns, options); };
-  text_row row{line, cell(columns.key), cell(columns.due),
-               columns.payload ? std::optional(cell(*columns.payload)) : std::nullopt};
-  if (trimmed(row.key) != row.key)
-    throw failure(exit_code::bad_input, "the key " + knell::detail::in_quotes(row.key) +
+// Exports keep a spreadsheet from taking an id for a number with ="0071", a tab, a backtick or an apostrophe.
+std::string unguarded(std::string_view cell) {
+  cell = trimmed(cell, "\t");
+  if (cell.size() >= 3 && cell.starts_with("=\"") && cell.find('"', 2) == cell.size() - 1)
+    return std::string(cell.substr(2, cell.size() - 3));
+  const bool guards_a_number = cell.starts_with('\'') && cell.find_first_of("0123456789=+-@'", 1) == 1;
+  return std::string(cell.substr(cell.starts_with('`') || guards_a_number ? 1 : 0));
+}
+
+void check_key(const std::string& key) {
+  if (trimmed(key) != key)
+    throw failure(exit_code::bad_input, "the key " + knell::detail::in_quotes(key) +
                                             " starts or ends with a space; if it should, import JSON Lines");
-  if (const std::size_t exponent = row.key.find("E+");
-      exponent != std::string::npos && row.key.find_first_not_of("0123456789.,") == exponent && exponent > 0)
+  if (const std::size_t exponent = key.find("E+");
+      exponent != std::string::npos && key.find_first_not_of("0123456789.,") == exponent && exponent > 0)
     throw failure(exit_code::bad_input, "a spreadsheet has rounded the key to " +
-                                            knell::detail::in_quotes(row.key) +
-                                            "; format that column as text");
+                                            knell::detail::in_quotes(key) + "; format that column as text");
+}
+
+text_row to_row(cells fields, const layout& header, const std::string& format,
+                const std::vector<column>& wanted) {
+  while (fields.size() > header.width && fields.back().empty()) fields.pop_back();
+  if (fields.size() != header.width)
+    throw failure(exit_code::bad_input, "it has " + std::to_string(fields.size()) +
+                                            " fields, and the header has " + std::to_string(header.width));
+  text_row row(wanted.size());
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    const std::optional<std::size_t>& place = header.places[i];
+    if (!place) continue;
+    std::string value = value_of(fields[*place], header.how, format);
+    if (wanted[i].is != column::holds::payload) value = unguarded(value);
+    if (wanted[i].is == column::holds::key) check_key(value);
+    row[i] = std::move(value);
+  }
   return row;
 }
 
 // Leaves `lines` at the row's last line. Empty if a quote is misplaced.
 std::optional<cells> next_row(line_reader& lines, dialect how) {
-  const std::size_t first = lines.number;
   row_splitter row(how, lines.text);
-  for (std::size_t bytes = lines.text.size(); row.add(lines.text); bytes += lines.text.size()) {
+  while (row.add(lines)) {
     if (row.is_whole) return std::move(row.fields);
-    if (bytes > most_row_bytes)
-      refuse_file(first, "the row is longer than the limit of 2 MiB; is a quote left open?");
-    if (!lines.next()) return row.end_of_file() ? std::optional(std::move(row.fields)) : std::nullopt;
+    if (!lines.next(false)) break;
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-void read_csv(line_reader& lines, const file_options& options, const row_sink& sink) {
-  const layout columns = find_header(lines, options);
+void read_csv(text_source& text, const std::string& format, const row_sink& sink) {
+  line_reader lines(text);
+  const layout header = find_header(lines, format, sink.columns);
+  lines.header_ending = lines.ending;
   while (lines.next()) {
-    if (is_decoration(lines.text, columns.how.separator)) continue;
+    if (is_decoration(lines.text, header.how.separator)) continue;
+    // mysql does not escape a CR, so one at the end of its line belongs to the last value.
+    if (format == "mysql" && lines.header_ending == "\n" && lines.ending == "\r\n") lines.text += '\r';
     const std::size_t line = lines.number;
-    std::optional<cells> fields = next_row(lines, columns.how);
+    std::optional<cells> fields = next_row(lines, header.how);
     if (!fields) {
       sink.refuse(
           line, "a quote is misplaced or left open; quote the whole field, and double the quotes inside it");
@@ -204,11 +284,11 @@ void read_csv(line_reader& lines, const file_options& options, const row_sink& s
     }
     std::optional<text_row> row;
     try {
-      row = to_row(line, std::move(*fields), columns, options);
+      row = to_row(std::move(*fields), header, format, sink.columns);
     } catch (const failure& error) {
       sink.refuse(line, error.what());
     }
-    if (row) sink.take(*row);
+    if (row) sink.take(line, *row);
   }
 }
 

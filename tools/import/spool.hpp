@@ -23,10 +23,18 @@ class spool {
     std::vector<std::size_t> lines;
   };
 
+  struct unread {
+    std::size_t line;
+    std::string key;
+    std::string due;
+    std::string payload;
+  };
+
   spool() {
     execute(db_, "PRAGMA journal_mode = OFF");
     execute(db_, "PRAGMA cache_size = -16000");
     execute(db_, "CREATE TABLE orders (key BLOB PRIMARY KEY, line, due, payload) WITHOUT ROWID");
+    execute(db_, "CREATE TABLE put_off (line, key, due, payload)");
     execute(db_, "BEGIN");
   }
 
@@ -45,6 +53,18 @@ class spool {
         db_, "SELECT line FROM orders WHERE key = ?1 AND (due IS NOT ?2 OR payload <> ?3)", blob{key}, due,
         blob{payload});
     return other.next() ? std::optional(static_cast<std::size_t>(other.integer(0))) : std::nullopt;
+  }
+
+  // For a row whose time cannot be read before the rest of the file has been.
+  void put_off(const unread& row) {
+    using knell::detail::sqlite::blob;
+    execute(db_, "INSERT INTO put_off VALUES (?1, ?2, ?3, ?4)", row.line, blob{row.key}, blob{row.due},
+            blob{row.payload});
+  }
+
+  void for_each_put_off(const std::function<void(const unread&)>& use) {
+    for (knell::detail::sqlite::query each(db_, "SELECT * FROM put_off"); each.next();)
+      use({static_cast<std::size_t>(each.integer(0)), each.bytes(1), each.bytes(2), each.bytes(3)});
   }
 
   // In the order of their keys, which is the quickest for a store's index.

@@ -17,6 +17,7 @@
 #include <knell/detail/handler/handlers.hpp>
 #include <knell/detail/model/deadline_record.hpp>
 #include <knell/detail/topic/administration.hpp>
+#include <knell/detail/topic/extension.hpp>
 #include <knell/detail/topic/reads.hpp>
 #include <knell/detail/topic/requests.hpp>
 #include <knell/detail/util/access.hpp>
@@ -175,12 +176,12 @@ KNELL_DETAIL_INLINE verdict ledger::amend(std::string_view key, std::string_view
 }
 
 KNELL_DETAIL_INLINE std::size_t ledger::extend_pending(detail::saturating_time until) {
-  const auto change = [to = detail::round_up(until.get())](detail::any_record& stored,
-                                                           const detail::transition_context& here) {
-    auto& found = stored.as<detail::deadline_record>();
-    return found.due < to && found.reschedule(to, std::nullopt, here) == verdict::won ? 1U : 0U;
-  };
-  return change_all(context(), {detail::selection::mark::state, to_string(state::pending)}, change);
+  detail::extension all{detail::round_up(until.get()), now()};
+  all.carry_out(context());
+  for (const std::string& key : all.missed)
+    context().port.errors.report(detail::failure(about(context().place, key) +
+                                                 "its deadline passed before extend_pending() reached it"));
+  return all.moved;
 }
 
 KNELL_DETAIL_INLINE bool ledger::complete(const effect& done) { return complete_effect(context(), done); }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -96,15 +97,14 @@ KNELL_DETAIL_INLINE void worker_base::retire(std::string name) { context().cache
 
 KNELL_DETAIL_INLINE statistics worker_base::stats() { return engine().stats(context()); }
 
-KNELL_DETAIL_INLINE copy_result worker_base::copy_to(store& target,
-                                                     std::function<void(const copy_progress&)> on_progress,
-                                                     saturating_duration watch_for) const {
-  require(watch_for.get() >= duration::zero(), "watch_for must not be negative");
+KNELL_DETAIL_INLINE copy_result
+worker_base::copy_to(store& target, std::function<void(const copy_progress&)> on_progress) const {
+  if (context().storage.in_transaction() || target.in_transaction())
+    fail<std::logic_error>(
+        "knell: copy_to() was called inside a transaction, whose rollback could undo its fence");
   topic_copier copier(context(), std::move(on_progress));
-  const copy_result planned = copier.plan(target);
-  copier.watch(watch_for.get());
-  copier.carry_out(target);
-  return planned;
+  copier.plan(target);
+  return copier.carry_out(target);
 }
 
 KNELL_DETAIL_INLINE std::shared_ptr<poll_source> worker_base::source() {

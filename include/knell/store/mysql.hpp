@@ -4,29 +4,17 @@
 // borrowed connection is used only inside the user's calls, on the user's thread.
 #pragma once
 
-#include <chrono>
-#include <cstddef>
 #include <string>
 #include <string_view>
 
-#include <knell/clock.hpp>
 #include <knell/detail/store/forwarding_store.hpp>
 #include <knell/detail/store/mysql/library.hpp>
 #include <knell/store.hpp>
-#include <knell/tls_files.hpp>
+#include <knell/store/mysql/options.hpp>
 
 #define KNELL_DETAIL_HAS_MYSQL
 
 namespace knell::inline KNELL_DETAIL_ABI {
-
-struct mysql_options {
-  // The time limit for getting a connection, and separately for waiting on a locked record. The client
-  // library counts whole seconds, so a round trip may take this long rounded up, plus one second. Keep it
-  // well under the workers' lease.
-  detail::saturating_duration timeout = std::chrono::seconds(10);
-  std::size_t max_connections = 8;  // connections are opened as calls need them
-  tls_files tls{};                  // for mysqls://
-};
 
 // The store's clock is the server's clock. The store does not notify other instances of new work, so they
 // find it within their `max_idle`.

@@ -29,6 +29,8 @@ struct postgres_options {
   // A separate connection string to LISTEN on. Set it if the store connects through a pooler, which would not
   // forward hints.
   std::string listen_on{};
+  // Leaves `synchronous_commit = off` as it is. By default, knell's own commits turn it on.
+  bool may_lose_writes = false;
 };
 
 // The store's clock is the server's clock.

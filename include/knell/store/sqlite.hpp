@@ -33,8 +33,9 @@ class sqlite_store final : public detail::forwarding_store {
   explicit sqlite_store(const std::filesystem::path& file, const sqlite_options& options = {});
 
   // Borrows a connection, without using it yet. A call made while the user has a transaction open joins that
-  // transaction, and its verdict is provisional until the user commits. No setting is changed, and no
-  // statement outlives a call.
+  // transaction, and its verdict is provisional until the user commits. No statement outlives a call. On a
+  // version of SQLite that has the WAL-reset race, the first call replaces the connection's automatic
+  // checkpoint with a safe one. No other setting is changed.
   explicit sqlite_store(sqlite3* connection, const sqlite_options& options = {});
 };
 

@@ -1,26 +1,34 @@
-// Copies a topic's rules and rows to another store, byte for byte, so that every owed effect keeps its
+// Moves a topic to another store. Its rules and rows are copied byte for byte, so every owed effect keeps its
 // idempotency key.
 //
-// Invariant: the copier writes only a decoy to the source, and only the rules and new keys to the target. An
-// interrupted copy can therefore be finished by running it again. Threads: not thread-safe.
+// The target is marked as arriving. The source is then leaving until its workers have finished, and after
+// that has moved. Last, the rows are copied and verified, and the target is opened.
+//
+// Invariant: at most one of the two stores takes writes, whenever the copy is cut short. Both hold the copy's
+// id, by which a second run finishes it.
+// Threads: one owner.
 #pragma once
 
+#include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <functional>
-#include <optional>
 #include <string>
-#include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
-#include <knell/detail/copy/decoy.hpp>
-#include <knell/detail/format/bytes.hpp>
+#include <knell/detail/copy/copy_side.hpp>
 #include <knell/detail/format/encoding.hpp>
+#include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/topic/messages.hpp>
-#include <knell/detail/topic/reads.hpp>
 #include <knell/detail/topic/topic_context.hpp>
+#include <knell/detail/util/entropy.hpp>
+#include <knell/detail/util/failure.hpp>
+#include <knell/detail/util/no_limit.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 #include <knell/worker.hpp>
@@ -30,130 +38,218 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 class topic_copier {
  public:
   topic_copier(topic_context& from, std::function<void(const copy_progress&)> on_progress)
-      : from_(from), on_progress_(std::move(on_progress)) {}
+      : source_(from), on_progress_(std::move(on_progress)) {}
+
+  // How long the source's workers have to finish. It is longer than a dead one's lease lasts by default.
+  duration patience = std::chrono::minutes(2);
 
   // Writes nothing. Throws copy_refused if the copy would be unsafe.
   copy_result plan(store& target) {
-    planned_ = walk(from_, stage::reading, [this](std::vector<row>& rows) { check_source(rows); });
-    for_each_page(from_, {selection::mark::parked}, [this](std::vector<row>& rows) {
-      check_source(rows);  // a corrupt row may have no valid state, so walk() may have missed it
-      return true;
-    });
-    topic_context to(target, from_.place);
-    const digest there = walk(to, stage::comparing, [this](std::vector<row>& rows) { check_target(rows); });
-    if (there.count > planned_.count) refuse_moving_source();
-    return {planned_.count, planned_.count - there.count};
+    topic_context there(target, source_.at.place);
+    const copy_side to(there);
+    source_.reload();
+    total_ = source_.count();
+    if (is_finished(to)) return {total_, 0};
+    check_pair(to);
+    const digest seen = read_source(stage::reading, nullptr);
+    if (total_ == source_.count()) check_whole(seen);
+    return {total_, total_ - (is_resumed(to) ? (std::min)(to.count(), total_) : 0)};
   }
 
-  // Throws copy_refused if a worker polls the source within that time.
-  void watch(duration longest) {
-    if (longest > duration::zero() && takes_decoy(from_, longest, [this] { report(stage::watching, 0); })) {
-      fail<copy_refused>("knell: a worker is active on the topic " + in_quotes(from_.place.topic) +
-                         ", and would run the same effects as one on the target; stop every instance");
+  copy_result carry_out(store& target) {
+    topic_context there(target, source_.at.place);
+    copy_side to(there);
+    source_.reload();
+    if (is_finished(to)) return {source_.count(), 0};
+    check_pair(to);
+    if (!is_resumed(to)) reserve(to);
+    const std::int64_t id = to.book.copy_id;
+    copy_result result;
+    bool is_fenced = false;
+    const std::exception_ptr error = attempt([&] {
+      fence(id);
+      is_fenced = true;
+      result = copy_rows(to);
+    });
+    // After a store's error, a second run can finish the copy. After anything else it could not.
+    if (error && (!is_fenced || caught<copy_refused>(error))) attempt([&] { give_up(to, id); });
+    if (error) std::rethrow_exception(error);
+    to.set(custody::here, id, &source_.book);
+    return result;
+  }
+
+  // Returns false if the source is not fenced. With `forces`, what the target has taken since is left behind,
+  // and `target` may be null.
+  bool undo(store* target, bool forces) {
+    source_.reload();
+    const std::int64_t id = source_.book.copy_id;
+    if (source_.book.custody == custody::here) return false;
+    if (source_.book.custody == custody::arriving)
+      source_.refuse("this store is the target of a copy, and not its source");
+    if (target != nullptr) {
+      topic_context there(*target, source_.at.place);
+      copy_side to(there);
+      if (to.book.copy_id != id || to.revision == source_.revision)
+        source_.refuse("it was not copied to that store, or has moved on from there");
+      close_target(to, forces);
     }
-  }
-
-  void carry_out(store& target) {
-    topic_context to(target, from_.place);
-    const std::string rules = encode(from_.cache.book_in(from_.load_topic()));
-    if (const topic_row there = to.load_topic(); there.body != rules)
-      target.write_topic(to.place, there.revision, rules);
-    walk(from_, stage::copying, [&](std::vector<row>& rows) {
-      check_source(rows);
-      std::vector<const row*> fresh;
-      for (row& each : rows) {
-        each.version = row_version::none;
-        fresh.push_back(&each);
-      }
-      to.ask(use::looking, [&](topic_ref& topic) { return target.write(topic, fresh, if_locked::wait); });
-    });
-    if (walk(from_, stage::verifying_source, nullptr) != planned_ ||
-        encode(from_.cache.book_in(from_.load_topic())) != rules)
-      refuse_moving_source();
-    const digest there = walk(to, stage::verifying_target, nullptr);
-    if (there.count != planned_.count || there.contents != planned_.contents || to.load_topic().body != rules)
-      fail<copy_refused>(
-          "knell: the target differs from the source after the copy; is an instance using the target?");
+    source_.set(custody::here, 0);
+    return true;
   }
 
  private:
   using stage = copy_progress::stage;
 
-  // The rows' hashes are added together, so that the digest does not depend on the order in which a store
-  // lists its keys.
-  struct digest {
-    std::size_t count = 0;
-    std::uint64_t contents = 0;
-    std::uint64_t versions = 0;
-
-    friend bool operator==(const digest&, const digest&) = default;
-  };
-
-  static std::uint64_t hash(const row& stored) {
-    return hash_of(stored.key, stored.lease, stored.in, stored.wake_at, stored.state, stored.due,
-                   stored.parked, stored.wants, stored.payload, stored.body);
-  }
-
   void report(stage now, std::size_t done) const {
-    if (on_progress_) on_progress_({now, done, planned_.count});
+    if (on_progress_) on_progress_({now, done, total_});
   }
 
-  digest walk(topic_context& at, stage now, const std::function<void(std::vector<row>&)>& use) {
-    digest seen;
-    for (const std::string& state : state_names(at.place.kind)) {
-      for_each_page(at, {selection::mark::state, state}, [&](std::vector<row>& rows) {
-        std::erase_if(rows, [&](const row& each) { return is_decoy(at.place.kind, each); });
-        for (const row& each : rows) {
-          seen.contents += hash(each);
-          seen.versions += hash_of(each.version, each.key);
-        }
-        seen.count += rows.size();
-        if (use && !rows.empty()) use(rows);
-        report(now, seen.count);
-        return true;
+  [[nodiscard]] bool is_finished(const copy_side& to) const {
+    return source_.book.custody == custody::moved && to.is(custody::here, source_.book.copy_id);
+  }
+
+  [[nodiscard]] bool is_resumed(const copy_side& to) const {
+    return source_.book.custody != custody::here && to.is(custody::arriving, source_.book.copy_id);
+  }
+
+  // A revision is random, so two stores have the same one only if they are one store, or a clone of it.
+  void check_pair(const copy_side& to) const {
+    if (to.revision == source_.revision)
+      source_.refuse(to.revision == topic_revision::none
+                         ? "the source has no such topic"
+                         : "the target is the source itself, or a clone of it");
+    if (source_.book.custody == custody::arriving) fail<fenced_error>(source_.at.place, custody::arriving);
+    if (source_.book.custody != custody::here && !is_resumed(to))
+      source_.refuse("the source has been copied to another store; finish that copy, or undo it");
+    if (to.book.custody != custody::arriving && to.count() > 0) refuse_used_target();
+  }
+
+  [[noreturn]] void refuse_used_target() const {
+    source_.refuse("the target has records of this topic; copy into a store that has none");
+  }
+
+  // The rows of an earlier copy that never arrived have served nobody, and are erased.
+  void reserve(copy_side& to) {
+    const rule_book before = to.book;
+    to.set(custody::arriving, random_id());
+    if (before.custody != custody::arriving) {
+      const std::exception_ptr error = attempt([&] {
+        to.at.storage.await_writers(to.at.place);
+        if (to.count() > 0) refuse_used_target();
       });
+      if (!error) return;
+      to.set(before.custody, before.copy_id);
+      std::rethrow_exception(error);
     }
-    return seen;
+    to.walk([&](std::vector<row>& rows, std::size_t /*done*/) {
+      if (!rows.empty())
+        to.change([&](topic_ref& topic) { to.at.storage.erase(topic, pointers_to(rows), if_locked::wait); });
+    });
   }
 
-  void check_source(const std::vector<row>& rows) const {
-    const time_point now = from_.now();
-    for (const row& each : rows) {
-      if (each.lease != lease_id::none && each.wake_at > now) {
-        fail<copy_refused>(
-            about(from_.place, each.key) +
-            "a worker is active, and holds it; stop every instance, or wait for a dead one's lease to end");
+  void fence(std::int64_t id) {
+    if (source_.book.custody == custody::here) source_.set(custody::leaving, id);
+    if (source_.book.custody == custody::leaving) {
+      await_workers();
+      source_.set(custody::moved, id);
+    }
+    source_.at.storage.await_writers(source_.at.place);
+    total_ = source_.count();
+  }
+
+  void await_workers() {
+    for (const time_limit limit(patience);; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+      report(stage::fencing, 0);
+      const stretch leased{lane::leased, lane::leased,
+                           round_down(source_.at.now()) + std::chrono::microseconds(1)};
+      topic_ref topic{source_.at.place};
+      const auto held = source_.at.storage.due(topic, {{&leased, 1}, 1, no_limit}).front();
+      if (held.empty()) return;
+      if (limit.reached())
+        fail<copy_refused>(about(source_.at.place, held.front().key) +
+                           "a worker still holds it; stop that instance, or wait for its handler to end");
+    }
+  }
+
+  // The target is written first, so that a run which is about to open it fails.
+  void give_up(copy_side& to, std::int64_t id) {
+    to.reload();
+    source_.reload();
+    if (!to.is(custody::arriving, id) || source_.book.copy_id != id) return;
+    to.set(custody::arriving, id);
+    source_.set(custody::here, 0);
+  }
+
+  void close_target(copy_side& to, bool forces) {
+    const std::int64_t id = to.book.copy_id;
+    if (to.book.custody != custody::arriving) {
+      to.set(custody::moved, id);
+      to.at.storage.await_writers(to.at.place);
+      const auto nothing = [](std::vector<row>& /*rows*/, std::size_t /*done*/) {};
+      if (to.walk(nothing) != source_.walk(nothing)) {
+        if (forces) return;
+        to.set(custody::here, id);
+        source_.refuse(
+            "the target has changed since the copy, and undoing would lose that; copy it to an empty store "
+            "instead, or pass --force");
       }
-      if (!decode(from_.place.kind, each))
-        fail<copy_refused>(about(from_.place, each.key) +
-                           "its stored record is corrupt; mend it or drop it first");
     }
+    to.set(custody::arriving, id);
   }
 
-  void check_target(const std::vector<row>& rows) const {
-    std::vector<std::string_view> keys;
-    keys.reserve(rows.size());
-    for (const row& each : rows) keys.emplace_back(each.key);
-    snapshot ours = peek_rows(from_, keys).result;
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      std::optional<row>& original = ours.rows[i];
-      if (original) original->version = rows[i].version;
-      if (original == rows[i]) continue;
-      fail<copy_refused>(about(from_.place, rows[i].key) + "the target differs: it has " +
-                         (original ? "another record under this key" : "this key, which the source lacks") +
-                         ". Copy into a topic that is empty, or holds only part of this copy");
-    }
+  copy_result copy_rows(copy_side& to) {
+    copy_result result;
+    const digest copied = read_source(stage::copying, [&](std::vector<row>& rows) {
+      for (row& each : rows) each.version = row_version::none;
+      to.change([&](topic_ref& topic) {
+        for (const row_version each : to.at.storage.write(topic, pointers_to(rows), if_locked::wait))
+          result.copied += each != row_version::none ? 1 : 0;
+      });
+    });
+    check_whole(copied);
+    const auto verify = [&](copy_side& side, stage now) {
+      const digest found =
+          side.walk([&](std::vector<row>& /*rows*/, std::size_t done) { report(now, done); });
+      if (found != copied || side.count() != copied.count)
+        source_.refuse("the two stores differ after the copy; something other than knell writes to one");
+    };
+    verify(source_, stage::verifying_source);
+    verify(to, stage::verifying_target);
+    const std::int64_t id = source_.book.copy_id;
+    source_.reload();
+    if (!source_.is(custody::moved, id)) source_.refuse("the source's fence was lifted during the copy");
+    result.records = copied.count;
+    return result;
   }
 
-  [[noreturn]] static void refuse_moving_source() {
-    fail<copy_refused>(
-        "knell: the source changed during the copy, so a worker or a request is active; stop every instance, "
-        "remove the topic from the target, and copy again");
+  digest read_source(stage now, const std::function<void(std::vector<row>&)>& take) {
+    return source_.walk([&](std::vector<row>& rows, std::size_t done) {
+      for (const row& each : rows) {
+        if (!decode(source_.at.place.kind, each))
+          fail<copy_refused>(about(source_.at.place, each.key) +
+                             "its stored record is corrupt; mend it or drop it first");
+      }
+      if (take && !rows.empty()) take(rows);
+      report(now, done);
+    });
   }
 
-  topic_context& from_;
+  void check_whole(const digest& seen) const {
+    if (seen.count < total_)
+      source_.refuse(std::to_string(total_ - seen.count) +
+                     " of its records are corrupt, and have no valid state; mend them or drop them first");
+  }
+
+  static std::vector<const row*> pointers_to(const std::vector<row>& rows) {
+    std::vector<const row*> all;
+    all.reserve(rows.size());
+    for (const row& each : rows) all.push_back(&each);
+    return all;
+  }
+
+  copy_side source_;
   std::function<void(const copy_progress&)> on_progress_;
-  digest planned_;
+  std::size_t total_ = 0;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -65,16 +65,20 @@ class rule_book {
   setting grace;
   setting retention;
   setting max_search;
+  detail::custody custody = custody::here;
+  std::int64_t copy_id = 0;  // drawn at random for each copy, and stored in both its source and its target
 
   static void fields(auto& archive, auto& self) {
     archive(self.serial, self.edition, self.effects, self.retirements, self.grace, self.retention,
-            self.max_search);
+            self.max_search, self.custody, self.copy_id);
   }
   friend bool operator==(const rule_book&, const rule_book&) = default;
 
   [[nodiscard]] topic_rules rules() const {
-    topic_rules made{
-        .grace = grace.value.value_or(duration()), .max_search = max_search.value, .edition = edition};
+    topic_rules made{.grace = grace.value.value_or(duration()),
+                     .max_search = max_search.value,
+                     .edition = edition,
+                     .custody = custody};
     if (retention.value) made.retention = *retention.value;
     for (const auto& each : retirements) {
       if (each.value.holds) made.retired.push_back(each.value.name);

@@ -15,6 +15,15 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
+// Which store has the topic while it is copied. The order is part of the stored format.
+enum class custody {
+  here,
+  leaving,   // requests are taken, but workers only finish what they have begun
+  moved,     // it can only be read
+  arriving,  // it is a copy that has not been verified, and cannot even be read
+};
+constexpr custody last_of(custody /*any*/) noexcept { return custody::arriving; }
+
 struct topic_rules {
   std::vector<effect_spec> effects{};  // without the retired ones; a last check is among them
   std::vector<std::string> retired{};
@@ -24,7 +33,11 @@ struct topic_rules {
   // This rises whenever a change may give a waiting record an earlier wake-up, as a new reminder does.
   // Edition 0 stands for the rules of format 1, which were each record's own.
   std::uint32_t edition = 1;
+  detail::custody custody = custody::here;
 
+  [[nodiscard]] bool is_fenced() const noexcept {
+    return custody == custody::moved || custody == custody::arriving;
+  }
   [[nodiscard]] bool has(trigger on) const { return std::ranges::count(effects, on, &effect_spec::on) > 0; }
   [[nodiscard]] bool is_retired(std::string_view name) const { return std::ranges::count(retired, name) > 0; }
 };

@@ -36,19 +36,30 @@ inline timeval to_timeval(duration span) noexcept {
   return made;
 }
 
-// Returns false if the limit is reached before any socket is ready, or if poll() fails. It polls at least
-// once, so a process that was suspended past the limit still finds an answer that arrived meanwhile.
-inline bool wait_for_any(std::span<pollfd> sockets, const time_limit& limit) {
+// It converts to true if a socket is ready.
+struct readiness {
+  bool is_ready = false;
+  int error = 0;  // the errno of a poll() that failed
+
+  explicit operator bool() const noexcept { return is_ready; }
+  [[nodiscard]] std::string failure() const {
+    return error == 0 ? "" : "poll() failed: " + std::generic_category().message(error);
+  }
+};
+
+// It polls at least once, so a process that was suspended past the limit still finds an answer that arrived
+// meanwhile.
+inline readiness wait_for_any(std::span<pollfd> sockets, const time_limit& limit) {
   constexpr std::chrono::milliseconds longest((std::numeric_limits<int>::max)());
   for (;;) {
     const auto pause = (std::min)(saturating_ceil<std::chrono::milliseconds>(limit.left()), longest);
     const int ready = ::poll(sockets.data(), sockets.size(), static_cast<int>(pause.count()));
-    if (ready > 0) return true;
-    if (ready < 0 ? errno != EINTR : limit.reached()) return false;
+    if (ready > 0) return {true};
+    if (ready < 0 ? errno != EINTR : limit.reached()) return {false, ready < 0 ? errno : 0};
   }
 }
 
-inline bool wait_for(int socket, short events, const time_limit& limit) {
+inline readiness wait_for(int socket, short events, const time_limit& limit) {
   pollfd only{socket, events, 0};
   return wait_for_any({&only, 1}, limit);
 }
@@ -72,8 +83,8 @@ inline std::string send_all(int socket, std::string_view bytes, const time_limit
       bytes.remove_prefix(static_cast<std::size_t>(sent));
     } else if (!would_block()) {
       return last_system_error();
-    } else if (!wait_for(socket, POLLOUT, limit)) {
-      return "it took no data within the timeout";
+    } else if (const readiness room = wait_for(socket, POLLOUT, limit); !room) {
+      return room.error != 0 ? room.failure() : "it took no data within the timeout";
     }
   }
   return {};

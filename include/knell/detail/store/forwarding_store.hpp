@@ -31,6 +31,8 @@ class forwarding_store : public store {
     return to_->write_topic(topic, expected, body);
   }
 
+  void await_writers(const topic_id& topic) override { to_->await_writers(topic); }
+
   snapshot load(topic_ref& topic, std::span<const std::string_view> keys, intent purpose) override {
     snapshot loaded = to_->load(topic, keys, purpose);
     // A request must never be decided from another key's record, even if answers have been mixed up, as they

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,9 @@ struct topic_row {
 struct topic_ref {
   const topic_id& id;
   topic_revision revision = topic_revision::none;
+  // The revision has just come with the rows to be written, from a load with intent::write. A store may then
+  // leave out its check, if await_writers() makes up for that.
+  bool is_fresh = false;
 };
 
 enum class row_version : std::int64_t { none = 0 };
@@ -106,6 +110,7 @@ enum class intent {
 struct snapshot {
   std::vector<std::optional<row>> rows;  // one for each key asked for
   time_point now;                        // the store's clock, read no earlier than the rows
+  bool is_provisional = false;  // a failover may lose these rows, until a write of them has succeeded
 };
 
 // What a write does about a row that another transaction has locked. A skipped row is reported as refused.
@@ -141,7 +146,7 @@ inline std::size_t bytes_of(const row& stored) noexcept { return stored.payload.
 
 // The sets of rows that a store can list without reading the rest.
 struct selection {
-  enum class mark { state, parked, wants_handler };
+  enum class mark { state, parked, wants_handler, any };  // `any` can only be counted
 
   mark by;
   std::string state{};
@@ -150,6 +155,16 @@ struct selection {
   [[nodiscard]] bool is_want() const noexcept { return by == mark::wants_handler; }
 
   friend auto operator<=>(const selection&, const selection&) = default;
+};
+
+// Thrown by a write, which has then written nothing, if the server cannot take one of its rows. A store that
+// throws it keeps the stored body of a row that is written with an empty one.
+class row_too_large : public std::length_error {
+ public:
+  row_too_large(const std::string& message, const row* culprit)
+      : std::length_error(message), which(culprit) {}
+
+  const row* which;
 };
 
 // A subscription lasts until its last copy is destroyed.

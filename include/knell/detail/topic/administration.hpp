@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <functional>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -89,44 +88,52 @@ inline bool set_retired(topic_context& at, const std::string& name, bool holds) 
   for (;;) {
     const topic_row stored = at.load_topic();
     rule_book book = at.cache.book_in(stored);
+    if (book.rules().is_fenced()) fail<fenced_error>(at.place, book.custody);
     if (book.rules().is_retired(name) == holds) return false;
     book.set_retired(name, holds);
     if (at.storage.write_topic(at.place, stored.revision, encode(book)) != topic_revision::none) return true;
   }
 }
 
-// Applies `change` to the selected records, with one commit for each page, and returns the sum of the counts
-// that `change` returns. Each change is first tried on a copy, so that a record whose count is zero is not
-// locked. Corrupt records are skipped.
-inline std::size_t change_all(
-    topic_context& at, const selection& which,
-    const std::function<std::size_t(any_record&, const transition_context&)>& change) {
-  at.cache.seal();
-  std::size_t total = 0;
-  for_each_page(at, which, [&](const std::vector<row>& rows) {
-    const shared_rules rules = at.rules();
-    const transition_context before{at.now(), *rules};
-    std::vector<std::string_view> keys;
-    for (const row& stored : rows) {
-      std::optional<any_record> copy = decode(at.place.kind, stored);
-      if (copy && change(*copy, before) > 0) keys.push_back(stored.key);
-    }
-    std::vector<std::size_t> counts(keys.size());
-    change_many(at, keys, [&](std::size_t index, entry& each, const transition_context& here) {
-      counts[index] = each.record ? change(*each.record, here) : 0;
-    });
-    total = std::accumulate(counts.begin(), counts.end(), total);
-    return true;
+using record_change = std::function<std::size_t(any_record&, const transition_context&)>;
+
+// Applies `change` to the records of these rows in one commit, and returns the count that it gave for each.
+// Each change is first tried on a copy, so that a record whose count is zero is not locked. Corrupt records
+// are skipped.
+inline std::vector<std::size_t> change_page(topic_context& at, const std::vector<row>& rows,
+                                            const record_change& change,
+                                            const std::function<bool(const row&)>& is_meant = nullptr) {
+  const shared_rules rules = at.rules();
+  const transition_context before{at.now(), *rules};
+  std::vector<std::string_view> keys;
+  std::vector<std::size_t> places;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    std::optional<any_record> copy =
+        !is_meant || is_meant(rows[i]) ? decode(at.place.kind, rows[i]) : std::nullopt;
+    if (!copy || change(*copy, before) == 0) continue;
+    keys.push_back(rows[i].key);
+    places.push_back(i);
+  }
+  std::vector<std::size_t> counts(rows.size());
+  change_many(at, keys, [&](std::size_t index, entry& each, const transition_context& here) {
+    counts[places[index]] = each.record ? change(*each.record, here) : 0;
   });
-  return total;
+  return counts;
 }
 
 inline std::size_t retry_parked(topic_context& at, std::string_view name) {
   check_size("an effect's name", name.size(), max_name_size);
   const auto is_meant = [name](const task& owed) { return name.empty() || name == name_of(owed.id); };
-  return change_all(at, {selection::mark::parked}, [&](any_record& record, const transition_context& here) {
+  const auto retry = [&](any_record& record, const transition_context& here) {
     return remedy_tasks(record, remedy::retry, is_meant, here);
+  };
+  at.cache.seal();
+  std::size_t total = 0;
+  for_each_page(at, {selection::mark::parked}, [&](const std::vector<row>& rows) {
+    for (const std::size_t count : change_page(at, rows, retry)) total += count;
+    return true;
   });
+  return total;
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

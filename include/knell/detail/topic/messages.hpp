@@ -28,6 +28,19 @@ inline store_error corruption(const topic_id& place, std::string_view key,
   return {store_fault::corrupt, about(place, key).append("its stored record is corrupt").append(consequence)};
 }
 
+class fenced_error : public store_error {
+ public:
+  fenced_error(const topic_id& place, custody where)
+      : store_error(
+            where == custody::arriving ? store_fault::unavailable : store_fault::read_only,
+            about(place) +
+                (where == custody::arriving
+                     ? "it is a copy that has not been verified; let `knell copy` finish, or run it again"
+                     : std::string("it ") + (where == custody::moved ? "has moved" : "is moving") +
+                           " to another store; use that one once `knell copy` has finished, or run `knell "
+                           "copy --undo`")) {}
+};
+
 // Returns what on_error should hear of a write that has changed a record from `before` to `after`.
 // `was_untold` says that the offer in `before` had not been announced.
 inline std::vector<std::exception_ptr> mishaps(const topic_id& place, std::string_view key,

@@ -22,6 +22,7 @@
 #include <knell/detail/topic/requests.hpp>
 #include <knell/detail/topic/topic_context.hpp>
 #include <knell/detail/util/checks.hpp>
+#include <knell/detail/util/failure.hpp>
 #include <knell/detail/util/saturate.hpp>
 #include <knell/statistics.hpp>
 #include <knell/worker.hpp>
@@ -37,21 +38,6 @@ inline any_record foreseen(any_record record, const transition_context& here) {
   record.follow_rules(here);
   record.owed().take_up(here.rules);
   return record;
-}
-
-// Reads records, after first recording the expiry of any that are overdue.
-template <class Shown>
-std::vector<std::optional<Shown>> find_by_keys(topic_context& at, std::span<const std::string_view> keys,
-                                               show_function<Shown> show) {
-  std::vector<std::optional<Shown>> shown(keys.size());
-  const auto read = [&](std::size_t index, entry& found, const transition_context& here) {
-    shown[index].reset();
-    if (!found.record) return;
-    found.record->lapse(here);
-    shown[index] = show(found.stored.key, found.stored.payload, *found.record, here);
-  };
-  change_many(at, keys, read, {intent::read});
-  return shown;
 }
 
 inline ruled<snapshot> peek_rows(topic_context& at, std::span<const std::string_view> keys,
@@ -70,6 +56,24 @@ std::optional<Shown> peek_by_key(topic_context& at, std::string_view key, show_f
   return show(std::move(found->key), std::move(found->payload), std::move(*record), {at.now(loaded), *rules});
 }
 
+// Reads records, after first recording the expiry of any that are overdue. A topic that has moved is only
+// read.
+template <class Shown>
+std::vector<std::optional<Shown>> find_by_keys(topic_context& at, std::span<const std::string_view> keys,
+                                               show_function<Shown> show) {
+  std::vector<std::optional<Shown>> shown(keys.size());
+  const auto read = [&](std::size_t index, entry& found, const transition_context& here) {
+    shown[index].reset();
+    if (!found.record) return;
+    found.record->lapse(here);
+    shown[index] = show(found.stored.key, found.stored.payload, *found.record, here);
+  };
+  const std::exception_ptr error = attempt([&] { change_many(at, keys, read, {intent::read}); });
+  if (error && !caught<fenced_error>(error)) std::rethrow_exception(error);
+  for (std::size_t i = 0; error && i < keys.size(); ++i) shown[i] = peek_by_key(at, keys[i], show);
+  return shown;
+}
+
 inline std::vector<owed_effect> show_tasks(const outbox& owed) {
   std::vector<owed_effect> shown;
   for (const task& each : owed.tasks) {
@@ -81,10 +85,10 @@ inline std::vector<owed_effect> show_tasks(const outbox& owed) {
 }
 
 inline page<row> scan_page(topic_context& at, const selection& which, std::string_view after,
-                           std::size_t limit) {
+                           std::size_t limit, use purpose = use::looking) {
   require(limit >= 1, "a page's limit must be at least 1");
   limit = (std::min)(limit, most_rows_at_once);
-  page<row> found{at.ask(use::looking, [&](topic_ref& topic) {
+  page<row> found{at.ask(purpose, [&](topic_ref& topic) {
                       return at.storage.scan(topic, which, after, limit + 1);
                     }).result};
   if (!found.items.empty() && found.items.back().version == row_version::none) {
@@ -97,18 +101,18 @@ inline page<row> scan_page(topic_context& at, const selection& which, std::strin
   return found;
 }
 
-// Calls `use` with each page until it returns false. Returns true if every page was accepted. The page size
+// Calls `take` with each page until it returns false. Returns true if every page was accepted. The page size
 // grows for as long as the rows are small.
 inline bool for_each_page(topic_context& at, const selection& which,
-                          const std::function<bool(std::vector<row>&)>& use) {
+                          const std::function<bool(std::vector<row>&)>& take, use purpose = use::looking) {
   constexpr std::size_t most_bytes = std::size_t{4} << 20U;
   std::size_t size = most_bytes / max_payload_size;
   std::size_t largest = most_bytes / 1000;
   for (std::string after;;) {
-    page<row> found = scan_page(at, which, after, size);
+    page<row> found = scan_page(at, which, after, size, purpose);
     for (const row& each : found.items) largest = (std::max)(largest, bytes_of(each));
     size = std::clamp<std::size_t>(most_bytes / largest, 1, 4 * size);
-    if (!use(found.items)) return false;
+    if (!take(found.items)) return false;
     if (found.next.empty()) return true;
     after = std::move(found.next);
   }
@@ -161,7 +165,9 @@ inline page<parked_effect> list_parked(topic_context& at, std::string_view after
   for (const row& stored : found.items) {
     const std::optional<any_record> record = decode(at.place.kind, stored);
     if (!record || is_set_aside(stored, record)) {
-      listed.items.push_back({stored.key, "", "corrupt", "", 0, "the stored record was found corrupt"});
+      listed.items.push_back({stored.key, "", "corrupt", "", 0,
+                              record ? "the record was set aside, as corrupt or too large"
+                                     : "the stored record was found corrupt"});
       continue;
     }
     for (const owed_effect& owed : show_tasks(record->owed())) {

@@ -73,6 +73,8 @@ class request_try {
     }
     now_ = at.now(loaded);
     purpose_ = purpose;
+    is_fresh_ = !terms.assumes_new && terms.purpose == intent::write;
+    rewrites_ = loaded.is_provisional && (terms.purpose == intent::write || terms.purpose == intent::probe);
     at.tell_news();
 
     entries.reserve(keys.size());
@@ -88,7 +90,11 @@ class request_try {
   bool met_new_rules = false;  // write() stored nothing, because the rules had changed
 
   [[nodiscard]] transition_context here() const noexcept { return {now_, *rules_}; }
-  [[nodiscard]] topic_ref topic() const noexcept { return {at_.place, rules_->revision}; }
+  [[nodiscard]] topic_ref topic() const noexcept { return {at_.place, rules_->revision, is_fresh_}; }
+
+  [[nodiscard]] bool will_write(const entry& one) const {
+    return one.is_changed() || (rewrites_ && one.record);
+  }
 
   // Stores the entries that have changed, in one commit. Returns the indexes of those that lost a race, with
   // another write of the record or with a change of the topic's rules.
@@ -97,7 +103,7 @@ class request_try {
     std::vector<const row*> rows;
     std::vector<time_point> wakes;
     for (std::size_t i = 0; i < entries.size(); ++i) {
-      if (!entries[i].is_changed()) continue;
+      if (!will_write(entries[i])) continue;
       changed.push_back(i);
       rows.push_back(&entries[i].stored);
       wakes.push_back(refile(entries[i].loaded(), entries[i].stored));
@@ -143,6 +149,8 @@ class request_try {
   shared_rules rules_;
   time_point now_;
   use purpose_;
+  bool is_fresh_;
+  bool rewrites_;  // even a verdict that changes nothing must rest on a write that has been confirmed
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

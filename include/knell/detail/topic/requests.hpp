@@ -67,10 +67,11 @@ inline void change_many(topic_context& at, std::span<const std::string_view> key
     for (std::size_t i = 0; i < left.size(); ++i) {
       if (changed.contains(asked[i])) {
         repeats.push_back(left[i]);
+        loaded.entries[i].record.reset();
         continue;
       }
       transition(left[i], loaded.entries[i], loaded.here());
-      if (i + 1 < left.size() && loaded.entries[i].is_changed()) changed.insert(asked[i]);
+      if (i + 1 < left.size() && loaded.will_write(loaded.entries[i])) changed.insert(asked[i]);
     }
 
     std::vector<std::size_t> again = loaded.write();

@@ -35,6 +35,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // What a caller is about to do. Each needs more than the one before.
 enum class use {
+  copying,   // it may see a topic that is arriving
   looking,   // it writes nothing, and so must not register
   changing,  // the instance's declaration must be among the rules
   opening,   // the topic's row must exist too
@@ -75,7 +76,7 @@ class rule_cache {
   // Returns null if the rules have to be read first.
   [[nodiscard]] shared_rules cached(use purpose) const {
     const std::scoped_lock lock(mutex_);
-    return known_ && known_->serves >= purpose ? known_ : nullptr;
+    return known_ && known_->serves >= purpose && !known_->is_fenced() ? known_ : nullptr;
   }
 
   // `load` reads the topic's row through `storage`. The row is written through `aside` where that can do, so
@@ -84,7 +85,12 @@ class rule_cache {
     for (std::optional<topic_revision> refused;;) {
       const topic_row stored = load();
       rule_book book = book_in(stored);
-      if (purpose == use::looking) return keep(book, stored.revision, purpose, {});
+      if (purpose <= use::looking || book.custody > custody::leaving) {
+        shared_rules known = keep(book, stored.revision, use::looking, {});
+        if (purpose > (book.custody == custody::arriving ? use::copying : use::looking))
+          fail<fenced_error>(place_, book.custody);
+        return known;
+      }
 
       const std::uint32_t serial = book.serial;
       const std::vector<std::string> changes = book.merge(ours_, first_seen(serial));

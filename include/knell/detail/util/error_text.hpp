@@ -42,12 +42,27 @@ inline std::string clip(std::string_view text, std::size_t most) {
   return clipped;
 }
 
-// Percent-encodes the control characters, C1 included, so that a terminal shows one plain line.
+// Whether a character is a C1 control, or is invisible, breaks the line or reorders the text around it. UTF-8
+// sorts as its code points do. The two joiners are left out, because scripts and emoji need them.
+constexpr bool is_hidden(std::string_view character) noexcept {
+  const auto is_in = [character](std::string_view least, std::string_view most) {
+    return character >= least && character <= most;
+  };
+  return is_in("\xC2\x80", "\xC2\x9F") || character == "\xC2\xAD" ||
+         character == "\xD8\x9C" ||                                               // U+0080, 00AD, 061C
+         character == "\xE2\x80\x8B" || is_in("\xE2\x80\x8E", "\xE2\x80\x8F") ||  // U+200B, 200E
+         is_in("\xE2\x80\xA8", "\xE2\x80\xAE") ||
+         is_in("\xE2\x81\xA0", "\xE2\x81\xAF") ||  // NOLINT(misc-misleading-bidirectional): U+2028, 2060
+         character == "\xEF\xBB\xBF" || is_in("\xEF\xBF\xB9", "\xEF\xBF\xBB") ||  // U+FEFF, FFF9
+         is_in("\xF3\xA0\x80\x80", "\xF3\xA0\x81\xBF");                           // U+E0000
+}
+
+// Percent-encodes the control characters and the hidden ones, so that a terminal shows one plain line.
 inline std::string without_controls(std::string_view text) {
   std::string shown;
   for (std::size_t at = 0; at < text.size();) {
     const std::string_view next = text.substr(at, (std::max)(utf8_length(text.substr(at)), std::size_t{1}));
-    const bool is_control = next.size() == 1 ? !is_printable(next[0]) : next < "\xC2\xA0";
+    const bool is_control = next.size() == 1 ? !is_printable(next[0]) : is_hidden(next);
     shown += is_control ? percent_encode(next) : std::string(next);
     at += next.size();
   }

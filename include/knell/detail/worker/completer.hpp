@@ -74,11 +74,16 @@ class completer {
     // Erasing comes first, because it may take a whole timeout to fail, and the write begins attempts.
     const topic_revision known = topic.revision;
     const std::vector<bool> erased = erase(topic, drafts);
-    const std::vector<const row*> rows = rows_of(drafts, false);
-    std::vector<row_version> written(rows.size());
-    const std::exception_ptr error = attempt([&] {
-      if (!rows.empty() && topic.revision == known) written = at_.storage.write(topic, rows, if_locked::skip);
-    });
+    std::vector<row_version> written;
+    std::exception_ptr error;
+    do {
+      const std::vector<const row*> rows = rows_of(drafts, false);
+      written.assign(rows.size(), row_version::none);
+      error = attempt([&] {
+        if (!rows.empty() && topic.revision == known)
+          written = at_.storage.write(topic, rows, if_locked::skip);
+      });
+    } while (error && set_aside_too_large(error, drafts));
     if (error) {
       const bool is_in_doubt = !erased.empty() || may_have_written(error);
       shared_.with([&](worker_state& state) { state.write_failed(drafts, is_in_doubt, at_.steady_now()); });
@@ -97,6 +102,16 @@ class completer {
       }
     }
     return versions;
+  }
+
+  bool set_aside_too_large(const std::exception_ptr& error, std::vector<lease_draft>& drafts) {
+    const auto refusal = caught<row_too_large>(error);
+    for (lease_draft& each : drafts) {
+      if (!refusal || &each.next != refusal->which || !each.too_large.empty()) continue;
+      shared_.with([&](worker_state& /*state*/) { each = each.of->set_aside(each.terms, refusal->what()); });
+      return true;
+    }
+    return false;
   }
 
   // If this fails, the records are stored as finished instead, so that the rest of the commit goes on.

@@ -49,6 +49,7 @@ struct lease_draft {
   time_point turn_at = never;              // when to look again at the tasks that were not begun
   std::vector<task> lacking{};
   bool offer_was_untold = false;
+  std::string too_large{};
 };
 
 class leased_record {
@@ -103,16 +104,25 @@ class leased_record {
     stored_ = std::move(found);
   }
 
+  // Plans a write that leaves the record for an operator. `too_large` is the store's message, if that is why.
+  lease_draft set_aside(const draft_terms& terms, std::string too_large = {}) {
+    lease_draft made{this, stored_, terms};
+    made.next.lease = lease_id::none;
+    made.next.parked = true;
+    wake_up{lane::none, never}.file(made.next);
+    if (!too_large.empty()) made.next.body.clear();
+    made.too_large = std::move(too_large);
+    return made;
+  }
+
   // Plans the next write of this record. If `budget` is null, the write begins no task, and a pick's answer
   // is left for a later commit that can also begin the `offered` effect.
   lease_draft draft(const worker_rules& rules, claim_budget* budget, const draft_terms& terms) {
+    if (!record) return set_aside(terms);
     lease_draft made{this, stored_, terms, record};
     made.next.lease = lease_id::none;
-    if (!made.record) {
-      made.next.parked = true;
-      wake_up{lane::none, never}.file(made.next);
-      return made;
-    }
+    claim_budget nothing;
+    if (budget != nullptr && terms.topic->custody != custody::here) budget = &nothing;
     if (is_chore) budget = nullptr;
     any_record& after = *made.record;
     outbox& owed = after.owed();

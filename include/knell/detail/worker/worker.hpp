@@ -147,7 +147,9 @@ class worker final : public std::enable_shared_from_this<worker> {
     }));
     if (!context.refusals.empty())
       chore = (std::min)(chore, saturating_add(now.wall, worker_rules::locked_pause));
-    const time_point work = reads ? (std::min)(finder_.next_wake(now), chore) : chore;
+    time_point work = reads ? (std::min)(finder_.next_wake(now), chore) : chore;
+    if (reads && context.rules()->custody != custody::here)
+      work = (std::min)(chore, (std::max)(work, saturating_add(now.wall, worker_rules::locked_pause)));
     return {now.wall, work == never ? std::nullopt : std::optional(work), chore};
   }
 
@@ -268,10 +270,17 @@ class worker final : public std::enable_shared_from_this<worker> {
       state.runs.tick(now);
       return state.room(driver, now);
     };
+    if (const custody where = context.rules()->custody; where != custody::here) {
+      commit({true, driver});
+      if (context.refresh()->custody != custody::here &&
+          shared.with([](worker_state& state) { return state.empty(); }))
+        fail<fenced_error>(context.place, where);
+      return 0;
+    }
     bool has_committed = false;
     while (const std::optional<claim_budget> left = shared.with(room)) {
       std::optional<claim> page = finder_.next_page(pass, left->slots);
-      if (!page) break;
+      if (!page || context.rules()->custody != custody::here) break;
       completer_.commit({true, driver}, *page);
       finder_.took(pass, *page);
       const bool had_no_room = page->looked_at < page->rows.size() && page->passed_over.empty();

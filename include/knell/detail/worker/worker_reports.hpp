@@ -77,8 +77,10 @@ class worker_reports {
     for (task_run* const run : draft.applied) resolved(*run, std::ranges::count(draft.rolled_back, run) > 0);
     if (!before.record || !draft.record) {
       counters_.add(&statistics::parked);
-      add(std::make_exception_ptr(
-          corruption(rules_.topic, before.key, ", and is set aside among the parked")));
+      const std::string aside = ", and is set aside among the parked";
+      add(draft.too_large.empty() ? std::make_exception_ptr(corruption(rules_.topic, before.key, aside))
+                                  : failure(about(rules_.topic, before.key) + "it is too large" + aside +
+                                            "; " + draft.too_large));
       return;
     }
     counters_.count_expiry(*before.record, *draft.record, draft.terms.here());

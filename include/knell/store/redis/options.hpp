@@ -32,9 +32,11 @@ struct redis_options {
   // The URLs of the Sentinels that the store asks for the primary's address. If there are any, the store's
   // own URL has the primary's name in place of a host.
   std::vector<std::string> sentinels{};
-  // A write waits until this many replicas have it. If too few confirm, it throws a store_error whose
-  // may_have_written() is true.
+  // A write waits for every live replica, and for at least this many. If too few confirm, it throws a
+  // store_error whose may_have_written() is true.
   std::size_t wait_for_replicas = 0;
+  // Accepts a server that does not sync each write to its disk, and waits only for `wait_for_replicas`.
+  bool may_lose_writes = false;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -81,7 +81,9 @@ class memory_topic {
     return rows;
   }
 
-  std::size_t count(const selection& which) { return sets_[which].size(); }
+  std::size_t count(const selection& which) {
+    return which.by == selection::mark::any ? entries_.size() : sets_[which].size();
+  }
 
  private:
   struct entry;

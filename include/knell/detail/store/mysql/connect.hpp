@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <new>
@@ -22,12 +23,21 @@ using handle_owner = std::unique_ptr<MYSQL, void (*)(MYSQL*)>;
 
 inline int socket_of(MYSQL* handle) noexcept { return static_cast<int>(mysql_get_socket(handle)); }
 
-// Asking to verify the server's certificate also makes TLS mandatory. From Connector/C 3.4 on, verification
-// is the default, so it must be turned off explicitly when TLS is not wanted.
-inline void ask_for_tls(MYSQL* handle, bool is_wanted) noexcept {
-  const auto flag = static_cast<my_bool>(is_wanted);
-  ::mysql_options(handle, MYSQL_OPT_SSL_ENFORCE, &flag);
-  ::mysql_options(handle, MYSQL_OPT_SSL_VERIFY_SERVER_CERT, &flag);
+// From Connector/C 3.4 on, verification is the default, so it must be turned off explicitly when TLS is not
+// wanted. Before 3.4, the flag is for the name, and a `ca_file` is checked without it. Since then it is for
+// both.
+inline void ask_for_tls(MYSQL* handle, bool is_wanted, bool checks_name) {
+  std::size_t version = 0;
+  mariadb_get_infov(handle, MARIADB_CLIENT_VERSION_ID, &version);
+  if (!checks_name && version >= 30400) {
+    refuse(store_fault::unavailable,
+           "MariaDB Connector/C 3.4 cannot verify an authority without the name; link "
+           "libmysqlclient, or give the server a certificate that names it");
+  }
+  const auto enforces = static_cast<my_bool>(is_wanted);
+  const auto verifies = static_cast<my_bool>(is_wanted && checks_name);
+  ::mysql_options(handle, MYSQL_OPT_SSL_ENFORCE, &enforces);
+  ::mysql_options(handle, MYSQL_OPT_SSL_VERIFY_SERVER_CERT, &verifies);
 }
 
 #else
@@ -36,8 +46,9 @@ inline int socket_of(MYSQL* handle) noexcept { return handle->net.fd; }
 
 // Without TLS, MySQL's default authentication needs the server's public key. libmysqlclient must be told to
 // request the key, whereas Connector/C does so automatically.
-inline void ask_for_tls(MYSQL* handle, bool is_wanted) noexcept {
-  const unsigned mode = is_wanted ? SSL_MODE_VERIFY_IDENTITY : SSL_MODE_DISABLED;
+inline void ask_for_tls(MYSQL* handle, bool is_wanted, bool checks_name) noexcept {
+  const unsigned verifying = checks_name ? SSL_MODE_VERIFY_IDENTITY : SSL_MODE_VERIFY_CA;
+  const unsigned mode = is_wanted ? verifying : unsigned{SSL_MODE_DISABLED};
   const bool yes = true;
   ::mysql_options(handle, MYSQL_OPT_SSL_MODE, &mode);
   ::mysql_options(handle, MYSQL_OPT_GET_SERVER_PUBLIC_KEY, &yes);
@@ -65,7 +76,7 @@ inline handle_owner connect(const settings& how) {
   const auto set_file = [&](mysql_option option, const std::filesystem::path& file) {
     if (!file.empty()) ::mysql_options(handle.get(), option, file.c_str());
   };
-  ask_for_tls(handle.get(), how.to.tls);
+  ask_for_tls(handle.get(), how.to.tls, how.check_tls_name);
   set_file(MYSQL_OPT_SSL_CA, how.tls.ca_file);
   set_file(MYSQL_OPT_SSL_CERT, how.tls.certificate_file);
   set_file(MYSQL_OPT_SSL_KEY, how.tls.key_file.empty() ? how.tls.certificate_file : how.tls.key_file);
@@ -79,6 +90,9 @@ inline handle_owner connect(const settings& how) {
                                          (nearly_all.reached() ? " within the timeout: " : ": ") +
                                          mysql_error(handle.get()));
   }
+  // Unless it verifies the name, Connector/C goes on without TLS if the server has none.
+  if (to.tls && mysql_get_ssl_cipher(handle.get()) == nullptr)
+    refuse(store_fault::unavailable, to.server.name() + " does not offer TLS");
   ::fcntl(socket_of(handle.get()), F_SETFD, FD_CLOEXEC);
   return handle;
 }

@@ -32,18 +32,24 @@ class connection {
   explicit connection(MYSQL* theirs) noexcept : handle_(theirs, [](MYSQL* /*theirs*/) {}) {}
 
   // The session uses READ COMMITTED because REPEATABLE READ would lock the gaps between keys. One second is
-  // the shortest lock timeout that MySQL allows.
+  // the shortest lock timeout that MySQL allows. The rest undo defaults that a server may have. Each has a
+  // statement of its own, because ProxySQL pins a session after a SET of several.
   explicit connection(const settings& how) : handle_(connect(how)), patience_(how.patience) {
     command(
         "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; "
-        "SET SESSION autocommit = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = 1, "
-        "sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'");
+        "SET SESSION autocommit = 1; SET SESSION innodb_lock_wait_timeout = 1; SET SESSION lock_wait_timeout "
+        "= 1; "
+        "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'; SET SESSION sql_safe_updates = "
+        "0; "
+        "SET SESSION sql_select_limit = 18446744073709551615; SET SESSION sql_big_selects = 1; SET SESSION "
+        "unique_checks = 1; COMMIT AND NO CHAIN NO RELEASE");
   }
 
   std::size_t most_packet_bytes = 0;  // 0 until the server has been asked
 
   [[nodiscard]] bool is_ours() const noexcept { return patience_ > std::chrono::seconds::zero(); }
   [[nodiscard]] unsigned long id() const noexcept { return mysql_thread_id(handle_.get()); }
+  [[nodiscard]] steady_time asked() const noexcept { return asked_; }
   [[nodiscard]] bool has_timed_out() const noexcept { return has_timed_out_; }
   [[nodiscard]] bool spent() const noexcept { return spent_; }
 
@@ -145,8 +151,7 @@ class connection {
     if (in_transaction() && !is_in_ours_ && !is_ours()) cause += "; roll the transaction back";
     throw server_error(code, cause,
                        commits && fault_of(code) == store_fault::unavailable &&
-                           !is_among(code, {error_code::unknown_column, error_code::no_such_table,
-                                            error_code::null_refused}));
+                           !is_among(code, {error_code::unknown_column, error_code::no_such_table}));
   }
 
   handle_owner handle_;

@@ -14,11 +14,11 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 // lacks some of the other server's numbers.
 enum class error_code : unsigned {
   write_failed = 3,
+  cannot_lock = 1015,         // MariaDB's answer under innodb_read_only
   changed_since_read = 1020,  // under MariaDB's snapshot isolation
   disk_full = 1021,
   corrupt_index = 1034,
   table_read_only = 1036,
-  null_refused = 1048,
   shutting_down = 1053,
   unknown_column = 1054,
   duplicate_key = 1062,
@@ -32,6 +32,7 @@ enum class error_code : unsigned {
   index_corrupt = 1712,
   read_only_transaction = 1792,
   read_only_mode = 1836,
+  engine_read_only = 1874,
   killed = 1927,
   would_wait = 3572,  // MySQL's answer to NOWAIT
   idle_too_long = 4031,
@@ -59,8 +60,8 @@ inline store_fault fault_of(error_code code) noexcept {
   if (met_a_lock(code)) return store_fault::busy;
   if (is_among(code, {write_failed, disk_full, table_full})) return store_fault::full;
   if (is_among(code, {corrupt_index, index_corrupt})) return store_fault::corrupt;
-  return is_among(code, {table_read_only, command_denied, prevented_by_option, read_only_transaction,
-                         read_only_mode})
+  return is_among(code, {cannot_lock, engine_read_only, table_read_only, command_denied, prevented_by_option,
+                         read_only_transaction, read_only_mode})
              ? store_fault::read_only
              : store_fault::unavailable;
 }

@@ -81,6 +81,10 @@ inline std::vector<row> read_rows(result found) {
   return rows;
 }
 
+[[noreturn]] inline void refuse_collation() {
+  refuse(store_fault::corrupt, "knell_records takes two keys for one; its key column must be VARBINARY");
+}
+
 // Runs a plain read, and takes its last row out of the result.
 inline std::vector<row> read_plainly(connection& db, topic_ref& from, const std::string& sql,
                                      parameters values, time_point& now, std::size_t keys = 1) {
@@ -95,10 +99,33 @@ inline std::vector<row> read_plainly(connection& db, topic_ref& from, const std:
   return rows;
 }
 
+// A join of rows by their keys costs much less than a UNION. Returns nothing if the schema has no row.
+inline std::optional<snapshot> load_one(connection& db, topic_ref& from, std::string_view key) {
+  static const std::string sql = R"(
+      SELECT r.`key`, r.version, r.lease, r.wake_at, r.state, r.due, r.parked, r.wants, r.body, r.lane, r.payload, )" +
+                                 revision_sql() + ", @@max_allowed_packet, " + server_time + R"(
+      FROM knell_records s LEFT JOIN knell_records r ON r.kind = ? AND r.topic = ? AND r.`key` = ?
+      WHERE s.kind = 'schema' AND s.topic = '' AND s.`key` = '')";
+  enum column { revision = 11, packet, now };
+  result found = db.run(access::reads, sql,
+                        parameters().add(from.id.kind, from.id.topic, from.id.kind, from.id.topic, key));
+  if (found.rows.empty()) return std::nullopt;
+  std::vector<cell>& only = found.rows.front();
+  from.revision = topic_revision{only.at(revision).number};
+  db.most_packet_bytes = static_cast<std::size_t>(only.at(packet).number);
+  const row stored = read_row(only);
+  if (stored.key.empty()) return snapshot{{std::nullopt}, only.at(now).time()};
+  if (stored.key != key) refuse_collation();
+  return snapshot{{stored}, only.at(now).time()};
+}
+
 // A locking read asks for the time in a second statement, because a statement reports the time at which it
 // started, and this one may have waited for a lock since.
 inline snapshot load_rows(connection& db, topic_ref& from, std::span<const std::string_view> keys,
                           bool with_payload, bool lock) {
+  if (keys.size() == 1 && with_payload && !lock) {
+    if (std::optional<snapshot> one = load_one(db, from, keys.front())) return std::move(*one);
+  }
   std::multimap<std::string_view, std::size_t> places;
   for (std::size_t i = 0; i < keys.size(); ++i) places.emplace(keys[i], i);
   std::vector<std::string_view> in_order;
@@ -114,14 +141,12 @@ inline snapshot load_rows(connection& db, topic_ref& from, std::span<const std::
     const parameters values = on_keys(from.id, some);
     for (const row& found : lock ? read_rows(db.run(access::reads, sql + " FOR UPDATE", values, some.size()))
                                  : read_plainly(db, from, sql, values, loaded.now, some.size())) {
-      if (!places.contains(found.key))
-        refuse(store_fault::corrupt,
-               "knell_records takes two keys for one; its key column must be VARBINARY");
+      if (!places.contains(found.key)) refuse_collation();
       for (auto [each, end] = places.equal_range(found.key); each != end; ++each)
         loaded.rows[each->second] = found;
     }
   }
-  if (lock || keys.empty()) loaded.now = read_revision(db, from);
+  if (lock || keys.empty()) loaded.now = read_revision(db, from, lock ? gate::taken : gate::left);
   return loaded;
 }
 
@@ -196,6 +221,7 @@ inline std::vector<time_point> first_wake_times(connection& db, topic_ref& from,
 // Adds the selection's parameters to `values`.
 inline std::string from_selection(const topic_id& place, const selection& which, parameters& values) {
   values.add(place.kind, place.topic);
+  if (which.by == selection::mark::any) return " FROM knell_records WHERE kind = ? AND topic = ?";
   std::string column = "parked";
   if (which.by == selection::mark::parked) {
     values.add(true);

@@ -72,6 +72,11 @@ inline time_point read_time(connection& db) {
 
 // `version` is the server's VERSION(), such as 8.0.36 or 10.11.6-MariaDB-log.
 inline void check_version(std::string_view version) {
+  for (const char* const other : {"TiDB", "OceanBase"}) {
+    if (version.find(other) != std::string_view::npos)
+      refuse(store_fault::unavailable,
+             std::string("the server is ") + other + ", but knell needs InnoDB's row locks");
+  }
   std::string_view rest = version;
   const auto next_number = [&rest] {
     const std::string_view digits = rest.substr(0, rest.find_first_not_of("0123456789"));
@@ -134,15 +139,22 @@ inline void migrate(connection& db) {
 
 // Checks the server and the table on a connection's first use, and creates the table if it is missing.
 // Returns the server's time, and whether the table must be migrated.
-inline std::pair<time_point, bool> inspect(connection& db) {
-  enum column { version, packet, now, database, engine, is_old };
+inline std::pair<time_point, bool> inspect(connection& db, bool may_lose_writes) {
+  enum column { version, packet, now, database, engine, is_old, flushes_log, syncs_binlog };
   const std::string sql =
       std::string("SELECT VERSION(), @@max_allowed_packet, ") + server_time + R"(, DATABASE(), (
       SELECT engine FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'knell_records'), (
       SELECT COUNT(*) FROM information_schema.columns
-      WHERE table_schema = DATABASE() AND table_name = 'knell_records' AND column_name = 'format_1'))";
+      WHERE table_schema = DATABASE() AND table_name = 'knell_records' AND column_name = 'format_1'),
+      @@innodb_flush_log_at_trx_commit IN (1, 3), NOT @@log_bin OR @@sync_binlog = 1)";
   auto found = db.run(access::reads, sql, {}, 0).rows.at(0);
   check_version(found[version].bytes);
+  if (!may_lose_writes && (found[flushes_log].number == 0 || found[syncs_binlog].number == 0)) {
+    refuse(store_fault::unavailable,
+           may_lose_cause(found[flushes_log].number == 0 ? "innodb_flush_log_at_trx_commit is not 1"
+                                                         : "sync_binlog is not 1",
+                          "set it to 1"));
+  }
   if (found[database].bytes.empty())
     refuse(store_fault::unavailable, "the connection has no database selected");
   if (found[engine].bytes.empty()) {

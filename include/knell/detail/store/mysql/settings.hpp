@@ -9,6 +9,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/net/url.hpp>
 #include <knell/detail/util/platform.hpp>
+#include <knell/store/mysql/options.hpp>
 #include <knell/tls_files.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
@@ -16,12 +17,14 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 struct settings {
   url_parts to;
   tls_files tls;
+  bool check_tls_name;
   // The time limit for one round trip. It is longer than the one second for which the server waits for a
   // lock.
   std::chrono::seconds patience;
 };
 
-inline settings settings_from(std::string_view url, const tls_files& tls, duration timeout) {
+inline settings settings_from(std::string_view url, const knell::mysql_options& options) {
+  const tls_files& tls = options.tls;
   const url_form form{"MySQL", "mysql", "database", 3306, 3306};
   const url_parts to = form.read(url);
   if (to.user.value_or("").empty()) form.refuse("has no user");
@@ -30,7 +33,11 @@ inline settings settings_from(std::string_view url, const tls_files& tls, durati
     form.refuse("has a NUL in it");
   if (!to.tls && tls != tls_files{})
     fail<std::invalid_argument>("knell: mysql_options::tls is set, but the URL is not mysqls://");
-  return {to, tls, std::chrono::ceil<std::chrono::seconds>(timeout) + std::chrono::seconds(1)};
+  if (!options.check_tls_name && tls.ca_file.empty())
+    fail<std::invalid_argument>(
+        "knell: without check_tls_name, tls.ca_file must name the server's own authority");
+  return {to, tls, options.check_tls_name,
+          std::chrono::ceil<std::chrono::seconds>(options.timeout.get()) + std::chrono::seconds(1)};
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::mysql

@@ -44,7 +44,8 @@ class backend final : public store {
  public:
   backend(std::string_view url, const knell::mysql_options& options) : timeout_(options.timeout.get()) {
     check_server_options(timeout_, options.max_connections);
-    how_ = settings_from(url, options.tls, timeout_);
+    how_ = settings_from(url, options);
+    may_lose_writes_ = options.may_lose_writes;
     pool_.emplace("MySQL", options.max_connections,
                   [this](const time_limit& /*limit*/) { return std::make_unique<connection>(how_); });
     use([](connection& db) { return draw_identity(db), true; });  // which checks the format too
@@ -79,10 +80,17 @@ class backend final : public store {
     });
   }
 
+  void await_writers(const topic_id& topic) override {
+    use([](connection& db) { return draw_identity(db), move_gate(db), true; });
+    std::string after;
+    do {
+      after = use([&](connection& db) { return renew_versions(db, topic, after); });
+    } while (!after.empty());
+  }
+
   // In the user's transaction, a plain read may see an old snapshot, and a compare-and-set based on it could
   // never succeed. So a load that may lead to a write uses a locking read, which sees the latest version.
   snapshot load(topic_ref& topic, std::span<const std::string_view> keys, intent purpose) override {
-    if (!pool_) just_read_.reset();
     const bool may_write = purpose == intent::read || purpose == intent::write;
     const bool locks = may_write && in_transaction() && !borrowed_.is_read_only();
     return use([&](connection& db) {
@@ -91,7 +99,6 @@ class backend final : public store {
         loaded = load_rows(db, topic, keys, purpose != intent::watch, locks);
         return loaded.now;
       });
-      if (locks && purpose == intent::write && loaded.rows.size() == 1) just_read_ = topic.revision;
       return loaded;
     });
   }
@@ -99,8 +106,7 @@ class backend final : public store {
   std::vector<row_version> write(topic_ref& topic, std::span<const row* const> rows,
                                  if_locked locked) override {
     check_commit_size(rows);
-    if (!pool_ && (rows.size() != 1 || rows.front()->version == row_version::none)) just_read_.reset();
-    return commit(topic, rows.size(), [&](writer& changes) {
+    return commit(topic, [&](writer& changes) {
       // A single-row write that meets a lock holds its connection for a second. So only one such write at a
       // time is sent directly, and the others first check that their row is not locked.
       const bool may_wait = pool_ && rows.size() == 1 && locked == if_locked::wait;
@@ -114,7 +120,7 @@ class backend final : public store {
   }
 
   std::vector<bool> erase(topic_ref& topic, std::span<const row* const> rows, if_locked locked) override {
-    return commit(topic, rows.size(), [&](writer& changes) { return changes.erase(rows, locked); });
+    return commit(topic, [&](writer& changes) { return changes.erase(rows, locked); });
   }
 
   std::vector<std::vector<row>> due(topic_ref& topic, const due_terms& terms) override {
@@ -152,7 +158,7 @@ class backend final : public store {
   void make_current(connection& db) {
     bool is_old = false;
     learn([&] {
-      const auto found = inspect(db);
+      const auto found = inspect(db, may_lose_writes_);
       is_old = found.second;
       return found.first;
     });
@@ -176,7 +182,10 @@ class backend final : public store {
       if (may_change_schema_ && db.most_packet_bytes == 0) make_current(db);
       return work(db);
     } catch (const server_error& error) {
-      if (db.has_timed_out() && error.may_have_written()) stuck_session_ = db.id();
+      if (db.has_timed_out() && error.may_have_written()) {
+        stuck_since_ = db.asked();
+        stuck_session_ = db.id();
+      }
       if (error.code() == error_code::unknown_column) refuse_format(db, error);
       if (error.code() == error_code::no_such_table)
         fail<store_error>(error.fault(), std::string(error.what()) + "; " + no_schema_cause);
@@ -202,27 +211,27 @@ class backend final : public store {
   }
 
   template <std::invocable<writer&> Work, class Result = std::invoke_result_t<Work, writer&>>
-  Result commit(topic_ref& topic, std::size_t rows, const Work& work) {
-    const topic_ref known = topic;
+  Result commit(topic_ref& topic, const Work& work) {
+    const topic_revision known = topic.revision;
     return use([&](connection& db) {
       if (stuck_session_ != 0) check_nothing_waits(db);
-      if (!pool_ && std::exchange(just_read_, std::nullopt) != known.revision) {
-        read_revision(db, topic);
-        if (topic.revision != known.revision) return Result(rows);
-      }
-      writer changes(db, known);
-      Result done = work(changes);
-      if (pool_ && !changes.has_changed_any()) read_revision(db, topic);
-      return done;
+      topic.revision = known;
+      writer changes(db, topic);
+      return work(changes);
     });
   }
 
   // A commit that timed out may still occupy a server thread, for example while it waits for a replica. No
   // more commits are sent until it has ended, because each would occupy another thread. The session is not
-  // killed, because that would make visible a commit that the replica does not have.
+  // killed, because that would make visible a commit that the replica does not have. A server that has
+  // restarted uses the id again, but for a session that has been busy for less time.
   void check_nothing_waits(connection& db) {
+    const auto least =
+        std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - stuck_since_.load())
+            .count() -
+        1;
     for (const session& each : list_sessions(db)) {
-      if (std::cmp_equal(each.id, stuck_session_.load()) && each.command != "Sleep" && each.seconds > 0)
+      if (std::cmp_equal(each.id, stuck_session_.load()) && each.command != "Sleep" && each.seconds >= least)
         refuse(store_fault::busy, "an earlier commit has not ended: " + each.state);
     }
     stuck_session_ = 0;
@@ -231,12 +240,12 @@ class backend final : public store {
   const duration timeout_{};
   settings how_{};
   bool may_change_schema_ = true;
-  // On a borrowed connection, the revision that a locking load has read for the write that follows it.
-  std::optional<topic_revision> just_read_;
+  bool may_lose_writes_ = true;  // how the user's own connection commits is the user's choice
   server_clock clock_;
   lock_retry retries_;
   std::atomic<bool> has_unchecked_write_{false};
   std::atomic<unsigned long> stuck_session_{0};
+  std::atomic<steady_time> stuck_since_{};
   std::optional<pool<connection>> pool_;
   connection borrowed_{nullptr};
 };

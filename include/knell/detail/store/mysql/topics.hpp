@@ -2,6 +2,10 @@
 // no record's is, and their `version` is the revision or the identity.
 //
 // A revision is mixed with the database's name, so that a tenant's copy of a table differs from its original.
+//
+// The schema's row is also a gate. A transaction that inserts records, or is the user's, holds it in share
+// mode, and await_writers() changes its `lease`. That waits for those transactions, and exposes any later one
+// whose snapshot is older.
 #pragma once
 
 #include <cstddef>
@@ -23,27 +27,49 @@ inline constexpr const char* of_rules =
     " FROM knell_records FORCE INDEX (PRIMARY) WHERE format_2 IS NULL AND kind = CONCAT(?, ' rules') AND "
     "topic = ? AND `key` = ''";
 
-// An expression that takes the kind and the topic. Its derived table lets a statement that writes read its
-// own table. Such a statement would lock the topic's row under REPEATABLE READ, but not under READ COMMITTED.
+inline constexpr const char* of_schema =
+    " FROM knell_records FORCE INDEX (PRIMARY) WHERE kind = 'schema' AND topic = '' AND `key` = ''";
+
+// An expression that takes the kind and the topic.
 inline std::string revision_sql() {
-  return std::string("COALESCE((SELECT CAST(version ^ CRC32(DATABASE()) AS SIGNED) FROM (SELECT version") +
-         of_rules + " LIMIT 1) rules), 0)";
+  return std::string("COALESCE((SELECT CAST(version ^ CRC32(DATABASE()) AS SIGNED)") + of_rules + "), 0)";
 }
+
+// A condition that takes the gate, and is false if the statement's snapshot is older than the gate.
+inline std::string gate_sql() {
+  return std::string("COALESCE((SELECT lease") + of_schema +
+         " LOCK IN SHARE MODE), 0) = COALESCE((SELECT lease" + of_schema + "), 0)";
+}
+
+enum class gate { left, taken };
 
 // Reads the topic's revision, and returns the server's time. It learns the size of a packet too, because a
 // connection that only joins transactions is never inspected.
-inline time_point read_revision(connection& db, topic_ref& topic) {
-  static const std::string sql = "SELECT " + revision_sql() + ", @@max_allowed_packet, " + server_time;
-  const auto found = db.run(access::reads, sql, parameters().add(topic.id.kind, topic.id.topic)).rows.at(0);
+inline time_point read_revision(connection& db, topic_ref& topic, gate is = gate::left) {
+  static const std::string start =
+      "SELECT " + revision_sql() + ", @@max_allowed_packet, " + server_time + ", ";
+  const auto found = db.run(access::reads, start + (is == gate::taken ? gate_sql() : "true"),
+                            parameters().add(topic.id.kind, topic.id.topic))
+                         .rows.at(0);
+  if (found.at(3).number == 0)
+    throw server_error(error_code::changed_since_read,
+                       "a topic has been fenced since this transaction began; roll it back, and try again",
+                       false);
   topic.revision = topic_revision{found.at(0).number};
   db.most_packet_bytes = static_cast<std::size_t>(found.at(1).number);
   return found.at(2).time();
 }
 
+inline void move_gate(connection& db) {
+  db.run(access::writes,
+         "UPDATE knell_records SET lease = lease + 1 WHERE kind = 'schema' AND topic = '' AND `key` = ''", {},
+         0);
+}
+
 inline topic_row load_topic_row(connection& db, const topic_id& of) {
-  static const std::string sql = R"(
-      SELECT CAST(CRC32(DATABASE()) ^ COALESCE((SELECT version FROM knell_records WHERE kind = 'schema' AND topic = '' AND `key` = ''), 0) AS SIGNED), )" +
-                                 revision_sql() + ", (SELECT body" + of_rules + ")";
+  static const std::string sql = std::string("SELECT CAST(CRC32(DATABASE()) ^ COALESCE((SELECT version") +
+                                 of_schema + "), 0) AS SIGNED), " + revision_sql() + ", (SELECT body" +
+                                 of_rules + ")";
   const auto found =
       db.run(access::reads, sql, parameters().add(of.kind, of.topic, of.kind, of.topic)).rows.at(0);
   return {found.at(0).number, topic_revision{found.at(1).number}, found.at(2).bytes};

@@ -117,7 +117,7 @@ class connection {
     // After a failover, a new connection may reach the new primary.
     spent_ = gone || code == "25006";
 
-    std::string cause = got.timed_out ? "the call took longer than the timeout" : "";
+    std::string cause = got.timed_out ? "the call took longer than the timeout" : got.wait_failure;
     if (!code.empty()) {
       cause.append(cause.empty() ? "" : ": ").append(got.last.message());
       cause.append(" (SQLSTATE ").append(code).append(")");

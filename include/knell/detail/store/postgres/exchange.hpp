@@ -28,29 +28,30 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 struct answer {
   result last;  // the first error, if there was one
   bool timed_out = false;
+  std::string wait_failure{};
 };
 
 // libpq may leave part of a large TLS record decrypted but unread, and polling the socket does not reveal
 // that. So under TLS this returns true at short intervals, which makes the caller ask libpq again.
-inline bool wait_for_server(PGconn* db, bool to_write, const time_limit& limit) {
+inline readiness wait_for_server(PGconn* db, bool to_write, const time_limit& limit) {
   constexpr duration look_again = std::chrono::milliseconds(20);
   const short events = to_write ? POLLIN | POLLOUT : POLLIN;
   if (PQsslInUse(db) == 0 || limit.left() <= look_again) return wait_for(PQsocket(db), events, limit);
-  wait_for(PQsocket(db), events, time_limit(look_again));
-  return true;
+  const int error = wait_for(PQsocket(db), events, time_limit(look_again)).error;
+  return {error == 0, error};
 }
 
 // Returns false if the limit is reached first. The server commits after it has sent a statement's rows, so an
 // error may follow the rows. The error then replaces them in `last`.
-inline bool read_answer(PGconn* db, std::optional<result>& last, const time_limit& limit) {
+inline readiness read_answer(PGconn* db, std::optional<result>& last, const time_limit& limit) {
   for (;;) {
     const int unsent = PQflush(db);
     if (unsent >= 0 && PQstatus(db) == CONNECTION_OK && (unsent == 1 || PQisBusy(db) == 1)) {
-      if (!wait_for_server(db, unsent == 1, limit)) return false;
+      if (const readiness news = wait_for_server(db, unsent == 1, limit); !news) return news;
       if (PQconsumeInput(db) == 1) continue;
     }
     PGresult* const next = PQgetResult(db);
-    if (next == nullptr) return true;
+    if (next == nullptr) return {true};
     result owned(next);
     if (!last || last->ok()) last = std::move(owned);
   }
@@ -84,7 +85,12 @@ answer exchange(PGconn* db, std::invocable auto send, const time_limit& limit, w
   if (PQsetnonblocking(db, 1) != 0 || send() != 1) return {result()};
 
   std::optional<result> last;
-  if (read_answer(db, last, limit)) return {std::move(last).value_or(result())};
+  const readiness read = read_answer(db, last, limit);
+  if (read) return {std::move(last).value_or(result())};
+  if (read.error != 0) {
+    hang_up(db);
+    return {result(), false, read.failure()};
+  }
 
   // Unless it is cancelled, a statement that waits for a lock occupies a server process for as long as the
   // lock is held.

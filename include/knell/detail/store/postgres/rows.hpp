@@ -4,8 +4,8 @@
 // In each statement, $1 is the kind and $2 is the topic. The result has the format version, the server's
 // time, the topic's revision, and then the statement's own columns. If nothing matches, there is one row in
 // which those columns are NULL. No statement writes unless the stored format is the one that this code uses,
-// and the revision is $3. The last parameter of a statement that writes is its lock_timeout, or an empty
-// string to keep the session's setting.
+// and the revision is $3. A statement that writes has two more parameters at its end: its lock_timeout, or an
+// empty string if it is part of the user's transaction, and whether it must be durable.
 //
 // A batch looks each row up in a subquery that the planner cannot flatten, and then changes the row by its
 // ctid. With a plain join and stale statistics, the planner would read the whole topic. A batch takes its
@@ -55,20 +55,25 @@ inline constexpr std::string_view place_of_topics =
 //   :topic    a table `t` of one row, with the format's `version` and the topic's `id` and `revision`
 //   :head     the result's first three columns
 //   :columns  a row's columns up to its payload, as read_row() takes them
-//   :guard    a condition on `t`, under which a statement may write; it sets the lock_timeout too
+//   :guard    a condition on `t`, under which a statement may write; it makes the settings for its commit too
 class topic_statement {
  public:
-  // `parameters` is how many a statement that writes has, with its lock_timeout.
+  // `parameters` is how many a statement that writes has, up to its lock_timeout.
   explicit topic_statement(std::string sql, int parameters = 0)
       : writes_(parameters > 0), sql_(std::move(sql)) {
-    const std::string timeout = "$" + std::to_string(parameters);
     replace(":topic", R"((SELECT f.version, id, revision # :place AS revision
         FROM knell_format f LEFT JOIN knell_topics ON kind = $1 AND topic = $2))");
     replace(":place", std::string(place_of_topics));
     replace(":head", "t.version, clock_timestamp(), t.revision");
     replace(":columns", "key, version, lease, lane, wake_at, state, due, parked, wants, body");
-    replace(":guard", "t.version = 2 AND coalesce(t.revision, 0) = $3 AND CASE WHEN " + timeout +
-                          " = '' THEN true ELSE set_config('lock_timeout', " + timeout + ", true) <> '' END");
+    // The settings last until the commit has ended. A cancelled wait for the standby is only a warning.
+    replace(":guard",
+            R"(t.version = 2 AND coalesce(t.revision, 0) = $3 AND CASE WHEN :timeout = '' THEN true ELSE
+        concat(set_config('lock_timeout', :timeout, true), set_config('client_min_messages', 'warning', true),
+               CASE WHEN :durable AND current_setting('synchronous_commit') = 'off'
+                    THEN set_config('synchronous_commit', 'on', true) END) <> '' END)");
+    replace(":timeout", "$" + std::to_string(parameters));
+    replace(":durable", "$" + std::to_string(parameters + 1));
   }
 
   // Returns a variant that skips locked rows. The SQL must contain exactly one FOR UPDATE.
@@ -423,6 +428,8 @@ inline const selection_sql& sql_for(const selection& which) {
   static const selection_sql closed("payload", "state = $3 AND key > $4", "key");
   static const selection_sql parked("payload", "parked AND key > $4", "key");
   static const selection_sql wanting("''::bytea", "(wants, key) > ($3, $4) AND wants <= $3", "wants, key");
+  static const selection_sql any("payload", "true", "key");
+  if (which.by == selection::mark::any) return any;
   if (which.by == selection::mark::state) return is_open_state(which.state) ? open : closed;
   return which.is_want() ? wanting : parked;
 }

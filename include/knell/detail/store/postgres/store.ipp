@@ -16,6 +16,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -34,6 +35,7 @@
 #include <knell/detail/store/postgres/schema.hpp>
 #include <knell/detail/store/postgres/wire.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/util/back_off.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 #include <knell/store/postgres.hpp>
@@ -44,7 +46,9 @@ namespace detail::postgres {
 class backend final : public store {
  public:
   backend(const std::string& conninfo, const postgres_options& options)
-      : timeout_(checked_timeout(options)), sends_hints_(options.hints) {
+      : timeout_(checked_timeout(options)),
+        sends_hints_(options.hints),
+        is_durable_(!options.may_lose_writes) {
     std::string listen_on = checked_conninfo(options.listen_on.empty() ? conninfo : options.listen_on);
     pool_ = std::make_unique<pool<connection>>("PostgreSQL", options.max_connections,
                                                [to = checked_conninfo(conninfo)](const time_limit& limit) {
@@ -62,7 +66,10 @@ class backend final : public store {
   }
 
   backend(PGconn* theirs, const postgres_options& options)
-      : timeout_(checked_timeout(options)), sends_hints_(options.hints), borrowed_(theirs) {
+      : timeout_(checked_timeout(options)),
+        sends_hints_(options.hints),
+        is_durable_(!options.may_lose_writes),
+        borrowed_(theirs) {
     if (theirs == nullptr) fail<std::invalid_argument>("knell: the PostgreSQL connection is null");
   }
 
@@ -85,6 +92,28 @@ class backend final : public store {
   topic_revision write_topic(const topic_id& topic, topic_revision expected, std::string_view body) override {
     topic_ref any{topic};
     return write_topic_row(on(any), topic, expected, body);
+  }
+
+  // The first round lists the transactions that have a snapshot or have written records, and the rest see
+  // which of those remain.
+  void await_writers(const topic_id& /*topic*/) override {
+    static constexpr statement remaining{statement::access::reads, R"(
+        SELECT 2, clock_timestamp(), string_agg(DISTINCT virtualtransaction, ' '), string_agg(DISTINCT pid::text, ', ')
+        FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
+        WHERE pid IS DISTINCT FROM pg_backend_pid() AND (pid IS NULL OR (datname = current_database() AND usesysid IS NOT NULL))
+          AND ($1 = '' OR pid IS NULL OR virtualtransaction = ANY (string_to_array($1, ' ')))
+          AND (backend_xmin IS NOT NULL OR (relation = 'knell_rows'::regclass AND mode <> 'AccessShareLock')))"};
+    const time_limit limit(timeout_);
+    std::string awaited;
+    for (back_off pauses;; std::this_thread::sleep_for(pauses.next())) {
+      const result found = run_once(remaining, parameters().add(awaited));
+      awaited = found.bytes(0, 2);
+      if (awaited.empty()) return;
+      if (limit.reached())
+        connection::refuse(store_fault::busy,
+                           "an older transaction has not ended within the timeout; its process is " +
+                               std::string(found.bytes(0, 3)));
+    }
   }
 
   snapshot load(topic_ref& topic, std::span<const std::string_view> keys, intent purpose) override {
@@ -146,8 +175,8 @@ class backend final : public store {
 
   result run(const statement& what, parameters& values) {
     if (what.does == statement::access::reads) return run_once(what, values);
-    if (in_transaction()) return run_once(what, values.add(std::string_view()));
-    return commit(what, values.add(lock_timeout_));
+    if (in_transaction()) return run_once(what, values.add(std::string_view()).add(false));
+    return commit(what, values.add(lock_timeout_).add(is_durable_));
   }
 
   // The statement has a short lock_timeout, and is sent again each time that expires, until `timeout_`
@@ -221,6 +250,7 @@ class backend final : public store {
 
   const duration timeout_;
   const bool sends_hints_;
+  const bool is_durable_;
   const std::string lock_timeout_ =
       std::to_string(std::clamp<std::int64_t>(timeout_ / std::chrono::milliseconds(2), 1, 100)) + "ms";
   server_clock clock_;

@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
-#include <exception>
 #include <map>
 #include <memory>
 #include <new>
@@ -25,7 +24,6 @@
 #include <knell/detail/store/redis/settings.hpp>
 #include <knell/detail/store/redis/stream.hpp>
 #include <knell/detail/store/redis/url.hpp>
-#include <knell/detail/util/failure.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/store.hpp>
 
@@ -36,6 +34,11 @@ enum class access { reads, writes };
 struct script {
   access does;
   std::string lua;
+};
+
+struct replica_count {
+  std::size_t live = 0;
+  steady_time seen_at = (steady_time::min)();
 };
 
 class connection {
@@ -53,6 +56,12 @@ class connection {
     if (how.to.database != 0) demand({"SELECT", std::to_string(how.to.database)}, limit);
   }
 
+  std::optional<replica_count> replicas;  // set if writes must be confirmed by every replica
+
+  // If `replicas` is set, the answer to the INFO replication that was sent with the last write.
+  [[nodiscard]] const reply& replication() const noexcept { return replication_; }
+  void retire() noexcept { spent_ = true; }
+
   [[nodiscard]] const address& node() const noexcept { return node_; }
   [[nodiscard]] int socket() const noexcept { return context_->fd; }
   [[nodiscard]] bool spent() const noexcept { return spent_ || awaits_reply_ || !stream_->failure().empty(); }
@@ -60,15 +69,23 @@ class connection {
 
   // An error from the server is returned as a reply, not thrown.
   reply call(const command& words, const time_limit& limit, access does = access::reads) {
-    send(words, limit);
+    const bool asks_info = does == access::writes && replicas;
+    stream_->send(encoded(words) + (asks_info ? encoded({"INFO", "replication"}) : ""), limit);
+    check_stream(asks_info ? does : access::reads);
     awaits_reply_ = true;
-    std::optional<reply> answer = receive(limit, does);
-    if (!answer)
-      refuse(node_, store_fault::unavailable, "it did not answer within the timeout", does == access::writes);
+    const auto next = [&] {
+      std::optional<reply> answer = receive(limit, does);
+      if (!answer)
+        refuse(node_, store_fault::unavailable, "it did not answer within the timeout",
+               does == access::writes);
+      return std::move(*answer);
+    };
+    reply answer = next();
+    if (asks_info) replication_ = next();
     awaits_reply_ = false;
     // After a failover, a new connection may reach the new primary.
-    if (answer->says("READONLY") || answer->says("MASTERDOWN")) spent_ = true;
-    return std::move(*answer);
+    if (answer.says("READONLY") || answer.says("MASTERDOWN")) spent_ = true;
+    return answer;
   }
 
   reply demand(const command& words, const time_limit& limit) {
@@ -96,24 +113,6 @@ class connection {
     // The script cache may be flushed at any time. EVAL fills it again.
     reply answer = evaluate("EVALSHA", known->second);
     return answer.code() == "NOSCRIPT" ? evaluate("EVAL", what.lua) : std::move(answer);
-  }
-
-  // WAIT covers everything that this connection has written. It is given half of the timeout, so that the
-  // server answers before the call times out.
-  void wait_for_replicas(std::size_t wanted, duration timeout) {
-    const auto patience = std::chrono::ceil<std::chrono::milliseconds>((timeout + duration(1)) / 2);
-    const std::string count = std::to_string(wanted);
-    std::optional<reply> answer;
-    // Whatever goes wrong from here on, the script has run.
-    const std::exception_ptr error = attempt(
-        [&] { answer = call({"WAIT", count, std::to_string(patience.count())}, time_limit(timeout)); });
-    if (answer && std::cmp_greater_equal(answer->integer(), wanted)) return;
-    std::string cause = "only " + std::to_string(answer ? answer->integer() : 0) + " of " + count +
-                        " replicas confirmed the write in time";
-    if (!answer || answer->is_error())
-      cause = "WAIT failed: " + (answer ? std::string(answer->text()) : message_of(error));
-    spent_ = true;  // a primary that has lost its replicas may have been replaced
-    refuse(node_, store_fault::unavailable, cause, true);
   }
 
   // Redis does not run a command that was only partly sent, so a failure here means that nothing was written.
@@ -164,6 +163,7 @@ class connection {
   address node_;
   std::unique_ptr<redisContext, void (*)(redisContext*)> context_;
   std::unique_ptr<plain_stream> stream_;
+  reply replication_{nullptr};
   std::map<const script*, std::string> digests_;
   bool awaits_reply_ = false;  // if set, a late reply could be mistaken for the next command's
   bool spent_ = false;

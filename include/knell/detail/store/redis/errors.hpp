@@ -31,11 +31,15 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_RED
   if (says("READONLY") || says("NOREPLICAS")) refuse(got.from, store_fault::read_only, cause);
   if (code == "BUSY" || code == "TRYAGAIN") refuse(got.from, store_fault::busy, cause);
 
-  const bool never_started = router::passes(code) || code == "MOVED" || code == "ASK" || code == "NOAUTH" ||
-                             says("MASTERDOWN") ||
-                             (code == "NOPERM" && text.find("script:") == std::string_view::npos);
-  const bool wrong_type = text.find("WRONGTYPE") != std::string_view::npos;
-  refuse(got.from, wrong_type ? store_fault::corrupt : store_fault::unavailable, cause,
+  // Each version of Redis has its own words for a command that the script's user may not run.
+  const auto mentions = [&](std::string_view words) { return text.find(words) != std::string_view::npos; };
+  if (says("NOPERM") || mentions("ACL failure") || mentions("user executing the script can't"))
+    refuse(got.from, store_fault::read_only, cause,
+           does == access::writes && (code != "NOPERM" || mentions("script:")));
+
+  const bool never_started =
+      router::passes(code) || code == "MOVED" || code == "ASK" || code == "NOAUTH" || says("MASTERDOWN");
+  refuse(got.from, mentions("WRONGTYPE") ? store_fault::corrupt : store_fault::unavailable, cause,
          does == access::writes && !never_started);
 }
 

@@ -22,6 +22,7 @@ inline settings settings_from(std::string_view url, const redis_options& options
   }
   settings how{read_url(url), options.timeout.get(), options.check_eviction, nullptr, options.tls_name};
   how.wait_for_replicas = options.wait_for_replicas;
+  how.may_lose_writes = options.may_lose_writes;
   bool has_tls = how.to.tls;
   for (const std::string& each : options.sentinels)
     has_tls |= how.sentinels.emplace_back(read_url(each, 26379)).tls;

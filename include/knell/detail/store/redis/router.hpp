@@ -5,6 +5,8 @@
 // Threads: thread-safe. `mutex_` guards both maps, whose entries are never removed, and each route's node.
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -13,6 +15,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -21,7 +24,9 @@
 #include <knell/detail/net/pool.hpp>
 #include <knell/detail/net/server_clock.hpp>
 #include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/store/redis/confirmation.hpp>
 #include <knell/detail/store/redis/connection.hpp>
+#include <knell/detail/store/redis/durability.hpp>
 #include <knell/detail/store/redis/reply.hpp>
 #include <knell/detail/store/redis/sentinel.hpp>
 #include <knell/detail/store/redis/settings.hpp>
@@ -33,27 +38,6 @@
 #include <knell/store.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
-
-// Throws if the server may evict knell's keys. Only the noeviction and volatile-* policies never evict a key
-// that has no expiry. The policy is read with INFO because hosted servers often disable CONFIG.
-inline void check_eviction(connection& to, const address& node, const time_limit& limit) {
-  const reply info = to.call({"INFO", "memory"}, limit);
-  if (info.is_error() && info.code() != "NOPERM" && !info.text().starts_with("ERR unknown")) {
-    refuse(node, store_fault::unavailable, std::string(info.text()));
-  }
-  constexpr std::string_view field = "\nmaxmemory_policy:";
-  const std::size_t start = info.text().find(field);
-  if (start == std::string_view::npos) {
-    refuse(node, store_fault::unavailable,
-           "INFO does not tell its eviction policy. Allow INFO, or see that it evicts no keys and turn "
-           "redis_options::check_eviction off");
-  }
-  std::string_view policy = info.text().substr(start + field.size());
-  policy = policy.substr(0, policy.find('\r'));
-  if (policy == "noeviction" || policy.starts_with("volatile-")) return;
-  refuse(node, store_fault::unavailable,
-         "its maxmemory-policy is " + std::string(policy) + ", which can drop records; set it to noeviction");
-}
 
 // A node that does not know its own host reports an empty one or "?". The host of `told_by` is used then.
 inline address node_named(std::string_view host, std::int64_t port, const address& told_by) {
@@ -93,6 +77,9 @@ class router {
       }
     }
   }
+
+  // Whether a read may show a write that a replica lacks.
+  [[nodiscard]] bool is_replicated() const noexcept { return is_replicated_; }
 
   [[nodiscard]] const settings& how() const noexcept { return how_; }
   std::unique_ptr<connection> open(const address& node, const time_limit& limit) {
@@ -159,9 +146,34 @@ class router {
       reply answer = to->run(what, words, asking.has_value(), time_limit(how_.timeout));
       move_on.dismiss();
       if (node != first) reroute(way, node);
-      if (what.does == access::writes && how_.wait_for_replicas > 0 && !answer.is_error())
-        to->wait_for_replicas(how_.wait_for_replicas, how_.timeout);
+      if (what.does == access::writes && !answer.is_error())
+        confirm_write(*to, how_, [&] {
+          how_.sentinels.empty() ? check_cluster_agrees(*to) : dialler_.check_still_primary(to->node());
+        });
+      note_replicas(*to);
       return {std::move(answer), to->node(), asked};
+    }
+  }
+
+  void note_replicas(const connection& to) noexcept {
+    if (to.replicas && (to.replicas->live > 0 || !how_.sentinels.empty())) is_replicated_ = true;
+  }
+
+  static std::set<std::string> primaries_in(const reply& slots) {
+    std::set<std::string> ids;
+    for (std::size_t range = 0; range < slots.size(); ++range) ids.emplace(slots[range][2][2].text());
+    return ids;
+  }
+
+  // A replica that has taken over is the first to know, so every other node that answers is asked.
+  void check_cluster_agrees(connection& primary) {
+    const auto ours = primaries_in(primary.call({"CLUSTER", "SLOTS"}, time_limit(how_.timeout)));
+    for (address node = after(primary.node()); !ours.empty() && node != primary.node(); node = after(node)) {
+      const time_limit limit(brief_question);
+      std::set<std::string> theirs;
+      attempt([&] { theirs = primaries_in(open(node, limit)->call({"CLUSTER", "SLOTS"}, limit)); });
+      if (!std::ranges::includes(ours, theirs))
+        refuse(primary.node(), store_fault::unavailable, "the cluster is failing over");
     }
   }
 
@@ -178,7 +190,8 @@ class router {
   pool<connection>& pool_of(const address& node) {
     const auto connect = [this, node](const time_limit& limit) {
       std::unique_ptr<connection> opened = open(node, limit);
-      if (how_.check_eviction) check_eviction(*opened, opened->node(), limit);
+      check_server(*opened, how_, limit);
+      note_replicas(*opened);
       return opened;
     };
     const std::scoped_lock lock(mutex_);
@@ -189,6 +202,7 @@ class router {
   const settings how_;
   const std::size_t max_connections_;
   dialler dialler_{how_};
+  std::atomic<bool> is_replicated_{how_.wait_for_replicas > 0};
   std::mutex mutex_;
   std::map<address, pool<connection>> pools_;
   std::map<std::string, route> routes_;  // by the topic's name

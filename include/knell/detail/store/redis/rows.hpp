@@ -291,7 +291,9 @@ inline std::size_t count_rows(const runner& run, const selection& which) {
   static const script count = make_script(
       access::reads,
       "push(answer, redis.call('ZLEXCOUNT', index, '[' .. ARGV[1] .. ' ', '(' .. ARGV[1] .. '!'))");
-  return static_cast<std::size_t>(run(count, {mark_of(which)})[2].integer());
+  static const script all = make_script(access::reads, "push(answer, redis.call('HLEN', records))");
+  return static_cast<std::size_t>(
+      run(which.by == selection::mark::any ? all : count, {mark_of(which)})[2].integer());
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

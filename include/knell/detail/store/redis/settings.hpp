@@ -23,6 +23,7 @@ struct settings {
   std::string tls_name{};
   std::vector<url> sentinels{};
   std::size_t wait_for_replicas = 0;
+  bool may_lose_writes = false;
 };
 
 [[noreturn]] inline void refuse(const address& node, store_fault fault, const std::string& cause,

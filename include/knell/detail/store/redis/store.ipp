@@ -57,7 +57,9 @@ class backend final : public store {
   }
 
   snapshot load(topic_ref& topic, std::span<const std::string_view> keys, intent purpose) override {
-    return load_rows(on(topic), keys, purpose);
+    snapshot loaded = load_rows(on(topic), keys, purpose);
+    loaded.is_provisional = router_.is_replicated();
+    return loaded;
   }
 
   std::vector<row_version> write(topic_ref& topic, std::span<const row* const> rows,

@@ -37,7 +37,11 @@ class plain_stream {
   // Returns an empty string if the stream has failed, or if nothing arrived within the limit.
   virtual std::string receive(const time_limit& limit) {
     std::array<char, 16384> bytes;
-    while (failure_.empty() && wait_for(socket_, POLLIN, limit)) {
+    while (failure_.empty()) {
+      if (const readiness data = wait_for(socket_, POLLIN, limit); !data) {
+        give_up(data.failure());
+        break;
+      }
       const auto size = ::recv(socket_, bytes.data(), bytes.size(), 0);
       if (size > 0) return {bytes.data(), static_cast<std::size_t>(size)};
       if (size == 0 || !would_block()) give_up(size == 0 ? "it closed the connection" : last_system_error());

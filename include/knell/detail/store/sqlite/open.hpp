@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include <knell/clock.hpp>
+#include <knell/detail/store/sqlite/checkpoint.hpp>
 #include <knell/detail/store/sqlite/connection.hpp>
 #include <knell/detail/store/sqlite/query.hpp>
 #include <knell/detail/store/sqlite/schema.hpp>
@@ -43,6 +44,7 @@ inline void set_up(connection& db, bool sync_each_commit) {
   // On macOS a plain fsync leaves the data in the drive's cache. On other systems these pragmas do nothing.
   execute(db, sync_each_commit ? "PRAGMA fullfsync = ON" : "PRAGMA checkpoint_fullfsync = ON");
   execute(db, "PRAGMA journal_mode = WAL");
+  guard_checkpoints(db);
   if (!is_current) make_current(db);
 }
 

@@ -220,6 +220,8 @@ inline const selection_sql& sql_for(const selection& which) {
       "payload", "INDEXED BY knell_by_parked WHERE kind = ?1 AND topic = ?2 AND parked AND ?3 = ''");
   static const selection_sql wanting(
       "x''", "INDEXED BY knell_by_wants WHERE kind = ?1 AND topic = ?2 AND wants = 'handler' AND ?3 = ''");
+  static const selection_sql any("payload", "WHERE kind = ?1 AND topic = ?2 AND ?3 = ''");
+  if (which.by == selection::mark::any) return any;
   if (which.by == selection::mark::state) return by_state;
   return which.is_want() ? wanting : parked;
 }

@@ -21,6 +21,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/store/row.hpp>
+#include <knell/detail/store/sqlite/checkpoint.hpp>
 #include <knell/detail/store/sqlite/connection.hpp>
 #include <knell/detail/store/sqlite/open.hpp>
 #include <knell/detail/store/sqlite/query.hpp>
@@ -141,6 +142,7 @@ class backend final : public store {
       db_.forget_statements();
       sqlite3_set_last_insert_rowid(db_.handle(), row_id);
     });
+    if (!std::exchange(is_guarded_, true)) guard_checkpoints(db_);
     const bool exists = has_schema(db_);
     if (!exists && !may_change_schema_) db_.refuse(store_fault::unavailable, no_schema_cause);
     if (!exists) make_current(db_);
@@ -172,6 +174,7 @@ class backend final : public store {
 
   std::mutex mutex_;
   connection db_;
+  bool is_guarded_ = !db_.borrowed();
   std::atomic<bool> may_change_schema_{!db_.borrowed()};
 };
 

@@ -1,0 +1,114 @@
+// A copy's fence against the user's transactions, and against real processes.
+#include <chrono>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <future>
+#include <memory>
+#include <string>
+
+#include <knell/store/memory.hpp>
+
+#include "support/fleet.hpp"
+#include "support/forked.hpp"
+#include "support/on_mysql.hpp"
+#include "support/on_postgres.hpp"
+#include "support/open_tables.hpp"
+
+using namespace std::chrono_literals;
+using namespace support;
+
+namespace {
+
+// A transaction is open on `sql`, and has only taken its snapshot or has written too. What it commits is in
+// the copy, or else it is refused.
+void check_transaction_is_not_left_behind(site& at, knell::store& borrowed, const auto& sql,
+                                          const std::string& begin) {
+  knell::ledger& orders = at.full();
+  open(orders, "A");
+  const bool opens = GENERATE(false, true);
+  const auto request = [&] {
+    return opens ? orders.in(borrowed).open("B", 1h) : orders.in(borrowed).settle("A", "evt");
+  };
+  sql(begin);
+  const bool writes_first = GENERATE(false, true);
+  bool has_won = writes_first && request() == knell::verdict::won;
+
+  knell::memory_store target;
+  const knell::ledger& source = at.bare();
+  auto copied = std::async(std::launch::async, [&] { return source.copy_to(target); });
+  knell::ledger& other = at.bare();
+  wait_until("the fence is up", [&] {
+    return knell::detail::attempt([&] { static_cast<void>(other.cancel("absent")); }) != nullptr;
+  });
+  copied.wait_for(300ms);
+  if (!writes_first) knell::detail::attempt([&] { has_won = request() == knell::verdict::won; });
+  sql(has_won ? "COMMIT" : "ROLLBACK");
+  copied.get();
+  knell::ledger there{target, "orders", {.clock = at.clock}};
+  CHECK((opens ? there.peek("B").has_value() : state_of(there, "A") == knell::state::settled) == has_won);
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(on_postgres, "a PostgreSQL transaction that is older than a fence is not left behind",
+                 "[postgres]") {
+  const pg_connection sql(url);
+  knell::postgres_store borrowed{sql.get()};
+  check_transaction_is_not_left_behind(*this, borrowed, sql,
+                                       GENERATE("BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT"));
+}
+
+TEST_CASE_METHOD(on_mysql, "a MySQL transaction that is older than a fence is not left behind", "[mysql]") {
+  const my_connection sql(url);
+  knell::mysql_store borrowed{sql.get()};
+  check_transaction_is_not_left_behind(*this, borrowed, sql,
+                                       GENERATE("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN",
+                                                "START TRANSACTION WITH CONSISTENT SNAPSHOT"));
+}
+
+TEST_CASE_METHOD(on_postgres, "a copy that cannot fence stops and leaves the source in use",
+                 "[direct_postgres]") {
+  knell::ledger& orders = bare();
+  open(orders, "A");
+  admin("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+  const auto hasty = server.open(server.port(), {.timeout = 500ms});
+  knell::memory_store target;
+  CHECK_THROWS_WITH(knell::ledger(*hasty, "orders").copy_to(target),
+                    mentions("an older transaction has not ended"));
+  CHECK(orders.cancel("A") == knell::verdict::won);
+}
+
+TEST_CASE("a copy that is killed at each stage while four processes pay loses and repeats nothing",
+          "[fleet]") {
+  using stage = knell::copy_progress::stage;
+  const chosen_server& server = chosen_server::emptied();
+  const std::string url = server.url(server.port());
+  if (!url.starts_with("redis:")) open_tables(url)->create();
+  const scratch folder;
+  fleet shop(url, 10s, {0s, 0s, 0s, 0s});
+  int run = 0;
+  for (const int fatal : {int(stage::reading), int(stage::fencing), int(stage::copying),
+                          int(stage::verifying_source), int(stage::verifying_target), -1}) {
+    if (run < 2) shop.let_work();
+    const std::filesystem::path ended = folder.file(std::to_string(++run));
+    forked copier([&] {
+      const auto end = on_destruction([&] { std::ofstream{ended}; });
+      knell::sqlite_store target{folder.file()};
+      knell::ledger(*server.open(server.port(), {}), "orders")
+          .copy_to(target, [&](const knell::copy_progress& now) {
+            if (int(now.at) != fatal) return;
+            std::ofstream{ended};
+            std::raise(SIGKILL);
+          });
+      return std::string("copied");
+    });
+    shop.listen_until([&] { return std::filesystem::exists(ended); });
+    REQUIRE(copier.answer() == (fatal < 0 ? "copied" : "died"));
+  }
+  shop.end(SIGKILL);
+  site target([&] { return std::make_shared<knell::sqlite_store>(folder.file()); });
+  shop.heard.check_against(target);
+  CHECK(shop.heard.repeats == 0);
+  CHECK(shop.heard.reported("has moved to another store") > 0);
+}
