@@ -18,8 +18,7 @@ namespace client = knell::detail::mysql;
 
 class on_mysql final : public by_hand {
  public:
-  explicit on_mysql(const std::string& url)
-      : admin_(url), db_(client::settings_from(url, {}, support::patience)) {
+  explicit on_mysql(const std::string& url) : admin_(url), db_(client::settings_from(url, {})) {
     admin_(
         "CREATE TABLE orders (id varbinary(64) PRIMARY KEY, state varchar(8), due datetime(6), payload text, "
         "INDEX unpaid (state, due))");

@@ -49,13 +49,14 @@ class comparison {
     std::cout << "| | rows a second | of open_many | peak memory, MB |\n|---|--:|--:|--:|\n" << std::fixed;
     knell::sqlite_store file{folder_.file("peer.db")};
     measure_peer("open_many, SQLite", file);
-    measure("import, SQLite", {KNELL_TOOL, "import", csv_, "--topic=orders", "--yes", "--store", source_});
+    measure("import, SQLite",
+            {KNELL_TOOL, "import", csv_, "--topic=orders", "--unix-times", "--yes", "--store", source_});
 
     knell::postgres_store server{postgres_.url()};
     measure_peer("open_many, PostgreSQL", server);
     empty_server();
-    measure("import, PostgreSQL",
-            {KNELL_TOOL, "import", csv_, "--topic=orders", "--yes", "--store", postgres_.url()});
+    measure("import, PostgreSQL", {KNELL_TOOL, "import", csv_, "--topic=orders", "--unix-times", "--yes",
+                                   "--store", postgres_.url()});
 
     const support::strings copy{KNELL_TOOL, "copy", "--yes", "--store", source_, "--to", postgres_.url()};
     empty_server();
@@ -63,6 +64,7 @@ class comparison {
     const std::string whole = digest();
 
     empty_server();
+    finish({KNELL_TOOL, "copy", "--undo", "--force", "--yes", "--store", source_});
     {
       support::child doomed(copy, STDERR_FILENO);
       while (doomed.running() && rows() < orders_ / 2) std::this_thread::sleep_for(100ms);
@@ -75,6 +77,12 @@ class comparison {
   }
 
  private:
+  static void finish(const support::strings& command) {
+    support::child tool(command, STDERR_FILENO);
+    while (tool.running()) std::this_thread::sleep_for(10ms);
+    if (tool.exit_code() != 0) throw std::runtime_error("a run of the tool failed");
+  }
+
   [[nodiscard]] double rate_of(const std::function<void()>& work) const {
     const auto start = std::chrono::steady_clock::now();
     work();
@@ -98,11 +106,7 @@ class comparison {
   void measure(const std::string& name, support::strings command) const {
     const std::string usage = folder_.file("usage");
     command.insert(command.begin(), {"time", "--format=%M", "--output", usage});
-    const double rate = rate_of([&] {
-      support::child tool(command, STDERR_FILENO);
-      while (tool.running()) std::this_thread::sleep_for(10ms);
-      if (tool.exit_code() != 0) throw std::runtime_error(name + " failed");
-    });
+    const double rate = rate_of([&] { finish(command); });
     double kibibytes = 0;
     std::ifstream(usage) >> kibibytes;
     std::cout << "| " << name << " | " << std::setprecision(0) << rate << " | " << std::setprecision(2)

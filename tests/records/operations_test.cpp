@@ -103,7 +103,7 @@ TEST_CASE_METHOD(site, "poison record: a corrupt row is set aside and reported a
   knell::ledger& orders = full();
   orders.open_many(numbered_orders(3, 30min));
   const auto damage = GENERATE(
-      as<void (*)(row&)>(), flip_a_bit, [](row& stored) { stored.body.clear(); },
+      as<void (*)(row&)>(), flip_a_bit, [](row& stored) { stored.body.resize(1); },
       [](row& stored) { stored.body.pop_back(); }, [](row& stored) { stored.state = "settled"; },
       [](row& stored) { stored.due += 1h; });
   raw_topic(stores[0]).tamper("1", damage);

@@ -186,10 +186,10 @@ TEST_CASE_METHOD(deploying, "a write that was drafted under older rules is draft
   CHECK(log == strings{"ship A", "mail A"});
 
   knell::ledger& generous = bare({.grace = 1min});
-  open(orders, "B");
-  clock.advance(30min);
   stores[0].before_write = [&] { start(generous); };
-  CHECK(orders.settle("B", "evt") == won);
+  open(orders, "B");
+  start(bare({.grace = 0s}));
+  CHECK(must(orders.find("B")).grace == 1min);
 }
 
 TEST_CASE_METHOD(deploying, "a rename never runs both names even after a rollback") {

@@ -88,7 +88,7 @@ TEST_CASE("writes resume after a restart although another session has the id of 
   admin("SET GLOBAL " + semi_sync(true) + "enabled = ON");
   REQUIRE(error_of([&] { return orders.cancel("A"); }).may_have_written());
 
-  server.restart_with({});
+  server.restart_with(waiting_for_a_replica());
   std::deque<my_connection> others;
   while (mysql_thread_id(others.emplace_back(server.url()).get()) < stuck) {
   }

@@ -267,13 +267,15 @@ TEST_CASE_METHOD(on_mysql, "no deadlock reaches sixteen threads of requests besi
   const auto end =
       std::chrono::steady_clock::now() + std::chrono::seconds(chosen != nullptr ? std::stoi(chosen) : 4);
   std::atomic<int> failures{0};
+  const auto count_failure = [&](const std::exception_ptr& error) {
+    // With such short deadlines, some pass while they are being extended.
+    if (knell::detail::message_of(error).find("before extend_pending()") == std::string::npos) ++failures;
+  };
   const auto store = connect();
-  knell::ledger orders{*store,
-                       "orders",
-                       {.worker = {.max_idle = 10ms,
-                                   .retention = 1s,
-                                   .on_error = [&](const auto&) { ++failures; },
-                                   .concurrency = 4}}};
+  knell::ledger orders{
+      *store,
+      "orders",
+      {.worker = {.max_idle = 10ms, .retention = 1s, .on_error = count_failure, .concurrency = 4}}};
   for (const state outcome : {state::settled, state::cancelled, state::expired})
     orders.on(outcome, "note", [](const knell::effect&) {});
   orders.on_refused("note", [](const knell::effect&) {});
@@ -355,6 +357,7 @@ TEST_CASE("what a MySQL server is started with: TLS and its version and a replic
     CHECK_THROWS_AS(knell::mysql_store(unnamed, {.tls = {ours.file("client.pem")}, .check_tls_name = false}),
                     knell::store_error);
     CHECK_THROWS_WITH(knell::mysql_store(unnamed, {.check_tls_name = false}), mentions("tls.ca_file"));
+    server.shut_down();  // a read-only InnoDB cannot recover from a crash
     server.restart_with({"--innodb-read-only"});
     CHECK_THROWS_AS(knell::mysql_store(unnamed, {.tls = {right.ca_file}, .check_tls_name = false}),
                     knell::store_error);
@@ -395,6 +398,7 @@ TEST_CASE("what a MySQL server is started with: TLS and its version and a replic
   }
   {
     INFO("a tablespace that is full");
+    server.shut_down();
     server.restart_with(
         {"--innodb-file-per-table=0", "--innodb-data-file-path=ibdata1:12M:autoextend:max:16M"});
     server.wipe();

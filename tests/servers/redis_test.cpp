@@ -219,6 +219,8 @@ TEST_CASE_METHOD(on_redis, "the URL's user and password and database hold after 
   redis({"ACL", "SETUSER", "sh:op", "-info"});
   CHECK_THROWS_WITH(connect(), mentions("check_eviction"));
   options.check_eviction = false;
+  CHECK_THROWS_WITH(connect(), mentions("allow INFO"));
+  options.may_lose_writes = true;
   open(bare(), "A");
 }
 

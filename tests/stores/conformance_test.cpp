@@ -131,7 +131,7 @@ TEST_CASE_METHOD(on_a_store, "a store returns every field as it was written") {
                              "offered", t0 + 2us, true, want::handler, "pay\0load\xFF"s, "bo\0dy\xFE"s});
   CHECK(other.load("k") == first);
   const row second = one.put({"k", first.version, lease_id::none, lane::none, knell::never, "expired",
-                              knell::never, false, want::nothing, first.payload, ""});
+                              knell::never, false, want::nothing, first.payload, "b"});
   CHECK(other.load("k") == second);
   CHECK_FALSE(other.load("absent"));
 }

@@ -50,6 +50,12 @@ class server_process : public scratch {
   // With no chance to save anything.
   void crash() { process_.reset(); }
 
+  void shut_down() {
+    if (!process_) return;
+    process_->signal(SIGTERM);
+    process_->exit_code();
+  }
+
  protected:
   // PostgreSQL and PgBouncer will not run as root, so they get a `user`.
   server_process(std::string ready_words, int crash_signal, std::string user = {})

@@ -70,8 +70,9 @@ class watched_store final : public knell::store {
 
   knell::detail::topic_revision write_topic(const topic_id& of, knell::detail::topic_revision expected,
                                             std::string_view body) override {
-    ++topic_writes;
-    return real().write_topic(of, expected, body);
+    const knell::detail::topic_revision written = real().write_topic(of, expected, body);
+    if (written != knell::detail::topic_revision::none) ++topic_writes;
+    return written;
   }
 
   void await_writers(const topic_id& of) override { real().await_writers(of); }

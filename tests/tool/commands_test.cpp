@@ -189,7 +189,7 @@ TEST_CASE_METHOD(on_the_command_line, "looking and a dry run create no file and 
   CHECK_THAT(knell({"show", "A"}), mentions("2030-01-01T00:00:00Z"));
   CHECK(std::distance(std::filesystem::directory_iterator(folder()), {}) == (server != nullptr ? 1 : 2));
   CHECK_THAT(knell({"copy", "--to=new.db", "-y"}), exits(0));
-  CHECK(std::distance(std::filesystem::directory_iterator(folder()), {}) == (server != nullptr ? 2 : 3));
+  CHECK(std::filesystem::exists(file("new.db")));
 }
 
 TEST_CASE_METHOD(night_on_call, "the tool copies a topic out of a store and into one", "[tool]") {

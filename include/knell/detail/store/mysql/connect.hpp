@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <new>
@@ -27,9 +26,7 @@ inline int socket_of(MYSQL* handle) noexcept { return static_cast<int>(mysql_get
 // wanted. Before 3.4, the flag is for the name, and a `ca_file` is checked without it. Since then it is for
 // both.
 inline void ask_for_tls(MYSQL* handle, bool is_wanted, bool checks_name) {
-  std::size_t version = 0;
-  mariadb_get_infov(handle, MARIADB_CLIENT_VERSION_ID, &version);
-  if (!checks_name && version >= 30400) {
+  if (!checks_name && mysql_get_client_version() >= 30400) {
     refuse(store_fault::unavailable,
            "MariaDB Connector/C 3.4 cannot verify an authority without the name; link "
            "libmysqlclient, or give the server a certificate that names it");
