@@ -20,7 +20,7 @@ if(KNELL_BENCHMARKS)
   add_executable(compare
     suite/main.cpp suite/process.cpp suite/report.cpp suite/chart.cpp
     timers/wheel.cpp timers/scheduler.cpp timers/asio.cpp timers/libev.cpp timers/libevent.cpp timers/libuv.cpp
-    timers/multimap.cpp timers/floor.cpp
+    timers/multimap.cpp timers/floor.cpp timers/waits.cpp
     stores/workloads.cpp stores/sqlite.cpp stores/postgres.cpp stores/mysql.cpp stores/redis.cpp
     history/read.cpp)
   target_include_directories(compare SYSTEM PRIVATE ${peers_INCLUDE_DIRS} "${LIBEV_INCLUDE_DIR}")

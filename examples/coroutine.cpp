@@ -35,8 +35,8 @@ int main() try {
   knell::scheduler deadlines;
   const knell::asio_driver driver{io.get_executor(), deadlines};
 
-  const knell::deadline paid = deadlines.after(30min, [] {});
-  const knell::deadline unpaid = deadlines.after(200ms, [] {});
+  const knell::deadline paid = deadlines.after(30min);
+  const knell::deadline unpaid = deadlines.after(200ms);
   asio::co_spawn(io, follow("order 1", paid), rethrow);
   asio::co_spawn(io, follow("order 2", unpaid), rethrow);
 

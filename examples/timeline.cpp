@@ -41,7 +41,8 @@ class shop {
 
   void answer_payment(const std::string& order, knell::verdict answer) {
     if (answer == knell::verdict::won) ++shipped_;
-    log(order, "payment: " + to_string(answer) + (succeeded(answer) ? "; ship it" : "; refund it"));
+    log(order,
+        "payment: " + to_string(answer) + (answer == knell::verdict::won ? "; ship it" : "; refund it"));
   }
 
   void extend(const std::string& order) {

@@ -51,7 +51,7 @@ endif()
 
 set(of_drivers drivers/asio_driver_test.cpp drivers/asio_operations_test.cpp drivers/async_wait_test.cpp
   drivers/both_test.cpp drivers/coroutine_test.cpp drivers/key_wait_test.cpp drivers/records_test.cpp
-  drivers/stopping_test.cpp)
+  drivers/stopping_test.cpp drivers/timer_test.cpp drivers/cancel_after_test.cpp)
 knell_tests(drivers ${of_drivers} LINK knell::asio)
 if(NOT lacks_boost_asio)  # for scripts/check-portability
   add_executable(boost_tests EXCLUDE_FROM_ALL ${of_drivers})
@@ -101,9 +101,10 @@ if(NOT KNELL_SANITIZED)
   knell_test(build "packages: a static rabbitmq-c links" ${use} static)
   include(manual.cmake)
 
-  add_library(plain_coroutine OBJECT EXCLUDE_FROM_ALL modes/plain_coroutine.cc)
-  target_link_libraries(plain_coroutine PRIVATE knell::asio)
-  set(name "a coroutine as handler: without spawn_on it does not compile")
-  knell_test(build "${name}" ${CMAKE_COMMAND} --build "${PROJECT_BINARY_DIR}" --target plain_coroutine)
-  set_tests_properties("${name}" PROPERTIES PASS_REGULAR_EXPRESSION "pass knell::spawn_on")
+  add_library(ignored_handlers OBJECT EXCLUDE_FROM_ALL modes/ignored_handlers.cc)
+  target_link_libraries(ignored_handlers PRIVATE knell::asio)
+  set(name "a coroutine or a bound executor does not compile as a handler and the remedy is named")
+  knell_test(build "${name}" sh -c "'${CMAKE_COMMAND}' --build '${PROJECT_BINARY_DIR}' --target ignored_handlers |
+    grep -Eo '(coroutine|ignored). [a-z_ ]*knell::(async_wait|spawn_on)' | sort -u | wc -l")
+  set_tests_properties("${name}" PROPERTIES PASS_REGULAR_EXPRESSION "^4\n")
 endif()

@@ -111,6 +111,17 @@ void print_report(std::ostream& out, const figures& results, std::size_t pending
                {"two threads settle, ns", "threads", "two"},
                {"lateness in real time, median, µs", "lateness", "median"},
                {"lateness, 99th percentile", "lateness", "99th"}});
+  print_table(out, results, {"knell::timer", "async_wait", "steady_timer"},
+              {{"a wait and its cancel, a thousandth pending, ns", "waits_thousandth", "cancel"},
+               {"the same, a tenth", "waits_tenth", "cancel"},
+               {"the same, all", "waits_whole", "cancel"},
+               {"a reset, a thousandth pending", "waits_thousandth", "reset"},
+               {"the same, a tenth", "waits_tenth", "reset"},
+               {"the same, all", "waits_whole", "reset"},
+               {"firing, a thousandth pending", "waits_thousandth", "fire"},
+               {"the same, a tenth", "waits_tenth", "fire"},
+               {"the same, all", "waits_whole", "fire"},
+               {"bytes a wait, all pending", "waits_whole", "bytes"}});
   print_table(out, results, {"SQLite", "PostgreSQL", "MariaDB", "Redis"},
               {{"closing a backlog of a tenth, a second", "store", "backlog"},
                {"the same, one order a transaction", "store", "usual"},

@@ -1,4 +1,4 @@
-// Asio integration: a driver that runs on an executor, coroutines as handlers, and asynchronous operations
+// Asio integration: timers, a driver that runs on an executor, coroutines as handlers, and operations
 // that wait for an outcome or for a blocking call. `detail::net` is standalone Asio, or Boost.Asio if the
 // whole program defines KNELL_BOOST_ASIO.
 //
@@ -9,10 +9,13 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
+#include <knell/asio/timer.hpp>
 #include <knell/deadline.hpp>
 #include <knell/detail/asio/call.hpp>
+#include <knell/detail/asio/cancel_after.hpp>
 #include <knell/detail/asio/library.hpp>
 #include <knell/detail/asio/loop.hpp>
 #include <knell/detail/asio/spawn.hpp>
@@ -53,15 +56,15 @@ class asio_driver {
 };
 
 // Completes with `void(error_code, state)` once the deadline is decided, and never from inside this call. If
-// the wait is cancelled or the scheduler is destroyed first, it completes with `operation_aborted` and
-// `pending`. Cancelling the wait does not cancel the deadline.
+// the wait is cancelled, the driver stops or the scheduler is destroyed first, it completes with
+// `operation_aborted` and `pending`. Cancelling the wait does not cancel the deadline.
 //
 // It completes on the token's executor. If the token has none, it uses the executor of the scheduler's
 // asio_driver.
 template <class Token>
 auto async_wait(const deadline& handle, Token&& token) {
   return detail::net::async_initiate<Token, void(detail::net_error, state)>(
-      detail::start_wait(detail::deadline_subject(detail::access::reference(handle))), token);
+      detail::start_wait(detail::awaited_deadline(detail::access::reference(handle))), token);
 }
 
 // Completes with `void(error_code, state)` once any instance has decided the key. Every `max_idle`, the
@@ -73,8 +76,18 @@ auto async_wait(const deadline& handle, Token&& token) {
 template <std::derived_from<ledger> Ledger, class Token>
 auto async_wait(const Ledger& orders, std::string_view key, Token&& token) {
   return detail::net::async_initiate<Token, void(detail::net_error, state)>(
-      detail::start_wait(detail::key_subject(detail::access::waits(orders), std::string(key))), token);
+      detail::start_wait(detail::awaited_key(detail::access::waits(orders), std::string(key))), token);
 }
+
+// Adapts a completion token, so that its operation gets terminal cancellation if it has not completed within
+// `span` of starting, by the clock of `source`. It gets that too if the scheduler's driver stops. It needs
+// Asio 1.19 or later. The operation throws std::logic_error if neither it nor the token has an executor.
+#ifdef KNELL_DETAIL_CANCELLATION_SLOTS
+template <class Token>
+[[nodiscard]] auto cancel_after(scheduler& source, detail::saturating_duration span, Token&& token) {
+  return detail::timed_token<std::decay_t<Token>>{&source, span.get(), std::forward<Token>(token)};
+}
+#endif
 
 // Runs `call`, such as a request to a ledger, on the `blocking` executor. Completes with
 // `void(exception_ptr, result)` on the token's executor, or on `blocking` if the token has none. If `call`

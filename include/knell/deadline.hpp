@@ -33,7 +33,7 @@ class deadline {
 
   // Moves a pending deadline, earlier or later. After `won`, only the new time can expire it.
   verdict reschedule(detail::saturating_time due) const {
-    return ref_ ? ref_.core().reschedule(*ref_, due.get()) : verdict::unknown;
+    return ref_ ? ref_.core().reschedule(*ref_, ref_.core().clock.from_user(due.get())) : verdict::unknown;
   }
 
   // A deadline that is past its time reads as expired, whether or not it has been polled.
@@ -41,7 +41,9 @@ class deadline {
     return ref_ ? ref_.core().ask(*ref_, detail::action::read).state : knell::state::cancelled;
   }
 
-  [[nodiscard]] time_point due() const { return ref_ ? ref_.core().due(*ref_) : time_point(never); }
+  [[nodiscard]] time_point due() const {
+    return ref_ ? ref_.core().clock.to_user(ref_.core().due(*ref_)) : time_point(never);
+  }
 
  private:
   friend scheduler;
@@ -56,8 +58,10 @@ class deadline {
   detail::node_ref ref_;
 };
 
-// A handle that cancels its deadline when it is destroyed or assigned to. This is an ordinary cancel(): if
-// the deadline has already passed, the expiry handler still runs.
+// A handle that owns its deadline's handler. When it is destroyed or assigned to, it cancels the deadline. If
+// that is too late, the deadline has expired all the same, but its handler is destroyed without running. As
+// with std::stop_callback, it waits for a handler that is running on another thread, and never for one on its
+// own.
 class scoped_deadline {
  public:
   scoped_deadline() noexcept = default;
@@ -69,11 +73,8 @@ class scoped_deadline {
     return *this;
   }
 
-  // If the clock throws here, the exception goes to on_error and the deadline stays pending.
   ~scoped_deadline() {
-    if (const auto error = detail::attempt([this] { static_cast<void>(cancel()); })) {
-      detail::access::reference(handle_).core().port().errors.report(error);
-    }
+    if (const detail::node_ref& owned = detail::access::reference(handle_)) owned.core().disown(*owned);
   }
 
   verdict settle() const { return handle_.settle(); }

@@ -19,7 +19,7 @@ class thread_driver {
 
   // Stops the driver, and waits for the blocking handlers that are running, unless it is called from a
   // handler or a hook (on_error or on_attempt). It never waits for an asynchronous handler. Pending deadlines
-  // stay pending.
+  // stay pending, and every async_wait is aborted.
   ~thread_driver();
 
   // Starts no more work, and raises the stop_signal of every running attempt. Work that was claimed but not

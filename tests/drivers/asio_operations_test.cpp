@@ -16,12 +16,6 @@
 
 using namespace std::chrono_literals;
 
-#ifdef KNELL_BOOST_ASIO
-#define KNELL_ASIO_VERSION BOOST_ASIO_VERSION
-#else
-#define KNELL_ASIO_VERSION ASIO_VERSION
-#endif
-
 namespace {
 
 // Each operation is pending from start() until finish(). Its own context is the one that it is made with.
@@ -41,6 +35,23 @@ struct timer_wait {
   void leave_context() { timer.reset(); }
 
   std::unique_ptr<asio::steady_timer> timer;
+};
+
+// It is not destroyed with its context, which a knell::timer survives.
+struct knell_timer_wait : support::shop {
+  using signature = void(asio::error_code);
+  static constexpr bool can_be_cancelled = true;
+
+  explicit knell_timer_wait(asio::io_context& io) : timer(io, scheduler, 24h) {}
+
+  template <class Token>
+  auto start(Token&& token) {
+    return timer.async_wait(std::forward<Token>(token));
+  }
+  void finish() { timer.cancel(); }
+  void leave_context() {}
+
+  knell::timer timer;
 };
 
 struct deadline_wait : support::shop {
@@ -164,8 +175,9 @@ asio::awaitable<void> await_one(asio::awaitable<Result> operation, std::shared_p
 
 }  // namespace
 
-#define KNELL_EACH_OPERATION(name) \
-  TEMPLATE_TEST_CASE("Asio's requirements: " name, "", timer_wait, deadline_wait, blocking_call)
+#define KNELL_EACH_OPERATION(name)                                                                  \
+  TEMPLATE_TEST_CASE("Asio's requirements: " name, "", timer_wait, knell_timer_wait, deadline_wait, \
+                     blocking_call)
 
 KNELL_EACH_OPERATION("a handler runs once on its executor and keeps that running until then") {
   operating<TestType> test;

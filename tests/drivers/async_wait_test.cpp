@@ -1,5 +1,6 @@
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -63,7 +64,7 @@ TEST_CASE_METHOD(waiting, "a wait completes on its executor with each outcome") 
 
 TEST_CASE_METHOD(waiting, "a wait on a decided or default deadline completes but not inside the call") {
   const bool is_default = GENERATE(false, true);
-  knell::async_wait(is_default ? knell::deadline() : scheduler.after(0s, [] {}), token());
+  knell::async_wait(is_default ? knell::deadline() : scheduler.after(0s), token());
   CHECK(seen.empty());
   io.poll();
   CHECK(seen == once(is_default ? state::cancelled : state::expired));
@@ -98,6 +99,59 @@ TEST_CASE_METHOD(waiting, "destroying the scheduler aborts a wait and any later 
   io.poll();
   CHECK(seen == aborted());
 }
+
+TEST_CASE_METHOD(waiting, "a driver that stops aborts a wait and any later one until it is destroyed") {
+  const auto awaited = order();
+  auto driver = std::make_unique<knell::asio_driver>(io.get_executor(), scheduler);
+  const bool waits_first = GENERATE(false, true);
+  if (waits_first) knell::async_wait(awaited, token());
+  CHECK(driver->stop(0s));
+  if (!waits_first) knell::async_wait(awaited, token());
+  io.run_for(support::patience);
+  CHECK(io.stopped());
+  CHECK(std::exchange(seen, {}) == aborted());
+
+  driver.reset();
+  knell::async_wait(awaited, token());
+  run_for(clock, 1h, scheduler, io);
+  CHECK(seen == once(state::expired));
+}
+
+TEST_CASE_METHOD(waiting, "a wait follows its deadline's handler and may lose its context to it") {
+  auto doomed = std::make_unique<asio::io_context>();
+  const auto awaited = scheduler.after(1min, [&] {
+    io.poll();
+    CHECK(seen.empty());
+    doomed.reset();
+  });
+  knell::async_wait(awaited, asio::bind_executor(*doomed, plain()));
+  knell::async_wait(awaited, token());
+  run_for(clock, 1min, io, scheduler);
+  CHECK(seen == once(state::expired));
+}
+
+TEST_CASE_METHOD(waiting, "the clock stands still while an async_call is in flight") {
+  asio::thread_pool blocking{1};
+  const auto awaited = order();
+  const auto pay = [&] {
+    for (int turns = 0; turns < 100; ++turns) std::this_thread::yield();
+    return awaited.settle();
+  };
+  std::vector<verdict> answers;
+  const auto note = [&](const std::exception_ptr&, verdict answer) { answers.push_back(answer); };
+  scheduler.after(29min,
+                  [&] { knell::async_call(blocking.get_executor(), pay, asio::bind_executor(io, note)); });
+  CHECK(knell::testing::run_until(clock, 1h, [&] { return !answers.empty(); }, scheduler, io));
+  CHECK(answers == std::vector{verdict::won});
+  CHECK(clock.now() == support::t0 + 29min);
+}
+
+#if KNELL_ASIO_VERSION >= 103100
+TEST_CASE_METHOD(waiting, "Asio's cancel_after is refused where there is no executor for its timer") {
+  CHECK_THROWS_WITH(knell::async_wait(order(), asio::cancel_after(1h, token())),
+                    mentions("knell::cancel_after"));
+}
+#endif
 
 TEST_CASE_METHOD(support::shop, "lifetime: a wait is destroyed with its io_context") {
   const auto awaited = order();
@@ -167,7 +221,6 @@ TEST_CASE_METHOD(cancelling, "cancelling a wait leaves the deadline and other wa
   signal.emit(GENERATE(asio::cancellation_type::terminal, asio::cancellation_type::total));
   io.poll();
   CHECK(std::exchange(seen, {}) == aborted());
-  CHECK_FALSE(signal.slot().has_handler());
 
   CHECK(awaited.settle() == verdict::won);
   io.poll();

@@ -47,7 +47,7 @@ TEST_CASE_METHOD(spawning,
   knell::ledger orders{store, "orders", {.clock = clock, .worker = reporting({.concurrency = 10})}};
   std::vector<knell::duration> ends;
   const auto release = [&](const knell::effect& ran) -> asio::awaitable<void> {
-    co_await knell::async_wait(pauses.after(2s, [] {}), asio::use_awaitable);
+    co_await knell::async_wait(pauses.after(2s), asio::use_awaitable);
     if (ran.key == "0" && ran.attempt == 1) throw std::runtime_error("down");
     ends.push_back(clock.now() - support::t0);
   };

@@ -1,7 +1,10 @@
 // Who outlives whom: handles, captures and schedulers.
+#include <atomic>
 #include <chrono>
+#include <future>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -131,15 +134,66 @@ TEST_CASE_METHOD(shop, "a scoped deadline cancels when it ends or is replaced") 
   CHECK(second.state() == state::cancelled);
 }
 
-TEST_CASE_METHOD(shop, "a scoped deadline leaves alone what is released or settled or late") {
+TEST_CASE_METHOD(shop, "a scoped deadline leaves alone what is released or settled") {
   const auto released = knell::scoped_deadline(order()).release();
   CHECK(released.state() == state::pending);
   const auto paid = order();
   CHECK(knell::scoped_deadline(paid).settle() == verdict::won);
   CHECK(paid.state() == state::settled);
-  {
-    const knell::scoped_deadline late(released);
-    clock.advance(30min);
-  }
+}
+
+TEST_CASE_METHOD(shop,
+                 "a scoped deadline that ends too late has expired and its handler is destroyed unrun") {
+  const auto calls = std::make_shared<int>();
+  knell::scoped_deadline owner = scheduler.after(30min, [calls] { ++*calls; });
+  const knell::deadline plain = owner.get();
+  clock.advance(30min);
+  if (GENERATE(false, true)) CHECK(plain.state() == state::expired);
+  owner = {};
+  CHECK(calls.use_count() == 1);
+  CHECK(plain.settle() == verdict::late);
+  CHECK(scheduler.poll() == 0);
+  CHECK(*calls == 0);
+  CHECK_FALSE(scheduler.next_wake());
+}
+
+TEST_CASE_METHOD(shop, "a scoped deadline may end in an earlier handler of the same poll or in its own") {
+  knell::scoped_deadline first;
+  knell::scoped_deadline second;
+  first = scheduler.after(1min, [&, word = std::make_shared<int>(7)] {
+    first = {};
+    second = {};
+    expiries += *word;
+  });
+  second = scheduler.after(1min, count_expiry());
+  clock.advance(1min);
   CHECK(scheduler.poll() == 1);
+  CHECK(expiries == 7);
+}
+
+TEST_CASE_METHOD(shop, "a scoped deadline waits for its handler on another thread") {
+  std::promise<void> entered;
+  std::atomic<bool> is_ending{false};
+  bool has_left = false;
+  knell::scoped_deadline owner = scheduler.after(0s, [&] {
+    entered.set_value();
+    while (!is_ending) std::this_thread::yield();
+    for (int turns = 0; turns < 100; ++turns) std::this_thread::yield();
+    has_left = true;
+  });
+  std::thread poller([this] { scheduler.poll(); });
+  support::await(entered.get_future());
+  is_ending = true;
+  owner = {};
+  CHECK(has_left);
+  poller.join();
+}
+
+TEST_CASE_METHOD(shop, "a deadline needs no handler") {
+  const knell::deadline timed = scheduler.after(1min);
+  const knell::deadline dated = scheduler.at(clock.now() + 2min);
+  knell::testing::run_for(clock, 1min, scheduler);
+  CHECK(scheduler.pending() == 1);
+  CHECK(timed.settle() == verdict::late);
+  CHECK(dated.settle() == verdict::won);
 }

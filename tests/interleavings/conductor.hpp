@@ -39,7 +39,7 @@ class conductor {
     std::vector<std::size_t> all;
     for (std::size_t i = 0; i < threads_.size(); ++i) {
       const thread& each = threads_[i];
-      if (!each.work.done() && (each.lock == nullptr || !*each.lock)) all.push_back(i);
+      if (!each.work.done() && (!each.is_blocked || !each.is_blocked())) all.push_back(i);
     }
     return all;
   }
@@ -61,11 +61,11 @@ class conductor {
   // `action` is called when its next access is about to happen.
   void before_next_access(std::function<void()> action) { threads_[running_].first = std::move(action); }
 
-  // A try at a lock that is held would change nothing, so the thread is not ready until it is free.
-  void await_turn(const bool* lock = nullptr) {
+  // A try at a lock that is held would change nothing, so the thread is not ready while it `is_blocked`.
+  void await_turn(std::function<bool()> is_blocked = nullptr) {
     if (support::fiber::current() == nullptr) return;
     thread& self = threads_[running_];
-    self.lock = lock;
+    self.is_blocked = std::move(is_blocked);
     self.work.yield();
     self.seen += '.';
     if (self.first) std::exchange(self.first, nullptr)();
@@ -86,7 +86,7 @@ class conductor {
     explicit thread(std::function<void()> body) : work(std::move(body)) {}
 
     support::fiber work;
-    const bool* lock = nullptr;
+    std::function<bool()> is_blocked;
     std::function<void()> first;
     std::string seen;
   };
@@ -119,7 +119,7 @@ class atomic {
 
   // Only the lock uses it.
   bool exchange(bool held, order /*any*/) {
-    conductor::get().await_turn(&value_);
+    conductor::get().await_turn([this] { return value_; });
     return write(held);
   }
 
@@ -130,7 +130,16 @@ class atomic {
     return write(read() - amount);
   }
 
-  bool compare_exchange_weak(T& expected, T wanted, order /*any*/, order /*on_failure*/) {
+  bool compare_exchange_weak(T& expected, T wanted, order any, order on_failure) {
+    return compare_exchange_strong(expected, wanted, any, on_failure);
+  }
+
+  void await_change(T from) const {
+    conductor::get().await_turn([this, from] { return value_ == from; });
+    static_cast<void>(read());
+  }
+
+  bool compare_exchange_strong(T& expected, T wanted, order /*any*/, order /*on_failure*/) {
     conductor::get().await_turn();
     if (std::exchange(expected, read()) != value_) return false;
     write(wanted);
@@ -142,7 +151,7 @@ class atomic {
     if constexpr (requires { value_.time_since_epoch(); }) {
       conductor::get().saw(value_.time_since_epoch().count());
     } else {
-      conductor::get().saw(value_);
+      conductor::get().saw(static_cast<std::int64_t>(value_));
     }
     return value_;
   }
@@ -156,6 +165,13 @@ class atomic {
   std::size_t serial_ = conductor::get().next_serial();
 };
 
+template <class T>
+void await_change(const atomic<T>& watched, T from) {
+  watched.await_change(from);
+}
+
+inline const void* this_thread() { return support::fiber::current(); }
+
 }  // namespace interleavings
 
-#define KNELL_DETAIL_ATOMIC ::interleavings::atomic
+#define KNELL_DETAIL_ATOMIC ::interleavings

@@ -37,7 +37,12 @@ constexpr knell::time_point at(tick time) { return knell::time_point(time); }
 class execution {
  public:
   execution(const scenario& plan, const std::vector<std::size_t>& schedule) {
-    deadline_ = scheduler_.at(at(tick(1)), [this, held = captures_] { ++handler_runs_; });
+    deadline_ = scheduler_.at(at(tick(1)), [this, held = captures_] {
+      ++handler_runs_;
+      require(!is_disowned_, "a handler does not start once its scoped_deadline is gone");
+      threads_.await_turn();
+      require(!is_disowned_, "a handler is not running once its scoped_deadline is gone");
+    });
     for (const program& each : plan.threads) {
       const std::size_t first = calls_.size();
       for (const operation what : each) calls_.push_back({what});
@@ -79,8 +84,10 @@ class execution {
     }
     const auto due = std::chrono::duration_cast<tick>(deadline_.due().time_since_epoch());
     require(can_be_ordered(calls_, due), "the answers are the rule's, for some order of the calls");
-    require(handler_runs_ == (calls_.back().answer == "expired" ? 1 : 0),
-            "the handler runs once, if it expires");
+    const int expiries = calls_.back().answer == "expired" ? 1 : 0;
+    require(handler_runs_ == expiries || (is_disowned_ && handler_runs_ == 0),
+            "the handler runs once, if it expires and is not disowned");
+    require(std::ranges::count(calls_, "1", &call::answer) == handler_runs_, "a poll counts what it ran");
     require(captures_.use_count() == 1, "the handler's captures are released");
     require(scheduler_.pending() == 0 && !scheduler_.next_wake(), "nothing is left pending");
   }
@@ -116,6 +123,11 @@ class execution {
     if (what == operation::cancel) return to_string(deadline_.cancel());
     if (what == operation::read) return to_string(deadline_.state());
     if (what == operation::poll) return std::to_string(scheduler_.poll());
+    if (what == operation::disown) {
+      static_cast<void>(knell::scoped_deadline(deadline_));
+      is_disowned_ = true;
+      return "";
+    }
     return to_string(deadline_.reschedule(at(target_of(what))));
   }
 
@@ -137,6 +149,7 @@ class execution {
   tick now_{0};
   std::shared_ptr<int> captures_ = std::make_shared<int>();
   int handler_runs_ = 0;
+  bool is_disowned_ = false;
   knell::scheduler scheduler_{clock{this}};
   knell::deadline deadline_;
   std::vector<call> calls_;
@@ -178,8 +191,8 @@ class explorer {
   std::unordered_map<std::string, double> futures_;
 };
 
-constexpr std::array operations{operation::settle, operation::cancel, operation::postpone,
-                                operation::hasten, operation::read,   operation::poll};
+constexpr std::array operations{operation::settle, operation::cancel, operation::postpone, operation::hasten,
+                                operation::read,   operation::poll,   operation::disown};
 
 std::vector<program> programs_of(std::size_t calls) {
   if (calls == 0) return {{}};

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include <knell/detail/topic/administration.hpp>
-#include <knell/detail/util/watcher.hpp>
+#include <knell/detail/topic/key_waits.hpp>
 #include <knell/record.hpp>
 #include <knell/worker.hpp>
 
@@ -22,7 +22,7 @@ namespace simulation {
 
 using request = std::function<void(instance&)>;
 
-class long_poll final : public knell::detail::watcher {
+class long_poll final : public knell::detail::key_watcher {
  public:
   long_poll(order_judge& judge, std::string key, time_point since)
       : judge_(judge), key_(std::move(key)), since_(since), existed_(judge.exists(key_)) {}

@@ -6,10 +6,14 @@
 #ifdef KNELL_BOOST_ASIO
 #include <boost/asio.hpp>
 
+#define KNELL_ASIO_VERSION BOOST_ASIO_VERSION
+
 namespace asio {
 using namespace boost::asio;
 using boost::system::error_code;
 }  // namespace asio
 #else
 #include <asio.hpp>
+
+#define KNELL_ASIO_VERSION ASIO_VERSION
 #endif

@@ -1,5 +1,7 @@
 #include <chrono>
+#include <exception>
 #include <functional>
+#include <stdexcept>
 #include <thread>
 #include <vector>
 
@@ -99,4 +101,30 @@ TEST_CASE_METHOD(shop, "run_for refuses a negative span and a scheduler on anoth
   CHECK_THROWS_WITH(run_for(clock, 1h, real), mentions("not built on this clock"));
   CHECK_THROWS_WITH(run_for(clock, -1h, scheduler), mentions("negative span"));
   CHECK(clock.now() == t0);
+}
+
+TEST_CASE_METHOD(shop, "run_for throws what a handler throws unless there is an on_error") {
+  scheduler.after(1min, [] { throw std::runtime_error("out of stock"); });
+  scheduler.after(1min, count_expiry());
+  if (GENERATE(false, true)) {
+    int errors = 0;
+    scheduler.on_error([&](const std::exception_ptr&) { ++errors; });
+    run_for(clock, 1h, scheduler);
+    CHECK(errors == 1);
+  } else {
+    CHECK_THROWS_WITH(run_for(clock, 1h, scheduler), "out of stock");
+    CHECK(clock.now() == t0 + 1min);
+  }
+  CHECK(expiries == 1);
+}
+
+TEST_CASE_METHOD(shop, "run_until stops the clock when its condition holds or at its limit") {
+  using knell::testing::run_until;
+  const auto has_expired = [this] { return expiries > 0; };
+  order();
+  CHECK_FALSE(run_until(clock, 29min, has_expired, scheduler));
+  CHECK(clock.now() == t0 + 29min);
+  CHECK(run_until(clock, GENERATE(1min, 60min), has_expired, scheduler));
+  CHECK(run_until(clock, 1h, has_expired, scheduler));
+  CHECK(clock.now() == t0 + 30min);
 }

@@ -8,7 +8,7 @@
 
 namespace knell::inline KNELL_DETAIL_ABI {
 
-// The store's clock is a monotonic_clock.
+// The store's clock is the system clock.
 class memory_store final : public detail::forwarding_store {
  public:
   memory_store();

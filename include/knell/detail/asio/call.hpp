@@ -12,8 +12,10 @@
 #include <type_traits>
 #include <utility>
 
+#include <knell/detail/asio/executors.hpp>
 #include <knell/detail/asio/library.hpp>
 #include <knell/detail/asio/operation.hpp>
+#include <knell/detail/util/calls_in_flight.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/state.hpp>
 
@@ -22,8 +24,9 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 template <class Result>
 struct call_traits {
   using signature = void(std::exception_ptr, Result);
+  using arguments = std::tuple<std::exception_ptr, Result>;
 
-  static std::tuple<std::exception_ptr, Result> run(auto& call) {
+  static arguments run(auto& call) {
     Result result{};
     // A default verdict is `won`, which a handler that overlooks the error must not see.
     if constexpr (std::is_same_v<Result, verdict>) result = verdict::unknown;
@@ -35,46 +38,47 @@ struct call_traits {
 template <>
 struct call_traits<void> {
   using signature = void(std::exception_ptr);
+  using arguments = std::tuple<std::exception_ptr>;
 
-  static std::tuple<std::exception_ptr> run(auto& call) { return {attempt(call)}; }
+  static arguments run(auto& call) { return {attempt(call)}; }
 };
 
 template <class Call>
 using traits_of_call = call_traits<std::remove_cvref_t<std::invoke_result_t<Call&>>>;
 
-template <class Handler, class Executor, class Entry, class Call>
-class asio_call final : public operation<Handler, Executor, Entry> {
+template <class Call>
+class asio_call final : public operation<typename traits_of_call<Call>::arguments> {
  public:
-  asio_call(Call call, Handler handler, const Executor& executor, const Entry& entry)
-      : base(std::move(handler), executor, entry), call_(std::move(call)) {}
+  asio_call(Call call, const net::execution_context& completes_on)
+      : call_(std::move(call)), in_flight_(std::in_place, &completes_on) {}
 
   // If `blocking` destroys the job without running it, the completion handler is destroyed too.
-  static void start(const std::shared_ptr<asio_call>& self, const net::any_io_executor& blocking) {
+  static void start(const std::shared_ptr<asio_call>& self, auto& handler, const auto& entry,
+                    const net::any_io_executor& blocking) {
     const std::shared_ptr<asio_call> job(self.get(), [self](asio_call* same) { same->abandon(); });
-    self->end_with_context();
+    self->begin(handler, entry);
     net::post(blocking, [job] { job->run(); });
   }
 
   void abandon() noexcept override {
     const std::scoped_lock lock(running_);
-    is_abandoned_ = true;
-    base::abandon();
+    in_flight_.reset();
+    operation<typename traits_of_call<Call>::arguments>::abandon();
   }
 
  private:
-  using base = operation<Handler, Executor, Entry>;
-
   void run() {
     const std::scoped_lock lock(running_);
-    if (is_abandoned_ || !call_) return;
+    if (!in_flight_ || !call_) return;
     auto outcome = traits_of_call<Call>::run(*call_);
     call_.reset();
-    std::apply([this](auto&... result) { this->post(std::move(result)...); }, outcome);
+    this->post(std::move(outcome));
+    in_flight_.reset();
   }
 
   std::recursive_mutex running_;  // recursive, because the call itself may destroy the context
-  bool is_abandoned_ = false;
   std::optional<Call> call_;
+  std::optional<call_in_flight> in_flight_;  // until it is completed or abandoned
 };
 
 struct start_call {
@@ -86,12 +90,9 @@ struct start_call {
 
   template <class Handler, class Call>
   void operator()(Handler handler, Call call) const {
-    with_executors(
-        handler, blocking, [&]<class Executor, class Entry>(const Executor& executor, const Entry& entry) {
-          using started = asio_call<Handler, Executor, Entry, Call>;
-          started::start(std::make_shared<started>(std::move(call), std::move(handler), executor, entry),
-                         blocking);
-        });
+    const auto entry = entry_of(handler, blocking);
+    asio_call<Call>::start(std::make_shared<asio_call<Call>>(std::move(call), context_of(entry)), handler,
+                           entry, blocking);
   }
 };
 

@@ -15,11 +15,14 @@
 #include <boost/asio/associated_allocator.hpp>
 #include <boost/asio/associated_executor.hpp>
 #include <boost/asio/async_result.hpp>
+#include <boost/asio/bind_executor.hpp>
 #include <boost/asio/co_spawn.hpp>
+#include <boost/asio/dispatch.hpp>
 #include <boost/asio/error.hpp>
 #include <boost/asio/execution.hpp>
 #include <boost/asio/execution_context.hpp>
 #include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/prefer.hpp>
 #include <boost/asio/query.hpp>
@@ -31,6 +34,7 @@
 
 #if BOOST_ASIO_VERSION >= 101900
 #include <boost/asio/associated_cancellation_slot.hpp>
+#include <boost/asio/associator.hpp>
 #include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/asio/cancellation_signal.hpp>
 #include <boost/asio/cancellation_type.hpp>
@@ -40,6 +44,8 @@
 #ifdef BOOST_ASIO_HAS_CO_AWAIT
 #define KNELL_DETAIL_COROUTINES
 #endif
+
+#define KNELL_DETAIL_NET boost::asio
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 namespace net = ::boost::asio;
@@ -59,12 +65,15 @@ inline constexpr const char* asio_library = "boost";
 #include <asio/associated_allocator.hpp>
 #include <asio/associated_executor.hpp>
 #include <asio/async_result.hpp>
+#include <asio/bind_executor.hpp>
 #include <asio/co_spawn.hpp>
+#include <asio/dispatch.hpp>
 #include <asio/error.hpp>
 #include <asio/error_code.hpp>
 #include <asio/execution.hpp>
 #include <asio/execution_context.hpp>
 #include <asio/executor_work_guard.hpp>
+#include <asio/io_context.hpp>
 #include <asio/post.hpp>
 #include <asio/prefer.hpp>
 #include <asio/query.hpp>
@@ -75,6 +84,7 @@ inline constexpr const char* asio_library = "boost";
 
 #if ASIO_VERSION >= 101900
 #include <asio/associated_cancellation_slot.hpp>
+#include <asio/associator.hpp>
 #include <asio/bind_cancellation_slot.hpp>
 #include <asio/cancellation_signal.hpp>
 #include <asio/cancellation_type.hpp>
@@ -84,6 +94,8 @@ inline constexpr const char* asio_library = "boost";
 #ifdef ASIO_HAS_CO_AWAIT
 #define KNELL_DETAIL_COROUTINES
 #endif
+
+#define KNELL_DETAIL_NET asio
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 namespace net = ::asio;

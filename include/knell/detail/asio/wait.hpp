@@ -1,82 +1,130 @@
-// The state of one async_wait operation. It ends when there is an outcome, when it is cancelled, or when its
-// execution context shuts down.
-//
-// Threads: those three events may race, and the `operation` base class decides which one wins.
+// Starts an async_wait, for a scheduler's deadline or for a ledger's key.
 #pragma once
 
 #include <concepts>
 #include <memory>
 #include <optional>
+#include <string>
+#include <tuple>
 #include <utility>
 
-#include <knell/detail/asio/cancellation.hpp>
+#include <knell/detail/asio/context_link.hpp>
+#include <knell/detail/asio/executors.hpp>
+#include <knell/detail/asio/held_handler.hpp>
 #include <knell/detail/asio/library.hpp>
 #include <knell/detail/asio/operation.hpp>
-#include <knell/detail/asio/wait_subjects.hpp>
+#include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/scheduler/node_ref.hpp>
+#include <knell/detail/scheduler/waiter.hpp>
+#include <knell/detail/topic/key_waits.hpp>
 #include <knell/detail/util/scope_exit.hpp>
-#include <knell/detail/util/watcher.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
-template <wait_subject Subject, class Handler, class Executor, class Entry>
-class asio_wait final : public watcher, public operation<Handler, Executor, Entry> {
+inline net_error error_of(state outcome) noexcept {
+  return outcome == state::pending ? net::error::operation_aborted : net_error();
+}
+
+// Prepares a wait on a node, which the caller then hands to the scheduler. Timers use this too.
+template <std::derived_from<waiter> Kind>
+held<Kind> wait_on(const node_ref& awaited, auto& handler, const auto& entry, destination* bound_for) {
+  const void* const slot = on_cancellation(handler, awaited, [](const node_ref& on, const void* signalled) {
+    if (on) on.core().abort_waits(*on, [&](const waiter& each) { return each.slot == signalled; });
+  });
+  held<Kind> wait = hold<Kind>(handler, entry);
+  wait->bound_for = bound_for;
+  wait->slot = slot;
+  return wait;
+}
+
+class awaited_deadline {
  public:
-  asio_wait(Subject subject, Handler handler, const Executor& executor, const Entry& entry)
-      : base(std::move(handler), executor, entry), subject_(std::move(subject)) {}
+  explicit awaited_deadline(node_ref deadline) noexcept : deadline_(std::move(deadline)) {}
 
-  void start(const std::shared_ptr<asio_wait>& self) {
-    const state found = subject_.read();
-    if (found != state::pending) return complete(found);
+  [[nodiscard]] driver_port* port() const { return deadline_ ? &deadline_.core().port() : nullptr; }
 
-    scope_exit undo([this] { base::abandon(); });
-    this->end_with_context();
-    on_cancellation(this->handler(), [weak = std::weak_ptr(self)] {
-      if (const auto wait = weak.lock()) wait->cancel();
-    });
-    if (!subject_.watch(self)) complete(subject_.last_seen());
-    undo.dismiss();
-  }
-
-  // If the handler has no executor, a post would start Asio's system thread pool. To avoid that, the handler
-  // is called on the thread that found the outcome, provided that the subject holds no lock there.
-  void finish(std::optional<state> outcome) override {
-    if constexpr (std::same_as<Executor, net::system_executor> && Subject::tells_under_no_lock) {
-      if (std::optional<Handler> taken = this->take()) {
-        clear_cancellation(*taken);
-        std::move (*taken)(error_of(outcome), outcome.value_or(state::pending));
-      }
-    } else {
-      complete(outcome);
+  template <class Entry>
+  void start(auto& handler, const Entry& entry) const {
+    const state found = deadline_ ? deadline_.core().ask(*deadline_, action::read).state : state::cancelled;
+    context_link* link = nullptr;
+    if constexpr (!std::same_as<Entry, net::system_executor>) {
+      link = context_link::of(context_of(entry)).get();
+      if (link->is_shut_down()) return;
+      if (found == state::pending) link->add(deadline_.core());
     }
-  }
-
-  void abandon() noexcept override {
-    subject_.unwatch(*this);
-    base::abandon();
+    waiter& wait = *wait_on<for_outcome>(deadline_, handler, entry, link).release();
+    if (found == state::pending && deadline_.core().watch(*deadline_, wait)) return;
+    wait.outcome = deadline_ ? (*deadline_).outcome.state() : found;
+    wait.post();
   }
 
  private:
-  using base = operation<Handler, Executor, Entry>;
+  class for_outcome : public waiter {
+   public:
+    [[nodiscard]] std::tuple<net_error, state> arguments() const noexcept {
+      return {error_of(outcome), outcome};
+    }
 
-  static net_error error_of(std::optional<state> outcome) {
-    if (!outcome) return net::error::not_found;
-    return outcome == state::pending ? net::error::operation_aborted : net_error();
-  }
+   protected:
+    ~for_outcome() = default;
+  };
 
-  void complete(std::optional<state> outcome) {
-    this->post(error_of(outcome), outcome.value_or(state::pending));
-  }
-
-  void cancel() {
-    subject_.unwatch(*this);
-    complete(subject_.last_seen());
-  }
-
-  const Subject subject_;
+  node_ref deadline_;
 };
 
-template <wait_subject Subject>
+class awaited_key {
+ public:
+  awaited_key(std::shared_ptr<key_waits> waits, std::string key)
+      : waits_(std::move(waits)), key_(std::move(key)) {
+    waits_->check(key_);
+  }
+
+  [[nodiscard]] driver_port* port() const noexcept { return &waits_->port; }
+
+  void start(auto& handler, const auto& entry) const {
+    const auto wait = std::make_shared<key_wait>(waits_, key_);
+    scope_exit undo([&] { wait->abandon(); });
+    on_cancellation(handler, std::weak_ptr(wait),
+                    [](const std::weak_ptr<key_wait>& weak, const void* /*slot*/) {
+                      if (const auto pending = weak.lock()) pending->cancel();
+                    });
+    wait->begin(handler, entry);
+    if (!waits_->add(key_, wait)) wait->finish(state::pending);
+    undo.dismiss();
+  }
+
+ private:
+  class key_wait final : public key_watcher, public operation<std::tuple<net_error, state>> {
+   public:
+    key_wait(std::shared_ptr<key_waits> waits, std::string key)
+        : among_(std::move(waits)), of_(std::move(key)) {}
+
+    void finish(std::optional<state> outcome) override {
+      post({outcome ? error_of(*outcome) : net::error::not_found, outcome.value_or(state::pending)});
+    }
+
+    void cancel() {
+      among_->remove(of_, *this);
+      finish(state::pending);
+    }
+
+    void abandon() noexcept override {
+      among_->remove(of_, *this);
+      operation::abandon();
+    }
+
+   private:
+    std::shared_ptr<key_waits> among_;
+    std::string of_;
+  };
+
+  std::shared_ptr<key_waits> waits_;
+  std::string key_;
+};
+
+template <class Subject>
+  requires std::same_as<Subject, awaited_deadline> || std::same_as<Subject, awaited_key>
 class start_wait {
  public:
   using executor_type = net::any_io_executor;
@@ -84,23 +132,17 @@ class start_wait {
   explicit start_wait(Subject subject) noexcept : subject_(std::move(subject)) {}
 
   // Completion tokens that need a timer of their own, such as cancel_after, create it on this executor.
-  [[nodiscard]] executor_type get_executor() const {
-    return driver_executor().value_or(net::system_executor());
-  }
+  [[nodiscard]] executor_type get_executor() const { return driver_executor().value_or(no_executor()); }
 
   template <class Handler>
   void operator()(Handler handler) const {
-    const auto start = [&]<class Executor, class Entry>(const Executor& executor, const Entry& entry) {
-      const auto wait = std::make_shared<asio_wait<Subject, Handler, Executor, Entry>>(
-          subject_, std::move(handler), executor, entry);
-      wait->start(wait);
-    };
     // The fallback executor is given explicitly, because the default one in Asio 1.38 does not accept posts.
     using home = net::associated_executor_t<Handler, net::system_executor>;
     if constexpr (std::same_as<home, net::system_executor> || !has_context<home>) {
-      if (const auto driven_on = driver_executor()) return with_executors(handler, *driven_on, start);
+      if (const auto driven_on = driver_executor())
+        return subject_.start(handler, entry_of(handler, *driven_on));
     }
-    with_executors(handler, net::system_executor(), start);
+    subject_.start(handler, entry_of(handler, net::system_executor()));
   }
 
  private:

@@ -87,6 +87,8 @@ class driver_port {
     if (due < until || until == never) wake();
   }
 
+  void wake_if_asleep() { due_at(awake); }
+
   void wake() {
     sleep_until(awake);
     scope_exit undo([this] { listen(); });

@@ -1,6 +1,7 @@
 // The interface through which a driver uses its pollable.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <exception>
@@ -11,6 +12,7 @@
 #include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/util/access.hpp>
+#include <knell/detail/util/saturate.hpp>
 #include <knell/pollable.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -61,16 +63,29 @@ class scheduler_source final : public poll_source {
  public:
   explicit scheduler_source(Scheduler& timers) noexcept : timers_(timers) {}
 
-  driver_port& port() noexcept override { return access::port(timers_); }
-  std::size_t poll() override { return timers_.poll(slice); }
+  driver_port& port() noexcept override { return core().port(); }
+  void begin() override { core().set_polled(true); }
+  std::size_t poll() override { return core().poll(slice); }
 
+  // The driver's sleep does not follow a clock that steps, so it looks at such a clock once a second.
   outlook look_ahead() override {
-    const std::optional<time_point> wake = timers_.next_wake();
-    return {timers_.now(), wake};
+    std::optional<time_point> wake = core().next_wake();
+    const time_point now = core().clock.now();
+    if (wake && *wake != never && !core().clock.is_default())
+      wake = (std::min)(*wake, saturating_add(now, duration(std::chrono::seconds(1))));
+    return {now, wake};
+  }
+
+  void halt() override { core().halt(); }
+  void end(bool /*waits*/) noexcept override {
+    core().set_polled(false);
+    core().resume();
   }
 
  private:
   static constexpr std::size_t slice = 128;
+
+  auto& core() noexcept { return *access::inside(timers_); }
 
   Scheduler& timers_;
 };

@@ -7,23 +7,10 @@
 #include <type_traits>
 #include <utility>
 
-#ifdef __cpp_impl_coroutine
-#include <coroutine>
-#endif
-
+#include <knell/detail/util/handler_kinds.hpp>
 #include <knell/handler.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
-
-// Detects a handler that is a coroutine, so that it can be rejected. Nothing would await its result, so the
-// effect would count as done without ever running.
-#ifdef __cpp_impl_coroutine
-template <class Result, class... Arguments>
-concept coroutine_result = requires { typename std::coroutine_traits<Result, Arguments...>::promise_type; };
-#else
-template <class Result, class... Arguments>
-concept coroutine_result = false;
-#endif
 
 template <class Result>
 concept future_like = requires(Result result) {
@@ -52,6 +39,9 @@ class any_handler {
     requires(std::invocable<Callable&, const Subject&> ||
              std::invocable<Callable&, const Subject&, basic_completion<Answer...>>)
   any_handler(Callable call) {  // NOLINT(performance-unnecessary-value-param): most callables can be moved
+    static_assert(
+        !bound_to_executor<Callable>,
+        "knell: this handler's executor would be ignored; pass knell::spawn_on(executor, coroutine)");
     if constexpr (std::invocable<Callable&, const Subject&>) {
       refuse_coroutine<Callable, const Subject&>();
       set_blocking<std::invoke_result_t<Callable&, const Subject&>>(std::move(call));

@@ -3,32 +3,37 @@
 // An outcome is decided by a lock-free compare-and-set on the node's outcome word. `mutex_` guards only the
 // bookkeeping that follows. It is also held during a reschedule, so under the mutex the wheel and the word
 // agree on each pending deadline's due time. No user code runs under the mutex: no handler, destructor,
-// watcher or clock.
+// waiter or clock. Every time here is one of `clock`, and not of the user.
 //
 // A hold is a reference that keeps a node from being recycled, and holds are counted under the mutex. A node
 // has one hold for all its handles together, one while it is in `lapsed_`, and one while it is in the wheel.
-// The thread that takes a node out of the wheel inherits the wheel's hold, and must notify the node's
-// watchers and release its handler.
+// The thread that takes a node out of the wheel inherits the wheel's hold, and must release its handler and
+// end its waiters. The wheel has no hold on an alarm, whose timer disarms it before letting go.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <concepts>
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <utility>
 
 #include <knell/clock.hpp>
 #include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/scheduler/clock.hpp>
 #include <knell/detail/scheduler/handler.hpp>
 #include <knell/detail/scheduler/node.hpp>
 #include <knell/detail/scheduler/outcome_word.hpp>
 #include <knell/detail/scheduler/spin_mutex.hpp>
-#include <knell/detail/scheduler/watchers.hpp>
+#include <knell/detail/scheduler/waiter.hpp>
 #include <knell/detail/util/access.hpp>
+#include <knell/detail/util/no_limit.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
 #include <knell/state.hpp>
@@ -38,10 +43,18 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class scheduler_core {
  public:
-  scheduler_core() : clock_(monotonic_clock{}), has_own_clock_(true), wheel_(clock_.now()) {}
-  explicit scheduler_core(const any_clock& clock) : clock_(clock), wheel_(clock_.now()) {}
+  // The caller has one hold on the core, which close() gives up. Without `injected`, it has the default
+  // clock.
+  static scheduler_core* make(const any_clock* injected) {
+    // Unlike make_shared, this keeps a weak_ptr from holding on to the core's memory.
+    const std::shared_ptr<scheduler_core> made(new scheduler_core(injected));
+    made->self_ = made;
+    return made.get();
+  }
 
-  [[nodiscard]] time_point now() const { return clock_.now(); }
+  const scheduler_clock clock;
+
+  [[nodiscard]] std::weak_ptr<scheduler_core> weak() const noexcept { return self_; }
   [[nodiscard]] driver_port& port() noexcept { return port_; }
 
   [[nodiscard]] std::size_t pending() const {
@@ -54,21 +67,21 @@ class scheduler_core {
     return deadline.due;
   }
 
-  [[nodiscard]] std::optional<time_point> next_wake() const {
+  [[nodiscard]] std::optional<time_point> next_wake() {
     std::unique_lock lock(mutex_);
+    set_polled(true);
     const std::optional<time_point> wake = wheel_.next_wake();
     if (!wake || lapsed_.front() == nullptr) return wake;
     lock.unlock();
-    return (std::min)(*wake, now());
+    return (std::min)(*wake, clock.now());
   }
 
   // Returns the new node with one reference for the caller.
   template <expiry_handler F>
   node& open(time_point due, F&& on_expiry) {
     std::unique_lock lock(mutex_);
-    node& fresh = nodes_.take();
-    fresh.references.store(1, std::memory_order_relaxed);
-    fresh.holds = 1;
+    node& fresh = take_node();
+    fresh.turn.store(handler_turn::to_come, std::memory_order_relaxed);
     scope_exit undo([&] {
       if (lock) lock.unlock();
       fresh.on_expiry.reset();
@@ -90,15 +103,24 @@ class scheduler_core {
   outcome_word::result ask(node& deadline, action what) {
     prefetch(&deadline);
     const bool needs_time =
-        (has_own_clock_ && what == action::settle) || deadline.outcome.state() == state::pending;
-    const auto result = deadline.outcome.apply({what}, needs_time ? now() : time_point{});
+        (clock.is_default() && what == action::settle) || deadline.outcome.state() == state::pending;
+    const auto result = deadline.outcome.apply({what}, needs_time ? clock.now() : time_point{});
     if (result.decided) conclude(deadline, std::unique_lock(mutex_));
     return result;
   }
 
+  // Cancels a deadline for its scoped_deadline. If the clock throws, it is cancelled as if it were not due.
+  void disown(node& deadline) noexcept {
+    time_point now = (time_point::min)();
+    if (deadline.outcome.state() == state::pending) port_.errors.report(attempt([&] { now = clock.now(); }));
+    const auto result = deadline.outcome.apply({action::cancel}, now);
+    if (result.decided) conclude(deadline, std::unique_lock(mutex_));
+    if (result.state == state::expired) deadline.disown_handler();
+  }
+
   verdict reschedule(node& deadline, time_point wanted) {
     const time_point due = outcome_word::representable(wanted);
-    const time_point asked_at = now();
+    const time_point asked_at = clock.now();
     std::unique_lock lock(mutex_);
     if (deadline.armed) {
       access::prepare(wheel_, due);
@@ -114,40 +136,100 @@ class scheduler_core {
   }
 
   // Every due node is collected before any handler runs, so a deadline that a handler schedules waits for the
-  // next poll.
-  std::size_t poll(std::size_t limit) {
-    const time_point polled_at = (std::min)(now(), never - duration(1));
+  // next poll. If there is no on_error, `unheard` gets the first exception of a handler.
+  std::size_t poll(std::size_t limit, std::exception_ptr* unheard = nullptr) {
+    const time_point polled_at = (std::min)(clock.now(), never - duration(1));
     batch due;
     {
       std::unique_lock lock(mutex_);
+      set_polled(true);
       if (polled_at < latest_lapse_) bring_lapsed_forward(polled_at);
       ++holds_;  // a handler may destroy the scheduler
       const auto expire = [&](node& deadline) {
         if (deadline.outcome.apply({action::read}, polled_at).decided) --pending_;
       };
       collect(due, polled_at, limit, expire, [this] { mutex_.let_others_in(); });
-      if (due.nodes.empty()) {
+      if (due.nodes.empty() && due.alarms == 0) {
         --holds_;
         leave(std::move(lock));
         return 0;
       }
       if (wheel_.size() == 0) prompt_driver();
     }
-    return finish(due);
+    return finish(due, unheard);
   }
 
-  // Returns false if there is nothing to wait for, because the deadline is decided or the scheduler is gone.
-  bool watch(node& deadline, const std::shared_ptr<watcher>& waiting) {
+  // Returns false, and keeps no waiter, if the deadline is decided, the scheduler is gone, or its driver has
+  // stopped.
+  bool watch(node& deadline, waiter& added) noexcept {
     const std::scoped_lock lock(mutex_);
-    if (!deadline.armed || deadline.outcome.state() != state::pending) return false;
-    watchers_.add(deadline, waiting);
+    if (!deadline.armed || deadline.outcome.state() != state::pending || is_halted_) return false;
+    if (std::exchange(deadline.role, node_role::awaited_deadline) == node_role::deadline)
+      deadline.waiters = {};
+    deadline.waiters.push(added);
     return true;
   }
 
-  void unwatch(const node& deadline, const watcher& waiting) noexcept {
+  // Returns the new alarm with one reference for the caller.
+  node& open_alarm() {
     const std::scoped_lock lock(mutex_);
-    watchers_.remove(deadline, waiting);
+    node& fresh = take_node();
+    fresh.role = node_role::alarm;
+    fresh.waiters = {};
+    return fresh;
   }
+
+  // All the waiters of an alarm have the same `due`. Returns false, and keeps no waiter, if the scheduler is
+  // gone or its driver has stopped.
+  bool set_alarm(node& alarm, time_point due, waiter& added) {
+    const std::scoped_lock lock(mutex_);
+    if (closed() || is_halted_) return false;
+    if (!alarm.armed) put_in_wheel(alarm, due);
+    alarm.waiters.push(added);
+    return true;
+  }
+
+  // A scheduler on the default clock counts as polled once a driver or the program has asked it for work.
+  // Until then, one timer at a time watches whether that happens.
+  [[nodiscard]] bool is_polled() const noexcept { return is_polled_ || !clock.is_default() || closed(); }
+  [[nodiscard]] bool start_awaiting_poll() noexcept { return !is_polled() && !awaits_poll_.exchange(true); }
+  void stop_awaiting_poll() noexcept { awaits_poll_ = false; }
+  void set_polled(bool value) noexcept { is_polled_.store(value, std::memory_order_relaxed); }
+
+  void abort_alarms() {
+    waiter_ring aborted =
+        claim_everywhere([](const node& each, const waiter&) { return each.role == node_role::alarm; });
+    if (aborted.empty()) return;
+    aborted.deliver(port_.errors);
+    port_.errors.report(std::make_exception_ptr(std::logic_error(
+        "knell: a timer's wait was aborted, because nothing polls its scheduler; give that an asio_driver")));
+  }
+
+  // Ends some of a node's waits early, and returns how many. No handler runs inside this call.
+  std::size_t abort_waits(node& awaited, const std::predicate<const waiter&> auto& wanted,
+                          std::size_t limit = no_limit) noexcept {
+    waiter_ring aborted{};
+    std::unique_lock lock(mutex_);
+    const std::size_t count = claim(awaited, aborted, wanted, limit);
+    lock.unlock();
+    aborted.end_all([this](waiter& each) { port_.errors.report(attempt([&] { each.post(); })); });
+    return count;
+  }
+
+  // Destroys the waiters of a context that is shutting down.
+  void discard_waits(const destination& gone) noexcept {
+    claim_everywhere([&](const node&, const waiter& each) {
+      return each.bound_for == &gone;
+    }).end_all([](waiter& each) { each.discard(); });
+  }
+
+  // Aborts every wait, and those that start before resume().
+  void halt() noexcept {
+    is_halted_ = true;
+    claim_everywhere([](const node&, const waiter&) { return true; }).deliver(port_.errors);
+  }
+
+  void resume() noexcept { is_halted_ = false; }
 
   // Gives up one reference. The core may be gone afterwards.
   void release(node& deadline) noexcept {
@@ -165,29 +247,84 @@ class scheduler_core {
       if (holds_ == 1) wheel_ = wheel<node*>(time_point{});  // no poll is using the wheel
     }
     port_.errors.set(nullptr);
-    finish(left);
+    finish(left, nullptr);
   }
 
  private:
-  // Nodes taken out of the wheel, in order, and their watchers.
+  // What has been taken out of the wheel, in order.
   struct batch {
     node_batch nodes;
-    watchers waiting;
+    bool is_awaited = false;  // one of the nodes has waiters
+    std::size_t alarms = 0;
+    waiter_ring of_alarms{};
   };
 
-  // Puts the node in the wheel, or returns false if the core is closed. The driver is woken before the wheel
-  // changes, because waking can fail. The driver then waits for the lock, so it still sees the node.
+  explicit scheduler_core(const any_clock* injected) : clock(injected), wheel_(clock.now()) {}
+
+  node& take_node() {
+    node& fresh = nodes_.take();
+    fresh.references.store(1, std::memory_order_relaxed);
+    fresh.holds = 1;
+    return fresh;
+  }
+
+  // The driver is woken before the wheel changes, because waking can fail. The driver then waits for the
+  // lock, so it still sees the node.
+  KNELL_DETAIL_ALWAYS_INLINE void put_in_wheel(node& fresh, time_point due) {
+    port_.due_at(due);
+    fresh.timer = wheel_.schedule(due, &fresh);
+    fresh.armed = true;
+  }
+
+  void take_from_wheel(node& armed) noexcept {
+    access::discard(wheel_, armed.timer);
+    armed.armed = false;
+    if (wheel_.size() == 0) prompt_driver();
+  }
+
+  // Returns false if the core is closed.
   bool arm(node& fresh, time_point due) {
     fresh.outcome.open(due);
     fresh.due = due;
     if (!closed()) {
-      port_.due_at(due);
-      fresh.timer = wheel_.schedule(due, &fresh);
-      fresh.armed = true;
+      put_in_wheel(fresh, due);
       ++fresh.holds;
     }
     ++pending_;
     return fresh.armed;
+  }
+
+  // A deadline's waiters are told its state, and an alarm's are aborted.
+  template <std::predicate<const waiter&> Wanted = decltype(any_waiter)>
+  std::size_t claim(node& awaited, waiter_ring& into, const Wanted& wanted = {},
+                    std::size_t limit = no_limit) noexcept {
+    if (awaited.role == node_role::deadline) return 0;
+    const bool is_alarm = awaited.role == node_role::alarm;
+    const std::size_t count =
+        awaited.waiters.claim(into, is_alarm ? state::pending : awaited.outcome.state(), wanted, limit);
+    if (awaited.waiters.empty()) {
+      if (!is_alarm) awaited.role = node_role::deadline;
+      if (is_alarm && awaited.armed) take_from_wheel(awaited);
+    }
+    return count;
+  }
+
+  // This visits every node, so it is only for a driver or a context that ends.
+  waiter_ring claim_everywhere(const std::predicate<const node&, const waiter&> auto& wanted) noexcept {
+    waiter_ring claimed{};
+    const std::scoped_lock lock(mutex_);
+    nodes_.for_each(
+        [&](node& each) { claim(each, claimed, [&](const waiter& one) { return wanted(each, one); }); });
+    return claimed;
+  }
+
+  // Ends a deadline's waiters, for which it releases the lock. Returns whether there were any.
+  bool tell_waiters(waiter_ring claimed, std::unique_lock<spin_mutex>& lock) noexcept {
+    if (claimed.empty()) return false;
+    lock.unlock();
+    claimed.deliver(port_.errors);
+    lock.lock();
+    return true;
   }
 
   // Does the bookkeeping for the request that decided a deadline. The core may be gone afterwards, because
@@ -195,26 +332,23 @@ class scheduler_core {
   void conclude(node& deadline, std::unique_lock<spin_mutex> lock) noexcept {
     --pending_;
     if (!deadline.armed) return;
-    const bool expired = deadline.outcome.state() == state::expired;
-    if (expired) {
+    waiter_ring waiting{};
+    if (deadline.outcome.state() == state::expired) {
+      claim(deadline, waiting);
       note_lapsed(deadline);
+      prompt_driver();
+      ++deadline.holds;
     } else {
-      access::discard(wheel_, deadline.timer);
-      deadline.armed = false;
+      take_from_wheel(deadline);
+      if (deadline.on_expiry.needs_reset()) {
+        lock.unlock();
+        deadline.on_expiry.reset();
+        lock.lock();
+      }
+      claim(deadline, waiting);
     }
-    if (expired || wheel_.size() == 0) prompt_driver();
-    if (!deadline.watched && (expired || !deadline.on_expiry.needs_reset())) {
-      if (!expired) nodes_.let_go(deadline);  // the caller's handle keeps the core alive
-      return;
-    }
-
-    watchers waiting;
-    watchers_.move_to(waiting, deadline);
-    if (expired) ++deadline.holds;
-    lock.unlock();
-    if (!expired) deadline.on_expiry.reset();
-    waiting.finish(deadline, port_.errors);
-    let_go(deadline, std::unique_lock(mutex_));
+    tell_waiters(waiting, lock);
+    let_go(deadline, std::move(lock));
   }
 
   void let_go(node& deadline, std::unique_lock<spin_mutex> lock) noexcept {
@@ -225,7 +359,7 @@ class scheduler_core {
   // Wakes the driver after a change that cannot be undone, so a failure is ignored. If Asio has no memory for
   // the post, the driver still wakes at the time that it had planned, and the port stays listening.
   void prompt_driver() noexcept {
-    static_cast<void>(attempt([this] { port_.wake(); }));
+    static_cast<void>(attempt([this] { port_.wake_if_asleep(); }));
   }
 
   // A deadline has lapsed if a request, and not a poll, found it expired. It keeps its place in the wheel, so
@@ -253,8 +387,14 @@ class scheduler_core {
     const auto flush = [&] {
       for (node* const deadline : std::span(arriving).first(std::exchange(count, 0))) {
         deadline->armed = false;
+        if (deadline->role == node_role::alarm) {
+          deadline->waiters.claim(into.of_alarms, closed() ? state::pending : state::expired, any_waiter,
+                                  no_limit);
+          ++into.alarms;
+          continue;
+        }
         decide(*deadline);
-        watchers_.move_to(into.waiting, *deadline);
+        into.is_awaited = into.is_awaited || deadline->role == node_role::awaited_deadline;
         into.nodes.push(*deadline);
       }
     };
@@ -275,50 +415,58 @@ class scheduler_core {
   }
 
   // Runs the handlers of the expired nodes and releases every node of the batch, taking the lock once per
-  // group of nodes. Then it releases one hold on the core.
-  std::size_t finish(batch& taken) noexcept {
-    std::size_t ran = 0;
-    for (;;) {
+  // group of nodes. A node's waiters follow its handler at once. Then it releases one hold on the core.
+  std::size_t finish(batch& taken, std::exception_ptr* unheard) noexcept {
+    const auto run = [&](handler& due) {
+      const std::exception_ptr error = attempt([&] { due.run(); });
+      if (error && unheard != nullptr && !*unheard && !port_.errors.is_set()) {
+        *unheard = error;
+      } else {
+        port_.errors.report(error);
+      }
+    };
+    taken.of_alarms.deliver(port_.errors);
+    for (std::size_t total = taken.alarms;;) {
       std::array<node*, 64> done;
       std::size_t count = 0;
-      while (count < done.size() && !taken.nodes.empty()) {
+      std::size_t ran = 0;
+      while (count < (taken.is_awaited ? 1 : done.size()) && !taken.nodes.empty()) {
         node& deadline = *(done[count++] = &taken.nodes.pop());
-        if (deadline.outcome.state() == state::expired && !closed()) {
-          port_.errors.report(attempt([&] { deadline.on_expiry.run(); }));
-          ++ran;
-        }
-        deadline.on_expiry.reset();
-        taken.waiting.finish(deadline, port_.errors);
+        if (deadline.finish_handler(deadline.outcome.state() == state::expired && !closed(), run)) ++ran;
       }
       std::unique_lock lock(mutex_);
+      waiter_ring waiting{};
+      if (taken.is_awaited) claim(*done[0], waiting);
+      total += tell_waiters(waiting, lock) ? 1 : ran;
       for (node* const deadline : std::span(done).first(count)) nodes_.let_go(*deadline);
       if (!taken.nodes.empty()) continue;
       --holds_;
       leave(std::move(lock));
-      return ran;
+      return total;
     }
   }
 
   void leave(std::unique_lock<spin_mutex> lock) noexcept {
     const bool last = holds_ == 0 && nodes_.in_use() == 0;
     lock.unlock();
-    if (last) delete this;
+    if (last) std::exchange(self_, nullptr);
   }
 
   // The flag is read outside the lock only to skip the rest of a batch, which needs no memory ordering.
   [[nodiscard]] bool closed() const noexcept { return closed_.load(std::memory_order_relaxed); }
 
-  const any_clock clock_;
-  const bool has_own_clock_ = false;
+  std::shared_ptr<scheduler_core> self_;  // until the last hold is gone
   driver_port port_;
   std::atomic<bool> closed_{false};
+  std::atomic<bool> is_halted_{false};
+  std::atomic<bool> is_polled_{false};
+  std::atomic<bool> awaits_poll_{false};
 
   mutable spin_mutex mutex_;
   std::size_t holds_ = 1;  // one for the scheduler, and one for each poll in progress
   std::size_t pending_ = 0;
   node_pool nodes_;
   wheel<node*> wheel_;
-  watchers watchers_;
   node_queue<&node::next_lapsed> lapsed_;
   time_point latest_lapse_ = (time_point::min)();  // no lapsed deadline has a later time in the wheel
 };

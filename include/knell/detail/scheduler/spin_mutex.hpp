@@ -2,15 +2,11 @@
 // their time putting each other to sleep and waking each other, and even a single thread pays for an atomic
 // read-modify-write to unlock.
 //
-// A waiter spins, then yields, then sleeps briefly between tries. So unlock() never has to wake a thread, and
-// a long critical section does not keep a waiter's core busy.
 // Threads: thread-safe. unlock() does not touch the mutex after releasing it, so the next holder may destroy
 // it.
 #pragma once
 
 #include <atomic>
-#include <chrono>
-#include <thread>
 
 #include <knell/detail/scheduler/atomic.hpp>
 #include <knell/detail/util/platform.hpp>
@@ -29,27 +25,14 @@ class spin_mutex {
   // that, because the holder would take the mutex again before a waiter noticed that it was free.
   void let_others_in() noexcept {
     unlock();
-    for (unsigned tries = 0; is_overdue_.load(std::memory_order_relaxed) && tries < spins + yields + 4;
-         ++tries)
-      back_off(tries);
+    for (unsigned tries = 0; is_overdue_.load(std::memory_order_relaxed) && tries < longest_courtesy; ++tries)
+      spin_wait::pause(tries);
     lock();
   }
 
  private:
   static constexpr unsigned patience = 32;
-  static constexpr unsigned spins = 256;
-  static constexpr unsigned yields = 128;
-  static constexpr std::chrono::microseconds nap{50};
-
-  static void back_off(unsigned tries) noexcept {
-    if (tries < spins) {
-      relax();
-    } else if (tries < spins + yields) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(nap);
-    }
-  }
+  static constexpr unsigned longest_courtesy = spin_wait::spins + spin_wait::yields + 4;
 
   KNELL_DETAIL_NEVER_INLINE void wait_and_lock() noexcept {
     unsigned tries = 0;
@@ -57,7 +40,7 @@ class spin_mutex {
          ++tries) {
       if (tries >= patience && !is_overdue_.load(std::memory_order_relaxed))
         is_overdue_.store(true, std::memory_order_relaxed);
-      back_off(tries);
+      spin_wait::pause(tries);
     }
     if (tries > patience) is_overdue_.store(false, std::memory_order_relaxed);
   }

@@ -22,10 +22,19 @@
 #include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/platform.hpp>
-#include <knell/detail/util/watcher.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
+
+class key_watcher {
+ public:
+  // Called once. An outcome of `pending` means that the driver has stopped, and an empty one that there is no
+  // such key.
+  virtual void finish(std::optional<state> outcome) = 0;
+
+ protected:
+  ~key_watcher() = default;
+};
 
 class key_waits {
  public:
@@ -70,17 +79,17 @@ class key_waits {
   }
 
   // Returns false, and adds no wait, if the driver has stopped.
-  bool add(const std::string& key, std::shared_ptr<watcher> waiting) {
+  bool add(const std::string& key, std::shared_ptr<key_watcher> waiting) {
     const std::scoped_lock lock(mutex_);
     if (!on_new_key_) return false;
     if (new_keys_.insert(key).second && new_keys_.size() == 1) on_new_key_();
-    const watcher* const address = waiting.get();
+    const key_watcher* const address = waiting.get();
     by_key_[key].emplace(address, wait{std::move(waiting), ++last_});
     return true;
   }
 
   // The caller must own the watcher too, so that it is not destroyed here.
-  void remove(const std::string& key, const watcher& waiting) noexcept {
+  void remove(const std::string& key, const key_watcher& waiting) noexcept {
     const std::scoped_lock lock(mutex_);
     const auto found = by_key_.find(key);
     if (found != by_key_.end() && found->second.erase(&waiting) > 0 && found->second.empty())
@@ -118,10 +127,10 @@ class key_waits {
 
  private:
   struct wait {
-    std::shared_ptr<watcher> who;
+    std::shared_ptr<key_watcher> who;
     serial number;
   };
-  using wait_set = std::map<const watcher*, wait>;
+  using wait_set = std::map<const key_watcher*, wait>;
 
   wait_set take(std::string_view key, serial last) noexcept {
     wait_set taken;

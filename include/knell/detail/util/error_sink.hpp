@@ -28,6 +28,8 @@ class error_sink {
     report_.swap(replacement);
   }
 
+  [[nodiscard]] bool is_set() const noexcept { return current() != nullptr; }
+
   // Does nothing with a null error.
   void report(const std::exception_ptr& error) const noexcept {
     if (!error) return;

@@ -3,6 +3,7 @@
 // Threads: thread-safe. One mutex guards every topic.
 #pragma once
 
+#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -26,7 +27,7 @@ namespace detail::memory {
 
 class backend final : public store {
  public:
-  time_point now() override { return clock_.now(); }
+  time_point now() override { return std::chrono::system_clock::now(); }
 
   topic_row load_topic(const topic_id& topic, intent /*next*/) override {
     const std::scoped_lock lock(mutex_);
@@ -99,7 +100,6 @@ class backend final : public store {
   }
 
   const std::int64_t identity_ = random_id();
-  monotonic_clock clock_;
   std::mutex mutex_;
   std::map<topic_id, memory_topic> topics_;
 };

@@ -1,0 +1,105 @@
+// The part of a timer that does not depend on its executor's type: a node of the scheduler, and its time.
+//
+// Threads: one owner, as for a steady_timer. A poll, a driver's stop or a context's shutdown may end its
+// waits from another thread.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include <knell/clock.hpp>
+#include <knell/detail/asio/context_link.hpp>
+#include <knell/detail/asio/library.hpp>
+#include <knell/detail/asio/wait.hpp>
+#include <knell/detail/scheduler/node_ref.hpp>
+#include <knell/detail/util/no_limit.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
+
+class timer_alarm {
+ public:
+  timer_alarm(scheduler_core& core, std::shared_ptr<context_link> link)
+      : link_(std::move(link)), node_(core, core.open_alarm()) {
+    link_->add(core);
+  }
+
+  // `other` stays usable, so it needs a new node.
+  // NOLINTNEXTLINE(performance-noexcept-move-constructor)
+  timer_alarm(timer_alarm&& other) : link_(other.link_), node_(other.core(), other.core().open_alarm()) {
+    swap(other);
+  }
+  timer_alarm& operator=(timer_alarm&&) = delete;
+  ~timer_alarm() { abort(); }
+
+  void swap(timer_alarm& other) noexcept {
+    std::swap(link_, other.link_);
+    std::swap(node_, other.node_);
+    std::swap(due_, other.due_);
+    std::swap(may_have_waits_, other.may_have_waits_);
+  }
+
+  [[nodiscard]] const scheduler_clock& clock() const noexcept { return core().clock; }
+  [[nodiscard]] const context_link& link() const noexcept { return *link_; }
+  [[nodiscard]] time_point due() const noexcept { return due_; }
+
+  // The node is not in the cache if there are many timers, and can get there while the clock is read.
+  void prefetch() const noexcept { detail::prefetch(&*node_); }
+
+  std::size_t set(time_point due) noexcept {
+    due_ = due;
+    return abort();
+  }
+
+  std::size_t abort(std::size_t limit = no_limit) noexcept {
+    if (!std::exchange(may_have_waits_, may_have_waits_ && limit != no_limit)) return 0;
+    return core().abort_waits(*node_, any_waiter, limit);
+  }
+
+  template <class Entry>
+  void wait(auto& handler, const Entry& entry) {
+    if constexpr (std::is_convertible_v<Entry, net::any_io_executor>) {
+      if (core().start_awaiting_poll()) abort_unless_polled(entry);
+    }
+    held<for_expiry> added = wait_on<for_expiry>(node_, handler, entry, link_.get());
+    may_have_waits_ = true;
+    // Once the alarm is set, another thread may run the handler, which may destroy this timer.
+    const bool is_set = core().set_alarm(*node_, due_, *added);
+    waiter& given = *added.release();
+    if (!is_set) given.post();
+  }
+
+ private:
+  class for_expiry : public waiter {
+   public:
+    [[nodiscard]] std::tuple<net_error> arguments() const noexcept { return {error_of(outcome)}; }
+
+   protected:
+    ~for_expiry() = default;
+  };
+
+  [[nodiscard]] scheduler_core& core() const noexcept { return node_.core(); }
+
+  // A program that has forgotten its driver would hang. It has until its context has run for a second.
+  void abort_unless_polled(const net::any_io_executor& executor) const {
+    const std::shared_ptr<scheduler_core> watched(
+        &core(), [kept = node_](scheduler_core* same) { same->stop_awaiting_poll(); });
+    net::post(executor, [executor, watched] {
+      if (watched->is_polled()) return;
+      const auto patience = std::make_shared<net::steady_timer>(executor, std::chrono::seconds(1));
+      patience->async_wait([patience, watched](const net_error& /*error*/) {
+        if (!watched->is_polled()) watched->abort_alarms();
+      });
+    });
+  }
+
+  std::shared_ptr<context_link> link_;
+  node_ref node_;
+  time_point due_;
+  bool may_have_waits_ = false;
+};
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI

@@ -1,0 +1,138 @@
+// knell::cancel_after. Where Asio has its own, the first tests run on that too, and so in real time.
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <knell/asio.hpp>
+
+#include "support/timers.hpp"
+
+#ifdef KNELL_DETAIL_CANCELLATION_SLOTS
+
+using namespace std::chrono_literals;
+
+namespace {
+
+using endings = support::wait_log::lines;
+
+struct socket_pair {
+  explicit socket_pair(asio::io_context& io) : near(io), far(io) { asio::local::connect_pair(near, far); }
+
+  asio::local::stream_protocol::socket near;
+  asio::local::stream_protocol::socket far;
+  std::array<char, 4> bytes{};
+};
+
+struct limiting : support::shop, support::wait_log {
+  asio::io_context io;
+  socket_pair pipe{io};
+
+  asio::awaitable<void> read_until_idle() {
+    for (;;) {
+      co_await pipe.near.async_read_some(asio::buffer(pipe.bytes),
+                                         knell::cancel_after(scheduler, 5s, asio::use_awaitable));
+    }
+  }
+};
+
+}  // namespace
+
+#if KNELL_ASIO_VERSION >= 103100
+#define KNELL_EACH_LIMIT(name) \
+  TEMPLATE_TEST_CASE("cancel_after: " name, "", support::asio_timers, support::knell_timers)
+#else
+#define KNELL_EACH_LIMIT(name) TEMPLATE_TEST_CASE("cancel_after: " name, "", support::knell_timers)
+#endif
+
+KNELL_EACH_LIMIT("it aborts a slow operation and leaves no timer behind a quick one") {
+  TestType test;
+  support::wait_log log;
+  socket_pair pipe(*test.io);
+  pipe.far.send(asio::buffer("ab", 2));
+  asio::async_read(pipe.near, asio::buffer(pipe.bytes), test.cancel_after(1ms, log.note("half")));
+  CHECK(log.run(*test.io) == endings{"half aborted"});
+  pipe.far.send(asio::buffer("abcd", 4));
+  asio::async_read(pipe.near, asio::buffer(pipe.bytes), test.cancel_after(24h, log.note("whole")));
+  CHECK(log.run(*test.io) == endings{"whole"});
+}
+
+KNELL_EACH_LIMIT("the token keeps its executor and its cancellation slot") {
+  TestType test;
+  support::wait_log log;
+  socket_pair pipe(*test.io);
+  const auto strand = asio::make_strand(*test.io);
+  asio::cancellation_signal signal;
+  const auto handler = [&](asio::error_code error, std::size_t /*size*/) {
+    log.note(strand.running_in_this_thread() ? "strand" : "elsewhere")(error);
+  };
+  pipe.near.async_read_some(asio::buffer(pipe.bytes),
+                            test.cancel_after(24h, asio::bind_cancellation_slot(
+                                                       signal.slot(), asio::bind_executor(strand, handler))));
+  signal.emit(asio::cancellation_type::terminal);
+  CHECK(log.run(*test.io) == endings{"strand aborted"});
+}
+
+KNELL_EACH_LIMIT("the shorter of two limits applies") {
+  TestType test;
+  support::wait_log log;
+  auto timer = test.make(*test.io, 48h);
+  timer.async_wait(test.cancel_after(24h, test.cancel_after(1ms, log.note("outer"))));
+  timer.async_wait(test.cancel_after(1ms, test.cancel_after(24h, log.note("inner"))));
+  CHECK(log.run(*test.io).size() == 2);
+}
+
+KNELL_EACH_LIMIT("the handler is destroyed with its context") {
+  TestType test;
+  test.stop_driving();
+  auto pipe = std::make_shared<socket_pair>(*test.io);
+  const std::weak_ptr seen = pipe;
+  pipe->near.async_read_some(asio::buffer(pipe->bytes),
+                             test.cancel_after(24h, [pipe](asio::error_code, std::size_t) {}));
+  pipe.reset();
+  test.io.reset();
+  CHECK(seen.expired());
+}
+
+TEST_CASE_METHOD(limiting, "cancel_after times each read of a coroutine in virtual time") {
+  asio::co_spawn(io, read_until_idle(),
+                 [&](const std::exception_ptr& error) { ended.emplace_back(error ? "idle" : ""); });
+  knell::testing::run_for(clock, 4s, io, scheduler);
+  pipe.far.send(asio::buffer("a", 1));
+  CHECK(knell::testing::run_until(clock, 1h, [&] { return !ended.empty(); }, io, scheduler));
+  CHECK(ended == endings{"idle"});
+  CHECK(clock.now() == support::t0 + 9s);
+}
+
+TEST_CASE_METHOD(limiting, "cancel_after limits a wait for a deadline with no driver") {
+  const knell::deadline awaited = order();
+  knell::async_wait(awaited, knell::cancel_after(scheduler, 5s, asio::bind_executor(io, note("wait"))));
+  knell::testing::run_for(clock, 5s, io, scheduler);
+  CHECK(ended == endings{"wait aborted"});
+  CHECK(awaited.settle() == knell::verdict::won);
+}
+
+TEST_CASE_METHOD(limiting, "cancel_after refuses an operation and a token that have no executor") {
+  CHECK_THROWS_WITH(knell::async_wait(order(), knell::cancel_after(scheduler, 5s, note("wait"))),
+                    mentions("no executor"));
+}
+
+TEST_CASE_METHOD(limiting, "cancel_after cancels its operation when its scheduler is destroyed") {
+  pipe.near.async_read_some(
+      asio::buffer(pipe.bytes),
+      knell::cancel_after(*std::make_unique<knell::scheduler>(clock), 5s, note("read")));
+  CHECK(run(io) == endings{"read aborted"});
+}
+
+TEST_CASE_METHOD(limiting, "cancel_after may wrap a future") {
+  auto size = pipe.near.async_read_some(asio::buffer(pipe.bytes),
+                                        knell::cancel_after(scheduler, 5s, asio::use_future));
+  pipe.far.send(asio::buffer("ab", 2));
+  run(io);
+  CHECK(support::await(size) == 2);
+}
+
+#endif
