@@ -34,6 +34,9 @@ if(KNELL_BENCHMARKS)
   add_executable(effects effects/main.cpp)
   target_link_libraries(effects PRIVATE knell::asio knell::sqlite knell::postgres knell::mysql knell::redis)
 
+  add_executable(joining joining/main.cpp)
+  target_link_libraries(joining PRIVATE knell::postgres pqxx)
+
   add_executable(contender queues/contender.cpp)
   target_link_libraries(contender PRIVATE knell::sqlite knell::postgres knell::redis)
   add_executable(queues queues/main.cpp)
@@ -52,7 +55,7 @@ if(KNELL_BENCHMARKS)
     endforeach()
   endif()
 
-  foreach(program IN ITEMS compare lateness effects queues)
+  foreach(program IN ITEMS compare lateness effects joining queues)
     target_include_directories(${program} PRIVATE . ../tests)  # the tests have the throwaway servers
   endforeach()
 endif()

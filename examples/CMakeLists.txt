@@ -9,6 +9,7 @@ add_subdirectory(order_queue)
 add_subdirectory(order_service)
 
 if(KNELL_TESTS)
+  add_subdirectory(clients)
   add_executable(order_test order_test.cpp)
   target_link_libraries(order_test PRIVATE knell::knell catch_main)
   add_executable(gateway_test gateway/gateway_test.cpp)

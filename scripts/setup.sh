@@ -8,7 +8,8 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 # What the tool, the tests and the examples are built with.
 # shellcheck disable=SC2034  # for the scripts that source this
 libraries=(libasio-dev libsqlite3-dev libpq-dev libmariadb-dev libhiredis-dev librabbitmq-dev libssl-dev
-  libcpp-httplib-dev pkgconf nlohmann-json3-dev libcli11-dev libcsv-dev libcctz-dev tzdata)
+  libcpp-httplib-dev pkgconf nlohmann-json3-dev libcli11-dev libcsv-dev libcctz-dev tzdata
+  libpqxx-dev libmysqlcppconn-dev libsoci-dev libsqlitecpp-dev)
 # And the benchmarks.
 # shellcheck disable=SC2034
 peers=(libbenchmark-dev libev-dev libevent-dev libuv1-dev)

@@ -36,9 +36,7 @@ void write_line(const std::string& line) {
 void set_bytes(json& object, const std::string& field, std::string_view bytes) {
   object[field] = bytes;
   if (knell::detail::clip(bytes, bytes.size()) == bytes) return;
-  std::string hex;
-  for (const char byte : bytes) knell::detail::append_hex(hex, static_cast<unsigned char>(byte), 2);
-  object[field + "_hex"] = hex;
+  object[field + "_hex"] = knell::detail::to_hex(bytes);
 }
 
 std::string counted(std::size_t count, const std::string& noun) {

@@ -44,8 +44,7 @@ class shop {
   void serve(socket peer) {
     const auto client = std::make_shared<connection>(std::move(peer), deadlines_);
     const auto hang_up = [client](const std::exception_ptr& /*error*/) {
-      asio::error_code ignored;
-      client->peer.close(ignored);
+      client->peer.close();
       client->quiet.cancel();
     };
     asio::co_spawn(executor_, read(*client), hang_up);

@@ -89,8 +89,8 @@ void serve(const shop::options& given) {
       *store, "orders", {.grace = given.grace, .worker = {.concurrency = given.concurrency}}};
 
   std::optional<shop::tables> tables;
-  if (dynamic_cast<knell::sqlite_store*>(store.get()) != nullptr && given.store != ":memory:") {
-    const shop::tables& own = tables.emplace(given.store, ledger);
+  if (const shop::connector connect = shop::connector_beside(*store, given)) {
+    const shop::tables& own = tables.emplace(connect, shop::is_mysql(given.store), ledger);
     for (const knell::state outcome : {knell::state::settled, knell::state::cancelled, knell::state::expired})
       ledger.on(outcome, "close", [&own](const knell::effect& owed) { own.close(owed); });
   }

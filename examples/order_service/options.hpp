@@ -18,6 +18,8 @@
 #include <knell/store/redis.hpp>
 #include <knell/store/sqlite.hpp>
 
+#include "tables.hpp"
+
 namespace shop {
 
 inline constexpr std::string_view usage =
@@ -38,7 +40,7 @@ inline constexpr std::string_view usage =
   --grace-ms      how long after its deadline news of an order's payment is still taken (default: 0)
   --may-lose-writes  accepts a server that can lose what it has acknowledged, such as a Redis as it comes
   --mock-provider serves as that provider, for trying it out
-  --print-schema  prints the SQL that creates knell's schema in PostgreSQL, or with --store mysql://... in MySQL
+  --print-schema  prints the SQL that creates the schema in PostgreSQL, or with --store mysql://... in MySQL
 )";
 
 struct options {
@@ -124,7 +126,9 @@ inline bool is_mysql(const std::string& where) {
 }
 
 inline std::string schema_for(const std::string& where) {
-  return is_mysql(where) ? knell::mysql_store::schema_sql() : knell::postgres_store::schema_sql();
+  std::string sql = is_mysql(where) ? knell::mysql_store::schema_sql() : knell::postgres_store::schema_sql();
+  for (const std::string& each : tables_sql(is_mysql(where))) sql += each + ";\n";
+  return sql;
 }
 
 inline std::unique_ptr<knell::store> open_store(const std::string& where, bool may_lose_writes) {
@@ -143,6 +147,16 @@ inline std::unique_ptr<knell::store> open_store(const std::string& where, bool m
   if (where.find("://") != std::string::npos)
     throw std::invalid_argument("--store has an unknown scheme; see --help");
   return std::make_unique<knell::sqlite_store>(where);
+}
+
+// Connects to the database that the store is in. Empty if that cannot hold the shop's tables.
+inline connector connector_beside(const knell::store& store, const options& given) {
+  if (dynamic_cast<const knell::postgres_store*>(&store) != nullptr)
+    return [&given] { return std::make_unique<postgres_database>(given.store, given.may_lose_writes); };
+  if (is_mysql(given.store)) return [&given] { return std::make_unique<mysql_database>(given.store); };
+  if (dynamic_cast<const knell::sqlite_store*>(&store) == nullptr || given.store == ":memory:")
+    return nullptr;
+  return [&given] { return std::make_unique<sqlite_database>(given.store); };
 }
 
 }  // namespace shop

@@ -29,7 +29,7 @@ inline constexpr std::size_t most_long_polls = 100;
 
 class orders {
  public:
-  // The shop has tables only on SQLite.
+  // The shop has tables only in an SQL database.
   orders(knell::ledger& ledger, const std::optional<tables>& own) : ledger_(ledger), tables_(own) {}
 
   // The caller chooses the id, so that a request whose answer was lost can be repeated.
@@ -115,7 +115,7 @@ class orders {
  private:
   [[nodiscard]] const tables& stock() const {
     if (!tables_)
-      throw std::invalid_argument("this service keeps stock only when its store is an SQLite file");
+      throw std::invalid_argument("this service keeps stock only when its store is an SQL database");
     return *tables_;
   }
 

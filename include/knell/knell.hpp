@@ -14,6 +14,7 @@
 #include <knell/statistics.hpp>
 #include <knell/store.hpp>
 #include <knell/store/memory.hpp>
+#include <knell/store/sql.hpp>
 #include <knell/thread_driver.hpp>
 #include <knell/tls_files.hpp>
 #include <knell/wheel.hpp>

@@ -8,6 +8,7 @@
 #endif
 
 #include <knell/detail/store/memory/store.ipp>
+#include <knell/detail/store/sql/store.ipp>
 #include <knell/impl/ledger.ipp>
 #include <knell/impl/offers.ipp>
 #include <knell/impl/statistics.ipp>

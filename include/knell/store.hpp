@@ -149,6 +149,17 @@ class store {
   [[nodiscard]] virtual bool borrowed() const { return false; }
   [[nodiscard]] virtual bool in_transaction() const { return false; }
 
+  [[nodiscard]] virtual detail::sql_traits traits() const { return {}; }
+
+  // in() calls this on the store that it is given. It throws if that cannot serve the ledger's own store.
+  virtual void join(const store& /*home*/) {}
+
+  // A store that assumes a transaction finds out here whether there is one, from whether a row that it has
+  // just loaded for writing is still locked.
+  virtual bool still_locks(detail::topic_ref /*topic*/, const detail::row& /*loaded*/, store& /*home*/) {
+    return true;
+  }
+
  protected:
   store() = default;
 };

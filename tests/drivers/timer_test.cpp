@@ -160,7 +160,7 @@ KNELL_EACH_TIMER("on many threads each handler runs once and on its strand") {
     void wait(int left) {
       timer.expires_after(left % 2 == 0 ? 24h : knell::duration(left * 1us));
       timer.async_wait([this, left](asio::error_code error) {
-        if (strand.running_in_this_thread() && bool(error) == (left % 2 == 0)) ++count;
+        if (strand.running_in_this_thread() && static_cast<bool>(error) == (left % 2 == 0)) ++count;
         if (left > 1) wait(left - 1);
       });
       if (left % 2 == 0) timer.cancel();

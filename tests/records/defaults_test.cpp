@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <knell/knell.hpp>
@@ -106,7 +107,8 @@ TEST_CASE_METHOD(on_defaults, "any callable is a handler and an empty one is ref
 TEST_CASE_METHOD(on_defaults, "a pick may return a name or an optional one and may be left empty") {
   using plain_pick = std::function<std::optional<std::string>(const knell::job&)>;
   const auto offers_to_ann = [&](const char* topic, auto pick) {
-    knell::offers jobs{store, topic, pick, {.clock = clock, .worker = {.on_error = [](const auto&) {}}}};
+    knell::offers jobs{
+        store, topic, std::move(pick), {.clock = clock, .worker = {.on_error = [](const auto&) {}}}};
     return succeeded(jobs.open("J")) && jobs.poll() == 1 && succeeded(jobs.accept("J", "ann"));
   };
   CHECK(offers_to_ann("function", pick_ann));

@@ -148,7 +148,7 @@ TEST_CASE_METHOD(site, "a step ahead of the store's clock times nothing out and 
   stores[0].stepped = stores[1].stepped = 60s;
   run(25s, ledgers[1], ledgers[0]);
   CHECK(log == strings{"release A"});
-  CHECK(errors == strings{});
+  CHECK(errors.empty());
 
   // If the holder then dies, its lease still ends.
   run(30s, ledgers[1]);

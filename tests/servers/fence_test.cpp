@@ -5,7 +5,9 @@
 #include <fstream>
 #include <future>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include <knell/store/memory.hpp>
 
@@ -88,23 +90,24 @@ TEST_CASE("a copy that is killed at each stage while four processes pay loses an
   const scratch folder;
   fleet shop(url, 10s, {0s, 0s, 0s, 0s});
   int run = 0;
-  for (const int fatal : {int(stage::reading), int(stage::fencing), int(stage::copying),
-                          int(stage::verifying_source), int(stage::verifying_target), -1}) {
+  for (const std::optional<stage> fatal :
+       std::vector<std::optional<stage>>{stage::reading, stage::fencing, stage::copying,
+                                         stage::verifying_source, stage::verifying_target, std::nullopt}) {
     if (run < 2) shop.let_work();
     const std::filesystem::path ended = folder.file(std::to_string(++run));
     forked copier([&] {
-      const auto end = on_destruction([&] { std::ofstream{ended}; });
+      const auto end = on_destruction([&] { std::ofstream(ended).close(); });
       knell::sqlite_store target{folder.file()};
       knell::ledger(*server.open(server.port(), {}), "orders")
           .copy_to(target, [&](const knell::copy_progress& now) {
-            if (int(now.at) != fatal) return;
-            std::ofstream{ended};
+            if (now.at != fatal) return;
+            std::ofstream(ended).close();
             std::raise(SIGKILL);
           });
       return std::string("copied");
     });
     shop.listen_until([&] { return std::filesystem::exists(ended); });
-    REQUIRE(copier.answer() == (fatal < 0 ? "copied" : "died"));
+    REQUIRE(copier.answer() == (fatal ? "died" : "copied"));
   }
   shop.end(SIGKILL);
   site target([&] { return std::make_shared<knell::sqlite_store>(folder.file()); });

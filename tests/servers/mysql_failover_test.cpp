@@ -1,4 +1,5 @@
 // A MySQL or MariaDB primary that restarts, or dies and is replaced by its semi-synchronous replica.
+#include <array>
 #include <chrono>
 #include <csignal>
 #include <deque>
@@ -22,7 +23,8 @@ namespace {
 std::string semi_sync(bool of_primary) {
   const bool is_mariadb = mysql_server::is_mariadb();
   return std::string("rpl_semi_sync_") +
-         (of_primary ? (is_mariadb ? "master_" : "source_") : (is_mariadb ? "slave_" : "replica_"));
+         (is_mariadb ? std::array{"slave_", "master_"} : std::array{"replica_", "source_"})
+             .at(of_primary ? 1 : 0);
 }
 
 strings waiting_for_a_replica() {
@@ -94,8 +96,8 @@ TEST_CASE("writes resume after a restart although another session has the id of 
   }
   REQUIRE(mysql_thread_id(others.back().get()) == stuck);
   const my_connection killer(server.url("root"));
-  auto busy = std::async(std::launch::async,
-                         [&] { return knell::detail::attempt([&] { others.back()("DO SLEEP(60)"); }); });
+  [[maybe_unused]] const auto busy = std::async(
+      std::launch::async, [&] { return knell::detail::attempt([&] { others.back()("DO SLEEP(60)"); }); });
   const auto end = on_destruction([&] { killer("KILL " + std::to_string(stuck)); });
   wait_until("it has been busy for a while", [&] {
     return killer("SELECT count(*) FROM information_schema.processlist WHERE info LIKE 'DO%' AND time > 0") ==

@@ -11,9 +11,9 @@
 #include "support/child.hpp"
 #include "support/chosen_server.hpp"
 #include "support/on_postgres.hpp"
+#include "support/open_tables.hpp"
 #include "support/redis_server.hpp"
 #include "support/scratch.hpp"
-#include "support/sql.hpp"
 
 using namespace std::chrono_literals;
 using namespace std::string_literals;
@@ -105,6 +105,31 @@ void walk_through(service& shop) {
   CHECK_THAT(shop.curl("/metrics"), mentions(R"(knell_expiries_total{kind="ledger",topic="orders"} 1)"));
 }
 
+void check_stock(const service& shop, const std::string& where) {
+  const auto seats = [&](int count) { return mentions(R"("available":)" + std::to_string(count) + ","); };
+  const std::string five = R"({"item": "seat", "available": 5})";
+  CHECK_THAT(shop.post("/stock", five), mentions("}\n201"));
+  for (const char* id : {"paid", "cancelled", "paid"})
+    REQUIRE_THAT(shop.post("/orders", R"({"item": "seat", "quantity": 2, "id": ")"s + id + "\"}"),
+                 mentions("}\n20"));
+  CHECK_THAT(shop.post("/stock", five), seats(1) && mentions("}\n200"));
+  CHECK(field_of(shop.post("/orders", R"({"id": "paid", "item": "seat"})"), "verdict") == "conflict");
+  CHECK_THAT(shop.post("/orders", R"({"id": "greedy", "item": "seat", "quantity": 2})"),
+             mentions("not enough") && mentions("}\n409"));
+  CHECK_THAT(shop.curl("/orders/greedy"), mentions("}\n404"));
+
+  REQUIRE_THAT(shop.post("/orders", R"({"id": "unpaid", "item": "seat", "timeout_seconds": 0.01})"),
+               mentions("}\n201"));
+  REQUIRE(field_of(shop.post("/orders/paid/pay", R"({"payment_id": "p"})"), "verdict") == "won");
+  REQUIRE(field_of(shop.post("/orders/cancelled/cancel", "{}"), "verdict") == "won");
+  wait_until("all are closed", [&] {
+    return open_tables(where)->sql("SELECT id, state FROM orders WHERE item <> '' ORDER BY id") ==
+           "cancelled|cancelled paid|settled unpaid|expired";
+  });
+  CHECK_THAT(shop.curl("/stock/seat"), seats(3));
+  CHECK_THAT(shop.curl("/stock/table"), mentions("}\n404"));
+}
+
 }  // namespace
 
 TEST_CASE("the order service keeps its orders in SQLite by default and across a restart", "[service]") {
@@ -141,31 +166,7 @@ TEST_CASE("the order service runs effects at once and on SIGTERM leaves them to 
 
 TEST_CASE("the order service holds stock with each order and gives it back once", "[service]") {
   const scratch home;
-  const service shop(home);
-  const auto seats = [&](int count) { return mentions(R"("available":)" + std::to_string(count) + ","); };
-  const std::string five = R"({"item": "seat", "available": 5})";
-  CHECK_THAT(shop.post("/stock", five), mentions("}\n201"));
-  for (const char* id : {"paid", "cancelled", "paid"})
-    REQUIRE_THAT(shop.post("/orders", R"({"item": "seat", "quantity": 2, "id": ")"s + id + "\"}"),
-                 mentions("}\n20"));
-  CHECK_THAT(shop.post("/stock", five), seats(1) && mentions("}\n200"));
-  CHECK(field_of(shop.post("/orders", R"({"id": "paid", "item": "seat"})"), "verdict") == "conflict");
-  CHECK_THAT(shop.post("/orders", R"({"id": "greedy", "item": "seat", "quantity": 2})"),
-             mentions("not enough") && mentions("}\n409"));
-  CHECK_THAT(shop.curl("/orders/greedy"), mentions("}\n404"));
-
-  REQUIRE_THAT(shop.post("/orders", R"({"id": "unpaid", "item": "seat", "timeout_seconds": 0.01})"),
-               mentions("}\n201"));
-  REQUIRE(field_of(shop.post("/orders/paid/pay", R"({"payment_id": "p"})"), "verdict") == "won");
-  REQUIRE(field_of(shop.post("/orders/cancelled/cancel", "{}"), "verdict") == "won");
-  const sql_connection sql(home.file("orders.db"));
-  sql.wait_for_writers();
-  wait_until("all are closed", [&] {
-    return sql("SELECT id, state FROM orders ORDER BY id") ==
-           "cancelled|cancelled paid|settled unpaid|expired";
-  });
-  CHECK_THAT(shop.curl("/stock/seat"), seats(3));
-  CHECK_THAT(shop.curl("/stock/table"), mentions("}\n404"));
+  check_stock(service(home), home.file("orders.db"));
 }
 
 TEST_CASE("a long poll of the order service hears of a payment to another instance and ends on SIGTERM",
@@ -256,14 +257,20 @@ TEST_CASE("one flag puts the order service on a server and it answers 503 while 
   const scratch home;
   service shop(home, {"--store", server.url(server.port())});
   walk_through(shop);
-  CHECK_THAT(shop.post("/orders", R"({"id": "E", "item": "seat"})"),
-             mentions("only when its store is an SQLite file"));
+  if (const std::string url = server.url(server.port()); url.starts_with("redis:")) {
+    CHECK_THAT(shop.post("/orders", R"({"id": "E", "item": "seat"})"),
+               mentions("only when its store is an SQL database"));
+  } else {
+    check_stock(shop, url);
+  }
   CHECK(field_of(shop.curl("/orders/A/outcome"), "state") == "settled");
   CHECK(std::filesystem::is_empty(home.folder()));
   server.process().crash();
   CHECK_THAT(shop.curl("/orders/A"), mentions("}\n503"));
+  CHECK_THAT(shop.post("/orders", R"({"id": "a"})"), mentions("}\n503"));
   server.restart();
   CHECK(field_of(shop.curl("/orders/A"), "state") == "settled");
+  CHECK_THAT(shop.post("/orders", R"({"id": "a"})"), mentions("}\n201"));
 }
 
 TEST_CASE_METHOD(on_postgres, "on SIGTERM the order service answers the request in flight",

@@ -1,4 +1,5 @@
-// A postgres_store on the user's connection, inside the user's transactions and outside them.
+// A postgres_store on the user's connection, inside the user's transactions and outside them. All but the
+// [native] tests also run through a sql_store.
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -15,6 +16,7 @@
 
 #include "support/exactly_once.hpp"
 #include "support/joined_checks.hpp"
+#include "support/lending.hpp"
 #include "support/on_postgres.hpp"
 #include "support/relay.hpp"
 
@@ -29,8 +31,10 @@ namespace {
 struct lending : on_postgres {
   relay network{server.port()};
   pg_connection sql{server.url(network.port())};
-  knell::postgres_store store{sql.get()};
-  knell::ledger orders{store, "orders", {.clock = clock}};
+  std::unique_ptr<knell::store> lent = lend(sql);
+  knell::store& store = *lent;
+  joined_ledgers joined{*this};
+  knell::ledger orders = joined.on(store, {.clock = clock});
 
   lending() { sql("CREATE TABLE orders (id int PRIMARY KEY)"); }
 };
@@ -50,7 +54,7 @@ TEST_CASE_METHOD(lending, "an order row and its deadline land in one commit", "[
 }
 
 TEST_CASE_METHOD(lending, "rollback: it leaves no trace of an open and none of the schema made for it",
-                 "[postgres]") {
+                 "[postgres][native]") {
   sql("BEGIN");
   open(orders, "A", 0s);
   sql("ROLLBACK");
@@ -88,8 +92,8 @@ TEST_CASE_METHOD(lending, "of two transactions that open one key the second wait
                  "[postgres]") {
   bare();
   const pg_connection first(url);
-  knell::postgres_store lent{first.get()};
-  knell::ledger rival{lent, "orders", {.clock = clock}};
+  const auto rivals_store = lend(first);
+  knell::ledger rival = joined.on(*rivals_store, {.clock = clock});
   first("BEGIN");
   open(rival, "A");
   sql("BEGIN");
@@ -104,7 +108,7 @@ TEST_CASE_METHOD(lending, "of two transactions that open one key the second wait
 TEST_CASE_METHOD(lending,
                  "stale time in SQL: a settle after the deadline is late in a transaction begun before it",
                  "[postgres]") {
-  knell::ledger on_server_time{store, "orders"};
+  knell::ledger on_server_time = joined.on(store, {});
   open(on_server_time, "A", 1h);
   const bool waits_for_a_lock = GENERATE(false, true);
   const pg_connection holder(url);
@@ -119,6 +123,7 @@ TEST_CASE_METHOD(lending,
   wait_until("it is due", [&] { return admin("SELECT clock_timestamp() >= due FROM knell_records") == "t"; });
   holder("COMMIT");
   CHECK(answer.get() == late);
+  sql("COMMIT");
 }
 
 TEST_CASE_METHOD(lending, "a payment that is on time but uncommitted at the deadline is not overtaken",
@@ -139,7 +144,7 @@ TEST_CASE_METHOD(lending, "a payment that is on time but uncommitted at the dead
 }
 
 TEST_CASE_METHOD(lending, "one locked record: only that record waits and no effect runs twice",
-                 "[postgres]") {
+                 "[postgres][native]") {
   knell::ledger& worker = bare();
   worker.on(state::expired, "release", note([&](const knell::effect& ran) {
               if (ran.key == "7") sql("BEGIN; SELECT FROM knell_rows WHERE key = '7' FOR UPDATE");
@@ -155,7 +160,7 @@ TEST_CASE_METHOD(lending, "one locked record: only that record waits and no effe
 }
 
 TEST_CASE_METHOD(lending, "one locked record: many at the head of the queue cost one refused write",
-                 "[postgres]") {
+                 "[postgres][native]") {
   knell::ledger& worker = full();
   worker.open_many(numbered_orders(500, 0s));
   sql("BEGIN; SELECT FROM knell_rows FOR UPDATE");
@@ -186,7 +191,7 @@ TEST_CASE_METHOD(lending, "a pool of waiters: requests for a locked key keep no 
   for (auto& each : waiters) CHECK(each.get() == duplicate);
 }
 
-TEST_CASE_METHOD(lending, "closing an order takes two row writes", "[postgres]") {
+TEST_CASE_METHOD(lending, "closing an order takes two row writes", "[postgres][native]") {
   knell::ledger& worker = full();
   worker.open_many(numbered_orders(100, 30min));
   admin(R"(CREATE TABLE writes (key bytea);
@@ -199,7 +204,7 @@ TEST_CASE_METHOD(lending, "closing an order takes two row writes", "[postgres]")
   CHECK(admin("SELECT DISTINCT count(*) FROM writes GROUP BY key") == "2");
 }
 
-TEST_CASE_METHOD(lending, "a serialization failure reaches the user unretried", "[postgres]") {
+TEST_CASE_METHOD(lending, "a serialization failure reaches the user unretried", "[postgres][native]") {
   knell::ledger& other = bare();
   open(other, "A");
   sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM orders");
@@ -214,7 +219,8 @@ TEST_CASE_METHOD(lending, "a serialization failure reaches the user unretried", 
   CHECK(orders.reschedule("A", t0 + 30min) == won);
 }
 
-TEST_CASE_METHOD(lending, "a poll inside a transaction is an error and outside one it works", "[postgres]") {
+TEST_CASE_METHOD(lending, "a poll inside a transaction is an error and outside one it works",
+                 "[postgres][native]") {
   orders.on(state::expired, "release",
             note([&](const knell::effect&) { sql("BEGIN; DELETE FROM orders; COMMIT"); }));
   sql("BEGIN; INSERT INTO orders VALUES (1)");
@@ -227,7 +233,7 @@ TEST_CASE_METHOD(lending, "a poll inside a transaction is an error and outside o
 
 TEST_CASE_METHOD(lending,
                  "making a borrowed store and a ledger costs no round trip and a call leaves no state",
-                 "[postgres]") {
+                 "[postgres][native]") {
   knell::ledger& home = bare();
   open(home, "first");
   sql("BEGIN");
@@ -245,13 +251,15 @@ TEST_CASE_METHOD(lending,
   CHECK_THROWS_AS(knell::postgres_store(static_cast<PGconn*>(nullptr)), std::invalid_argument);
 }
 
-TEST_CASE_METHOD(lending, "a connection with results unread is refused and keeps them", "[postgres]") {
+TEST_CASE_METHOD(lending, "a connection with results unread is refused and keeps them",
+                 "[postgres][native]") {
   REQUIRE(PQsendQuery(sql.get(), "SELECT 1") == 1);
   CHECK_THROWS_WITH(orders.find("A"), mentions("results unread"));
   CHECK(knell::detail::postgres::result(PQgetResult(sql.get())).bytes(0, 0) == "1");
 }
 
-TEST_CASE_METHOD(lending, "a lock that is held too long is named and the connection lives on", "[postgres]") {
+TEST_CASE_METHOD(lending, "a lock that is held too long is named and the connection lives on",
+                 "[postgres][native]") {
   open(orders, "A");
   admin("BEGIN; SELECT FROM knell_rows FOR UPDATE");
   const knell::postgres_options brief{.timeout = 300ms};
@@ -267,7 +275,8 @@ TEST_CASE_METHOD(lending, "a lock that is held too long is named and the connect
   CHECK(blocked.cancel("A") == won);
 }
 
-TEST_CASE_METHOD(lending, "a borrowed connection that fails is left for the user to reset", "[postgres]") {
+TEST_CASE_METHOD(lending, "a borrowed connection that fails is left for the user to reset",
+                 "[postgres][native]") {
   open(orders, "A");
   watched_store hasty{
       std::make_shared<knell::postgres_store>(sql.get(), knell::postgres_options{.timeout = 300ms})};
@@ -287,7 +296,8 @@ TEST_CASE_METHOD(lending, "a borrowed connection that fails is left for the user
   CHECK(orders.cancel("A") == won);
 }
 
-TEST_CASE_METHOD(lending, "a driver does not spin on a due row that a transaction has locked", "[postgres]") {
+TEST_CASE_METHOD(lending, "a driver does not spin on a due row that a transaction has locked",
+                 "[postgres][native]") {
   knell::ledger& worker = bare();
   std::promise<void> released;
   worker.on(state::expired, "release", [&](const knell::effect&) { released.set_value(); });
@@ -336,16 +346,16 @@ TEST_CASE_METHOD(lending, "of two attempts that complete one effect at once only
   REQUIRE(worker.in(store).complete(effects.at(0)));
 
   const pg_connection rival(url);
-  knell::postgres_store rivals_store{rival.get()};
+  const auto rivals_store = lend(rival);
   rival("BEGIN");
   auto second =
-      std::async(std::launch::async, [&] { return worker.in(rivals_store).complete(effects.at(0)); });
+      std::async(std::launch::async, [&] { return worker.in(*rivals_store).complete(effects.at(0)); });
   wait_for_a_lock_wait();
   sql(first_commits ? "COMMIT" : "ROLLBACK");
   CHECK(await(second) != first_commits);
 }
 
-TEST_CASE_METHOD(lending, "a role with only SELECT can peek at what has run out", "[postgres]") {
+TEST_CASE_METHOD(lending, "a role with only SELECT can peek at what has run out", "[postgres][native]") {
   open(orders, "A", 0s);
   admin(
       "DROP ROLE IF EXISTS reader; CREATE ROLE reader LOGIN; GRANT USAGE ON SCHEMA public TO reader; "
@@ -378,9 +388,10 @@ TEST_CASE_METHOD(on_postgres, "in() refuses another tenant's connection and crea
   if (tenant == "a copy")
     sql("INSERT INTO knell_topics TABLE public.knell_topics; CREATE OR REPLACE VIEW knell_format AS TABLE "
         "public.knell_format");
-  knell::postgres_store borrowed{sql.get()};
-  check_other_schema_is_refused(
-      *this, borrowed, tenant == "empty" ? "no schema of knell's" : "another database or schema", sql);
+  const auto borrowed = lend(sql);
+  const char* const no_schema = lends_as_sql() ? "does not exist" : "no schema of knell's";
+  check_other_schema_is_refused(*this, *borrowed,
+                                tenant == "empty" ? no_schema : "another database or schema", sql);
   CHECK(sql(tenant == "empty" ? "SELECT count(to_regclass('knell_rows'))"
                               : "SELECT count(*) FROM knell_rows") == "0");
   sql("DROP SCHEMA tenant CASCADE");

@@ -79,7 +79,10 @@ TEST_CASE("no verdict changes when a Sentinel replaces a primary or a replica di
     fleet shop("redis://shop", 1s, {0s, 0s, 0s, 0s}, 10s, "SENTINEL=" + redis_url(sentinel.port()));
     const bool fails_over = mishap != "a killed replica";
     const auto strike = [&] {
-      if (mishap != "a planned failover") return (fails_over ? first : nodes.back()).crash();
+      if (mishap != "a planned failover") {
+        (fails_over ? first : nodes.back()).crash();
+        return;
+      }
       REQUIRE(ask("failover") == "OK\n");
     };
     pay_through(shop, strike, [&] { return !fails_over || primary() != first.port(); });

@@ -5,6 +5,7 @@ add_executable(server_tests
   servers/backend.cpp servers/network_test.cpp servers/hints_test.cpp servers/fleet_test.cpp servers/history_test.cpp
   servers/postgres_test.cpp servers/postgres_borrowed_test.cpp servers/postgres_failover_test.cpp
   servers/mysql_test.cpp servers/mysql_borrowed_test.cpp servers/migration_test.cpp servers/settings_test.cpp
+  servers/sql_store_test.cpp
   servers/redis_test.cpp servers/redis_tls_test.cpp servers/redis_cluster_test.cpp servers/redis_degraded_test.cpp)
 target_compile_definitions(server_tests PRIVATE KNELL_DOCS="${PROJECT_SOURCE_DIR}/docs")
 target_link_libraries(server_tests PRIVATE test_support on_every_store order_history
@@ -18,11 +19,18 @@ function(server_group server name tags)
     FAIL_REGULAR_EXPRESSION "No test(s ran| cases matched)")
 endfunction()
 
+# The tests of borrowed connections again, through a sql_store.
+function(sql_store_group server tags)
+  server_group(${server} "through a sql_store" "[sql_store],${tags}")
+  set_property(TEST "${server}: through a sql_store" APPEND PROPERTY ENVIRONMENT KNELL_LEND=sql)
+endfunction()
+
 set(untagged "~[.]")
 foreach(tag IN ITEMS server direct hints fleet history postgres direct_postgres pooled redis cluster manual
                      degraded failover fork plans service service_on_a_server service_on_postgres
                      mysql mysql_flags mysql_plans deadlocks tool tool_on_sqlite tool_on_postgres tool_on_mysql tool_on_redis
-                     migration_on_postgres migration_on_mysql migration_on_redis redis_failover mysql_failover)
+                     migration_on_postgres migration_on_mysql migration_on_redis redis_failover mysql_failover
+                     sql_store postgres_clients mysql_clients)
   string(APPEND untagged "~[${tag}]")
 endforeach()
 
@@ -38,6 +46,14 @@ server_group(redis "its keys and settings and TLS" "[redis]")
 server_group(postgres "a standby that stalls" "[failover]~[rounds]")
 server_group(redis "full and demoted and failed over" "[degraded]")
 server_group(redis_cluster "moving slots and failover" "[cluster]")
+
+set(hundred_kills "")
+if(NOT KNELL_SANITIZED)
+  set(hundred_kills ",[fleet]two writes*")
+  sql_store_group(pgbouncer "[#postgres_borrowed_test]~[native]~[direct_postgres]${hundred_kills}")
+endif()
+sql_store_group(postgres "[#postgres_borrowed_test]~[native]${hundred_kills}")
+sql_store_group(mysql "[#mysql_borrowed_test]~[native]${hundred_kills}")
 
 # These run no code that the above do not, so they are left out under the sanitizers, which take long enough.
 if(NOT KNELL_SANITIZED)
@@ -71,10 +87,12 @@ if(NOT KNELL_SANITIZED)
 endif()
 
 if(KNELL_EXAMPLES)
-  target_sources(server_tests PRIVATE servers/order_service_test.cpp)
-  target_compile_definitions(server_tests PRIVATE KNELL_ORDER_SERVICE="$<TARGET_FILE:order_service>")
-  server_group(postgres "the order service" "[service_on_a_server],[service_on_postgres]")
-  server_group(mysql "the order service" "[service_on_a_server]")
+  target_sources(server_tests PRIVATE servers/order_service_test.cpp servers/clients_test.cpp)
+  add_dependencies(server_tests order_service libpqxx connector_cpp soci sqlitecpp)
+  target_compile_definitions(server_tests PRIVATE KNELL_ORDER_SERVICE="$<TARGET_FILE:order_service>"
+    KNELL_CLIENT_PROGRAMS="$<TARGET_FILE_DIR:libpqxx>")
+  server_group(postgres "the order service and other clients" "[service_on_a_server],[service_on_postgres],[postgres_clients]")
+  server_group(mysql "the order service and other clients" "[service_on_a_server],[mysql_clients]")
   server_group(redis "the order service" "[service_on_a_server]")
   add_test(NAME "the order service on SQLite" COMMAND server_tests "[service]" --durations yes)
   set_tests_properties("the order service on SQLite" PROPERTIES

@@ -143,6 +143,7 @@ class clients {
     return [this, all](instance& at) {
       const auto& [first, due, payload] = all.front();
       std::vector<bool> was_closed;
+      was_closed.reserve(all.size());
       for (const knell::opening& each : all) was_closed.push_back(place_.of_orders.is_closed(each.key));
       const auto answers =
           all.size() == 1 ? std::vector{at.orders.open(first, due, payload)} : at.orders.open_many(all);

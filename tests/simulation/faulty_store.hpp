@@ -78,18 +78,7 @@ class faulty_store final : public knell::store {
     return commit(known, [this, locked, sent = copies(rows)](topic_ref& topic, const caller& by) {
       std::vector<row_version> versions(sent.size(), by.rolls_back ? row_version{1} : row_version::none);
       if (by.rolls_back || is_outdated(topic)) return versions;
-      for (std::size_t i = 0; i < sent.size(); ++i) {
-        const row* const one = &sent[i];
-        const bool is_skipped = skips(locked);
-        if (!is_skipped) versions[i] = truth_.write(topic, {&one, 1}, locked).front();
-        const bool taken = versions[i] != row_version::none;
-        world_.say(taken ? "writes " : "may not write ", one->key, " as ", one->state, " in lane ",
-                   static_cast<int>(one->in));
-        if (!taken && !is_skipped) world_.count("a write loses its race");
-        if (!taken) continue;
-        for (witness* const judge : witnesses_of(topic.id)) judge->written(*one, by);
-        if (by.with_commit) by.with_commit();
-      }
+      for (std::size_t i = 0; i < sent.size(); ++i) versions[i] = write_one(topic, sent[i], locked, by);
       return versions;
     });
   }
@@ -138,6 +127,21 @@ class faulty_store final : public knell::store {
   }
 
  private:
+  row_version write_one(topic_ref& topic, const row& sent, if_locked locked, const caller& by) {
+    const row* const one = &sent;
+    const bool is_skipped = skips(locked);
+    const row_version version =
+        is_skipped ? row_version::none : truth_.write(topic, {&one, 1}, locked).front();
+    const bool taken = version != row_version::none;
+    world_.say(taken ? "writes " : "may not write ", sent.key, " as ", sent.state, " in lane ",
+               static_cast<int>(sent.in));
+    if (!taken && !is_skipped) world_.count("a write loses its race");
+    if (!taken) return version;
+    for (witness* const judge : witnesses_of(topic.id)) judge->written(sent, by);
+    if (by.with_commit) by.with_commit();
+    return version;
+  }
+
   witnesses& witnesses_of(const topic_id& place) { return place.kind == "ledger" ? of_orders_ : of_jobs_; }
 
   bool is_outdated(topic_ref& topic) {

@@ -66,8 +66,8 @@ auto until_answered(const auto& request) {
 std::unique_ptr<knell::store> open_store(const std::string& where, std::chrono::milliseconds timeout) {
   if (where.starts_with("redis:")) {
     knell::redis_options options{timeout};
-    if (const char* const sentinel = std::getenv("SENTINEL"))
-      options.sentinels = {sentinel};  // NOLINT(concurrency-mt-unsafe): as below
+    const char* const sentinel = std::getenv("SENTINEL");  // NOLINT(concurrency-mt-unsafe): as below
+    if (sentinel != nullptr) options.sentinels = {sentinel};
     return std::make_unique<knell::redis_store>(where, options);
   }
   if (where.starts_with("postgresql:"))

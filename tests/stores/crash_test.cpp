@@ -1,6 +1,7 @@
 // Real processes on one SQLite file, killed at random.
 #include <chrono>
 #include <csignal>
+#include <memory>
 
 #include "support/fleet.hpp"
 #include "support/on_a_file.hpp"
@@ -13,7 +14,8 @@ using namespace support;
 TEST_CASE_METHOD(
     on_a_file, "two writes: three processes killed a hundred times lose nothing and complete nothing twice") {
   const sql_connection sql(file());
-  tables_on<knell::sqlite_store, sql_connection> tables(file());
+  tables_on<sql_connection> tables(
+      file(), [](const sql_connection& own) { return std::make_unique<knell::sqlite_store>(own.get()); });
   tables.create();
   fleet shop(file(), 200ms, {0s, 0s, 0s}, 10s, "COUNT_SEATS=");
   shop.kill_and_replace(100);

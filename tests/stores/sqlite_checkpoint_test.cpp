@@ -126,7 +126,7 @@ TEST_CASE_METHOD(on_a_file,
   knell::ledger orders{borrowed, "orders"};
   for (const int i : up_to(20))
     REQUIRE(succeeded(orders.open(std::to_string(i), 1h, std::string(knell::max_payload_size, 'x'))));
-  CHECK((std::filesystem::file_size(file() += "-wal") > 600 * 4096) == (pages == 0));
+  CHECK((std::filesystem::file_size(file() += "-wal") > 600UL * 4096) == (pages == 0));
 }
 
 TEST_CASE("the versions of SQLite that have the fix are known") {

@@ -110,7 +110,7 @@ inline void check_orders(site& at, const std::string& parked_key) {
   CHECK(sorted(at.log) == strings{"nudge pending", "nudge to be checked", "refund paid twice",
                                   "release interrupted", "release parked", "release pending",
                                   "ship paid twice", "ship to be checked"});
-  CHECK(at.errors == strings{});
+  CHECK(at.errors.empty());
   at.run(24h * 30 - 4h, orders);
   CHECK_FALSE(orders.find("finished"));
   CHECK(orders.find("parked"));

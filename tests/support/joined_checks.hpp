@@ -3,6 +3,8 @@
 
 #include <chrono>
 #include <concepts>
+#include <deque>
+#include <memory>
 #include <string>
 
 #include <knell/ledger.hpp>
@@ -51,12 +53,14 @@ void check_refusal_outlasts_rollback(site& at, knell::store& borrowed,
     CHECK(web.in(borrowed).open("B", 1h) == won);
     sql("COMMIT");
   }
-  SECTION("by a ledger that has only the borrowed connection") {
-    knell::ledger alone{borrowed, "orders", {.clock = at.clock}};
-    sql("BEGIN");
-    CHECK(alone.settle("A", "evt") == late);
-    sql("ROLLBACK");
-    CHECK_FALSE(alone.find("B"));
+  if (!borrowed.traits().assumes_transaction) {
+    SECTION("by a ledger that has only the borrowed connection") {
+      knell::ledger alone{borrowed, "orders", {.clock = at.clock}};
+      sql("BEGIN");
+      CHECK(alone.settle("A", "evt") == late);
+      sql("ROLLBACK");
+      CHECK_FALSE(alone.find("B"));
+    }
   }
   SECTION("not again if it was committed") {
     refuse("COMMIT");
@@ -74,13 +78,13 @@ void check_refusal_outlasts_rollback(site& at, knell::store& borrowed,
   }
   worker.poll();
   CHECK(at.log == expected);
-  CHECK(at.errors == strings{});
+  CHECK(at.errors.empty());
 }
 
 void check_registering_in_a_transaction(site& at, knell::store& borrowed,
                                         const std::invocable<std::string> auto& sql) {
   using namespace std::chrono_literals;
-  knell::ledger& first = at.full({.grace = 1min});
+  const knell::ledger& first = at.full({.grace = 1min});
   knell::ledger& other = at.bare();
   if (GENERATE(false, true)) open(other, "earlier", 24h);
   sql("CREATE TABLE mine (n int)");
@@ -90,7 +94,7 @@ void check_registering_in_a_transaction(site& at, knell::store& borrowed,
     CHECK(first.in(borrowed).open("A", 30min) == knell::verdict::won);
     sql(ending);
   }
-  CHECK(at.stores[0].topic_writes == (at.stores[0].remote() ? 1 : 0));
+  CHECK(at.stores[0].topic_writes == (at.stores[0].remote() ? 1U : 0U));
   REQUIRE(other.settle("A", "evt") == knell::verdict::won);
   CHECK(must(other.find("A")).grace == 1min);
   CHECK(must(other.find("A")).owed == strings{"ship"});
@@ -102,13 +106,29 @@ void check_registering_in_a_transaction(site& at, knell::store& borrowed,
   sql("COMMIT");
 }
 
+// Makes ledgers whose requests go through a borrowed store. A sql_store cannot be a ledger's own.
+class joined_ledgers {
+ public:
+  explicit joined_ledgers(const site& at) : site_(at) {}
+
+  knell::ledger on(knell::store& borrowed, const knell::ledger_options& options) {
+    if (!borrowed.traits().assumes_transaction) return {borrowed, "orders", options};
+    return homes_.emplace_back(*stores_.emplace_back(site_.connect()), "orders", options).in(borrowed);
+  }
+
+ private:
+  const site& site_;
+  std::deque<std::shared_ptr<knell::store>> stores_;
+  std::deque<knell::ledger> homes_;
+};
+
 // `borrowed` reaches another schema than the site's, or none.
 inline void check_other_schema_is_refused(site& at, knell::store& borrowed, const std::string& cause,
                                           const std::invocable<std::string> auto& sql) {
   using namespace std::chrono_literals;
   knell::ledger& used = at.full();
   open(used, "A");
-  for (knell::ledger* const orders : {&used, &at.full(), &at.bare({}, "unheard of")}) {
+  for (const knell::ledger* const orders : {&used, &at.full(), &at.bare({}, "unheard of")}) {
     sql("BEGIN");
     CHECK_THROWS_WITH(orders->in(borrowed).open("B", 30min), mentions(cause));
     sql("ROLLBACK");

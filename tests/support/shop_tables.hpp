@@ -3,6 +3,7 @@
 #pragma once
 
 #include <concepts>
+#include <memory>
 #include <string>
 
 #include <knell/ledger.hpp>
@@ -45,20 +46,21 @@ class shop_tables {
   }
 };
 
-template <std::derived_from<knell::store> Store, class Connection>
+template <class Connection>
 class tables_on final : public shop_tables {
  public:
-  explicit tables_on(const std::string& where) : connection_(where) {
+  tables_on(const std::string& where, const std::invocable<const Connection&> auto& lend)
+      : connection_(where), store_(lend(connection_)) {
     // SQLite's own default is not to wait for another writer.
     if constexpr (requires { connection_.wait_for_writers(); }) connection_.wait_for_writers();
   }
 
   std::string sql(const std::string& statement) override { return connection_(statement); }
-  knell::store& borrowed() override { return store_; }
+  knell::store& borrowed() override { return *store_; }
 
  private:
   Connection connection_;
-  Store store_{connection_.get()};
+  std::unique_ptr<knell::store> store_;
 };
 
 }  // namespace support

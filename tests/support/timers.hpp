@@ -68,9 +68,8 @@ struct wait_log {
   auto note(std::string name) {
     return [this, label = std::move(name), move_only = std::unique_ptr<int>()](asio::error_code error,
                                                                                auto... /*rest*/) {
-      ended.push_back(label + (!error                                    ? ""
-                               : error == asio::error::operation_aborted ? " aborted"
-                                                                         : " failed"));
+      const char* const how = error == asio::error::operation_aborted ? " aborted" : " failed";
+      ended.push_back(error ? label + how : label);
     };
   }
 

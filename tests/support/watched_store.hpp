@@ -135,6 +135,7 @@ class watched_store final : public knell::store {
 
   [[nodiscard]] bool remote() const override { return real_->remote(); }
   [[nodiscard]] bool borrowed() const override { return seems_borrowed; }
+  [[nodiscard]] knell::detail::sql_traits traits() const override { return real_->traits(); }
 
  private:
   [[nodiscard]] knell::store& real() const {

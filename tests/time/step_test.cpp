@@ -16,7 +16,7 @@ using std::chrono::system_clock;
 
 namespace {
 
-std::atomic<std::chrono::hours> wall_offset{0h};
+constinit std::atomic<std::chrono::hours> wall_offset{0h};  // NOLINT(bugprone-throwing-static-initialization)
 
 struct stepping {
   stepping() { wall_offset = 0h; }

@@ -236,7 +236,7 @@ TEST_CASE_METHOD(on_the_command_line, "extend names the deadlines that passed wh
   open(orders, "past", 0s);
   open(orders, "soon", 2s);
   line_pipe output;
-  child tool(
+  const child tool(
       {"sh", "-c",
        R"(while [ ! -e "$1" ]; do sleep 0.01; done | (cat; echo y) | "$0" extend --all --for=2h --store "$2" 2>&1)",
        KNELL_TOOL, file("go"), where},

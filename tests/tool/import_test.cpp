@@ -197,7 +197,10 @@ TEST_CASE_METHOD(importing, "what guards an id from a spreadsheet is not part of
        {R"(="0071")", R"("=""0071""")", "0071\t", "\t0071", "\"0071\"\t", "\"0071\t\"", "`0071", "'0071"}) {
     for (const std::string payload : {"mug", "\"mug\""}) {
       CAPTURE(guarded, payload);
-      REQUIRE_THAT(import("key,due,payload\r\n" + guarded + ",never\t," + payload + "\r\n"), exits(0));
+      REQUIRE_THAT(
+          import(std::string("key,due,payload\r\n").append(guarded).append(",never\t,").append(payload) +=
+                 "\r\n"),
+          exits(0));
       CHECK(imported("0071").payload == "mug");
     }
   }

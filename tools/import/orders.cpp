@@ -84,9 +84,7 @@ class order_reader {
   static std::string bytes_of(const text_row& row, cell text, cell hex) {
     const std::string digits = row[hex].value_or("");
     if (digits.empty()) return row[text].value_or("");
-    std::string encoded;
-    for (std::size_t at = 0; at < digits.size(); at += 2) encoded += '%' + digits.substr(at, 2);
-    std::optional<std::string> bytes = knell::detail::percent_decode(encoded);
+    std::optional<std::string> bytes = knell::detail::from_hex(digits);
     if (!bytes) throw failure(exit_code::bad_input, knell::detail::in_quotes(digits) + " is not hexadecimal");
     return std::move(*bytes);
   }

@@ -28,7 +28,7 @@ class timer_alarm {
   }
 
   // `other` stays usable, so it needs a new node.
-  // NOLINTNEXTLINE(performance-noexcept-move-constructor)
+  // NOLINTNEXTLINE(performance-noexcept-move-constructor,performance-move-constructor-init)
   timer_alarm(timer_alarm&& other) : link_(other.link_), node_(other.core(), other.core().open_alarm()) {
     swap(other);
   }

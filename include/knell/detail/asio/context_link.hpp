@@ -79,9 +79,11 @@ class context_link : public destination {
       link->shut_down();
       link->is_destroyed_ = true;
     }
-    void shutdown() override { link->shut_down(); }
 
     const std::shared_ptr<context_link> link = std::make_shared<context_link>();
+
+   private:
+    void shutdown() override { link->shut_down(); }
   };
 
   void shut_down() noexcept {

@@ -40,7 +40,7 @@ struct room_allocator {
   template <class Other>
   room_allocator(const room_allocator<Other>& other) noexcept : room(other.room) {}
 
-  T* allocate(std::size_t count) const {
+  [[nodiscard]] T* allocate(std::size_t count) const {
     const bool fits = count * sizeof(T) <= sizeof(*room) && alignof(T) <= alignof(room_to_post);
     return fits ? reinterpret_cast<T*>(room) : std::allocator<T>().allocate(count);
   }
@@ -109,7 +109,10 @@ class held_handler final : public Kind {
     [[maybe_unused]] const auto away = std::move(away_);
     bound_handler<Handler, decltype(arguments)> bound{release(), std::move(arguments)};
     if constexpr (has_executor<Handler>) {
-      if (away) return static_cast<void>(net::dispatch(away->executor, std::move(bound)));
+      if (away) {
+        net::dispatch(away->executor, std::move(bound));
+        return;
+      }
     }
     bound();
   }
@@ -138,15 +141,15 @@ class held_handler final : public Kind {
   static detour detour_of([[maybe_unused]] const Handler& handler, [[maybe_unused]] const Entry& entry) {
     if constexpr (has_executor<Handler>) {
       const home& own = net::get_associated_executor(handler, entry);
-      bool is_entry = false;
       if constexpr (std::same_as<home, Entry>) {
-        is_entry = own == entry;
+        if (own == entry) return {};
       } else if constexpr (is_plain) {
-        is_entry = plain_context(own) == &context_of(entry);
+        if (plain_context(own) == &context_of(entry)) return {};
       }
-      if (!is_entry) return other_executor{own, track_work(own)};
+      return other_executor{own, track_work(own)};
+    } else {
+      return {};
     }
-    return {};
   }
 
   // The handler may own the memory, so it must outlive the call to its allocator.

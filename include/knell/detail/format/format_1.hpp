@@ -23,9 +23,7 @@
 #include <knell/detail/model/outbox.hpp>
 #include <knell/detail/util/saturate.hpp>
 
-namespace knell::inline KNELL_DETAIL_ABI::detail {
-
-namespace format_1 {
+namespace knell::inline KNELL_DETAIL_ABI::detail::format_1 {
 
 struct spec {
   trigger on{};
@@ -123,6 +121,4 @@ struct old_outbox {
   return true;
 }
 
-}  // namespace format_1
-
-}  // namespace knell::inline KNELL_DETAIL_ABI::detail
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::format_1

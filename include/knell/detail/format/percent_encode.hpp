@@ -19,6 +19,25 @@ inline void append_hex(std::string& text, std::uint64_t value, unsigned digits) 
   while (digits-- > 0) text += alphabet[(value >> (4 * digits)) & 0xFU];
 }
 
+inline std::string to_hex(std::string_view bytes) {
+  std::string digits;
+  digits.reserve(2 * bytes.size());
+  for (const char byte : bytes) append_hex(digits, static_cast<unsigned char>(byte), 2);
+  return digits;
+}
+
+// Returns nothing unless the text is pairs of hex digits.
+inline std::optional<std::string> from_hex(std::string_view digits) {
+  std::string bytes;
+  bytes.reserve(digits.size() / 2);
+  for (; !digits.empty(); digits.remove_prefix(2)) {
+    const auto byte = digits.size() > 1 ? to_number<unsigned char>(digits.substr(0, 2), 16) : std::nullopt;
+    if (!byte) return std::nullopt;
+    bytes += static_cast<char>(*byte);
+  }
+  return bytes;
+}
+
 // Percent-encodes every byte that is not printable ASCII, and also percent signs, double quotes, backslashes
 // and the bytes in `also`. Different inputs give different outputs. Redis keys are named with this function,
 // so the set of bytes that it encodes is part of the stored format.

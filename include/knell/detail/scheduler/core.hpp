@@ -319,7 +319,7 @@ class scheduler_core {
   }
 
   // Ends a deadline's waiters, for which it releases the lock. Returns whether there were any.
-  bool tell_waiters(waiter_ring claimed, std::unique_lock<spin_mutex>& lock) noexcept {
+  bool tell_waiters(waiter_ring claimed, std::unique_lock<spin_mutex>& lock) const noexcept {
     if (claimed.empty()) return false;
     lock.unlock();
     claimed.deliver(port_.errors);

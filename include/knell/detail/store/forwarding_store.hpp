@@ -79,6 +79,11 @@ class forwarding_store : public store {
   [[nodiscard]] bool remote() const override { return to_.any().remote(); }
   [[nodiscard]] bool borrowed() const override { return to_.any().borrowed(); }
   [[nodiscard]] bool in_transaction() const override { return to_.any().in_transaction(); }
+  [[nodiscard]] sql_traits traits() const override { return to_.any().traits(); }
+  void join(const store& home) override { to_->join(home); }
+  bool still_locks(topic_ref topic, const row& loaded, store& home) override {
+    return to_->still_locks(topic, loaded, home);
+  }
 
  protected:
   explicit forwarding_store(const per_process<store>::maker& connect) : to_(connect) {}

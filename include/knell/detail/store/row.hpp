@@ -12,6 +12,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <knell/clock.hpp>
@@ -61,11 +62,11 @@ enum class want { nothing, handler };
 // The queue in which a row waits for a worker, which gives `wake_at` its meaning. The numbers are part of the
 // stored format.
 enum class lane : std::int32_t {
-  none,      // `wake_at` is `never`
-  prompt,    // it is due at once, and `wake_at` is when it was asked for
-  leased,    // `wake_at` is when the lease ends
-  finished,  // it is due once the topic's retention has passed since `wake_at`
-  timed,     // this and each higher number: it is due at `wake_at`; see timed_lane()
+  none = 0,      // `wake_at` is `never`
+  prompt = 1,    // it is due at once, and `wake_at` is when it was asked for
+  leased = 2,    // `wake_at` is when the lease ends
+  finished = 3,  // it is due once the topic's retention has passed since `wake_at`
+  timed = 4,     // this and each higher number: it is due at `wake_at`; see timed_lane()
   last = (std::numeric_limits<std::int32_t>::max)(),
 };
 
@@ -165,6 +166,12 @@ class row_too_large : public std::length_error {
       : std::length_error(message), which(culprit) {}
 
   const row* which;
+};
+
+struct sql_traits {
+  std::string_view server{};  // "PostgreSQL" or "MySQL", if the store has connections of its own to one
+  bool sends_hints = false;
+  bool assumes_transaction = false;  // it cannot see whether one is open, so in_transaction() is always true
 };
 
 // A subscription lasts until its last copy is destroyed.

@@ -80,7 +80,7 @@ class request_try {
     entries.reserve(keys.size());
     for (std::size_t i = 0; i < keys.size(); ++i) {
       std::optional<row>& found = loaded.rows[i];
-      std::optional<any_record> record = found ? decode(at.place.kind, *found) : std::nullopt;
+      const std::optional<any_record> record = found ? decode(at.place.kind, *found) : std::nullopt;
       if (found && !record && !terms.bears_corrupt) fail<store_error>(corruption(at.place, keys[i]));
       entries.push_back({found ? std::move(*found) : row{std::string(keys[i])}, record, record});
     }

@@ -82,6 +82,10 @@ inline void change_many(topic_context& at, std::span<const std::string_view> key
   }
 }
 
+[[noreturn]] inline void refuse_outside_transaction() {
+  fail<std::logic_error>("knell: complete() was called outside a transaction; begin one first");
+}
+
 // Removes an effect's task inside the user's transaction. The record is locked from the load until that
 // transaction ends, so only one attempt can find the task. If the transaction commits, the worker that ran
 // the attempt finds no task left for its result. If it finds the task, the attempt has failed.
@@ -96,11 +100,12 @@ bool complete_effect(topic_context& at, const Effect& done) {
         "knell: complete() needs a store that can join your transaction; call it on in(), with an SQL store "
         "that has borrowed your connection");
   }
-  if (!at.storage.in_transaction())
-    fail<std::logic_error>("knell: complete() was called outside a transaction; begin one first");
+  if (!at.storage.in_transaction()) refuse_outside_transaction();
   return change_one(at, done.key, false, [&](entry& found, const transition_context& /*here*/) {
     const task* const owed = found.loaded().owed().find_by_idempotency_key(done.idempotency_key);
     if (owed == nullptr || is_question(owed->id.on)) return false;
+    if (!at.storage.still_locks({at.place, at.rules()->revision}, found.stored, at.home()))
+      refuse_outside_transaction();
     found.loaded().end_task(task_id(owed->id));
     found.adds_work = false;
     return true;
@@ -115,13 +120,15 @@ inline std::vector<verdict> open_keys(
   const incarnation first{random_word(), random_bits()};
   std::vector<verdict> answers(keys.size(), verdict::unknown);
   const auto open = [&](std::size_t index, entry& found, const transition_context& here) {
+    const incarnation id{first.high, first.low + index};
     if (found.record) {
+      if (found.record->owed().id == id) return;  // this call opened it, but the store could not tell
       const bool is_same = found.stored.payload == payloads[index];
       answers[index] = found.record->visit([&](auto& own) { return own.reopen(is_same, here); });
       return;
     }
     found.stored.payload = payloads[index];
-    found.record = make(index, incarnation{first.high, first.low + index}, here);
+    found.record = make(index, id, here);
     answers[index] = verdict::won;
   };
   change_many(at, keys, open, {.opens = true, .assumes_new = at.storage.remote()});

@@ -83,6 +83,7 @@ class topic_context {
       : common_(origin.common_), storage(borrowed), is_joined(true) {
     require(borrowed.borrowed(),
             "in() needs a store that has borrowed your connection; this one cannot join your transaction");
+    borrowed.join(home());
   }
 
   topic_context(const topic_context&) = delete;
@@ -104,7 +105,7 @@ class topic_context {
   driver_port& port = common_->port;
   key_waits& waits = common_->waits;
 
-  [[nodiscard]] const store& home() const noexcept { return common_->home; }
+  [[nodiscard]] store& home() const noexcept { return common_->home; }
 
   // Whether the home store can write while the user's transaction is open.
   [[nodiscard]] bool has_home_aside() const { return is_joined && home().remote() && !home().borrowed(); }
@@ -121,7 +122,7 @@ class topic_context {
   shared_rules rules(use purpose = use::changing, intent next = intent::read) {
     // A topic that has no row has no revision, by which another schema would be noticed.
     const shared_rules known = cache.cached(purpose);
-    return known && !(is_joined && known->revision == topic_revision::none) ? known : refresh(purpose, next);
+    return known && (!is_joined || known->revision != topic_revision::none) ? known : refresh(purpose, next);
   }
 
   shared_rules refresh(use purpose = use::changing, intent next = intent::read) {
@@ -164,7 +165,11 @@ class topic_context {
     for (const std::exception_ptr& each : cache.take_news()) port.errors.report(each);
   }
 
-  [[nodiscard]] time_point now() const { return clock_ ? clock_->now() : storage.now_at(place); }
+  // The home store knows the server's time without a round trip.
+  [[nodiscard]] time_point now() const {
+    return clock_ ? clock_->now() : (has_home_aside() ? home() : storage).now_at(place);
+  }
+
   [[nodiscard]] time_point now(const snapshot& loaded) const { return clock_ ? clock_->now() : loaded.now; }
 
   // This never waits for a server, so it can time handlers during an outage.

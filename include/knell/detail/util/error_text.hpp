@@ -51,8 +51,8 @@ constexpr bool is_hidden(std::string_view character) noexcept {
   return is_in("\xC2\x80", "\xC2\x9F") || character == "\xC2\xAD" ||
          character == "\xD8\x9C" ||                                               // U+0080, 00AD, 061C
          character == "\xE2\x80\x8B" || is_in("\xE2\x80\x8E", "\xE2\x80\x8F") ||  // U+200B, 200E
-         is_in("\xE2\x80\xA8", "\xE2\x80\xAE") ||
-         is_in("\xE2\x81\xA0", "\xE2\x81\xAF") ||  // NOLINT(misc-misleading-bidirectional): U+2028, 2060
+         is_in("\xE2\x80\xA8", "\xE2\x80\xAE") ||  // NOLINT(misc-misleading-bidirectional): U+2028
+         is_in("\xE2\x81\xA0", "\xE2\x81\xAF") ||  // U+2060
          character == "\xEF\xBB\xBF" || is_in("\xEF\xBF\xB9", "\xEF\xBF\xBB") ||  // U+FEFF, FFF9
          is_in("\xF3\xA0\x80\x80", "\xF3\xA0\x81\xBF");                           // U+E0000
 }

@@ -143,15 +143,20 @@ class due_reader {
           at_.ask(use::changing, [&](topic_ref& topic) { return at_.storage.due(topic, terms); });
       if (rules->revision != known->revision) continue;
 
-      has_more_ = false;
-      for (std::size_t kind = 0; kind < work::kinds; ++kind) {
-        std::size_t bytes = 0;
-        for (const row& each : found[kind]) bytes += bytes_of(each);
-        is_busy_[kind] = found[kind].size() == terms.limit || bytes >= terms.most_bytes;
-        has_more_ = has_more_ || is_busy_[kind] || all[kind].offset > 0;
-        if (all[kind].offset > 0 && found[kind].empty()) spread_ /= 2;
-      }
+      note_backlog(found, terms);
       return std::move(found);
+    }
+  }
+
+  void note_backlog(const std::vector<std::vector<row>>& found, const due_terms& terms) {
+    has_more_ = false;
+    for (std::size_t kind = 0; kind < work::kinds; ++kind) {
+      std::size_t bytes = 0;
+      for (const row& each : found[kind]) bytes += bytes_of(each);
+      const bool was_apart = terms.stretches[kind].offset > 0;
+      is_busy_[kind] = found[kind].size() == terms.limit || bytes >= terms.most_bytes;
+      has_more_ = has_more_ || is_busy_[kind] || was_apart;
+      if (was_apart && found[kind].empty()) spread_ /= 2;
     }
   }
 
@@ -178,6 +183,7 @@ class due_reader {
     }
     if (mended.empty()) return;
     std::vector<const row*> rows;
+    rows.reserve(mended.size());
     for (const row& each : mended) rows.push_back(&each);
     at_.ask(use::changing, [&](topic_ref& topic) { return at_.storage.write(topic, rows, if_locked::skip); });
     has_more_ = true;

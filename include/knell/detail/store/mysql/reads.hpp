@@ -18,29 +18,13 @@
 #include <knell/detail/format/names.hpp>
 #include <knell/detail/store/mysql/connection.hpp>
 #include <knell/detail/store/mysql/errors.hpp>
+#include <knell/detail/store/mysql/fragments.hpp>
 #include <knell/detail/store/mysql/schema.hpp>
 #include <knell/detail/store/mysql/statement.hpp>
 #include <knell/detail/store/mysql/topics.hpp>
 #include <knell/detail/store/row.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
-
-// MariaDB turns an IN list of a thousand values or more into a join, so this limit stays below that.
-inline constexpr std::size_t most_keys_in_a_statement = 500;
-
-inline std::string repeated(std::string_view part, std::size_t times) {
-  std::string all;
-  for (std::size_t i = 0; i < times; ++i) all.append(i == 0 ? "" : ", ").append(part);
-  return all;
-}
-
-// Each entry of the IN list is a whole primary key. If `kind = ? AND topic = ?` were a separate condition,
-// the planner could scan the whole topic.
-inline std::string from_keys(std::size_t count) {
-  const std::string which = count == 1 ? "kind = ? AND topic = ? AND `key` = ?"
-                                       : "(kind, topic, `key`) IN (" + repeated("(?, ?, ?)", count) + ")";
-  return " FROM knell_records FORCE INDEX (PRIMARY) WHERE format_2 IS NULL AND " + which;
-}
 
 inline parameters on_keys(const topic_id& place, std::span<const std::string_view> keys) {
   parameters values;

@@ -20,6 +20,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/store/mysql/connection.hpp>
 #include <knell/detail/store/mysql/errors.hpp>
+#include <knell/detail/store/mysql/fragments.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
 #include <knell/detail/util/to_number.hpp>
@@ -62,9 +63,6 @@ inline constexpr const char* step_to_format_2 = R"(ALTER TABLE knell_records
   DROP INDEX knell_by_wake,
   ADD INDEX knell_by_wake (kind, topic, lane, wake_at);
 )";
-
-// An SQL expression for the time at which the statement started, in microseconds since 1970.
-inline constexpr const char* server_time = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
 
 inline time_point read_time(connection& db) {
   return db.run(access::reads, std::string("SELECT ") + server_time).rows.at(0).at(0).time();

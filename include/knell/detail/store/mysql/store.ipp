@@ -145,6 +145,7 @@ class backend final : public store {
   [[nodiscard]] bool remote() const override { return true; }
   [[nodiscard]] bool borrowed() const override { return !pool_; }
   [[nodiscard]] bool in_transaction() const override { return borrowed() && borrowed_.in_transaction(); }
+  [[nodiscard]] sql_traits traits() const override { return {pool_ ? "MySQL" : ""}; }
 
  private:
   time_point learn(const std::invocable auto& ask) {

@@ -16,30 +16,13 @@
 #include <knell/clock.hpp>
 #include <knell/detail/store/mysql/connection.hpp>
 #include <knell/detail/store/mysql/errors.hpp>
+#include <knell/detail/store/mysql/fragments.hpp>
 #include <knell/detail/store/mysql/schema.hpp>
 #include <knell/detail/store/mysql/statement.hpp>
 #include <knell/detail/store/row.hpp>
 #include <knell/detail/util/entropy.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
-
-inline constexpr const char* of_rules =
-    " FROM knell_records FORCE INDEX (PRIMARY) WHERE format_2 IS NULL AND kind = CONCAT(?, ' rules') AND "
-    "topic = ? AND `key` = ''";
-
-inline constexpr const char* of_schema =
-    " FROM knell_records FORCE INDEX (PRIMARY) WHERE kind = 'schema' AND topic = '' AND `key` = ''";
-
-// An expression that takes the kind and the topic.
-inline std::string revision_sql() {
-  return std::string("COALESCE((SELECT CAST(version ^ CRC32(DATABASE()) AS SIGNED)") + of_rules + "), 0)";
-}
-
-// A condition that takes the gate, and is false if the statement's snapshot is older than the gate.
-inline std::string gate_sql() {
-  return std::string("COALESCE((SELECT lease") + of_schema +
-         " LOCK IN SHARE MODE), 0) = COALESCE((SELECT lease" + of_schema + "), 0)";
-}
 
 enum class gate { left, taken };
 
@@ -52,9 +35,7 @@ inline time_point read_revision(connection& db, topic_ref& topic, gate is = gate
                             parameters().add(topic.id.kind, topic.id.topic))
                          .rows.at(0);
   if (found.at(3).number == 0)
-    throw server_error(error_code::changed_since_read,
-                       "a topic has been fenced since this transaction began; roll it back, and try again",
-                       false);
+    throw server_error(error_code::changed_since_read, fenced_since_snapshot, false);
   topic.revision = topic_revision{found.at(0).number};
   db.most_packet_bytes = static_cast<std::size_t>(found.at(1).number);
   return found.at(2).time();
@@ -67,9 +48,8 @@ inline void move_gate(connection& db) {
 }
 
 inline topic_row load_topic_row(connection& db, const topic_id& of) {
-  static const std::string sql = std::string("SELECT CAST(CRC32(DATABASE()) ^ COALESCE((SELECT version") +
-                                 of_schema + "), 0) AS SIGNED), " + revision_sql() + ", (SELECT body" +
-                                 of_rules + ")";
+  static const std::string sql =
+      "SELECT " + identity_sql() + ", " + revision_sql() + ", (SELECT body" + of_rules + ")";
   const auto found =
       db.run(access::reads, sql, parameters().add(of.kind, of.topic, of.kind, of.topic)).rows.at(0);
   return {found.at(0).number, topic_revision{found.at(1).number}, found.at(2).bytes};

@@ -21,6 +21,7 @@
 #include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/store/mysql/connection.hpp>
 #include <knell/detail/store/mysql/errors.hpp>
+#include <knell/detail/store/mysql/fragments.hpp>
 #include <knell/detail/store/mysql/reads.hpp>
 #include <knell/detail/store/mysql/statement.hpp>
 #include <knell/detail/store/mysql/topics.hpp>
@@ -182,11 +183,6 @@ class writer {
     check_changed(affected, rows.size());
     done_.insert(rows.begin(), rows.end());
   }
-
-  static constexpr const char* insert_into = R"(
-      INSERT INTO knell_records (version, kind, topic, `key`, lease, lane, wake_at, state, due, parked, wants, body,
-                                 payload, payload_size, format_2) )";
-  static constexpr const char* row_values = "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL";
 
   // An existing row keeps its payload, so that column carries the version that the row must have.
   void add_row(parameters& values, const row& next) {

@@ -33,6 +33,7 @@
 #include <knell/detail/format/names.hpp>
 #include <knell/detail/net/hint.hpp>
 #include <knell/detail/store/postgres/connection.hpp>
+#include <knell/detail/store/postgres/fragments.hpp>
 #include <knell/detail/store/postgres/schema.hpp>
 #include <knell/detail/store/postgres/wire.hpp>
 #include <knell/detail/store/row.hpp>
@@ -46,26 +47,15 @@ inline constexpr int time_column = 1;
 inline constexpr int revision_column = 2;
 inline constexpr int first_column = 3;
 
-// The revision is mixed with where the table is, so that a tenant's copy of a schema differs from its
-// original.
-inline constexpr std::string_view place_of_topics =
-    "hashtextextended(current_database()::text, 'knell_topics'::regclass::oid::bigint)";
-
-// A statement whose SQL is put together once. It may use these names:
-//   :topic    a table `t` of one row, with the format's `version` and the topic's `id` and `revision`
+// A statement whose SQL is put together once. It may use the names in fragments.hpp, and these:
 //   :head     the result's first three columns
-//   :columns  a row's columns up to its payload, as read_row() takes them
 //   :guard    a condition on `t`, under which a statement may write; it makes the settings for its commit too
 class topic_statement {
  public:
   // `parameters` is how many a statement that writes has, up to its lock_timeout.
   explicit topic_statement(std::string sql, int parameters = 0)
-      : writes_(parameters > 0), sql_(std::move(sql)) {
-    replace(":topic", R"((SELECT f.version, id, revision # :place AS revision
-        FROM knell_format f LEFT JOIN knell_topics ON kind = $1 AND topic = $2))");
-    replace(":place", std::string(place_of_topics));
+      : writes_(parameters > 0), sql_(expanded(std::move(sql))) {
     replace(":head", "t.version, clock_timestamp(), t.revision");
-    replace(":columns", "key, version, lease, lane, wake_at, state, due, parked, wants, body");
     // The settings last until the commit has ended. A cancelled wait for the standby is only a warning.
     replace(":guard",
             R"(t.version = 2 AND coalesce(t.revision, 0) = $3 AND CASE WHEN :timeout = '' THEN true ELSE
@@ -88,10 +78,7 @@ class topic_statement {
   }
 
  private:
-  void replace(std::string_view name, const std::string& text) {
-    for (std::size_t at = 0; (at = sql_.find(name, at)) != std::string::npos; at += text.size())
-      sql_.replace(at, name.size(), text);
-  }
+  void replace(std::string_view name, std::string_view text) { replace_all(sql_, name, text); }
 
   bool writes_;
   std::string sql_;
@@ -151,10 +138,9 @@ inline std::unordered_set<std::string_view> read_keys(const result& changed) {
 }
 
 inline topic_row load_topic_row(const runner& run, const topic_id& of) {
-  static const topic_statement load(R"(
-      SELECT f.version, clock_timestamp(), revision # :place, identity # :place, body,
-             current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
-      FROM knell_format f LEFT JOIN knell_topics ON kind = $1 AND topic = $2)");
+  static const topic_statement load(
+      std::string("SELECT f.version, clock_timestamp(), revision # :place, identity # :place, body, ") +
+      reads_a_snapshot + " FROM knell_format f LEFT JOIN knell_topics ON kind = $1 AND topic = $2");
   parameters values = on(of);
   const result found = run(load, values);
   return {found.integer(0, first_column), topic_revision{found.integer(0, revision_column)},
@@ -163,15 +149,8 @@ inline topic_row load_topic_row(const runner& run, const topic_id& of) {
 
 inline topic_revision write_topic_row(const runner& run, const topic_id& of, topic_revision expected,
                                       std::string_view body) {
-  static const topic_statement write(R"(
-      WITH t AS MATERIALIZED :topic, written AS (
-        INSERT INTO knell_topics AS old (kind, topic, revision, body) SELECT $1, $2, $4 # :place, $5 FROM t WHERE :guard
-        ON CONFLICT (kind, topic) DO UPDATE SET revision = excluded.revision, body = excluded.body
-        WHERE old.revision # :place = $3
-        RETURNING true
-      )
-      SELECT :head, EXISTS (SELECT FROM written) FROM t)",
-                                     6);
+  static const topic_statement write(
+      std::string(with_topic_written) + "SELECT :head, EXISTS (SELECT FROM written) FROM t", 6);
   const topic_revision next{random_id()};
   return run(write, on(of).add(expected).add(next).add(bytea{body})).integer(0, first_column) != 0
              ? next
@@ -213,15 +192,6 @@ inline snapshot load_rows(const runner& run, const topic_id& from, std::span<con
   }
   return loaded;
 }
-
-// The hint is sent with the commit, unless a stored row of its lane was already due to wake at least as
-// early. The search for such a row does not see the statement's own writes. It scans the index backwards and
-// stops one second into the past, because until a vacuum the front of the index holds a dead entry for every
-// record that has been processed. $5, $6 and $7 are the hint's time, lane and text.
-inline constexpr const char* hint_is_news = R"($5 < 'infinity' AND (
-          SELECT wake_at FROM knell_rows WHERE topic_id = (SELECT id FROM t) AND lane = $6 AND wake_at < 'infinity'
-            AND wake_at BETWEEN least($5, statement_timestamp()) - interval '1 s' AND $5
-          ORDER BY wake_at DESC LIMIT 1) IS NULL)";
 
 // Like write_rows() for a single row, with a plan that the server sets up in a fraction of the time. It
 // cannot replace the payload of an existing row.

@@ -157,6 +157,7 @@ class backend final : public store {
   [[nodiscard]] bool remote() const override { return !borrowed(); }
   [[nodiscard]] bool borrowed() const override { return !pool_; }
   [[nodiscard]] bool in_transaction() const override { return borrowed() && borrowed_.in_transaction(); }
+  [[nodiscard]] sql_traits traits() const override { return {pool_ ? "PostgreSQL" : "", sends_hints_}; }
 
  private:
   static duration checked_timeout(const postgres_options& options) {

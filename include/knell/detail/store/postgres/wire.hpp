@@ -70,7 +70,8 @@ inline sql_type put(std::string& to, time_point time) {
   const time_point least =
       (std::max)(round_up((time_point::min)()), time_point(from_stored(-100 * year_2000)));
   const std::int64_t finite = (to_stored((std::max)(time, least).time_since_epoch()) - year_2000).count();
-  put_integer(to, round_up(time) == never ? infinity : time <= least ? -infinity - 1 : finite, 8);
+  const std::int64_t sent = time <= least ? -infinity - 1 : finite;
+  put_integer(to, round_up(time) == never ? infinity : sent, 8);
   return {1184, 1185};
 }
 

@@ -193,6 +193,7 @@ commit())");
   }
   const reply answer = run(erase, values);
   std::vector<bool> erased;
+  erased.reserve(rows.size());
   for (std::size_t i = 0; i < rows.size(); ++i) erased.push_back(answer[i + 2].integer() == 1);
   return erased;
 }
@@ -241,6 +242,7 @@ end)");
   const reply answer =
       run_on_stretches(run, due, {limit_text(terms.limit), limit_text(terms.most_bytes)}, terms.stretches);
   std::vector<std::vector<row>> all;
+  all.reserve(terms.stretches.size());
   for (std::size_t i = 0; i < terms.stretches.size(); ++i) all.push_back(read_rows(answer[i + 2], 0));
   return all;
 }

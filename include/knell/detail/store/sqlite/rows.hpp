@@ -175,9 +175,16 @@ class stretch_sql {
 
   [[nodiscard]] query run(connection& db, const topic_id& from, const stretch& part, std::size_t limit,
                           std::size_t offset) const {
-    return query(db, (part.first == part.last ? one_lane_ : many_lanes_).c_str(), from.kind, from.topic,
-                 part.first, part.last, to_stored(part.since.time_since_epoch()).count(),
-                 to_stored(part.until.time_since_epoch()).count(), to_limit(limit), to_limit(offset));
+    return {db,
+            (part.first == part.last ? one_lane_ : many_lanes_).c_str(),
+            from.kind,
+            from.topic,
+            part.first,
+            part.last,
+            to_stored(part.since.time_since_epoch()).count(),
+            to_stored(part.until.time_since_epoch()).count(),
+            to_limit(limit),
+            to_limit(offset)};
   }
 
  private:

@@ -1,0 +1,94 @@
+// joining [ORDERS]: opens and settles each order in transactions of its own, on a borrowed PGconn* and
+// through libpqxx by turns.
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <iomanip>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+
+#include <pqxx/pqxx>
+
+#include <knell/detail/util/to_number.hpp>
+#include <knell/ledger.hpp>
+#include <knell/store/postgres.hpp>
+#include <knell/store/sql.hpp>
+
+#include "support/pg_sql.hpp"
+#include "support/postgres_server.hpp"
+
+namespace {
+
+using request = std::function<knell::verdict(knell::ledger&&)>;
+using microseconds = std::chrono::duration<double, std::micro>;
+
+class contest {
+ public:
+  microseconds borrowed(const request& ask) {
+    return time_of([&] {
+      raw_("BEGIN");
+      knell::postgres_store store{raw_.get()};
+      const knell::verdict answer = ask(orders_.in(store));
+      raw_("COMMIT");
+      return answer;
+    });
+  }
+
+  microseconds through_libpqxx(const request& ask) {
+    return time_of([&] {
+      pqxx::work tx{client_};
+      knell::sql_store store{
+          knell::sql_dialect::postgres, [&](const auto& sql, const auto& parameters) {
+            knell::sql_rows rows;
+            for (const auto& row : tx.exec_params(sql, pqxx::prepare::make_dynamic_params(parameters))) {
+              auto& cells = rows.emplace_back();
+              for (const auto& cell : row) cells.emplace_back(cell.c_str(), cell.size());
+            }
+            return rows;
+          }};
+      const knell::verdict answer = ask(orders_.in(store));
+      tx.commit();
+      return answer;
+    });
+  }
+
+ private:
+  static microseconds time_of(const std::function<knell::verdict()>& work) {
+    const auto began = std::chrono::steady_clock::now();
+    if (work() != knell::verdict::won) throw std::runtime_error("a request did not win");
+    return std::chrono::steady_clock::now() - began;
+  }
+
+  support::postgres_server server_{support::postgres_server::syncs::yes};
+  knell::postgres_store home_{server_.url()};
+  knell::ledger orders_{home_, "orders"};
+  support::pg_connection raw_{server_.url()};
+  pqxx::connection client_{server_.url()};
+};
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::size_t orders = argc > 1 ? knell::detail::to_number<std::size_t>(argv[1]).value_or(0) : 3000;
+  if (argc > 2 || orders < 1) throw std::invalid_argument("usage: benchmarks/joining/run [ORDERS]");
+  contest both;
+  std::cout << "| | borrowed `PGconn*`, µs | libpqxx, µs | ratio |\n|---|--:|--:|--:|\n" << std::fixed;
+  for (const bool opens : {true, false}) {
+    std::array<microseconds, 2> total{};
+    for (std::size_t i = 0; i < 2 * orders; ++i) {
+      const request ask = [&, key = std::to_string(i)](knell::ledger&& joined) {
+        return opens ? joined.open(key, std::chrono::hours(1), "2 seats") : joined.settle(key, "payment");
+      };
+      total.at(i % 2) +=
+          (i % 2 == 0 ? both.borrowed(ask) : both.through_libpqxx(ask)) / static_cast<double>(orders);
+    }
+    std::cout << "| " << (opens ? "open" : "settle") << " | " << std::setprecision(0) << total[0].count()
+              << " | " << total[1].count() << " | " << std::setprecision(2) << total[1] / total[0] << " |\n";
+  }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

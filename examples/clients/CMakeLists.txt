@@ -1,0 +1,20 @@
+# The tests run these. scripts/check-portability builds boost_mysql.cpp, which needs a later Boost than Debian's.
+
+# client(NAME PACKAGE TARGET LIBRARY...)
+function(client name package target)
+  add_executable(${name} ${name}.cpp)
+  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-O0>)
+  target_link_libraries(${name} PRIVATE ${target})
+  foreach(library IN LISTS ARGN)
+    find_library(KNELL_LIBRARY_${library} ${library})
+    if(NOT KNELL_LIBRARY_${library})
+      message(FATAL_ERROR "The example ${name} needs ${package}. Install it, or pass -DKNELL_EXAMPLES=OFF.")
+    endif()
+    target_link_libraries(${name} PRIVATE "${KNELL_LIBRARY_${library}}")
+  endforeach()
+endfunction()
+
+client(libpqxx libpqxx-dev knell::postgres pqxx)
+client(connector_cpp libmysqlcppconn-dev knell::mysql mysqlcppconn)
+client(soci libsoci-dev knell::postgres soci_postgresql soci_core)
+client(sqlitecpp libsqlitecpp-dev knell::sqlite SQLiteCpp)

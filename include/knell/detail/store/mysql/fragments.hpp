@@ -1,0 +1,63 @@
+// The parts of MySQL's statements that mysql_store and sql_store share. Nothing here needs a client library.
+// topics.hpp explains the revision and the gate.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include <knell/detail/util/platform.hpp>
+
+namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
+
+// An SQL expression for the time at which the statement started, in microseconds since 1970.
+inline constexpr const char* server_time = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+
+inline constexpr const char* of_rules =
+    " FROM knell_records FORCE INDEX (PRIMARY) WHERE format_2 IS NULL AND kind = CONCAT(?, ' rules') AND "
+    "topic = ? AND `key` = ''";
+
+inline constexpr const char* of_schema =
+    " FROM knell_records FORCE INDEX (PRIMARY) WHERE kind = 'schema' AND topic = '' AND `key` = ''";
+
+// An expression that takes the kind and the topic.
+inline std::string revision_sql() {
+  return std::string("COALESCE((SELECT CAST(version ^ CRC32(DATABASE()) AS SIGNED)") + of_rules + "), 0)";
+}
+
+// A condition that takes the gate, and is false if the statement's snapshot is older than the gate.
+inline std::string gate_sql() {
+  return std::string("COALESCE((SELECT lease") + of_schema +
+         " LOCK IN SHARE MODE), 0) = COALESCE((SELECT lease" + of_schema + "), 0)";
+}
+
+// MariaDB turns an IN list of a thousand values or more into a join, so this limit stays below that.
+inline constexpr std::size_t most_keys_in_a_statement = 500;
+
+inline std::string repeated(std::string_view part, std::size_t times) {
+  std::string all;
+  for (std::size_t i = 0; i < times; ++i) all.append(i == 0 ? "" : ", ").append(part);
+  return all;
+}
+
+// Each entry of the IN list is a whole primary key. If `kind = ? AND topic = ?` were a separate condition,
+// the planner could scan the whole topic.
+inline std::string from_keys(std::size_t count) {
+  const std::string which = count == 1 ? "kind = ? AND topic = ? AND `key` = ?"
+                                       : "(kind, topic, `key`) IN (" + repeated("(?, ?, ?)", count) + ")";
+  return " FROM knell_records FORCE INDEX (PRIMARY) WHERE format_2 IS NULL AND " + which;
+}
+
+inline std::string identity_sql() {
+  return std::string("CAST(CRC32(DATABASE()) ^ COALESCE((SELECT version") + of_schema + "), 0) AS SIGNED)";
+}
+
+inline constexpr const char* insert_into = R"(
+      INSERT INTO knell_records (version, kind, topic, `key`, lease, lane, wake_at, state, due, parked, wants, body,
+                                 payload, payload_size, format_2) )";
+inline constexpr const char* row_values = "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL";
+
+inline constexpr const char* fenced_since_snapshot =
+    "a topic has been fenced since this transaction began; roll it back, and try again";
+
+}  // namespace knell::inline KNELL_DETAIL_ABI::detail::mysql
