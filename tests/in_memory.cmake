@@ -3,7 +3,7 @@
 knell_tests(core
   time/clock_test.cpp
   handles/lifetime_test.cpp handles/race_test.cpp handles/scheduler_test.cpp
-  stores/server_clock_test.cpp records/bytes_test.cpp records/defaults_test.cpp
+  stores/server_clock_test.cpp records/bytes_test.cpp records/defaults_test.cpp records/history_size_test.cpp
   testing/run_for_test.cpp)
 if(NOT only_threaded)
   target_sources(core_tests PRIVATE
@@ -18,7 +18,7 @@ add_library(on_every_store OBJECT
   stores/conformance_test.cpp
   records/amending_test.cpp records/copy_test.cpp records/effects_test.cpp records/instances_test.cpp
   records/ledger_test.cpp records/offers_test.cpp records/operations_test.cpp records/worker_test.cpp
-  records/lanes_test.cpp records/topic_test.cpp)
+  records/lanes_test.cpp records/timeline_test.cpp records/topic_test.cpp)
 target_link_libraries(on_every_store PRIVATE test_support)
 compile_quickly(on_every_store)
 knell_tests(memory stores/memory_backend.cpp PREFIX memory: LINK on_every_store)

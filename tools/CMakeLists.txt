@@ -22,8 +22,8 @@ if(KNELL_FUZZERS)
 endif()
 
 add_executable(knell_tool main.cpp output.cpp
-  commands/changes.cpp commands/copy.cpp commands/import.cpp commands/lists.cpp commands/overview.cpp commands/rules.cpp commands/show.cpp
-  commands/topic.cpp
+  commands/changes.cpp commands/copy.cpp commands/import.cpp commands/lists.cpp commands/overview.cpp
+  commands/requests.cpp commands/rules.cpp commands/show.cpp commands/topic.cpp
   databases/database.cpp databases/mysql.cpp databases/postgres.cpp databases/redis.cpp databases/sqlite.cpp
   import/orders.cpp)
 # The headers are most of what a file costs to compile. Only main.cpp needs CLI11's.

@@ -1,5 +1,5 @@
 # Prometheus alert rules for what knell::to_prometheus exports. docs/production.md has the runbook for each.
-# Every instance reads the first three gauges from the store, so those rules take the highest.
+# Every instance reads the first four gauges from the store, so those rules take the highest.
 groups:
   - name: knell
     rules:
@@ -24,6 +24,13 @@ groups:
         annotations:
           summary: "Records in {{ $labels.topic }} owe an effect that no instance has a handler for"
           action: "The service's error log names the effect. Deploy its handler."
+      - alert: KnellPaused
+        expr: max by (kind, topic, name) (knell_paused) > 0
+        for: 2h
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.name }} in {{ $labels.topic }} has been paused for over two hours"
+          action: "Run `knell stats` to see how much waits, and `knell resume` if the cause has passed."
       - alert: KnellHandlerHung
         expr: knell_longest_running_seconds > 300
         for: 1m

@@ -36,6 +36,7 @@ class command_line {
     app_.footer("Run `knell COMMAND --help` for a command's flags and an example.\n\n" +
                 std::string(exit_codes));
     add_looking();
+    add_requests();
     add_changes();
     add_moving();
   }
@@ -70,7 +71,7 @@ class command_line {
     std::string before = "knell";
     for (const std::string& each : arguments) {
       const bool ends_at_sign = each.starts_with("--") && each.find('=') == each.size() - 1;
-      if (each.empty() || ends_at_sign)
+      if ((each.empty() && before != "--payload") || ends_at_sign)
         throw failure(exit_code::bad_input, "the argument after " + (ends_at_sign ? each : before) +
                                                 " is empty; is a variable unset?");
       before = each;
@@ -143,14 +144,28 @@ class command_line {
         add("stats", stats, "Show what the store holds, and how far behind it is", "--watch --interval 5s");
     figures.add_flag("--watch", asked_.watch, "Keep refreshing, without the counts of closed records");
     figures.add_option("--interval", asked_.interval, "Default: 2s");
-    add_optional(add("show", show, "Show one record, and why it is not finished", "order-1 --topic orders"),
+    add_optional(add("show", show, "Show one record, its history, and why it is not finished",
+                     "order-1 --topic orders"),
                  "KEY", asked_.which.key, "The record's key")
         ->required();
-    CLI::App& records = add("list", list, "List records by state", "--state expired --limit 20");
+    CLI::App& records = add("list", list, "List records by state, or what happened to them",
+                            "--happened done --name refund --since 1d --csv");
     records.add_option("--state", asked_.states, "A state, or all; default: the open ones")
         ->allow_extra_args(false)
         ->delimiter(',');
     add_optional(records, "--prefix", asked_.which.prefix, "Only the keys that start so");
+    records
+        .add_option("--happened", asked_.happened,
+                    "List these entries of their histories, such as refused or dropped")
+        ->allow_extra_args(false)
+        ->delimiter(',');
+    add_optional(records, "--name", asked_.which.name,
+                 "Only the entries of this effect, payment or contractor");
+    records.add_option("--since", asked_.since,
+                       "Only the entries from this time or date on, or in this last span");
+    records.add_option("--until", asked_.until, "Only the entries before it");
+    add_time_flags(records);
+    records.add_flag("--csv", asked_.csv, "Print CSV that is safe to open in a spreadsheet");
     records.add_option("--limit", asked_.limit, "At most so many; default: all")
         ->check(CLI::Range(1, 1'000'000'000).description(""));
     add("parked", parked, "List the parked effects, grouped by name and error", "--topic orders");
@@ -160,6 +175,23 @@ class command_line {
                     "From when on a transaction is too old; default: 5m");
     add("schema", schema, "Print the SQL that creates knell's schema, without connecting",
         "--store postgresql:// | psql shop");
+  }
+
+  void add_requests() {
+    CLI::App& opening = add("open", open, "Open an order, or a job", "order-1 --for 30m --payload '2 seats'");
+    add_optional(opening, "KEY", asked_.which.key, "The new record's key")->required();
+    opening.add_option("--until", asked_.until, "An order's deadline");
+    opening.add_option("--for", asked_.from_now, "Its deadline, as a span from now: 30m, 2h or 1d");
+    opening.add_option("--payload", asked_.payload, "Default: empty");
+    add_time_flags(opening);
+    CLI::App& settling =
+        add("settle", settle, "Record a payment. One that is refused is refunded by the service",
+            "order-1 transfer-77");
+    add_optional(settling, "KEY", asked_.which.key, "The order's key")->required();
+    settling.add_option("PAYMENT", asked_.payment, "The payment's id")->required();
+    settling.add_option("--paid-at", asked_.paid_at, "When it was made; default: unknown");
+    settling.add_flag("--dry-run", asked_.dry_run, "Give the verdict, and change nothing");
+    add_time_flags(settling);
   }
 
   CLI::App& add_change(const std::string& name, command does, const std::string& purpose,
@@ -203,6 +235,14 @@ class command_line {
     retiring.add_flag("--undo", asked_.undo, "Bring a retired name back");
     retiring.add_flag("--force", asked_.force, "Retire a name that the topic does not declare");
     add_consent(retiring);
+    for (CLI::App* const each :
+         {&add("pause", pause, "Hold an effect back, on every instance", "release --topic orders"),
+          &add("resume", resume, "Let a paused effect run again", "release --topic orders")}) {
+      add_optional(*each, "NAME", asked_.which.name,
+                   "An effect's or a reminder's name, or last_check or pick")
+          ->required();
+      add_consent(*each);
+    }
     add_change("cancel", cancel, "Cancel open orders, or withdraw jobs", "--prefix sale-7/ --dry-run");
     CLI::App& extending =
         add_change("extend", extend, "Move deadlines that have not passed to a later time", "--all --for 2h");

@@ -26,6 +26,26 @@ std::string to_cell(const json& value) {
   return without_controls(value.is_string() ? value.get<std::string>() : value.dump());
 }
 
+// A spreadsheet runs a cell that starts with a sign as a formula, and in some countries it starts a cell at a
+// semicolon too. It also rounds what looks like a number or a date, unless that is written as ="0071".
+std::string to_csv(const std::string& text) {
+  const bool looks_numeric = !text.empty() && text.size() <= 255 &&
+                             std::isdigit(static_cast<unsigned char>(text.front())) != 0 &&
+                             text.find_first_not_of("0123456789eE+-./:") == std::string::npos;
+  if (looks_numeric) return R"("="")" + text + R"(""")";
+  std::string cell = "\"";
+  bool is_at_start = true;
+  for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(1)) {
+    for (const char* const sign : {"=", "+", "-", "@", "\uFF1D", "\uFF0B", "\uFF0D", "\uFF20"}) {
+      if (is_at_start && rest.starts_with(sign)) cell += '\'';
+    }
+    const char each = rest.front();
+    cell.append(each == '"' ? 2 : 1, each);
+    is_at_start = each == ';' || (is_at_start && (each == ' ' || each == '"'));
+  }
+  return cell + '"';
+}
+
 // The client libraries ignore SIGPIPE, so a reader that has gone must be noticed here.
 void write_line(const std::string& line) {
   if (!(std::cout << line << '\n')) throw failure(exit_code::failed, "the output cannot be written");
@@ -68,9 +88,15 @@ void table::add(const json& row) {
   for (const auto& [name, value] : row.items()) {
     if (name.ends_with("_hex")) continue;
     std::string& heading = names.emplace_back(name);
+    if (is_csv_) {
+      cells.push_back(to_csv(to_cell(value)));
+      continue;
+    }
     for (char& each : heading) each = each == '_' ? ' ' : static_cast<char>(std::toupper(each));
     cells.push_back(to_cell(value));
   }
+  // Without the byte order mark, Excel would not read UTF-8.
+  if (widths_.empty() && is_csv_) names.front().insert(0, "\uFEFF");
   if (widths_.empty()) waiting_.push_back(std::move(names));
   widths_.resize(cells.size());
   waiting_.push_back(std::move(cells));
@@ -93,9 +119,11 @@ void table::flush() {
     std::string line;
     for (std::size_t i = 0; i < cells.size(); ++i) {
       line += cells[i];
-      if (i + 1 < cells.size())
-        line.append(2 + widths_[i] - std::min(characters_in(cells[i]), widths_[i]), ' ');
+      if (i + 1 == cells.size()) break;
+      is_csv_ ? line.append(",")
+              : line.append(2 + widths_[i] - std::min(characters_in(cells[i]), widths_[i]), ' ');
     }
+    if (!is_csv_) line.erase(line.find_last_not_of(' ') + 1);
     write_line(line);
   }
 }

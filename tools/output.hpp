@@ -1,4 +1,4 @@
-// All that the tool prints: results on stdout, as a table or as JSON Lines, and the rest on stderr.
+// All that the tool prints: results on stdout, as a table, JSON Lines or CSV, and the rest on stderr.
 //
 // Invariant: no control character of a key, a payload or an error reaches either stream.
 #pragma once
@@ -33,7 +33,7 @@ void print_result(const request& asked, const json& object, std::string_view sen
 // Rows are objects with the same fields. A table is printed some hundreds of rows at a time.
 class table {
  public:
-  explicit table(const request& asked) noexcept : is_json_(asked.json) {}
+  explicit table(const request& asked) noexcept : is_json_(asked.json), is_csv_(asked.csv) {}
 
   void add(const json& row);
 
@@ -44,6 +44,7 @@ class table {
   void flush();
 
   bool is_json_;
+  bool is_csv_;
   std::vector<std::size_t> widths_;
   std::vector<std::vector<std::string>> waiting_;
 };

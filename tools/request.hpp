@@ -82,6 +82,12 @@ struct request {
   bool force = false;
   std::string until;
   std::string from_now;
+  std::string since;
+  std::vector<std::string> happened;
+  bool csv = false;
+  std::string payload;
+  std::string payment;
+  std::string paid_at;
   file_options file;
   std::string target;
   std::string snapshot_age = "5m";

@@ -74,6 +74,10 @@ class orders {
   answer read(const std::string& id) {
     const std::optional<knell::record> order = ledger_.find(id);
     if (!order) return {404, {{"error", "there is no such order"}}};
+    json history = json::array();
+    for (const knell::history_entry& each : order->history)
+      history.push_back(
+          {{"at", to_seconds(each.at)}, {"what", each.what}, {"name", each.name}, {"detail", each.detail}});
     return {200,
             {{"id", order->key},
              {"state", to_string(order->state)},
@@ -81,7 +85,8 @@ class orders {
              {"details", order->payload},
              {"payment_id", order->event_id},
              {"refused_payments", order->refused},
-             {"owed", order->owed}}};
+             {"owed", order->owed},
+             {"history", history}}};
   }
 
   // Answers once the order is decided on any instance, or else with the order as it stands.

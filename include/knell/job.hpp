@@ -33,7 +33,8 @@ struct job {
   time_point due = never;
   std::vector<std::string> tried{};  // the contractors who declined, missed the offer or backed out, in order
   time_point opened_at{};
-  std::vector<owed_effect> effects{};  // the effects not yet done, and the pick if one is owed
+  std::vector<owed_effect> effects{};    // the effects not yet done, and the pick if one is owed
+  std::vector<history_entry> history{};  // oldest first
 };
 
 struct offer_effect {

@@ -68,7 +68,8 @@ struct record {
   std::vector<std::string> refused{};      // the ids of the payments that were refused
   // The names of the effects and reminders not yet done, including parked ones.
   std::vector<std::string> owed{};
-  std::vector<owed_effect> effects{};  // the details of `owed`, plus the last check if it is owed
+  std::vector<owed_effect> effects{};    // the details of `owed`, plus the last check if it is owed
+  std::vector<history_entry> history{};  // oldest first
 };
 
 struct effect {

@@ -8,6 +8,7 @@
 #include <initializer_list>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <knell/clock.hpp>
 #include <knell/state.hpp>
@@ -53,6 +54,10 @@ struct statistics {
   // These describe what this ledger or offers object is running now.
   std::size_t in_flight = 0;   // effects, last checks and picks that are running
   duration longest_running{};  // how long the oldest of them has been running
+
+  // These are read from the store too.
+  std::vector<std::string> paused{};  // the names that are paused
+  std::size_t paused_records = 0;     // records that wait for one of them to be resumed
 };
 
 // Formats statistics in Prometheus's text exposition format. A metric family may appear only once in a

@@ -126,7 +126,7 @@ class store {
                                               std::span<const detail::stretch> stretches) = 0;
 
   // Returns up to `limit` of the selected rows whose keys follow `after`, in a fixed order. An empty `after`
-  // starts from the first key. Rows selected by `wants_handler` come without their payloads. A scan by state
+  // starts from the first key. Rows selected by what they want come without their payloads. A scan by state
   // may stop early. The result then ends with a bookmark: a row with no version, whose key is the `after`
   // with which to continue.
   virtual std::vector<detail::row> scan(detail::topic_ref& topic, const detail::selection& which,

@@ -126,6 +126,16 @@ struct owed_effect {
   time_point next_attempt = never;
 };
 
+// One thing that happened to a record. `what` is "opened", "rescheduled", "amended", "settled", "refused",
+// "cancelled", "expired" or an offer's event, and `name` is then the payment's id or the contractor. For an
+// effect it is "done", "failed", "parked", "retried" or "dropped", and `name` is the effect's.
+struct history_entry {
+  time_point at{};
+  std::string what{};
+  std::string name{};
+  std::string detail{};  // for a reader; its wording may change
+};
+
 // The progress of copy_to(). The stages run in the order listed. Each goes through the whole topic, except
 // `fencing`, which waits for the source's workers to finish what they have begun.
 struct copy_progress {
@@ -210,6 +220,12 @@ class worker_base {
   // check. What is owed already stays owed. The name stays retired even if an instance declares it again.
   // Call this where you declare handlers. Throws std::invalid_argument if this instance declares the name.
   void retire(std::string name);
+
+  // Holds back every effect and reminder called `name`, or the "last_check" or "pick", in the whole topic and
+  // on every instance. What is paused stays owed, and uses up no attempt. Each returns false if it was so
+  // already, and throws std::invalid_argument if the topic does not declare the name.
+  bool pause(std::string_view name);
+  bool resume(std::string_view name);
 
   [[nodiscard]] statistics stats();
 

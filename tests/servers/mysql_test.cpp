@@ -445,5 +445,6 @@ TEST_CASE_METHOD(on_mysql, "the records of every released MySQL format open whol
   const auto [name, parked_key] = GENERATE(
       table<std::string, std::string>({{"format-1.mysql.sql", "f06f6224eaf488512639bb565417722bddda7405"}}));
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
+  format_scenario::check_recalled(*this);
   format_scenario::check(*this, parked_key);
 }

@@ -92,6 +92,7 @@ void walk_through(service& shop) {
   CHECK(shop.next_effect() == "ship A");
   CHECK_THAT(shop.post("/orders/A/pay", R"({"payment_id": "p2"})"), mentions("}\n409"));
   CHECK(shop.next_effect() == "refund A");
+  CHECK_THAT(shop.curl("/orders/A"), mentions(R"("detail":"conflict","name":"p2","what":"refused")"));
 
   CHECK_THAT(shop.post("/orders", R"({"id": "B"})"), mentions("}\n201"));
   CHECK(field_of(shop.curl("/orders/B/cancel", {"-X", "POST"}), "state") == "cancelled");

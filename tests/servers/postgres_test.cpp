@@ -306,6 +306,7 @@ TEST_CASE_METHOD(on_postgres, "the records of every released PostgreSQL format o
   const auto [name, parked_key] = GENERATE(table<std::string, std::string>(
       {{"format-1.postgres.sql", "690a687bbe236bcd5331a75c5417722bddda7405"}}));
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
+  format_scenario::check_recalled(*this);
   format_scenario::check(*this, parked_key);
 }
 

@@ -281,6 +281,7 @@ TEST_CASE("the records of every released Redis format open whole and carry on", 
   const auto [name, parked_key] = GENERATE(
       table<std::string, std::string>({{"format-1.redis.rdb", "3b36abd1ccc59a13378896975417722bddda7405"}}));
   on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / name);
+  format_scenario::check_recalled(restored);
   format_scenario::check(restored, parked_key);
 }
 

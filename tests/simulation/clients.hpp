@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -49,6 +50,7 @@ class clients {
     }
     if (luck_.one_in(12)) return [this](instance& at) { operate(at); };
     if (luck_.one_in(60)) return [this](instance& at) { retire(at); };
+    if (luck_.one_in(25)) return [this](instance& at) { pause(at); };
     if (luck_.one_in(10))
       return sent_.emplace_back(luck_.one_in(2)
                                     ? of_either(&instance::orders, place_.of_orders, any_key("order"))
@@ -206,6 +208,21 @@ class clients {
     if (set_retired(luck_.one_in(3) ? at.jobs.engine().context : at.orders.engine().context, name, holds) &&
         !holds)
       world_.count("an operator undoes a retirement");
+  }
+
+  void pause(instance& at) {
+    world_.current().is_operator = true;
+    const bool of_jobs = luck_.one_in(3);
+    const knell::detail::topic_rules& rules = (of_jobs ? place_.job_rules : place_.order_rules).rules;
+    const bool holds = rules.paused.empty() || luck_.one_in(3);
+    const std::string name =
+        holds ? luck_.any_of({"a", "a", "b", "nudge", "last_check", "pick"}) : rules.paused.front();
+    try {
+      if (set_paused(of_jobs ? at.jobs.engine().context : at.orders.engine().context, name, holds))
+        world_.count(holds ? "an operator pauses" : "an operator resumes");
+    } catch (const std::invalid_argument&) {
+      world_.count("a pause names what is not declared");
+    }
   }
 
   void operate(instance& at) {

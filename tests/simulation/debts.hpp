@@ -72,7 +72,12 @@ class debts {
   // One that has outlasted its timeout or its driver has done the work, but may be asked to again.
   void done(const effect_run& run, bool in_time) {
     runs_.at(run.idempotency_key).done |= in_time;
+    succeeded_.insert(run.idempotency_key);
     done_[{run.event, run.name}].insert(run.occasion);
+  }
+
+  [[nodiscard]] bool has_succeeded(const std::string& idempotency_key) const {
+    return succeeded_.contains(idempotency_key);
   }
 
   // The handler's own transaction has been committed.
@@ -119,6 +124,7 @@ class debts {
   std::map<std::string, std::string> key_of_;
   std::map<std::string, history> runs_;
   names retried_;
+  names succeeded_;
   names completed_;
 };
 

@@ -122,11 +122,14 @@ class instance {
   template <class Subject, class... Answer>
   handler<Subject, Answer...> make(driving& part, const std::string& name, const auto& announce,
                                    const auto& work) {
-    const auto begin = [this, &part, announce](const Subject& subject,
-                                               const std::optional<knell::stop_signal>& stop) {
+    const auto begin = [this, &part, name, announce](const Subject& subject,
+                                                     const std::optional<knell::stop_signal>& stop) {
       if (!world_.is_alive()) world_.step();
       handler_run run{&life, subject.key, "", stop.has_value(), stop.value_or(knell::stop_signal())};
       run.is_stopped = part.is_stopping();
+      (&part == &of_jobs ? place_.job_rules : place_.order_rules)
+          .starts(name == "check" ? "last_check" : name,
+                  part.worker->context.cache.cached(knell::detail::use::looking).get());
       announce(subject, run);
       return part.judge.begin(std::move(run));
     };

@@ -16,6 +16,7 @@
 
 #include "simulation/debts.hpp"
 #include "simulation/faulty_store.hpp"
+#include "simulation/history_judge.hpp"
 #include "simulation/rules_judge.hpp"
 #include "simulation/stage.hpp"
 
@@ -33,6 +34,7 @@ class judge : public witness {
     time_point decided_at;
     std::size_t versions = 0;
     debts owed;
+    history_judge past;
     names won;  // the requests that have been told so
     bool has_parked = false;
     bool was_reopened = false;
@@ -89,6 +91,7 @@ class judge : public witness {
       }
     }
     changed(stored.key, *page, page->stored.value_or(*next), *next, by);
+    page->past.written(world, stored, page->stored.value_or(*next), *next, page->owed, by);
     if (next->owed.unseen.empty() && page->owed.has_waiting()) {
       world.expect(topic.takes_up(by), stored.key, "an instance with no handler takes nothing up");
       if (topic.effects() != by.is->effects)

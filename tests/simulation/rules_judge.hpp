@@ -36,6 +36,16 @@ class rules_judge final : public witness {
 
   [[nodiscard]] bool takes_up(const caller& by) const { return by.is->has_handlers(of_jobs_); }
 
+  // `seen` are the rules that the instance last read. Outside a punctual run it may stall after that.
+  void starts(const std::string& name, const knell::detail::topic_rules* seen) const {
+    world_.expect(seen == nullptr || !seen->is_paused(name), name,
+                  "nothing starts once its instance has seen its pause");
+    const auto since = paused_at_.find(name);
+    world_.expect(!world_.script.punctual || since == paused_at_.end() ||
+                      world_.elapsed() - since->second <= plan::max_idle,
+                  name, "a pause reaches every instance within max_idle");
+  }
+
   void ruled(const std::string& body, const caller& by) override {
     const auto book = knell::detail::decode({0, topic_revision{1}, body});
     world_.expect(book.has_value(), "the rules", "what is written can be read");
@@ -50,6 +60,10 @@ class rules_judge final : public witness {
     for (const std::string& name : retired_)
       world_.expect(retired.contains(name) || by.is_operator, name, "a retired name stays retired");
     retired_ = retired;
+    world_.expect(rules.paused == before.paused || by.is_operator, "the rules",
+                  "only an operator pauses and resumes");
+    std::erase_if(paused_at_, [&](const auto& each) { return !rules.is_paused(each.first); });
+    for (const std::string& name : rules.paused) paused_at_.try_emplace(name, world_.elapsed());
 
     if (!by.is_operator) declared_.merge(declared_by(*by.is));
     names stored;
@@ -91,6 +105,7 @@ class rules_judge final : public witness {
   bool of_jobs_;
   names declared_;
   names retired_;
+  std::map<std::string, duration> paused_at_;
   std::map<const process*, names> set_by_;
 };
 

@@ -54,6 +54,7 @@ class run {
     // Whatever has ever been declared gets an instance that can run it.
     for (std::size_t i = 0, count = live_.size(); i < count; ++i)
       live_.push_back(&lives_.emplace_back(place_, other_release(i)));
+    resume_all();
     poll_until_idle();
     world_.move_clock(plan::longest_retention);
     poll_until_idle();
@@ -160,6 +161,20 @@ class run {
   void finish_calls() {
     while (world_.calls() > 0 && is_sound()) {
       if (!world_.resume_one()) world_.move_clock(world_.script.lease);
+    }
+  }
+
+  void resume_all() {
+    for (const bool of_jobs : {false, true}) {
+      for (const std::string& name :
+           std::vector((of_jobs ? place_.job_rules : place_.order_rules).rules.paused)) {
+        instance& at = revived(0);
+        world_.begin(at.life, [&] {
+          world_.current().is_operator = true;
+          set_paused(of_jobs ? at.jobs.engine().context : at.orders.engine().context, name, false);
+        });
+        finish_calls();
+      }
     }
   }
 

@@ -110,8 +110,10 @@ class worker_judge final : public witness {
   }
 
   void written(const row& stored, const caller& by) override {
-    // What an instance has left for lack of a handler is searched for a batch at a time, which has no bound.
-    const bool is_left = stored.wants == knell::detail::want::handler;
+    // What an instance has left for lack of a handler, or for a pause, is searched for a batch at a time,
+    // which has no bound.
+    const bool is_left = stored.wants != knell::detail::want::nothing;
+    if (stored.wants == knell::detail::want::resume) world_.count("a record waits for a resume");
     if (is_left) waits_.erase(stored.key);
     kept_row& kept = rows_[stored.key];
     if (kept.lease == lease_id::none && stored.lease != lease_id::none) check_claim(stored.key, kept, by);
@@ -191,7 +193,8 @@ class worker_judge final : public witness {
     for (const knell::detail::task& owed : record.owed().tasks) {
       const std::string task = record.owed().idempotency_key(owed.id);
       const bool is_ready = owed.is != knell::detail::phase::parked && owed.ready_at <= world_.now();
-      if (is_ready && at.is->effects.contains(owed.id.name) && !started.contains(task))
+      if (is_ready && at.is->effects.contains(owed.id.name) && !started.contains(task) &&
+          !topic_.rules.is_paused(owed.id.name))
         waiting.push_back(task);
     }
     return waiting;

@@ -363,6 +363,12 @@ TEST_CASE_METHOD(on_a_store, "a store's lists and counts follow its rows") {
   CHECK(listed({selection::mark::state, "pending"}) == strings{"a", "b"});
   CHECK(listed({selection::mark::parked}) == strings{"a"});
   CHECK(listed({selection::mark::wants_handler}) == strings{"a"});
+  CHECK(listed({selection::mark::wants_resume}).empty());
+
+  a.wants = want::resume;
+  a = one.put(a);
+  CHECK(listed({selection::mark::wants_handler}).empty());
+  CHECK(listed({selection::mark::wants_resume}) == strings{"a"});
 
   a.state = "expired";
   a.parked = false;
@@ -372,7 +378,7 @@ TEST_CASE_METHOD(on_a_store, "a store's lists and counts follow its rows") {
   CHECK(listed({selection::mark::state, "expired"}) == strings{"a"});
   CHECK(listed({selection::mark::state, "pending"}).empty());
   CHECK(listed({selection::mark::parked}).empty());
-  CHECK(listed({selection::mark::wants_handler}).empty());
+  CHECK(listed({selection::mark::wants_resume}).empty());
 }
 
 TEST_CASE_METHOD(on_a_store, "a store's clock is UTC") {

@@ -29,6 +29,7 @@ TEST_CASE_METHOD(on_a_file, "the records of every released format open whole and
       table<std::string, std::string>({{"format-1.sqlite", "3da314b024fd01abfc24d8585417722bddda7405"}}));
   std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
   std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
+  format_scenario::check_recalled(*this);
   format_scenario::check(*this, parked_key);
 }
 

@@ -79,6 +79,22 @@ inline std::string write(site& at) {
   return at.bare().parked().items.at(0).idempotency_key;
 }
 
+// Format 1 kept no history.
+inline void check_recalled(site& at) {
+  const auto story_of = [](const auto& record) {
+    CHECK_THAT(record.history.at(0).detail, mentions("is missing"));
+    strings story;
+    for (const knell::history_entry& each : record.history) story.push_back(each.what + ' ' + each.name);
+    return story;
+  };
+  knell::ledger orders{at.new_store(), "orders"};
+  CHECK(story_of(must(orders.peek("paid twice"))) == strings{"opened ", "settled evt-1", "refused evt-2"});
+  CHECK(story_of(must(orders.peek("parked"))) == strings{"opened ", "expired ", "parked release"});
+  knell::offers jobs{at.new_store(), "jobs", nullptr};
+  CHECK(story_of(must(jobs.peek("offered"))) ==
+        strings{"opened ", "declined contractor 0", "missed contractor 1", "offered contractor 2"});
+}
+
 inline void check_orders(site& at, const std::string& parked_key) {
   at.clock.set(t0 + 1h);
   knell::ledger& orders = at.full();

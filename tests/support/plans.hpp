@@ -102,7 +102,7 @@ inline void check_plans(knell::store& store, const crowd& most, const std::funct
     measure("finding what is due later", [&] { return store.due(orders, {parts, 5, knell::no_limit}); });
   }
 
-  std::vector<selection> selections{{mark::parked}, {mark::wants_handler}};
+  std::vector<selection> selections{{mark::parked}, {mark::wants_handler}, {mark::wants_resume}};
   for (const std::string& each : states) selections.push_back({mark::state, each});
   for (const selection& which : selections) {
     const std::string name = std::to_string(static_cast<int>(which.by)) + which.state;

@@ -46,3 +46,17 @@ tests:
         eval_time: 6m
         exp_samples:
           - {labels: '{alertname="KnellNoFigures"}', value: 1}
+  - interval: 1m
+    input_series:
+      - {series: 'knell_oldest_overdue_seconds{kind="ledger", topic="orders", instance="a"}', values: '0+0x130'}
+      - {series: 'knell_paused{kind="ledger", topic="orders", name="release", instance="a"}', values: '1+0x130'}
+      - {series: 'knell_paused{kind="ledger", topic="orders", name="notify", instance="a"}', values: '1+0x70'}
+      - {series: 'knell_paused_records{kind="ledger", topic="orders", instance="a"}', values: '0+9x130'}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 119m
+        exp_samples: []
+      - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
+        eval_time: 125m
+        exp_samples:
+          - {labels: '{alertname="KnellPaused", name="release"}', value: 1}

@@ -23,6 +23,10 @@ exit_code run_now(const request& asked);
 exit_code cancel(const request& asked);
 exit_code extend(const request& asked);
 exit_code retire(const request& asked);
+exit_code pause(const request& asked);
+exit_code resume(const request& asked);
+exit_code open(const request& asked);
+exit_code settle(const request& asked);
 
 exit_code import_orders(const request& asked);
 exit_code copy(const request& asked);

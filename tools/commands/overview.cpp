@@ -33,6 +33,12 @@ json figures_of(const request& asked, knell::store& records, const knell::detail
   if (!asked.json) row["behind_by"] = span_text(figures.oldest_overdue);
   row["parked"] = figures.parked_records;
   row["unhandled"] = figures.unhandled_records;
+  std::string paused;
+  for (const std::string& each : figures.paused) paused.append(paused.empty() ? "" : ", ").append(each);
+  row["paused"] =
+      asked.json ? json(figures.paused_records)
+                 : json(std::to_string(figures.paused_records) + (paused.empty() ? "" : " (" + paused + ')'));
+  if (asked.json) row["paused_names"] = figures.paused;
   row["records"] = asked.json ? counts : json(in_words);
   return row;
 }

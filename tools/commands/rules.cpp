@@ -1,7 +1,8 @@
-// The commands on a topic's rules: topics and retire.
+// The commands on a topic's rules: topics, retire, pause and resume.
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <stdexcept>
 
 #include <knell/detail/topic/administration.hpp>
 
@@ -49,6 +50,7 @@ void add_rules_as_json(json& row, const topic_rules& rules) {
     effect["skipped_if_late"] = each.is_skipped_if_late;
   }
   row["retired"] = rules.retired;
+  row["paused"] = rules.paused;
 }
 
 void add_rules_in_words(json& row, const topic_rules& rules) {
@@ -58,6 +60,7 @@ void add_rules_in_words(json& row, const topic_rules& rules) {
   if (rules.grace > knell::duration::zero()) settings.push_back("grace " + in_words(rules.grace));
   if (rules.max_search) settings.push_back("max_search " + in_words(*rules.max_search));
   if (rules.has(trigger::last_check)) settings.emplace_back("last check");
+  for (const std::string& each : rules.paused) settings.push_back(each + " is paused");
   std::vector<std::string> effects;
   for (const effect_spec& each : rules.effects) {
     if (each.on == trigger::last_check) continue;
@@ -70,7 +73,34 @@ void add_rules_in_words(json& row, const topic_rules& rules) {
   row["effects"] = joined(effects);
 }
 
+exit_code print_change(const request& asked, bool changes, const std::string& which,
+                       const std::string& done) {
+  const std::string sentence = asked.dry_run ? "Dry run: " + which + " would change." : done;
+  print_result(asked, {{"changed", changes ? 1 : 0}, {"dry_run", asked.dry_run}},
+               changes ? sentence : "It was so already.");
+  return exit_code::done;
+}
+
+// It does not ask, because each undoes the other.
+exit_code pause_or_resume(const request& asked, bool pauses) {
+  const std::string name = asked.which.name.value_or("");
+  topic chosen(asked, asked.dry_run ? purpose::looking : purpose::changing);
+  const topic_rules rules = *chosen.rules();
+  try {
+    check_declared(chosen.at.place, rules, name);
+  } catch (const std::invalid_argument& unknown) {
+    throw failure(exit_code::not_found, unknown.what());
+  }
+  const std::string which = in_quotes(name) + " in the topic " + in_quotes(chosen.at.place.topic);
+  return print_change(
+      asked, asked.dry_run ? rules.is_paused(name) != pauses : set_paused(chosen.at, name, pauses), which,
+      pauses ? "Paused " + which + ". It stays owed until `knell resume`." : "Resumed " + which + '.');
+}
+
 }  // namespace
+
+exit_code pause(const request& asked) { return pause_or_resume(asked, true); }
+exit_code resume(const request& asked) { return pause_or_resume(asked, false); }
 
 // A topic whose rules cannot be read is listed all the same, so that it hides no other.
 exit_code topics(const request& asked) {
@@ -122,11 +152,7 @@ exit_code retire(const request& asked) {
   }
   const std::string done =
       asked.undo ? "Brought back " + which + '.' : "Retired " + which + ". What was owed already stays owed.";
-  print_result(asked, {{"changed", changes ? 1 : 0}, {"dry_run", asked.dry_run}},
-               !changes        ? "It was so already."
-               : asked.dry_run ? "Dry run: " + which + " would change."
-                               : done);
-  return exit_code::done;
+  return print_change(asked, changes, which, done);
 }
 
 }  // namespace tool

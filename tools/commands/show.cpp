@@ -1,4 +1,4 @@
-// `show`: one record, and why it is not finished.
+// `show`: one record, its history, and why it is not finished.
 #include <knell/detail/format/encoding.hpp>
 #include <knell/detail/topic/reads.hpp>
 
@@ -54,6 +54,7 @@ std::string why_owed(const sighting& seen, const knell::detail::task& owed) {
                : attempt + " was with a worker whose lease ran out " + seen.when(seen.stored.wake_at) +
                      ". That worker has died or stalled, and no other has taken over.";
   }
+  if (seen.rules.is_paused(name_of(owed.id))) return "It is paused, and waits for `knell resume`.";
   if (!is_ready(owed, seen.now)) {
     if (owed.attempts > 0)
       return attempt + " failed. The next is " + seen.when(owed.ready_at) +
@@ -103,6 +104,7 @@ json owed_effects(const sighting& seen) {
                    {"name", each.name},
                    {"attempts", each.attempts},
                    {"parked", each.parked},
+                   {"paused", seen.rules.is_paused(name_of(seen.record.owed().tasks[i].id))},
                    {"next_attempt", time_text(each.next_attempt)},
                    {"error", each.error},
                    {"idempotency_key", each.idempotency_key},
@@ -117,7 +119,8 @@ void print_fields(const json& fields, const std::string& indent) {
   for (const auto& [name, value] : fields.items()) {
     std::string text = value.is_string() ? value.get<std::string>()
                                          : value.dump(-1, ' ', false, json::error_handler_t::replace);
-    if (name == "why" || name == "effects" || name.ends_with("_hex") || text.empty() || text == "[]")
+    if (name == "why" || name == "effects" || name == "history" || name.ends_with("_hex") || text.empty() ||
+        text == "[]")
       continue;
     if (text.size() > most_bytes)
       text = text.substr(0, most_bytes) + "... (--json shows all " + counted(text.size(), "byte") + ")";
@@ -142,6 +145,7 @@ exit_code show(const request& asked) {
       "It fails its checksum. Restore the row and `knell retry --corrupt` it, or erase it with `knell drop "
       "--corrupt`.";
   shown["effects"] = json::array();
+  shown["history"] = json::array();
   if (record) {
     const knell::detail::shared_rules rules = chosen.rules();
     const knell::time_point now = chosen.at.now();
@@ -155,6 +159,8 @@ exit_code show(const request& asked) {
                                                   "`knell retry --corrupt` puts it back to work."
                                                 : why_unfinished(seen);
     shown["effects"] = owed_effects(seen);
+    for (const knell::history_entry& each : history_of(*record))
+      set_entry(shown["history"].emplace_back(), each);
   }
   if (asked.json) {
     print_json(shown);
@@ -162,6 +168,10 @@ exit_code show(const request& asked) {
   }
   print_fields(shown, "");
   print_line("");
+  table timeline(asked);
+  for (const json& each : shown["history"]) timeline.add(each);
+  timeline.finish();
+  if (record) print_line("");
   print_line(shown["why"].get<std::string>());
   for (json each : shown["effects"]) {
     const auto name = each["name"].get<std::string>();
@@ -169,7 +179,7 @@ exit_code show(const request& asked) {
     print_line((name.empty() ? each["event"].get<std::string>()
                              : name + " (" + each["event"].get<std::string>() + ")") +
                ": " + each["why"].get<std::string>());
-    for (const char* const said : {"event", "name", "parked"}) each.erase(said);
+    for (const char* const said : {"event", "name", "parked", "paused"}) each.erase(said);
     print_fields(each, "  ");
   }
   return exit_code::done;

@@ -6,7 +6,10 @@
 
 #include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/topic/reads.hpp>
+#include <knell/detail/topic/timeline.hpp>
 #include <knell/detail/util/checks.hpp>
+
+#include "times.hpp"
 
 namespace tool {
 namespace {
@@ -30,6 +33,17 @@ json name_of_topic(const topic_id& place) {
   set_bytes(row, "topic", place.topic);
   row["kind"] = place.kind;
   return row;
+}
+
+std::vector<knell::history_entry> history_of(const knell::detail::any_record& record) {
+  return record.visit([](const auto& own) { return knell::detail::show_history(own); });
+}
+
+void set_entry(json& row, const knell::history_entry& entry) {
+  row["at"] = time_text(entry.at);
+  row["what"] = entry.what;
+  set_bytes(row, "name", entry.name);
+  set_bytes(row, "detail", entry.detail);
 }
 
 std::vector<std::string> states_of(const std::string& kind, bool only_open) {

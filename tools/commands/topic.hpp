@@ -20,6 +20,11 @@ namespace tool {
 // An object with the fields `topic` and `kind`.
 json name_of_topic(const knell::detail::topic_id& place);
 
+std::vector<knell::history_entry> history_of(const knell::detail::any_record& record);
+
+// Sets the fields `at`, `what`, `name` and `detail`.
+void set_entry(json& row, const knell::history_entry& entry);
+
 // The names of a kind's states.
 std::vector<std::string> states_of(const std::string& kind, bool only_open);
 

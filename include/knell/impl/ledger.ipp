@@ -20,6 +20,7 @@
 #include <knell/detail/topic/extension.hpp>
 #include <knell/detail/topic/reads.hpp>
 #include <knell/detail/topic/requests.hpp>
+#include <knell/detail/topic/timeline.hpp>
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/impl/worker.ipp>
@@ -32,6 +33,7 @@ inline record show_record(std::string key, std::string payload, any_record store
                           const transition_context& here) {
   stored = foreseen(std::move(stored), here);
   auto& found = stored.as<deadline_record>();
+  std::vector<history_entry> past = show_history(found);
   record shown{std::move(key),
                found.state,
                found.opened_at,
@@ -42,6 +44,7 @@ inline record show_record(std::string key, std::string payload, any_record store
                found.decided_at};
   for (refusal& each : found.refused) shown.refused.push_back(std::move(each.event_id));
   shown.effects = show_tasks(found.owed);
+  shown.history = std::move(past);
   for (task& each : found.owed.tasks) {
     if (!is_question(each.id.on)) shown.owed.push_back(std::move(each.id.name));
   }
@@ -83,7 +86,7 @@ inline amendment take_in(check_answer given, const retry_policy& retry) {
     } else if (answer.is == check_answer::kind::unpaid) {
       found.expire(here);
     } else if (answer.is == check_answer::kind::extend && answer.time > found.due) {
-      found.move(answer.time);
+      found.move(answer.time, here);
       // Without a pause, a check that always extends the deadline only slightly would keep the worker busy.
       if (found.has_run_out(here)) found.ask_at(stored_after(here.now, retry.first_delay.get()));
     } else {

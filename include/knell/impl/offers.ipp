@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <knell/detail/format/percent_encode.hpp>
 #include <knell/detail/handler/adapt_handler.hpp>
@@ -18,6 +19,7 @@
 #include <knell/detail/model/offer_record.hpp>
 #include <knell/detail/topic/reads.hpp>
 #include <knell/detail/topic/requests.hpp>
+#include <knell/detail/topic/timeline.hpp>
 #include <knell/detail/util/access.hpp>
 #include <knell/detail/util/checks.hpp>
 #include <knell/detail/util/platform.hpp>
@@ -30,8 +32,9 @@ namespace detail {
 inline job show_job(std::string key, std::string payload, any_record stored, const transition_context& here) {
   stored = foreseen(std::move(stored), here);
   auto& found = stored.as<offer_record>();
+  std::vector<history_entry> past = show_history(found);
   job shown{std::move(key), found.state, std::move(payload), std::move(found.contractor), found.offered_at,
-            found.due,      {},          found.opened_at,    show_tasks(found.owed)};
+            found.due,      {},          found.opened_at,    show_tasks(found.owed),      std::move(past)};
   for (ended_offer& each : found.tried) shown.tried.push_back(std::move(each.contractor));
   return shown;
 }

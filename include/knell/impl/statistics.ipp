@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <utility>
@@ -30,12 +31,18 @@ KNELL_DETAIL_INLINE std::string to_prometheus(std::span<const statistics> all) {
   }
   family("expiries_total", "counter", "Deadlines expired and offers missed.", &statistics::expiries);
   family("attempts_total", "counter", "Runs of an effect, last check or pick.", &statistics::attempts);
-  family("failures_total", "counter", "Attempts that threw.", &statistics::failures);
+  family("failures_total", "counter", "Attempts that threw or timed out.", &statistics::failures);
   family("retries_total", "counter", "Attempts after the first.", &statistics::retries);
   family("parked_total", "counter", "Effects parked and corrupt records set aside.", &statistics::parked);
   family("leases_lost_total", "counter", "Records that another worker took over.", &statistics::leases_lost);
   family("parked_records", "gauge", "Records that wait for an operator.", &statistics::parked_records);
   family("unhandled_records", "gauge", "Records that wait for a handler.", &statistics::unhandled_records);
+  family("paused_records", "gauge", "Records that wait for a resume.", &statistics::paused_records);
+  text.family("paused", "gauge", "1 for each name that is paused.");
+  for (const statistics& each : all) {
+    for (const std::string& name : each.paused)
+      text.sample("", each.kind, each.topic, std::uint64_t{1}, "name", detail::percent_encode(name));
+  }
   family("oldest_overdue_seconds", "gauge", "Age of the oldest overdue record.", &statistics::oldest_overdue);
   family("in_flight", "gauge", "Attempts that are running.", &statistics::in_flight);
   family("longest_running_seconds", "gauge", "Age of the oldest running attempt.",

@@ -19,6 +19,15 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
+// This instance first registers its own names, and heeds the change at once.
+inline bool pause_here(topic_context& at, std::string_view name, bool holds) {
+  at.rules();
+  const bool has_changed = set_paused(at, name, holds);
+  at.refresh();
+  if (!holds) at.announce(time_point(), time_point());
+  return has_changed;
+}
+
 KNELL_DETAIL_INLINE worker_base::worker_base(store& where, topic_id topic,
                                              const std::optional<any_clock>& clock, worker_options options,
                                              std::optional<saturating_duration> grace,
@@ -94,6 +103,13 @@ KNELL_DETAIL_INLINE bool worker_base::drop(std::string_view key, std::string_vie
 }
 
 KNELL_DETAIL_INLINE void worker_base::retire(std::string name) { context().cache.retire(std::move(name)); }
+
+KNELL_DETAIL_INLINE bool worker_base::pause(std::string_view name) {
+  return pause_here(context(), name, true);
+}
+KNELL_DETAIL_INLINE bool worker_base::resume(std::string_view name) {
+  return pause_here(context(), name, false);
+}
 
 KNELL_DETAIL_INLINE statistics worker_base::stats() { return engine().stats(context()); }
 

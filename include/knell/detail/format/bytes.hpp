@@ -99,6 +99,7 @@ class byte_reader {
 
   void operator()(auto&... values) { (get(values), ...); }
 
+  [[nodiscard]] std::size_t left() const noexcept { return rest_.size(); }
   [[nodiscard]] bool complete() const noexcept { return sound_ && rest_.empty(); }
 
  private:

@@ -64,12 +64,14 @@ template <class Record>
 std::optional<any_record> read_fields(const row& stored, std::string_view fields) {
   Record record;
   record.due = stored.due;
-  const bool is_read = fields.starts_with(body_start) ? from_bytes(fields.substr(body_start.size()), record)
-                                                      : format_1::read(fields, record);
-  if (!is_read) return std::nullopt;
+  const bool is_old = !fields.starts_with(body_start);
+  if (is_old ? !format_1::read(fields, record) : !from_bytes(fields.substr(body_start.size()), record))
+    return std::nullopt;
   for (const auto state : Record::states) {
+    if (to_string(state) != stored.state) continue;
     record.state = state;
-    if (to_string(state) == stored.state) return any_record(std::move(record));
+    if (is_old) format_1::recall_history(record);
+    return any_record(std::move(record));
   }
   return std::nullopt;
 }

@@ -9,6 +9,8 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -119,6 +121,39 @@ struct old_outbox {
     if (owed.has_note(trigger::pick, each.contractor)) each.how = ending::released;
   }
   return true;
+}
+
+// These two work out what they can of a record's history, once it has its state.
+inline void recall(deadline_record& order) {
+  const time_point last_known = order.decided_at.value_or(order.opened_at);
+  if (order.is_final()) order.note_event(trigger_of(order.state), 0, last_known);
+  for (std::size_t i = 0; i < order.refused.size(); ++i) order.note_event(trigger::refused, i, last_known);
+}
+
+inline void recall(offer_record& job) {
+  for (std::size_t i = 0; i < job.tried.size(); ++i)
+    job.note_event(job.tried[i].how == ending::missed ? trigger::missed : trigger::declined, i,
+                   job.opened_at);
+  const time_point last_known = job.contractor.empty() ? job.opened_at : job.offered_at;
+  if (!job.contractor.empty()) job.note_event(trigger::offered, job.tried.size(), last_known);
+  for (const auto& [state, on] : {std::pair(job_state::accepted, trigger::accepted),
+                                  {job_state::exhausted, trigger::exhausted},
+                                  {job_state::withdrawn, trigger::withdrawn}}) {
+    if (job.state == state) job.note_event(on, job.tried.size(), last_known);
+  }
+}
+
+template <std::derived_from<record_base> Record>
+void recall_history(Record& record) {
+  recall(record);
+  const std::vector<happening> events = record.past.read(record.opened_at);
+  for (task& each : record.owed.tasks) {
+    if (each.is != phase::parked) continue;
+    each.has_parked = true;
+    record.past.keep({deed::parked, events.empty() ? record.opened_at : events.back().at, each.id},
+                     record.opened_at);
+  }
+  record.past.end_recalling();
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::format_1

@@ -18,11 +18,19 @@ inline std::string name_of(const topic_id& place) {
 
 // Returns the name under which every store keeps a `want`. `want::nothing` has no name.
 constexpr std::optional<std::string_view> name_of(want wants) noexcept {
-  return wants == want::handler ? std::optional<std::string_view>("handler") : std::nullopt;
+  if (wants == want::nothing) return std::nullopt;
+  return wants == want::handler ? "handler" : "resume";
+}
+
+// The value of the column that a selection names, if it names one.
+inline std::string_view value_of(const selection& which) noexcept {
+  if (!which.is_want()) return which.state;
+  return name_of(which.by == selection::mark::wants_handler ? want::handler : want::resume).value_or("");
 }
 
 // Format 1 also had the name "reminders", which now means nothing.
 constexpr want want_named(std::string_view name) noexcept {
+  if (name == name_of(want::resume)) return want::resume;
   return name == name_of(want::handler) ? want::handler : want::nothing;
 }
 

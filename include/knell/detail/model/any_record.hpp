@@ -43,13 +43,16 @@ class any_record {
     return deadline != nullptr ? use(*deadline) : use(std::get<offer_record>(record_));
   }
 
-  outbox& owed() {
-    return visit([](auto& record) -> outbox& { return record.owed; });
+  record_base& common() {
+    return visit([](record_base& record) -> record_base& { return record; });
   }
 
-  [[nodiscard]] const outbox& owed() const {
-    return visit([](const auto& record) -> const outbox& { return record.owed; });
+  [[nodiscard]] const record_base& common() const {
+    return visit([](const record_base& record) -> const record_base& { return record; });
   }
+
+  outbox& owed() { return common().owed; }
+  [[nodiscard]] const outbox& owed() const { return common().owed; }
 
   // Records an expiry if its time has come. Any request, read or poll may call this.
   void lapse(const transition_context& here) {
@@ -62,7 +65,9 @@ class any_record {
   }
 
   // Removes a task that is done, or that an operator has dropped.
-  void end_task(const task_id& id) {
+  void end_task(task& ended, deed how, time_point at) {
+    common().note(how, ended, at);
+    const task_id id = ended.id;
     visit([&](auto& record) { record.end_task(id); });
   }
 

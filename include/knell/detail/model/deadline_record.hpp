@@ -16,6 +16,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/model/history.hpp>
 #include <knell/detail/model/outbox.hpp>
 #include <knell/detail/model/topic_rules.hpp>
 #include <knell/detail/util/saturate.hpp>
@@ -38,7 +39,7 @@ struct refusal {
   friend bool operator==(const refusal&, const refusal&) = default;
 };
 
-class deadline_record {
+class deadline_record : public record_base {
  public:
   static constexpr std::string_view kind = "ledger";
   static constexpr std::array states{knell::state::pending, knell::state::settled, knell::state::cancelled,
@@ -46,18 +47,16 @@ class deadline_record {
 
   knell::state state = knell::state::pending;
   time_point due;
-  time_point opened_at;
   duration grace{};          // the topic's when the record was opened; the record never has less
   std::uint32_t arming = 0;  // how often the deadline has moved; it is the number in its reminders' task ids
   std::string event_id;
   std::optional<time_point> decided_at;  // for a settled record, when the payment happened
   std::vector<refusal> refused;          // an element's index is the number in its refund's task id
   std::vector<std::string> reminded;     // the reminders that have ended since the deadline last moved
-  outbox owed;
 
   static void fields(auto& archive, auto& self) {
     archive(self.opened_at, self.grace, self.arming, self.event_id, self.decided_at, self.refused,
-            self.reminded, self.owed);
+            self.reminded, self.owed, self.past);
   }
   friend bool operator==(const deadline_record&, const deadline_record&) = default;
 
@@ -91,11 +90,11 @@ class deadline_record {
         transition({state, happened_at ? due : time_point(never)}, {action::settle}, paid_at).answer;
     if (answer == verdict::won) {
       event_id = id;
-      decide(knell::state::settled, here.now);
+      decide(knell::state::settled, here.now, here.now);
       decided_at = round_down(paid_at);
       return answer;
     }
-    owed.raise(trigger::refused, refused.size(), here.now);
+    raise(trigger::refused, refused.size(), here.now);
     refused.push_back({std::string(id), answer == verdict::late});
     return refused.back().answer();
   }
@@ -105,7 +104,7 @@ class deadline_record {
   verdict cancel(const transition_context& here) {
     lapse(here);
     const verdict answer = transition({state, due}, {action::cancel}, here.now).answer;
-    if (answer == verdict::won) decide(knell::state::cancelled, here.now);
+    if (answer == verdict::won) decide(knell::state::cancelled, here.now, here.now);
     return answer;
   }
 
@@ -114,20 +113,23 @@ class deadline_record {
     const verdict answer = transition({state, due}, {action::reschedule, to}, here.now).answer;
     if (answer != verdict::won) return answer;
     if (expected && *expected != due) return verdict::conflict;
-    move(to);
+    move(to, here);
     return answer;
   }
 
-  // Only gives the verdict; the caller replaces the payload. The payload may change whenever the due time
+  // The caller replaces the payload. The payload may change whenever the due time
   // may.
   verdict amend(bool is_same, const transition_context& here) {
     const verdict answer = reschedule(due, std::nullopt, here);
-    return answer == verdict::duplicate && !is_same ? verdict::won : answer;
+    if (answer != verdict::duplicate || is_same) return answer;
+    past.repeat({deed::amended, here.now});
+    return verdict::won;
   }
 
   // Moves the deadline without consulting transition(), so that the last check can extend a deadline that has
   // passed.
-  void move(time_point to) {
+  void move(time_point to, const transition_context& here) {
+    past.repeat({deed::rescheduled, here.now, {}, due, to});
     due = to;
     ++arming;
     forget_deadline();  // a check for the old deadline may be owed if the clock has gone back
@@ -137,13 +139,13 @@ class deadline_record {
   void lapse(const transition_context& here) {
     if (has_run_out(here) && !owed.has(trigger::last_check) &&
         !owed.has_effect(trigger::last_check, here.rules))
-      expire(here);
+      decide(knell::state::expired, expiry(here.rules), expiry(here.rules));
   }
 
-  // The effects are dated from the expiry time and not from now, so that the record keeps its place in a
-  // backlog whoever finds the expiry.
+  // This is for the last check. The effects are dated from the expiry time and not from now, so that the
+  // record keeps its place in a backlog.
   void expire(const transition_context& here) {
-    if (!is_final()) decide(knell::state::expired, (std::min)(expiry(here.rules), here.now));
+    if (!is_final()) decide(knell::state::expired, (std::min)(expiry(here.rules), here.now), here.now);
   }
 
   // Applies a payment that the last check found. If the payment does not settle the record, the record
@@ -216,11 +218,12 @@ class deadline_record {
     reminded.clear();
   }
 
-  void decide(knell::state outcome, time_point at) {
+  void decide(knell::state outcome, time_point since, time_point at) {
     state = outcome;
-    decided_at = round_down(at);
+    decided_at = round_down(since);
     forget_deadline();
-    owed.raise(trigger_of(outcome), 0, at);
+    owed.raise(trigger_of(outcome), 0, since);
+    note_event(trigger_of(outcome), 0, at);
   }
 
   // Whether a reminder that has since been retired was sent, or may yet be.

@@ -18,6 +18,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/format/microseconds.hpp>
+#include <knell/detail/model/history.hpp>
 #include <knell/detail/model/outbox.hpp>
 #include <knell/detail/model/topic_rules.hpp>
 #include <knell/detail/util/saturate.hpp>
@@ -43,7 +44,7 @@ struct ended_offer {
   friend bool operator==(const ended_offer&, const ended_offer&) = default;
 };
 
-class offer_record {
+class offer_record : public record_base {
  public:
   static constexpr std::string_view kind = "offers";
   static constexpr std::array states{job_state::searching, job_state::offered, job_state::accepted,
@@ -51,16 +52,15 @@ class offer_record {
 
   job_state state = job_state::searching;
   time_point due = never;
-  time_point opened_at;
   time_point searching_since;  // when the job was opened, or its last contractor backed out
   time_point offered_at = never;
   std::string contractor;
   // An offer's events are numbered with the size of this when the offer was made.
   std::vector<ended_offer> tried;
-  outbox owed;
 
   static void fields(auto& archive, auto& self) {
-    archive(self.opened_at, self.searching_since, self.offered_at, self.contractor, self.tried, self.owed);
+    archive(self.opened_at, self.searching_since, self.offered_at, self.contractor, self.tried, self.owed,
+            self.past);
   }
   friend bool operator==(const offer_record&, const offer_record&) = default;
 
@@ -126,7 +126,7 @@ class offer_record {
     offered_at = round_down(here.now);
     due = stored_after(here.now, window);
     owed.drop(trigger::pick);
-    owed.raise(trigger::offered, tried.size(), here.now);
+    raise(trigger::offered, tried.size(), here.now);
   }
 
   void exhaust(const transition_context& here) { close(job_state::exhausted, trigger::exhausted, here); }
@@ -186,7 +186,7 @@ class offer_record {
   void end_offer(ending how, time_point at) {
     const bool is_missed = how == ending::missed;
     owed.drop(trigger::offered);
-    owed.raise(is_missed ? trigger::missed : trigger::declined, tried.size(), at);
+    raise(is_missed ? trigger::missed : trigger::declined, tried.size(), at);
     tried.push_back({std::exchange(contractor, {}), how});
     offered_at = due = never;
     search(at, is_missed ? timing::scheduled : timing::prompt);
@@ -196,7 +196,7 @@ class offer_record {
     state = outcome;
     owed.drop(trigger::offered);
     owed.drop(trigger::pick);
-    owed.raise(raised, tried.size(), here.now);
+    raise(raised, tried.size(), here.now);
   }
 };
 

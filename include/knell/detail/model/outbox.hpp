@@ -77,10 +77,11 @@ struct task {
   // crash, because its last attempt was not merely waiting in a queue.
   bool alone = false;
   std::string error{};
+  bool has_parked = false;  // now or earlier
 
   static void fields(auto& archive, auto& self) {
     archive(self.id, self.ready_at, self.when, self.is, self.attempts, self.interruptions, self.alone,
-            self.error);
+            self.error, self.has_parked);
   }
   friend bool operator==(const task&, const task&) = default;
 };

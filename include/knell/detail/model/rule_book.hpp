@@ -1,5 +1,5 @@
-// What a topic's row holds: every effect that its instances have declared, the names that are retired, and
-// its settings. Everything here is pure. The fields are part of the stored format.
+// What a topic's row holds: every effect that its instances have declared, the names that are retired or
+// paused, and its settings. Everything here is pure. The fields are part of the stored format.
 //
 // An instance merges its declaration into the book each time that it reads the book. So it never has to know
 // whether an earlier write was committed, or survived a failover. To keep two instances from undoing each
@@ -67,10 +67,12 @@ class rule_book {
   setting max_search;
   detail::custody custody = custody::here;
   std::int64_t copy_id = 0;  // drawn at random for each copy, and stored in both its source and its target
+  std::vector<std::string> paused;
+  std::uint32_t resumes = 0;
 
   static void fields(auto& archive, auto& self) {
     archive(self.serial, self.edition, self.effects, self.retirements, self.grace, self.retention,
-            self.max_search, self.custody, self.copy_id);
+            self.max_search, self.custody, self.copy_id, self.paused, self.resumes);
   }
   friend bool operator==(const rule_book&, const rule_book&) = default;
 
@@ -78,7 +80,9 @@ class rule_book {
     topic_rules made{.grace = grace.value.value_or(duration()),
                      .max_search = max_search.value,
                      .edition = edition,
-                     .custody = custody};
+                     .custody = custody,
+                     .paused = paused,
+                     .resumes = resumes};
     if (retention.value) made.retention = *retention.value;
     for (const auto& each : retirements) {
       if (each.value.holds) made.retired.push_back(each.value.name);
@@ -122,6 +126,13 @@ class rule_book {
     const rule_book before = *this;
     replace(retirement_of(name), {name, holds}, serial);
     conclude(before);
+  }
+
+  void set_paused(const std::string& name, bool holds) {
+    if (std::ranges::count(paused, name) == (holds ? 1 : 0)) return;
+    holds ? paused.push_back(name) : void(std::erase(paused, name));
+    resumes += holds ? 0 : 1;
+    ++serial;
   }
 
  private:

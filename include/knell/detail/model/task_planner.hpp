@@ -4,7 +4,7 @@
 // If a poller lacks the handler for a task that is due, the task is left out of the row's wake-up time, and
 // the row is marked as wanting a handler instead. Leaving the row due would make that poller spin. Postponing
 // it could starve the task, because the same poller might postpone it again each time, just before an
-// instance that has the handler looked.
+// instance that has the handler looked. A task that is paused is left out in the same way.
 #pragma once
 
 #include <algorithm>
@@ -54,40 +54,49 @@ inline time_point erasable_at(const outbox& owed, const topic_rules& rules) noex
   return (std::max)(saturating_add(*owed.finished_at, rules.retention), kept_until(owed));
 }
 
-// `poller` is the instance that has just processed the record. It is null if no poller has looked at the
-// record since it changed.
-inline wake_up next_wake_up(const any_record& record, const transition_context& here,
-                            const declaration* poller = nullptr) {
+// Who writes a record. A request leaves a paused task due, because its transaction may commit long after the
+// workers have looked for what a resume has freed.
+struct filer {
+  bool heeds_pauses = false;
+  const declaration* poller = nullptr;  // null unless it has looked for a handler for each task
+
+  [[nodiscard]] want lacks(const task_id& id, const topic_rules& rules) const {
+    if (heeds_pauses && rules.is_paused(name_of(id))) return want::resume;
+    return poller == nullptr || poller->handles(id.on, id.name) ? want::nothing : want::handler;
+  }
+};
+
+inline wake_up next_wake_up(const any_record& record, const transition_context& here, filer by = {}) {
   const outbox& owed = record.owed();
   if (owed.finished_at && is_due(kept_until(owed), here.now)) return {lane::finished, *owed.finished_at};
 
   time_point timed = owed.finished_at ? kept_until(owed) : record.next_lapse(here.rules);
   time_point prompt = never;
   want wants = want::nothing;
-  const auto consider = [&](time_point at, bool is_at_once, bool is_beyond_poller) {
+  const auto consider = [&](time_point at, bool is_at_once, want lacks) {
     time_point& earliest = is_at_once ? prompt : timed;
-    if (is_beyond_poller && (is_at_once || is_due(at, here.now))) {
-      wants = want::handler;
-    } else {
+    if (lacks == want::nothing || (!is_at_once && !is_due(at, here.now))) {
       earliest = (std::min)(earliest, at);
+    } else if (wants != want::handler) {
+      wants = lacks;
     }
   };
+  const bool takes_up = by.poller == nullptr || by.poller->takes_up_outcomes();
   for (const event& happened : owed.unseen)
-    consider(happened.at, is_prompt(happened.on), poller != nullptr && !poller->takes_up_outcomes());
+    consider(happened.at, is_prompt(happened.on), takes_up ? want::nothing : want::handler);
   for (const task& each : owed.tasks) {
-    if (each.is == phase::parked) continue;
-    consider(each.ready_at, each.when == timing::prompt,
-             poller != nullptr && !poller->handles(each.id.on, each.id.name));
+    if (each.is != phase::parked)
+      consider(each.ready_at, each.when == timing::prompt, by.lacks(each.id, here.rules));
   }
   if (prompt != never) return {lane::prompt, prompt, wants};
   return {timed == never ? lane::none : timed_lane(here.rules.edition), timed, wants};
 }
 
 // Whether this instance can do anything that the record is waiting for.
-inline bool can_help(const any_record& record, const declaration& ours, time_point now) {
+inline bool can_help(const any_record& record, const declaration& ours, const transition_context& here) {
   return (!record.owed().unseen.empty() && ours.takes_up_outcomes()) ||
          std::ranges::any_of(record.owed().tasks, [&](const task& owed) {
-           return is_ready(owed, now) && ours.handles(owed.id.on, owed.id.name);
+           return is_ready(owed, here.now) && filer{true, &ours}.lacks(owed.id, here.rules) == want::nothing;
          });
 }
 

@@ -34,12 +34,15 @@ struct topic_rules {
   // Edition 0 stands for the rules of format 1, which were each record's own.
   std::uint32_t edition = 1;
   detail::custody custody = custody::here;
+  std::vector<std::string> paused{};
+  std::uint32_t resumes = 0;  // how often a name has been resumed
 
   [[nodiscard]] bool is_fenced() const noexcept {
     return custody == custody::moved || custody == custody::arriving;
   }
   [[nodiscard]] bool has(trigger on) const { return std::ranges::count(effects, on, &effect_spec::on) > 0; }
   [[nodiscard]] bool is_retired(std::string_view name) const { return std::ranges::count(retired, name) > 0; }
+  [[nodiscard]] bool is_paused(std::string_view name) const { return std::ranges::count(paused, name) > 0; }
 };
 
 // Everything that a transition may depend on besides the record and the request.

@@ -57,7 +57,7 @@ constexpr row_version successor(row_version version) noexcept {
 }
 
 // What a record is waiting for because the instance that last wrote it could not provide it.
-enum class want { nothing, handler };
+enum class want { nothing, handler, resume };
 
 // The queue in which a row waits for a worker, which gives `wake_at` its meaning. The numbers are part of the
 // stored format.
@@ -147,13 +147,15 @@ inline std::size_t bytes_of(const row& stored) noexcept { return stored.payload.
 
 // The sets of rows that a store can list without reading the rest.
 struct selection {
-  enum class mark { state, parked, wants_handler, any };  // `any` can only be counted
+  enum class mark { state, parked, wants_handler, wants_resume, any };  // `any` can only be counted
 
   mark by;
   std::string state{};
 
-  // Rows that want a handler are scanned repeatedly, so they are listed without their payloads.
-  [[nodiscard]] bool is_want() const noexcept { return by == mark::wants_handler; }
+  // Rows that want something are scanned repeatedly, so they are listed without their payloads.
+  [[nodiscard]] bool is_want() const noexcept {
+    return by == mark::wants_handler || by == mark::wants_resume;
+  }
 
   friend auto operator<=>(const selection&, const selection&) = default;
 };

@@ -1,12 +1,15 @@
-// The changes that an operator makes: retrying or dropping tasks and corrupt records, retiring a name, and
-// applying one change to many records.
+// The changes that an operator makes: retrying or dropping tasks and corrupt records, retiring or pausing a
+// name, and applying one change to many records.
 //
 // Threads: thread-safe; there is no state here.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -61,10 +64,13 @@ inline std::size_t remedy_tasks(any_record& record, remedy chosen,
     if (can_remedy(each, chosen, here.rules) && is_meant(each)) meant.push_back(each.id);
   }
   for (const task_id& id : meant) {
+    task* const owed = record.owed().find(id);
+    if (owed == nullptr) continue;  // dropping a question has ended it
     if (chosen == remedy::retry) {
-      unpark(*record.owed().find(id), here.now);
+      unpark(*owed, here.now);
+      record.common().note(deed::retried, *owed, here.now);
     } else {
-      record.end_task(id);
+      record.end_task(*owed, deed::dropped, here.now);
       record.abandon(id.on, here);
     }
   }
@@ -82,17 +88,46 @@ inline bool remedy_one(topic_context& at, std::string_view key, std::string_view
   });
 }
 
-// Retires a name, or undoes that. Returns false if it was so already.
-inline bool set_retired(topic_context& at, const std::string& name, bool holds) {
-  check_text("an effect's name", name, max_name_size);
+// Returns false if `edit` changed nothing.
+inline bool edit_rules(topic_context& at, const std::function<void(rule_book&)>& edit) {
   for (;;) {
     const topic_row stored = at.load_topic();
     rule_book book = at.cache.book_in(stored);
     if (book.rules().is_fenced()) fail<fenced_error>(at.place, book.custody);
-    if (book.rules().is_retired(name) == holds) return false;
-    book.set_retired(name, holds);
+    const std::uint32_t serial = book.serial;
+    edit(book);
+    if (book.serial == serial) return false;
     if (at.storage.write_topic(at.place, stored.revision, encode(book)) != topic_revision::none) return true;
   }
+}
+
+// Retires a name, or undoes that. Returns false if it was so already.
+inline bool set_retired(topic_context& at, const std::string& name, bool holds) {
+  check_text("an effect's name", name, max_name_size);
+  return edit_rules(at, [&](rule_book& book) {
+    if (book.rules().is_retired(name) != holds) book.set_retired(name, holds);
+  });
+}
+
+// Throws unless a task of this topic can have the name. A retired one may still be owed.
+inline void check_declared(const topic_id& place, const topic_rules& rules, std::string_view name) {
+  check_text("an effect's name", name, max_name_size);
+  std::set<std::string_view> names(rules.retired.begin(), rules.retired.end());
+  for (const effect_spec& each : rules.effects) names.insert(name_of(each.on, each.name));
+  if (place.kind == offer_record::kind) names.insert(name_of(trigger::pick));
+  if (names.contains(name) || rules.is_paused(name)) return;
+  std::string all;
+  for (const std::string_view each : names) all.append(all.empty() ? "" : ", ").append(in_quotes(each));
+  fail<std::invalid_argument>(about(place) + "it does not declare " + in_quotes(name) + "; it declares " +
+                              (all.empty() ? "nothing" : all));
+}
+
+// Pauses a name, or resumes it. Returns false if it was so already.
+inline bool set_paused(topic_context& at, std::string_view name, bool holds) {
+  return edit_rules(at, [&](rule_book& book) {
+    check_declared(at.place, book.rules(), name);
+    book.set_paused(std::string(name), holds);
+  });
 }
 
 using record_change = std::function<std::size_t(any_record&, const transition_context&)>;

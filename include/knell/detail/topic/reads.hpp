@@ -204,6 +204,8 @@ inline statistics read_statistics(topic_context& at) {
   figures.topic = at.place.topic;
   figures.parked_records = count_selected(at, {selection::mark::parked});
   figures.unhandled_records = count_selected(at, {selection::mark::wants_handler});
+  figures.paused = at.rules(use::looking)->paused;
+  figures.paused_records = count_selected(at, {selection::mark::wants_resume});
   const time_point now = at.now();
   figures.oldest_overdue = time_until(now, (std::ranges::min)(read_due_times(at, use::looking, now)));
   return figures;

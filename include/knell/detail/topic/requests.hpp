@@ -101,12 +101,12 @@ bool complete_effect(topic_context& at, const Effect& done) {
         "that has borrowed your connection");
   }
   if (!at.storage.in_transaction()) refuse_outside_transaction();
-  return change_one(at, done.key, false, [&](entry& found, const transition_context& /*here*/) {
-    const task* const owed = found.loaded().owed().find_by_idempotency_key(done.idempotency_key);
+  return change_one(at, done.key, false, [&](entry& found, const transition_context& here) {
+    task* const owed = found.loaded().owed().find_by_idempotency_key(done.idempotency_key);
     if (owed == nullptr || is_question(owed->id.on)) return false;
     if (!at.storage.still_locks({at.place, at.rules()->revision}, found.stored, at.home()))
       refuse_outside_transaction();
-    found.loaded().end_task(task_id(owed->id));
+    found.loaded().end_task(*owed, deed::done, here.now);
     found.adds_work = false;
     return true;
   });

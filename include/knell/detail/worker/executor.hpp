@@ -5,6 +5,7 @@
 // thread at any time, so it only records the result and wakes the driver.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <concepts>
 #include <cstddef>
@@ -87,6 +88,7 @@ class executor {
   struct job {
     std::shared_ptr<task_run> run;
     assignment work;
+    time_point claimed_at;
   };
 
   class run_ticket final : public result_receiver {
@@ -144,7 +146,9 @@ class executor {
       state.runs.tick(now);
       const task_run* const next = state.runs.next(driver);
       if (next == nullptr || !next->of->record || !is_wanted(state, *next, now)) return std::nullopt;
-      job made{nullptr, {next->of->key, next->of->payload, *next->of->record, next->id, next->attempt}};
+      job made{nullptr,
+               {next->of->key, next->of->payload, *next->of->record, next->id, next->attempt},
+               next->of->written_at};
       made.run = state.runs.start(driver, now);
       access::inside(made.work.stop) = {made.run, &made.run->stop};
       if (const time_point limit = saturating_add(now, options_.timeout.get()); limit != never) {
@@ -178,7 +182,18 @@ class executor {
       if (found->payload != *work.payload) work.payload = std::make_shared<const std::string>(found->payload);
       work.record.tend({at_.now(loaded), *rules});
     }
-    return work.record.owed().find(work.id) != nullptr && !work.stop.requested();
+    return work.record.owed().find(work.id) != nullptr && !work.stop.requested() && !is_paused(next);
+  }
+
+  // The write that claimed the run has checked the rules. If that is long ago, they are read again.
+  bool is_paused(const job& next) const {
+    const time_point now = next.run->since;
+    if (time_until(now, (std::max)(next.claimed_at, rules_read_at_.load())) >= options_.max_idle.get()) {
+      at_.refresh();
+      rules_read_at_ = now;
+    }
+    const shared_rules known = at_.cache.cached(use::looking);
+    return known && known->is_paused(name_of(next.work.id));
   }
 
   // Returns whether the handler should be called. If not, this has already ended the run.
@@ -244,6 +259,7 @@ class executor {
   topic_context& at_;
   const worker_options& options_;
   monitor& shared_;
+  mutable std::atomic<time_point> rules_read_at_{(time_point::min)()};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

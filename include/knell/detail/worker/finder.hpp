@@ -1,5 +1,6 @@
-// Finds the rows that a poll may claim. It reads in turn a page of the rows that are due, and a page of the
-// wanting rows, which another instance has left because it had no handler for them.
+// Finds the rows that a poll may claim. It reads in turn a page of the rows that are due, a page of the
+// wanting rows, which another instance has left because it had no handler for them, and a page of those that
+// a resume has freed.
 //
 // Threads: the caller holds the worker's commit mutex, except for next_wake(), which is thread-safe.
 #pragma once
@@ -25,6 +26,7 @@
 #include <knell/detail/util/saturate.hpp>
 #include <knell/detail/worker/completer.hpp>
 #include <knell/detail/worker/due_reader.hpp>
+#include <knell/detail/worker/resume_sweep.hpp>
 #include <knell/detail/worker/worker_rules.hpp>
 #include <knell/detail/worker/worker_state.hpp>
 
@@ -32,7 +34,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // The progress of one poll. A driver reuses one search from turn to turn.
 struct search : due_pass {
-  enum stage : std::size_t { wanting, due, stages };
+  enum stage : std::size_t { wanting, resumed, due, stages };
 
   std::size_t left = no_limit;  // how many more records the poll's limit allows
   std::array<bool, stages> is_open{};
@@ -48,7 +50,7 @@ struct search : due_pass {
 class finder {
  public:
   finder(topic_context& at, const worker_rules& rules, const completer& writes) noexcept
-      : at_(at), options_(rules.options), due_(at, rules, writes) {}
+      : at_(at), options_(rules.options), due_(at, rules, writes), resumed_(at, rules) {}
 
   // Starts a poll. Looking for wanting rows costs a read, so a busy worker does it only at intervals, or when
   // a hint says that there are some.
@@ -60,7 +62,7 @@ class finder {
     }
     due_.note_time(now);
     static_cast<due_pass&>(pass) = {now.wall};
-    pass.is_open[search::due] = true;
+    pass.is_open[search::due] = pass.is_open[search::resumed] = true;
     pass.left = limit;
     pass.taken = 0;
     pass.made_due = at_.made_due();
@@ -69,11 +71,11 @@ class finder {
   // Returns the next page of rows to claim, or nothing if there are no more. Pass the page to took() once it
   // has been committed.
   std::optional<claim> next_page(search& pass, std::size_t free_slots) {
-    for (std::size_t closed = 0; closed < search::stages && pass.left > 0; ++closed) {
+    for (std::size_t closed = 0; closed < 2 * search::stages && pass.left > 0; ++closed) {
       if (pass.is_open[pass.at]) {
         const std::size_t size =
             (std::min)({(std::max)(appetite_, free_slots), options_.batch_size, pass.left});
-        claim page = pass.at == search::due ? read_due(pass, size) : read_wanting(pass, size);
+        claim page = read(pass, size);
         if (!page.rows.empty() || !page.chores.empty()) return page;
         pass.is_open[pass.at] = false;
       }
@@ -83,6 +85,12 @@ class finder {
   }
 
   void took(search& pass, const claim& page) {
+    if (pass.at == search::resumed) {
+      pass.left -= page.taken;
+      pass.is_open[search::due] = true;
+      pass.at = search::due;
+      return;
+    }
     const bool is_cut = page.looked_at < page.rows.size();
     const bool has_more = pass.at == search::due ? due_.has_more() : wants_more_;
     if (is_cut) {
@@ -109,12 +117,22 @@ class finder {
   }
 
   time_point next_wake(moment now) {
-    const time_point wake = due_.next_wake(now);
+    const time_point due = due_.next_wake(now);  // which learns of a resume
+    const time_point wake = (std::min)(due, resumed_.next_wake(now));
     return more_wanting_ ? (std::min)(wake, now.wall) : wake;
   }
 
  private:
   static constexpr std::size_t least_appetite = 8;
+
+  claim read(search& pass, std::size_t size) {
+    if (pass.at == search::wanting) return read_wanting(pass, size);
+    if (pass.at == search::resumed) return resumed_.read((std::min)(options_.batch_size, pass.left));
+    claim page = read_due(pass, size);
+    // The read may have brought news of a resume.
+    pass.is_open[search::resumed] = pass.is_open[search::resumed] || resumed_.is_behind();
+    return page;
+  }
 
   // A poll stops after a batch during which this instance made at least as many records due as it took.
   claim read_due(search& pass, std::size_t size) {
@@ -154,6 +172,7 @@ class finder {
                                                                      cursor_, options_.batch_size);
                                            })
                                        .result;
+    const shared_rules rules = at_.rules();
     const time_point now = at_.now();
     std::vector<std::string> keys;
     for (const row& each : found) {
@@ -162,7 +181,7 @@ class finder {
       cursor_ = each.key;
       if (each.lease != lease_id::none || is_due(each.wake_at, now) || pass.was_passed_over(each)) continue;
       const std::optional<any_record> record = decode_unchecked(at_.place.kind, each);
-      if (!record || can_help(*record, at_.declared, now)) keys.push_back(each.key);
+      if (!record || can_help(*record, at_.declared, {now, *rules})) keys.push_back(each.key);
     }
     if (found.size() < options_.batch_size) cursor_.clear();
     return keys;
@@ -171,6 +190,7 @@ class finder {
   topic_context& at_;
   const worker_options& options_;
   due_reader due_;
+  resume_sweep resumed_;
   std::size_t appetite_ = least_appetite;  // about as many rows as recent commits have had room for
   bool wants_more_ = false;                // the last page of wanting rows was limited by its size
   std::string cursor_;

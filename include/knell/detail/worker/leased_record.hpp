@@ -146,7 +146,7 @@ class leased_record {
     } else {
       made.then = is_due(erasable_at(owed, here.rules), here.now) ? lease_draft::fate::erase
                                                                   : lease_draft::fate::release;
-      next_wake_up(after, here, is_chore ? nullptr : &rules.declared).file(made.next);
+      next_wake_up(after, here, {true, is_chore ? nullptr : &rules.declared}).file(made.next);
     }
     return made;
   }
@@ -198,13 +198,14 @@ class leased_record {
     using enum run_result::outcome;
     const time_point ended_at = terms.now.to_wall(result.at);
     if (result.is == done) {
-      into.end_task(task_id(owed.id));
+      into.end_task(owed, deed::done, ended_at);
       if (result.answer) result.answer(into, terms.here());
     } else if (result.is == stopped || result.is == postponed) {
       refund_attempt(owed);
       if (result.is == postponed) put_off(owed, ended_at, result.pause);
     } else {
       fail_attempt(owed, result.error, result.is == given_up || owed.attempts >= policy.max_attempts);
+      into.common().note_failure(owed, ended_at);
       put_off(owed, ended_at, pause_after(owed.attempts, policy, into.owed().idempotency_key(owed.id)));
     }
   }
@@ -215,7 +216,12 @@ class leased_record {
   void recover(any_record& after, const worker_rules& rules, time_point now) const {
     for (task& owed : after.owed().tasks) {
       if (owed.is != phase::running || is_in_flight(owed.id) || rules.code.find(owed.id) == nullptr) continue;
-      stored_.lease == lease ? refund_attempt(owed) : recover_attempt(owed, rules.options.retry, now);
+      if (stored_.lease == lease) {
+        refund_attempt(owed);
+        continue;
+      }
+      recover_attempt(owed, rules.options.retry, now);
+      after.common().note_failure(owed, now);
     }
   }
 
@@ -232,10 +238,10 @@ class leased_record {
 
   // Returns the tasks in the order in which to begin them: `offered` effects first, and then the tasks with
   // the fewest attempts.
-  std::vector<task*> waiting_tasks(any_record& after) const {
+  std::vector<task*> waiting_tasks(any_record& after, const topic_rules& topic) const {
     std::vector<task*> waiting;
     for (task& owed : after.owed().tasks) {
-      if (owed.is == phase::parked || is_in_flight(owed.id)) continue;
+      if (owed.is == phase::parked || is_in_flight(owed.id) || topic.is_paused(name_of(owed.id))) continue;
       const auto rank = [](const task* each) {
         return std::pair(each->id.on != trigger::offered, each->attempts);
       };
@@ -247,7 +253,7 @@ class leased_record {
   void plan(lease_draft& made, any_record& after, const worker_rules& rules, claim_budget* budget) {
     const retry_policy& policy = rules.options.retry;
     const moment now = made.terms.now;
-    for (task* const owed : waiting_tasks(after)) {
+    for (task* const owed : waiting_tasks(after, *made.terms.topic)) {
       const task_handler* const handler = rules.code.find(owed->id);
       const bool ready = is_ready(*owed, now.wall);
       if (handler == nullptr && ready) {

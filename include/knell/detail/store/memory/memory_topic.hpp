@@ -125,6 +125,7 @@ class memory_topic {
     }
     move({parked}, old.parked, next.parked);
     move({wants_handler}, old.wants == want::handler, next.wants == want::handler);
+    move({wants_resume}, old.wants == want::resume, next.wants == want::resume);
     if (old.wake_at != never) wake_ups_.erase(place.wake_up);
     if (next.wake_at != never) place.wake_up = wake_ups_.emplace(std::pair(next.in, next.wake_at), &place);
   }

@@ -211,7 +211,7 @@ inline std::string from_selection(const topic_id& place, const selection& which,
     values.add(true);
   } else {
     column = which.is_want() ? "wants" : "state";
-    which.is_want() ? values.add(name_of(want::handler)) : values.add(which.state);
+    values.add(value_of(which));
   }
   return " FROM knell_records FORCE INDEX (knell_by_" + column +
          ") WHERE format_2 IS NULL AND kind = ? AND topic = ? AND " + column + " = ?";

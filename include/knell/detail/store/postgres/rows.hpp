@@ -406,7 +406,7 @@ inline const selection_sql& sql_for(const selection& which) {
 
 inline parameters on(const topic_id& place, const selection& which, std::string_view after) {
   parameters values = on(place);
-  values.add(which.is_want() ? name_of(want::handler).value_or("") : which.state).add(bytea{after});
+  values.add(value_of(which)).add(bytea{after});
   return values;
 }
 

@@ -112,7 +112,7 @@ inline row row_from(std::string_view key, std::string_view record, std::string_v
 // Returns the prefix of the selection's entries in the `index` sorted set.
 inline std::string mark_of(const selection& which) {
   if (which.by == selection::mark::state) return "state:" + which.state;
-  return which.is_want() ? "wants:handler" : "parked";
+  return which.is_want() ? std::string("wants:").append(value_of(which)) : "parked";
 }
 
 // ElastiCache Serverless accepts at most 3,999 arguments in a command. If a script has more values than

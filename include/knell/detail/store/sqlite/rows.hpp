@@ -219,14 +219,14 @@ struct selection_sql {
   std::string count;
 };
 
-// ?3 is the selection's state.
+// ?3 is the selection's state or want.
 inline const selection_sql& sql_for(const selection& which) {
   static const selection_sql by_state(
       "payload", "INDEXED BY knell_by_state WHERE kind = ?1 AND topic = ?2 AND state = ?3");
   static const selection_sql parked(
       "payload", "INDEXED BY knell_by_parked WHERE kind = ?1 AND topic = ?2 AND parked AND ?3 = ''");
   static const selection_sql wanting(
-      "x''", "INDEXED BY knell_by_wants WHERE kind = ?1 AND topic = ?2 AND wants = 'handler' AND ?3 = ''");
+      "x''", "INDEXED BY knell_by_wants WHERE kind = ?1 AND topic = ?2 AND wants = ?3");
   static const selection_sql any("payload", "WHERE kind = ?1 AND topic = ?2 AND ?3 = ''");
   if (which.by == selection::mark::any) return any;
   if (which.by == selection::mark::state) return by_state;
@@ -235,11 +235,11 @@ inline const selection_sql& sql_for(const selection& which) {
 
 inline std::vector<row> scan_rows(connection& db, const topic_id& from, const selection& which,
                                   std::string_view after, std::size_t limit) {
-  return select_rows(db, sql_for(which).scan.c_str(), from, which.state, after, to_limit(limit));
+  return select_rows(db, sql_for(which).scan.c_str(), from, value_of(which), after, to_limit(limit));
 }
 
 inline std::size_t count_rows(connection& db, const topic_id& from, const selection& which) {
-  query counted(db, sql_for(which).count.c_str(), from.kind, from.topic, which.state);
+  query counted(db, sql_for(which).count.c_str(), from.kind, from.topic, value_of(which));
   counted.next();
   return static_cast<std::size_t>(counted.integer(0));
 }

@@ -1,0 +1,99 @@
+// Holds one record's history to what the judges have seen happen to it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <knell/detail/model/any_record.hpp>
+
+#include "simulation/debts.hpp"
+#include "simulation/faulty_store.hpp"
+#include "simulation/stage.hpp"
+
+namespace simulation {
+
+class history_judge {
+ public:
+  template <class Record>
+  void written(stage& world, const row& stored, const Record& before, const Record& after, const debts& owed,
+               const caller& by) {
+    const entries all = after.past.read(after.opened_at);
+    const auto expect = [&](bool holds, const char* promise) { world.expect(holds, stored.key, promise); };
+    amendments_ += stored.has_new_payload ? 1 : 0;
+    expect(count(all, deed::amended) == amendments_, "a history counts each amendment");
+    expect(events_of(all) == events_of(before, after), "a history has each event, and no other");
+    expect(count(all, deed::rescheduled) == moves_, "a history counts each move of the deadline");
+
+    const entries old = before.past.read(before.opened_at);
+    for (const knell::detail::happening& each : all) {
+      if (each.left_out > 0) world.count("a history is thinned");
+      if (each.what == deed::done && !has(old, deed::done, each.of) && !by.with_commit)
+        expect(owed.has_succeeded(after.owed.idempotency_key(each.of)),
+               "a history calls done only what was done");
+    }
+    for (const knell::detail::task& each : before.owed.tasks) {
+      const auto now = std::ranges::find(after.owed.tasks, each.id, &knell::detail::task::id);
+      if (now == after.owed.tasks.end()) {
+        const bool may_vanish = is_perishable(each.id.on) || is_question(each.id.on);
+        expect(may_vanish || has(all, deed::done, each.id) != has(all, deed::dropped, each.id),
+               "a history says how each effect ended");
+      } else if (now->is != each.is && (now->is == phase::parked || each.is == phase::parked)) {
+        const deed what = now->is == phase::parked ? deed::parked : deed::retried;
+        expect(count(all, what) > count(old, what), "a history has each parking and each retry");
+        expect(what == deed::retried || count(all, deed::failed) > count(old, deed::failed),
+               "a history has each failure");
+      }
+    }
+  }
+
+ private:
+  using deed = knell::detail::deed;
+  using phase = knell::detail::phase;
+  using entries = std::vector<knell::detail::happening>;
+
+  static std::uint64_t count(const entries& all, deed what) {
+    std::uint64_t total = 0;
+    for (const auto& each : all) total += each.what == what ? 1 + each.left_out : 0;
+    return total;
+  }
+
+  static bool has(const entries& all, deed what, const knell::detail::task_id& of) {
+    return std::ranges::any_of(all, [&](const auto& each) { return each.what == what && each.of == of; });
+  }
+
+  static names events_of(const entries& all) {
+    names found;
+    for (const auto& each : all) {
+      if (each.what == deed::event)
+        found.insert(std::string(name_of(each.of.on)) + std::to_string(each.of.number));
+    }
+    return found;
+  }
+
+  const names& events_of(const knell::detail::deadline_record& before,
+                         const knell::detail::deadline_record& after) {
+    moves_ += after.due != before.due ? 1 : 0;
+    if (after.is_final()) events_.insert(to_string(after.state) + '0');
+    for (std::size_t i = 0; i < after.refused.size(); ++i) events_.insert("refused" + std::to_string(i));
+    return events_;
+  }
+
+  const names& events_of(const knell::detail::offer_record& /*before*/,
+                         const knell::detail::offer_record& after) {
+    if (after.state != knell::job_state::searching)
+      events_.insert(to_string(after.state) + std::to_string(after.tried.size()));
+    for (std::size_t i = 0; i < after.tried.size(); ++i)
+      events_.insert((after.tried[i].how == knell::detail::ending::missed ? "missed" : "declined") +
+                     std::to_string(i));
+    return events_;
+  }
+
+  std::uint64_t amendments_ = 0;
+  std::uint64_t moves_ = 0;
+  names events_;
+};
+
+}  // namespace simulation
