@@ -87,6 +87,8 @@ class postgres_database final : public database {
   postgres_database(const std::string& conninfo, bool may_lose_writes)
       : handle_(PQconnectdb(conninfo.c_str()), PQfinish), may_lose_writes_(may_lose_writes) {
     check(PQstatus(handle_.get()) == CONNECTION_OK, PQerrorMessage(handle_.get()));
+    // libpq would print that a table exists already.
+    PQsetNoticeProcessor(handle_.get(), [](void* /*none*/, const char* /*notice*/) {}, nullptr);
   }
 
   // knell leaves the durability of a transaction that it joins to its owner.

@@ -32,7 +32,8 @@ struct client_program {
 
   void check(knell::store& store, const auto& sql) const {
     knell::ledger orders{store, "orders"};
-    orders.on_refused("refund", [](const knell::effect& /*refused*/) {});
+    strings refunded;
+    orders.on_refused("refund", [&](const knell::effect& refused) { refunded.push_back(refused.event_id); });
     orders.poll();
     CHECK(attempt({"place", "A", "1800"}).exit_code == 1);
     CHECK_FALSE(orders.find("A"));
@@ -45,8 +46,8 @@ struct client_program {
     CHECK((*this)({"pay", "B's", "second"}) == "late\n");
     CHECK(sql("SELECT id, state FROM orders ORDER BY id") == "A|paid B's|unpaid");
     CHECK(must(orders.find("A")).event_id == "first");
-    CHECK(must(orders.find("B's")).refused == strings{"second"});
-    CHECK(orders.poll() == 1);
+    orders.poll();
+    CHECK(refunded == strings{"second"});
   }
 };
 
