@@ -176,6 +176,8 @@ TEST_CASE_METHOD(woken_by_hand, "a wake-up is acknowledged only after the store 
     network.next_cut = relay::cut::at_request;
   }
   await_no_driver();
+  // The broker forgets the consumer before it puts the message back.
+  if (!commits_first) wait_until("it is back", [&] { return admin().count(names.wake_queue()) > 0; });
   CHECK(admin().count(names.wake_queue()) == (commits_first ? 0 : 1));
   if (!commits_first) go_on.set_value();
   driver.reset();

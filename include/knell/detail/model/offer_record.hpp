@@ -81,8 +81,8 @@ class offer_record : public record_base {
 
   verdict accept(std::string_view who, const transition_context& here) {
     lapse(here);
-    if (const ended_offer* const past = offer_to(who))
-      return past->how == ending::missed ? verdict::late : verdict::conflict;
+    if (const ended_offer* const earlier = offer_to(who))
+      return earlier->how == ending::missed ? verdict::late : verdict::conflict;
     if (who != contractor || state == job_state::withdrawn) return verdict::conflict;
     if (state == job_state::accepted) return verdict::duplicate;
     close(job_state::accepted, trigger::accepted, here);
@@ -91,8 +91,8 @@ class offer_record : public record_base {
 
   verdict decline(std::string_view who, const transition_context& here) {
     lapse(here);
-    if (const ended_offer* const past = offer_to(who))
-      return past->how == ending::missed ? verdict::late : verdict::duplicate;
+    if (const ended_offer* const earlier = offer_to(who))
+      return earlier->how == ending::missed ? verdict::late : verdict::duplicate;
     if (who != contractor || state != job_state::offered) return verdict::conflict;
     end_offer(ending::declined, here.now);
     return verdict::won;
@@ -109,8 +109,8 @@ class offer_record : public record_base {
 
   verdict release(std::string_view who, const transition_context& here) {
     lapse(here);
-    if (const ended_offer* const past = offer_to(who))
-      return past->how == ending::released ? verdict::duplicate : verdict::conflict;
+    if (const ended_offer* const earlier = offer_to(who))
+      return earlier->how == ending::released ? verdict::duplicate : verdict::conflict;
     if (who != contractor || state != job_state::accepted) return verdict::conflict;
     searching_since = round_down(here.now);
     end_offer(ending::released, here.now);
