@@ -60,8 +60,8 @@ exit_code open(const request& asked) {
 
 exit_code settle(const request& asked) {
   const std::string key = asked.which.key.value_or("");
-  const auto paid_at =
-      asked.paid_at.empty() ? std::nullopt : std::optional(time_reader(asked.times).read(asked.paid_at));
+  std::optional<knell::time_point> paid_at;
+  if (!asked.paid_at.empty()) paid_at = time_reader(asked.times).read(asked.paid_at);
   topic chosen(asked, asked.dry_run ? purpose::looking : purpose::changing);
   if (!chosen.is_ledger()) throw failure(exit_code::bad_input, "a job cannot be settled");
   knell::ledger orders{chosen.at.storage, chosen.at.place.topic};
