@@ -30,8 +30,7 @@ class contest {
   microseconds borrowed(const request& ask) {
     return time_of([&] {
       raw_("BEGIN");
-      knell::postgres_store store{raw_.get()};
-      const knell::verdict answer = ask(orders_.in(store));
+      const knell::verdict answer = ask(orders_.in(lent_));
       raw_("COMMIT");
       return answer;
     });
@@ -66,6 +65,7 @@ class contest {
   knell::postgres_store home_{server_.url()};
   knell::ledger orders_{home_, "orders"};
   support::pg_connection raw_{server_.url()};
+  knell::postgres_store lent_{raw_.get()};
   pqxx::connection client_{server_.url()};
 };
 
