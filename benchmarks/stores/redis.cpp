@@ -1,5 +1,5 @@
-// Both sides on one server, with no persistence. By hand there is a hash for each order and a sorted set of
-// the unpaid. Changing both at once takes a script, so that is the one statement.
+// Both sides on one server, which syncs each write. By hand there is a hash for each order and a sorted set
+// of the unpaid. Changing both at once takes a script, so that is the one statement.
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
