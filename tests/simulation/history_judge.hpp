@@ -75,7 +75,7 @@ class history_judge {
 
   const names& events_of(const knell::detail::deadline_record& before,
                          const knell::detail::deadline_record& after) {
-    moves_ += after.due != before.due ? 1 : 0;
+    moves_ += after.due != before.due ? 1U : 0U;
     if (after.is_final()) events_.insert(to_string(after.state) + '0');
     for (std::size_t i = 0; i < after.refused.size(); ++i) events_.insert("refused" + std::to_string(i));
     return events_;
