@@ -44,11 +44,11 @@ class any_record {
   }
 
   record_base& common() {
-    return visit([](record_base& record) -> record_base& { return record; });
+    return *visit([](record_base& record) { return &record; });
   }
 
   [[nodiscard]] const record_base& common() const {
-    return visit([](const record_base& record) -> const record_base& { return record; });
+    return *visit([](const record_base& record) { return &record; });
   }
 
   outbox& owed() { return common().owed; }

@@ -148,12 +148,16 @@ class mysql_text final : public text_store {
            (2 * (next.key.size() + next.body.size() + (next.writes_payload() ? next.payload.size() : 0)));
   }
 
-  std::vector<strings> ask(std::string_view plain, const values& given, std::size_t columns,
-                           std::size_t least = 1, std::size_t most = 1) const {
+  [[nodiscard]] std::vector<strings> ask(std::string_view plain, const values& given, std::size_t columns,
+                                         std::size_t least = 1, std::size_t most = 1) const {
     std::string statement;
     std::size_t next = 0;
     for (const char each : plain) each == '?' ? statement += given.forms.at(next++) : statement += each;
     return run(statement, given.texts, columns, least, most);
+  }
+
+  void execute(std::string_view plain, const values& given) const {
+    static_cast<void>(ask(plain, given, 0, 0, 0));
   }
 
   // Returns the server's time. mysql/topics.hpp explains the gate.
@@ -169,18 +173,18 @@ class mysql_text final : public text_store {
     return rest.time();
   }
 
-  row_version update(const topic_id& place, const row& next) const {
+  [[nodiscard]] row_version update(const topic_id& place, const row& next) const {
     const row_version version{random_id()};
     values given;
     given.add(version, next.lease, next.in, next.wake_at, next.state, next.due, next.parked, next.wants,
               next.body);
     if (next.has_new_payload) given.add(next.payload, next.payload.size());
-    ask(std::string(R"(
+    execute(std::string(R"(
         UPDATE knell_records FORCE INDEX (PRIMARY)
         SET version = (@knell_version := ?), lease = ?, lane = ?, wake_at = ?, state = ?, due = ?, parked = ?, wants = ?, body = ?)") +
-            (next.has_new_payload ? ", payload = ?, payload_size = ?" : "") +
-            " WHERE format_2 IS NULL AND kind = ? AND topic = ? AND `key` = ? AND version = ?",
-        given.add(place.kind, place.topic, next.key, next.version), 0, 0, 0);
+                (next.has_new_payload ? ", payload = ?, payload_size = ?" : "") +
+                " WHERE format_2 IS NULL AND kind = ? AND topic = ? AND `key` = ? AND version = ?",
+            given.add(place.kind, place.topic, next.key, next.version));
     const auto found = ask("SELECT " + as_text({"COALESCE((SELECT version" + mysql::from_keys(1) + "), 0)",
                                                 "COALESCE(@knell_version, 0)"}),
                            values().add(place.kind, place.topic, next.key), 2);
@@ -206,10 +210,10 @@ class mysql_text final : public text_store {
       keys.add(to.kind, to.topic, each->key);
       by_key.emplace(each->key, each);
     }
-    ask(std::string(mysql::insert_into) + "VALUES " +
-            mysql::repeated(std::string("(") + mysql::row_values + ')', fresh.size()) +
-            " ON DUPLICATE KEY UPDATE version = version",
-        rows, 0, 0, 0);
+    execute(std::string(mysql::insert_into) + "VALUES " +
+                mysql::repeated(std::string("(") + mysql::row_values + ')', fresh.size()) +
+                " ON DUPLICATE KEY UPDATE version = version",
+            rows, 0, 0, 0);
     for (const strings& each : ask("SELECT HEX(`key`), " + as_text({"version", mysql::revision_sql()}) +
                                        mysql::from_keys(fresh.size()) + " FOR UPDATE",
                                    keys, 3, fresh.size(), fresh.size())) {

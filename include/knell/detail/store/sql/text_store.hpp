@@ -167,8 +167,9 @@ class text_store : public store {
   }
 
   // The result has from `least` to `most` rows, each with this many columns.
-  std::vector<strings> run(const std::string& statement, const strings& parameters, std::size_t columns,
-                           std::size_t least = 1, std::size_t most = 1) const {
+  [[nodiscard]] std::vector<strings> run(const std::string& statement, const strings& parameters,
+                                         std::size_t columns, std::size_t least = 1,
+                                         std::size_t most = 1) const {
     std::vector<strings> rows = run_(statement, parameters);
     if (rows.size() < least || rows.size() > most)
       refuse_result("returned " + std::to_string(rows.size()) + " rows in place of " +
