@@ -31,7 +31,7 @@ struct text_client {
   // NOLINTBEGIN(bugprone-unchecked-optional-access): one of the two is set
   std::string operator()(const std::string& sql) const { return is_mysql ? (*mysql)(sql) : (*postgres)(sql); }
 
-  knell::sql_rows run(const std::string& sql, const strings& parameters) const {
+  [[nodiscard]] knell::sql_rows run(const std::string& sql, const strings& parameters) const {
     knell::sql_rows rows =
         is_mysql ? run_as_text(*mysql, sql, parameters) : run_as_text(*postgres, sql, parameters);
     if (after) after(sql, rows);

@@ -87,10 +87,10 @@ inline void check_recalled(site& at) {
     for (const knell::history_entry& each : record.history) story.push_back(each.what + ' ' + each.name);
     return story;
   };
-  knell::ledger orders{at.new_store(), "orders"};
+  const knell::ledger orders{at.new_store(), "orders"};
   CHECK(story_of(must(orders.peek("paid twice"))) == strings{"opened ", "settled evt-1", "refused evt-2"});
   CHECK(story_of(must(orders.peek("parked"))) == strings{"opened ", "expired ", "parked release"});
-  knell::offers jobs{at.new_store(), "jobs", nullptr};
+  const knell::offers jobs{at.new_store(), "jobs", nullptr};
   CHECK(story_of(must(jobs.peek("offered"))) ==
         strings{"opened ", "declined contractor 0", "missed contractor 1", "offered contractor 2"});
 }

@@ -23,17 +23,17 @@ inline bool lends_as_sql() {
 }
 
 // A client may rely on this.
-inline const std::string& checked_ascii(const std::string& text) {
+inline const char* checked_ascii(const std::string& text) {
   if (!std::ranges::all_of(text, [](char each) { return each >= ' ' && each <= '~'; }))
     throw std::logic_error("a parameter or a cell is not ASCII");
-  return text;
+  return text.c_str();
 }
 
 inline knell::sql_rows run_as_text(const pg_connection& on, const std::string& sql,
                                    const std::vector<std::string>& parameters) {
   std::vector<const char*> values;
   values.reserve(parameters.size());
-  for (const std::string& each : parameters) values.push_back(checked_ascii(each).c_str());
+  for (const std::string& each : parameters) values.push_back(checked_ascii(each));
   const std::unique_ptr<PGresult, void (*)(PGresult*)> found(
       PQexecParams(on.get(), sql.c_str(), static_cast<int>(values.size()), nullptr, values.data(), nullptr,
                    nullptr, 0),
@@ -44,7 +44,7 @@ inline knell::sql_rows run_as_text(const pg_connection& on, const std::string& s
     rows.emplace_back();
     for (int column = 0; column < PQnfields(found.get()); ++column) {
       if (PQgetisnull(found.get(), row, column) == 1) throw std::logic_error("a cell is NULL");
-      rows.back().push_back(checked_ascii(PQgetvalue(found.get(), row, column)));
+      checked_ascii(rows.back().emplace_back(PQgetvalue(found.get(), row, column)));
     }
   }
   return rows;
@@ -55,14 +55,14 @@ inline knell::sql_rows run_as_text(const my_connection& on, const std::string& s
                                    const std::vector<std::string>& parameters) {
   namespace mysql = knell::detail::mysql;
   mysql::parameters values;
-  for (const std::string& each : parameters) values.add(checked_ascii(each));
+  for (const std::string& each : parameters) values.add(std::string_view(checked_ascii(each)));
   mysql::statement prepared(on.get());
   mysql::result found;
   if (!prepared.prepare(sql) || !prepared.run(values, found)) throw std::runtime_error(prepared.error_text());
   knell::sql_rows rows;
   for (const auto& row : found.rows) {
     rows.emplace_back();
-    for (const mysql::cell& each : row) rows.back().push_back(checked_ascii(each.bytes));
+    for (const mysql::cell& each : row) checked_ascii(rows.back().emplace_back(each.bytes));
   }
   return rows;
 }

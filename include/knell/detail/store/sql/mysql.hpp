@@ -213,7 +213,7 @@ class mysql_text final : public text_store {
     execute(std::string(mysql::insert_into) + "VALUES " +
                 mysql::repeated(std::string("(") + mysql::row_values + ')', fresh.size()) +
                 " ON DUPLICATE KEY UPDATE version = version",
-            rows, 0, 0, 0);
+            rows);
     for (const strings& each : ask("SELECT HEX(`key`), " + as_text({"version", mysql::revision_sql()}) +
                                        mysql::from_keys(fresh.size()) + " FOR UPDATE",
                                    keys, 3, fresh.size(), fresh.size())) {
