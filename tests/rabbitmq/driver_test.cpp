@@ -171,7 +171,7 @@ TEST_CASE_METHOD(woken_by_hand, "a wake-up is acknowledged only after the store 
     REQUIRE(orders.open("B", 25min) == won);
     wait_until("a later poll has ended", [&] { return admin().count(names.entrance()) > sent + 1; });
     // The broker drops an acknowledgement that it has yet to handle when the connection closes.
-    REQUIRE(orders.open("C", 20min) == won);
+    REQUIRE(orders.open("C", 23min) == won);
     wait_until("it has handled what follows", [&] { return admin().count(names.entrance()) > sent + 2; });
     driver.reset();
   } else {

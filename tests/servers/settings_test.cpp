@@ -146,6 +146,8 @@ TEST_CASE_METHOD(on_mysql, "a server that only pretends to lock cannot make a wo
   CHECK(pretending.log == strings{"ship A"});
 }
 
+// The sanitizers need file descriptors of their own.
+#if !KNELL_SANITIZED
 TEST_CASE_METHOD(site, "a poll() that fails is named and not taken for a timeout", "[direct]") {
   knell::ledger& orders = bare();
   open(orders, "A");
@@ -159,3 +161,4 @@ TEST_CASE_METHOD(site, "a poll() that fails is named and not taken for a timeout
   CHECK_THAT(thrown.what(), mentions("poll() failed: Invalid argument") && !mentions("timeout"));
   CHECK(thrown.may_have_written());
 }
+#endif
