@@ -76,6 +76,7 @@ class in_a_ledger {
     ledger_ = std::make_unique<knell::ledger>(
         *store_, "replay", knell::ledger_options{.clock = clock_, .worker = {.retention = knell::never}});
     ledger_->on(knell::state::expired, "count", [this](const knell::effect&) { ++expired; });
+    ledger_->on_refused("refund", [](const knell::effect&) {});
     return *ledger_;
   }
 
