@@ -14,7 +14,6 @@
 
 #include <boost/asio.hpp>
 #include <boost/mysql.hpp>
-#include <boost/mysql/src.hpp>
 
 #include <knell/asio.hpp>
 #include <knell/ledger.hpp>
