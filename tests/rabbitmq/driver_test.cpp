@@ -1,4 +1,5 @@
 // The driver, on a real broker. Unless a test says otherwise, the sweep is an hour away.
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <exception>
@@ -60,8 +61,7 @@ struct woken_by_hand : frozen, woken {
 
 }  // namespace
 
-TEST_CASE_METHOD(woken,
-                 "head of line: a second's delay opened after half an hour's fires first and not early") {
+TEST_CASE_METHOD(woken, "a second's delay opened after half an hour's fires first and not early") {
   start();
   REQUIRE(orders.open("long", 30min) == won);
   await_sent();
@@ -128,7 +128,7 @@ TEST_CASE_METHOD(woken_by_hand, "a wake-up that comes before its time is sent ag
   driver.reset();
 }
 
-TEST_CASE_METHOD(woken, "held message: a delay of days waits in a queue and not with a consumer") {
+TEST_CASE_METHOD(woken, "a delay of days waits in a queue and not with a consumer") {
   start();
   REQUIRE(orders.open("A", 240h) == won);
   wait_until("it is at the top", [&] { return admin().count(names.entrance()) == 1; });
@@ -156,7 +156,12 @@ TEST_CASE_METHOD(woken_by_hand, "a wake-up is acknowledged only after the store 
   REQUIRE(orders.open("A", 30min) == won);
   await_sent();
   clock.advance(30min);
-  send_wake_up(t0 + 30min);
+  // The driver may send a wake-up of its own with the same body, so this one has a header.
+  send_wake_up(t0 + 30min, amqp::table().text("from", "the test"));
+  const auto is_back = [&] {
+    return std::ranges::any_of(admin().read(names.wake_queue()),
+                               [](const letter& each) { return each.headers.contains("from"); });
+  };
   ran.await("slow");
 
   wait_until("heartbeats have gone on meanwhile",
@@ -174,16 +179,15 @@ TEST_CASE_METHOD(woken_by_hand, "a wake-up is acknowledged only after the store 
     REQUIRE(orders.open("C", 23min) == won);
     wait_until("it has handled what follows", [&] { return admin().count(names.entrance()) > sent + 2; });
     driver.reset();
+    await_no_driver();
+    CHECK_FALSE(is_back());
   } else {
     network.refusing = true;
     network.next_cut = relay::cut::at_request;
+    wait_until("it is back in the queue", is_back);
+    go_on.set_value();
+    driver.reset();
   }
-  await_no_driver();
-  // The broker forgets the consumer before it puts the message back.
-  if (!commits_first) wait_until("it is back", [&] { return admin().count(names.wake_queue()) > 0; });
-  CHECK(admin().count(names.wake_queue()) == (commits_first ? 0 : 1));
-  if (!commits_first) go_on.set_value();
-  driver.reset();
 }
 
 TEST_CASE_METHOD(on_rabbitmq, "a wake-up is kept while the store is down") {
@@ -211,7 +215,7 @@ TEST_CASE_METHOD(on_rabbitmq, "a wake-up is kept while the store is down") {
   ran.await("release A");
 }
 
-TEST_CASE_METHOD(woken, "lost notification: what fell due with no driver up is found at the start") {
+TEST_CASE_METHOD(woken, "what fell due with no driver up is found at the start") {
   REQUIRE(orders.open("A", 0s) == won);
   driver.emplace(url, orders, options);
   ran.await("release A");
@@ -229,7 +233,7 @@ TEST_CASE_METHOD(woken, "a deadline outlives the instance that opened it") {
   CHECK(ran.lines() == strings{"release A"});
 }
 
-TEST_CASE_METHOD(woken, "missed wake-up: instances that get each other's wake-ups lose none") {
+TEST_CASE_METHOD(woken, "instances that get each other's wake-ups lose none") {
   knell::ledger other(store, topic, {.worker = worker()});
   other.on(knell::state::expired, "release", note(other));
   start();
@@ -247,7 +251,7 @@ TEST_CASE_METHOD(woken, "missed wake-up: instances that get each other's wake-up
   CHECK(ran.count("early") == 0);
 }
 
-TEST_CASE_METHOD(woken, "missed wake-up: an instance whose wake-up went to another still sends the next") {
+TEST_CASE_METHOD(woken, "an instance whose wake-up went to another still sends the next") {
   start();
   admin().unbind(names.wake_queue(), names.exit(), names.wake_pattern());
   REQUIRE(orders.open("A", 300ms) == won);
@@ -393,7 +397,7 @@ TEST_CASE_METHOD(woken, "an effect may destroy its RabbitMQ driver") {
   await_no_driver();
 }
 
-TEST_CASE_METHOD(on_rabbitmq, "stop from on_error: a broker's error may destroy the driver") {
+TEST_CASE_METHOD(on_rabbitmq, "a broker's error may destroy the driver") {
   std::promise<void> made;
   std::promise<void> returned;
   std::optional<knell::rabbitmq_driver> driver;

@@ -121,8 +121,8 @@ struct on_rabbitmq {
     admin().purge(names.set_aside());
   }
 
-  void send_wake_up(knell::time_point wake) {
-    admin().send("", names.wake_queue(), knell::detail::hint{wake, "ledger:" + topic}.text());
+  void send_wake_up(knell::time_point wake, const amqp::table& headers = {}) {
+    admin().send("", names.wake_queue(), knell::detail::hint{wake, "ledger:" + topic}.text(), headers);
   }
 
  private:
