@@ -128,9 +128,10 @@ inline void change_schema(connection& db, const char* sql, const std::string& ad
 // Instances that start together take turns, and only the first changes anything. If its client dies, the
 // server keeps the named lock until the statement has ended.
 inline void migrate(connection& db) {
-  db.run(access::reads, "SELECT GET_LOCK(CONCAT('knell ', MD5(DATABASE())), 86400)", {}, 0);
+  db.run(access::reads, "SELECT GET_LOCK(CONCAT('knell ', CRC32(DATABASE())), 86400)", {}, 0);
   const scope_exit unlock([&] {
-    attempt([&] { db.run(access::reads, "SELECT RELEASE_LOCK(CONCAT('knell ', MD5(DATABASE())))", {}, 0); });
+    attempt(
+        [&] { db.run(access::reads, "SELECT RELEASE_LOCK(CONCAT('knell ', CRC32(DATABASE())))", {}, 0); });
   });
   if (stored_format(db) == 1) change_schema(db, step_to_format_2, older_format_cause(1));
 }
