@@ -33,7 +33,7 @@ class deadline {
 
   // Moves a pending deadline, earlier or later. After `won`, only the new time can expire it.
   verdict reschedule(detail::saturating_time due) const {
-    return ref_ ? ref_.core().reschedule(*ref_, ref_.core().clock.from_user(due.get())) : verdict::unknown;
+    return ref_ ? ref_.core().reschedule(*ref_, due.get()) : verdict::unknown;
   }
 
   // A deadline that is past its time reads as expired, whether or not it has been polled.
@@ -51,7 +51,7 @@ class deadline {
 
   explicit deadline(detail::node_ref ref) noexcept : ref_(std::move(ref)) {}
 
-  verdict ask(detail::action what) const {
+  KNELL_DETAIL_ALWAYS_INLINE verdict ask(detail::action what) const {
     return ref_ ? ref_.core().ask(*ref_, what).answer : verdict::unknown;
   }
 

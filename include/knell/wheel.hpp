@@ -81,7 +81,7 @@ class wheel {
     const auto [index, generation] = values_.insert(std::move(value));
     --room_;
     ++size_;
-    records_.push_ahead({key, index, detail::alias_id::none});
+    records_.push_ahead({key, index, detail::record_serial::first});
     return {index, generation};
   }
 
@@ -93,9 +93,10 @@ class wheel {
 
   // Moves a timer, which keeps its id. Among timers with the same due time, it counts as newly scheduled.
   // Returns false if the id names no pending timer.
-  bool reschedule(timer_id id, TimePoint due) {
-    if (!timers().pending({id.index_, id.generation_})) return false;
+  KNELL_DETAIL_ALWAYS_INLINE bool reschedule(timer_id id, TimePoint due) {
+    if (!timers().is_current({id.index_, id.generation_})) return false;
     prepare(due);
+    if (!timers().pending(id.index_)) return false;
     move(id, due);
     return true;
   }
@@ -145,7 +146,7 @@ class wheel {
     values_.make_room();
     const auto [index, generation] = values_.insert(std::move(value));
     ++size_;
-    records_.push({due, index, detail::alias_id::none});
+    records_.push({due, index, detail::record_serial::first});
     room_ = (std::min)({records_.most_live() - size_, records_.room(timers()), timers().indexes().in_hand()});
     return {index, generation};
   }
@@ -164,13 +165,12 @@ class wheel {
 
   // These are the two halves of reschedule(), for a caller that commits a change of its own between them.
   // Only prepare() can fail.
-  void prepare(TimePoint due) {
-    records_.prepare(detail::to_key(due), timers());
-    values_.prepare_renewal();
-  }
-  void move(timer_id id, TimePoint due) noexcept {
+  KNELL_DETAIL_ALWAYS_INLINE void prepare(TimePoint due) { records_.prepare(detail::to_key(due), timers()); }
+  KNELL_DETAIL_ALWAYS_INLINE void move(timer_id id, TimePoint due) noexcept {
+    const detail::record_serial serial = timers().renew(id.index_);
     if (room_ > 0) --room_;
-    records_.push({detail::to_key(due), id.index_, timers().renew(id.index_)});
+    records_.push({detail::to_key(due), id.index_, serial});
+    if (detail::timer_table::needs_purge(serial)) records_.purge(timers());
   }
 
   // The body of advance(), also used by a caller that releases its lock in `pause`. See

@@ -30,7 +30,7 @@ struct knell::detail::inspector {
       const census::tally& of_timer = found.by_timer[index];
       expect(of_timer.counting == (timers.pending(index) ? 1U : 0U),
              "one record counts for each pending timer");
-      const std::uint64_t holders = of_timer.first_records + timers.moved_.bit(index);
+      const std::uint64_t holders = of_timer.first_records + (timers.is_moved(index) ? 1 : 0);
       expect(holders <= 2 && timers.held_twice_.test(index) == (holders == 2), "holders are counted");
       pending += of_timer.counting;
       held += holders > 0 ? 1U : 0U;
@@ -38,8 +38,7 @@ struct knell::detail::inspector {
     }
     expect(pending == wheel.size(), "every pending timer has a record");
     expect(in_use(timers.indexes_) == held, "no index leaks");
-    expect(in_use(timers.aliases_) == found.aliases, "no alias leaks");
-    expect(timers.irregular_ == found.aliases + held_twice, "the table counts what is irregular");
+    expect(timers.irregular_ == found.later_records + held_twice, "the table counts what is irregular");
   }
 
   // The ways of holding a record that are in use.
@@ -76,7 +75,14 @@ struct knell::detail::inspector {
   // As though every index had been used all but `uses` of the times that a generation can count.
   template <class Wheel>
   static void age_generations(Wheel& wheel, std::uint32_t uses) {
-    wheel.timers().indexes_.lap_ = wheel.timers().aliases_.lap_ = ~uses;
+    wheel.timers().indexes_.lap_ = ~uses;
+  }
+
+  // As though the only timer had been rescheduled so often that its next serial is `next`, which must be odd.
+  // That leaves all its records stale, so the caller must reschedule it at once.
+  template <class Wheel>
+  static void age_serial(Wheel& wheel, std::uint32_t next) {
+    wheel.timers().serials_[0] = next - 2;
   }
 
  private:
@@ -89,15 +95,15 @@ struct knell::detail::inspector {
     void add(timer_record record) {
       ++records;
       tally& of_timer = by_timer.at(record.index);
-      if (record.alias == alias_id::none) ++of_timer.first_records;
-      if (record.alias != alias_id::none) ++aliases;
+      if (record.serial == record_serial::first) ++of_timer.first_records;
+      if (record.serial != record_serial::first) ++later_records;
       of_timer.counting += timers.counts(record) ? 1U : 0U;
     }
 
     const timer_table& timers;
     std::vector<tally> by_timer = std::vector<tally>(timers.capacity());
     std::size_t records = 0;
-    std::size_t aliases = 0;
+    std::size_t later_records = 0;
   };
 
   static std::size_t in_use(const index_pool& pool) {

@@ -1,5 +1,6 @@
 // Ids, values, and what a callback or a destructor may do to its wheel.
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <stdexcept>
 #include <type_traits>
@@ -35,7 +36,7 @@ TEST_CASE("a default or spent id names no timer") {
   CHECK_FALSE(static_cast<bool>(knell::timer_id()));
 }
 
-TEST_CASE("reused handle: an old id never touches a later timer") {
+TEST_CASE("an old id never touches a later timer") {
   knell::wheel<int> wheel(t0);
   std::vector<knell::timer_id> old{wheel.schedule(t0, 0)};
   deliver(wheel, t0);
@@ -51,19 +52,22 @@ TEST_CASE("reused handle: an old id never touches a later timer") {
   }
 }
 
-TEST_CASE("when aliases have been reused four billion times no timer fires at a former time") {
+TEST_CASE("a timer that has been rescheduled two billion times does not fire at a former time") {
   const knell::time_point former = GENERATE(t0 + 2s, t0 - 2s);
   knell::wheel<int> wheel(t0);
   const auto id = wheel.schedule(t0 + 1s, 1);
-  inspector::age_generations(wheel, 2);
-  for (int i = 0; i < 2000; ++i) wheel.reschedule(id, former);
-  wheel.reschedule(id, t0 + 1h);
+  wheel.reschedule(id, former);
+  for (const std::uint32_t serial : {0x7FFF'FFFFU, 0xFFFF'FFFFU}) {
+    inspector::age_serial(wheel, serial);
+    wheel.reschedule(id, t0 + 3s);
+  }
+  wheel.reschedule(id, t0 + 1h);  // with the serial that `former` had
   inspector::check(wheel);
   CHECK(deliver(wheel, t0 + 1min).empty());
   CHECK(deliver(wheel, t0 + 1h) == values{1});
 }
 
-TEST_CASE("cancel in the batch: a timer cancelled by a callback is not delivered") {
+TEST_CASE("a timer cancelled by a callback is not delivered") {
   knell::wheel<int> wheel(t0);
   const auto a = wheel.schedule(t0 + 1s, 1);
   const auto b = wheel.schedule(t0 + 1s, 2);
@@ -75,7 +79,7 @@ TEST_CASE("cancel in the batch: a timer cancelled by a callback is not delivered
   CHECK(wheel.size() == 0);
 }
 
-TEST_CASE("starvation: what a callback schedules or reschedules waits for the next call") {
+TEST_CASE("what a callback schedules or reschedules waits for the next call") {
   knell::wheel<int> wheel(t0);
   wheel.schedule(t0 + 1s, 1);
   const auto second = wheel.schedule(t0 + 2s, 2);

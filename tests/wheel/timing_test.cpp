@@ -36,7 +36,7 @@ std::vector<time_point> edges_after(time_point from) {
 
 }  // namespace
 
-TEST_CASE("slot edges: each timer fires at its own time") {
+TEST_CASE("each timer fires at its own time") {
   const time_point from =
       GENERATE(time_point(), time_point(-tick), time_point(duration(1LL << 40)), t0 + 12345 * tick,
                time_point::min(), time_point::max() - 1h, time_point(duration((1LL << 56) - 2)));
@@ -54,14 +54,14 @@ TEST_CASE("slot edges: each timer fires at its own time") {
   CHECK(wheel.size() == 0);
 }
 
-TEST_CASE("early fire: a timer one tick ahead is not delivered") {
+TEST_CASE("a timer one tick ahead is not delivered") {
   knell::wheel<int> wheel(t0);
   wheel.schedule(t0 + tick, 1);
   CHECK(deliver(wheel, t0).empty());
   CHECK(deliver(wheel, t0 + tick) == values{1});
 }
 
-TEST_CASE("overflow: a wheel covers the whole range of time") {
+TEST_CASE("a wheel covers the whole range of time") {
   const time_point from = GENERATE(time_point::min(), time_point(-1h), t0, time_point::max());
   knell::wheel<int> wheel(from);
   wheel.schedule(time_point::max(), 3);
@@ -74,7 +74,7 @@ TEST_CASE("overflow: a wheel covers the whole range of time") {
   CHECK_FALSE(wheel.next_wake());
 }
 
-TEST_CASE("tie order: a wheel delivers equal times in scheduling order") {
+TEST_CASE("a wheel delivers equal times in scheduling order") {
   knell::wheel<int> wheel(t0);
   const time_point due = t0 + 1h;
   for (int i = 0; i < 1000; ++i) {

@@ -39,15 +39,23 @@ class timer_alarm {
     std::swap(link_, other.link_);
     std::swap(node_, other.node_);
     std::swap(due_, other.due_);
-    std::swap(may_have_waits_, other.may_have_waits_);
+    std::swap(last_wait_, other.last_wait_);
   }
 
   [[nodiscard]] const scheduler_clock& clock() const noexcept { return core().clock; }
   [[nodiscard]] const context_link& link() const noexcept { return *link_; }
   [[nodiscard]] time_point due() const noexcept { return due_; }
 
-  // The node is not in the cache if there are many timers, and can get there while the clock is read.
-  void prefetch() const noexcept { detail::prefetch(&*node_); }
+  // With many timers, neither the node nor the wait is in the cache. They can get there side by side, and
+  // while
+  // the clock is read.
+  void prefetch() const noexcept {
+    constexpr std::size_t cache_line = 64;
+    detail::prefetch(&*node_);
+    if (last_wait_ == nullptr) return;
+    detail::prefetch(last_wait_);
+    detail::prefetch(static_cast<const std::byte*>(last_wait_) + cache_line);
+  }
 
   std::size_t set(time_point due) noexcept {
     due_ = due;
@@ -55,7 +63,9 @@ class timer_alarm {
   }
 
   std::size_t abort(std::size_t limit = no_limit) noexcept {
-    if (!std::exchange(may_have_waits_, may_have_waits_ && limit != no_limit)) return 0;
+    if (last_wait_ == nullptr) return 0;
+    prefetch();
+    if (limit == no_limit) last_wait_ = nullptr;
     return core().abort_waits(*node_, any_waiter, limit);
   }
 
@@ -65,7 +75,7 @@ class timer_alarm {
       if (core().start_awaiting_poll()) abort_unless_polled(entry);
     }
     held<for_expiry> added = wait_on<for_expiry>(node_, handler, entry, link_.get());
-    may_have_waits_ = true;
+    last_wait_ = added.get();
     // Once the alarm is set, another thread may run the handler, which may destroy this timer.
     const bool is_set = core().set_alarm(*node_, due_, *added);
     waiter& given = *added.release();
@@ -99,7 +109,7 @@ class timer_alarm {
   std::shared_ptr<context_link> link_;
   node_ref node_;
   time_point due_;
-  bool may_have_waits_ = false;
+  const void* last_wait_ = nullptr;  // null if no wait can be pending; it may dangle, and is never read
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI

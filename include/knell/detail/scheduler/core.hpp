@@ -79,33 +79,42 @@ class scheduler_core {
   // Returns the new node with one reference for the caller.
   template <expiry_handler F>
   node& open(time_point due, F&& on_expiry) {
-    std::unique_lock lock(mutex_);
-    node& fresh = take_node();
-    fresh.turn.store(handler_turn::to_come, std::memory_order_relaxed);
-    scope_exit undo([&] {
-      if (lock) lock.unlock();
-      fresh.on_expiry.reset();
-      release(fresh);
-    });
-    if constexpr (!handler::is_plain<F>) lock.unlock();
-    fresh.on_expiry.emplace(std::forward<F>(on_expiry));
-    if constexpr (!handler::is_plain<F>) lock.lock();
-    const bool armed = arm(fresh, outcome_word::representable(due));
-    lock.unlock();
-    if (!armed) fresh.on_expiry.reset();
-    undo.dismiss();
-    return fresh;
+    if constexpr (handler::is_plain<F>) {
+      const std::scoped_lock lock(mutex_);
+      node& fresh = take_node();
+      scope_exit undo([&] { nodes_.let_go(fresh); });
+      fresh.on_expiry.emplace(std::forward<F>(on_expiry));
+      arm(fresh, due);
+      undo.dismiss();
+      return fresh;
+    } else {
+      std::unique_lock lock(mutex_);
+      node& fresh = take_node();
+      lock.unlock();
+      scope_exit undo([&] {
+        if (lock) lock.unlock();
+        fresh.on_expiry.reset();
+        release(fresh);
+      });
+      fresh.on_expiry.emplace(std::forward<F>(on_expiry));
+      lock.lock();
+      const bool armed = arm(fresh, due);
+      lock.unlock();
+      if (!armed) fresh.on_expiry.reset();
+      undo.dismiss();
+      return fresh;
+    }
   }
 
   // Reads, settles or cancels a deadline. A user's clock is not called for a deadline that is already
   // decided. To settle, the built-in clock is read without checking the state first, so that the read
   // overlaps the prefetch of the node.
-  outcome_word::result ask(node& deadline, action what) {
+  KNELL_DETAIL_ALWAYS_INLINE outcome_word::result ask(node& deadline, action what) {
     prefetch(&deadline);
     const bool needs_time =
         (clock.is_default() && what == action::settle) || deadline.outcome.state() == state::pending;
     const auto result = deadline.outcome.apply({what}, needs_time ? clock.now() : time_point{});
-    if (result.decided) conclude(deadline, std::unique_lock(mutex_));
+    if (result.decided) conclude(deadline);
     return result;
   }
 
@@ -114,12 +123,14 @@ class scheduler_core {
     time_point now = (time_point::min)();
     if (deadline.outcome.state() == state::pending) port_.errors.report(attempt([&] { now = clock.now(); }));
     const auto result = deadline.outcome.apply({action::cancel}, now);
-    if (result.decided) conclude(deadline, std::unique_lock(mutex_));
+    if (result.decided) conclude(deadline);
     if (result.state == state::expired) deadline.disown_handler();
   }
 
+  // `wanted` is a time of the user.
   verdict reschedule(node& deadline, time_point wanted) {
-    const time_point due = outcome_word::representable(wanted);
+    prefetch(&deadline);
+    const time_point due = outcome_word::representable(clock.from_user(wanted));
     const time_point asked_at = clock.now();
     std::unique_lock lock(mutex_);
     if (deadline.armed) {
@@ -131,7 +142,8 @@ class scheduler_core {
       deadline.due = due;
       if (deadline.armed) access::move(wheel_, deadline.timer, due);
     }
-    if (result.decided) conclude(deadline, std::move(lock));
+    lock.unlock();
+    if (result.decided) conclude(deadline);
     return result.answer;
   }
 
@@ -151,7 +163,8 @@ class scheduler_core {
       collect(due, polled_at, limit, expire, [this] { mutex_.let_others_in(); });
       if (due.nodes.empty() && due.alarms == 0) {
         --holds_;
-        leave(std::move(lock));
+        lock.release();
+        leave();
         return 0;
       }
       if (wheel_.size() == 0) prompt_driver();
@@ -233,7 +246,10 @@ class scheduler_core {
 
   // Gives up one reference. The core may be gone afterwards.
   void release(node& deadline) noexcept {
-    if (deadline.release()) let_go(deadline, std::unique_lock(mutex_));
+    if (!deadline.release()) return;
+    mutex_.lock();
+    nodes_.let_go(deadline);
+    leave();
   }
 
   // Called when the scheduler is destroyed. Releases every handler without running it, and then the
@@ -276,14 +292,16 @@ class scheduler_core {
     fresh.armed = true;
   }
 
-  void take_from_wheel(node& armed) noexcept {
+  KNELL_DETAIL_ALWAYS_INLINE void take_from_wheel(node& armed) noexcept {
     access::discard(wheel_, armed.timer);
     armed.armed = false;
     if (wheel_.size() == 0) prompt_driver();
   }
 
   // Returns false if the core is closed.
-  bool arm(node& fresh, time_point due) {
+  KNELL_DETAIL_ALWAYS_INLINE bool arm(node& fresh, time_point wanted) {
+    const time_point due = outcome_word::representable(wanted);
+    fresh.turn.store(handler_turn::to_come, std::memory_order_relaxed);
     fresh.outcome.open(due);
     fresh.due = due;
     if (!closed()) {
@@ -318,42 +336,42 @@ class scheduler_core {
     return claimed;
   }
 
-  // Ends a deadline's waiters, for which it releases the lock. Returns whether there were any.
-  bool tell_waiters(waiter_ring claimed, std::unique_lock<spin_mutex>& lock) const noexcept {
+  // Ends waiters that have been claimed, for which it releases the lock. Returns whether there were any.
+  bool tell(waiter_ring claimed) noexcept {
     if (claimed.empty()) return false;
-    lock.unlock();
+    mutex_.unlock();
     claimed.deliver(port_.errors);
-    lock.lock();
+    mutex_.lock();
     return true;
+  }
+
+  bool tell_waiters(node& deadline) noexcept {
+    waiter_ring claimed{};
+    claim(deadline, claimed);
+    return tell(claimed);
   }
 
   // Does the bookkeeping for the request that decided a deadline. The core may be gone afterwards, because
   // the handler's captures may own the handle on which the request was made.
-  void conclude(node& deadline, std::unique_lock<spin_mutex> lock) noexcept {
+  void conclude(node& deadline) noexcept {
+    mutex_.lock();
     --pending_;
-    if (!deadline.armed) return;
-    waiter_ring waiting{};
-    if (deadline.outcome.state() == state::expired) {
-      claim(deadline, waiting);
-      note_lapsed(deadline);
-      prompt_driver();
-      ++deadline.holds;
-    } else {
-      take_from_wheel(deadline);
-      if (deadline.on_expiry.needs_reset()) {
-        lock.unlock();
-        deadline.on_expiry.reset();
-        lock.lock();
-      }
-      claim(deadline, waiting);
+    if (deadline.armed) {
+      deadline.outcome.state() == state::expired ? lapse(deadline) : retire(deadline);
+      nodes_.let_go(deadline);
     }
-    tell_waiters(waiting, lock);
-    let_go(deadline, std::move(lock));
+    leave();
   }
 
-  void let_go(node& deadline, std::unique_lock<spin_mutex> lock) noexcept {
-    nodes_.let_go(deadline);
-    leave(std::move(lock));
+  // The caller inherits the wheel's hold.
+  KNELL_DETAIL_ALWAYS_INLINE void retire(node& deadline) noexcept {
+    take_from_wheel(deadline);
+    if (deadline.on_expiry.needs_reset()) {
+      mutex_.unlock();
+      deadline.on_expiry.reset();
+      mutex_.lock();
+    }
+    if (deadline.role != node_role::deadline) tell_waiters(deadline);
   }
 
   // Wakes the driver after a change that cannot be undone, so a failure is ignored. If Asio has no memory for
@@ -365,10 +383,14 @@ class scheduler_core {
   // A deadline has lapsed if a request, and not a poll, found it expired. It keeps its place in the wheel, so
   // that handlers run in order. It also goes into `lapsed_`, because its handler must run at the next poll
   // even if the clock goes back in the meantime.
-  void note_lapsed(node& deadline) noexcept {
-    ++deadline.holds;
+  KNELL_DETAIL_NEVER_INLINE void lapse(node& deadline) noexcept {
+    waiter_ring waiting{};
+    claim(deadline, waiting);  // first, because the waiters share their field with the link of `lapsed_`
+    deadline.holds += 2;       // for `lapsed_`, and for the caller
     lapsed_.push(deadline);
     latest_lapse_ = (std::max)(latest_lapse_, deadline.due);
+    prompt_driver();
+    tell(waiting);
   }
 
   void bring_lapsed_forward(time_point now) {
@@ -434,23 +456,25 @@ class scheduler_core {
         node& deadline = *(done[count++] = &taken.nodes.pop());
         if (deadline.finish_handler(deadline.outcome.state() == state::expired && !closed(), run)) ++ran;
       }
-      std::unique_lock lock(mutex_);
-      waiter_ring waiting{};
-      if (taken.is_awaited) claim(*done[0], waiting);
-      total += tell_waiters(waiting, lock) ? 1 : ran;
+      mutex_.lock();
+      total += taken.is_awaited && tell_waiters(*done[0]) ? 1 : ran;
       for (node* const deadline : std::span(done).first(count)) nodes_.let_go(*deadline);
-      if (!taken.nodes.empty()) continue;
-      --holds_;
-      leave(std::move(lock));
-      return total;
+      if (taken.nodes.empty()) {
+        --holds_;
+        leave();
+        return total;
+      }
+      mutex_.unlock();
     }
   }
 
-  void leave(std::unique_lock<spin_mutex> lock) noexcept {
+  // Releases the lock, and deletes the core if nothing holds it any more.
+  KNELL_DETAIL_ALWAYS_INLINE void leave() noexcept {
     const bool last = holds_ == 0 && nodes_.in_use() == 0;
-    lock.unlock();
-    if (last) std::exchange(self_, nullptr);
+    mutex_.unlock();
+    if (last) delete_self();
   }
+  KNELL_DETAIL_NEVER_INLINE void delete_self() noexcept { std::exchange(self_, nullptr); }
 
   // The flag is read outside the lock only to skip the rest of a batch, which needs no memory ordering.
   [[nodiscard]] bool closed() const noexcept { return closed_.load(std::memory_order_relaxed); }

@@ -39,10 +39,12 @@ class handler {
   static constexpr bool fits = sizeof(F) <= inline_bytes && alignof(F) <= alignof(void*);
 
  public:
-  // True if emplace() only copies bytes for this type, and so runs no user code.
+  // True if emplace() only copies bytes for this type and reset() does nothing, so that they run no user
+  // code.
   template <class F>
   static constexpr bool is_plain =
-      fits<std::decay_t<F>> && std::is_trivially_constructible_v<std::decay_t<F>, F>;
+      fits<std::decay_t<F>> && std::is_trivially_constructible_v<std::decay_t<F>, F> &&
+      std::is_trivially_destructible_v<std::decay_t<F>>;
 
   template <expiry_handler F>
   void emplace(F&& function) {

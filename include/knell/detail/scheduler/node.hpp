@@ -135,10 +135,7 @@ class node_pool {
   [[nodiscard]] std::size_t in_use() const noexcept { return in_use_; }
 
   node& take() {
-    if (free_ == nullptr) {
-      nodes_.grow_to(in_use_ + 1);
-      return nodes_[in_use_++];
-    }
+    if (free_ == nullptr) return take_new();
     node& taken = *std::exchange(free_, free_->next);
     prefetch(free_);
     ++in_use_;
@@ -158,6 +155,11 @@ class node_pool {
   }
 
  private:
+  KNELL_DETAIL_NEVER_INLINE node& take_new() {
+    nodes_.grow_to(in_use_ + 1);
+    return nodes_[in_use_++];
+  }
+
   paged_array<node> nodes_;
   node* free_ = nullptr;
   std::size_t in_use_ = 0;

@@ -26,7 +26,7 @@ class node_ref {
     std::swap(node_, other.node_);
     return *this;
   }
-  ~node_ref() {
+  KNELL_DETAIL_ALWAYS_INLINE ~node_ref() {
     if (node_ != nullptr) core_->release(*node_);
   }
 

@@ -35,13 +35,13 @@ constexpr TimePoint from_key(time_key key) noexcept {
   return TimePoint(typename TimePoint::duration(count));
 }
 
-// A timer's first record has no alias. Each reschedule adds a record with an alias of its own.
-enum class alias_id : std::uint32_t { none = ~std::uint32_t{0} };
+// A timer's first record has the serial `first`. Each reschedule adds a record with an odd one.
+enum class record_serial : std::uint32_t { first = 0 };
 
 struct timer_record {
   time_key due;
   std::uint32_t index;  // the timer's index in the timer table and the slab
-  alias_id alias;
+  record_serial serial;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -68,7 +68,7 @@ class record_queue {
   KNELL_DETAIL_ALWAYS_INLINE void push_ahead(timer_record record) noexcept { levels_.push(record); }
 
   // Makes room for one more record with the time `due`.
-  void prepare(time_key due, timer_table& timers) {
+  KNELL_DETAIL_ALWAYS_INLINE void prepare(time_key due, timer_table& timers) {
     if (due <= horizon_) overdue_.reserve_more(1);
     if (timers.records() >= sweep_from_) sweep(timers);
   }
@@ -76,6 +76,13 @@ class record_queue {
   // Requires prepare().
   KNELL_DETAIL_ALWAYS_INLINE void push(timer_record record) noexcept {
     record.due > horizon_ ? push_ahead(record) : push_overdue(record);
+  }
+
+  // Drops every stale record. The first pass only finishes one that may be under way.
+  KNELL_DETAIL_NEVER_INLINE void purge(timer_table& timers) noexcept {
+    was_swept_ = true;
+    for (int passes = 0; passes < 2;) passes += levels_.lists().sweep(timers) ? 0 : 1;
+    overdue_.sweep(timers);
   }
 
   [[nodiscard]] bool is_delivering() const noexcept { return rounds_ != 0; }

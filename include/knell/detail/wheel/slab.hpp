@@ -45,9 +45,10 @@ class slab {
     table_.reserve(count);
   }
 
+  // The indexes run out only when they are retired or still held.
   void make_room() {
     if (table_.indexes().has_in_hand()) return;
-    refill(table_.indexes());
+    while (!table_.indexes().refill()) reserve(table_.capacity() + 1 + (table_.records() / 4));
     table_.stamp();
   }
 
@@ -57,11 +58,6 @@ class slab {
     std::construct_at(std::addressof(cells_[name.index].value), std::move(value));
     table_.open(name);
     return name;
-  }
-
-  // Call this before the table's renew(), so that renew() cannot fail.
-  void prepare_renewal() {
-    if (!table_.aliases().has_in_hand()) refill(table_.aliases());
   }
 
   // Returns false if there is no such value. Otherwise it calls `first` just before it destroys the value.
@@ -93,11 +89,6 @@ class slab {
     char none;
     T value;
   };
-
-  // A pool runs out only when its indexes are retired or still held.
-  KNELL_DETAIL_NEVER_INLINE void refill(index_pool& pool) {
-    while (!pool.refill()) reserve(table_.capacity() + 1 + (table_.records() / 4));
-  }
 
   void destroy(std::uint32_t index) noexcept { std::destroy_at(std::addressof(cells_[index].value)); }
 

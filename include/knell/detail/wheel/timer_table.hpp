@@ -1,14 +1,14 @@
 // Tracks which timers are pending, which ids refer to them, and which records are still live. A live record
 // is also said to count.
 //
-// Each record has one bit that says whether it is live. Cancelling clears that bit and leaves the record
-// where it is. The next operation that visits the record drops it, and needs to read only a bitmap to do so.
-// The bitmap is small enough to stay in cache when little else does. A timer's first record uses the bit at
-// the timer's index. Rescheduling clears the bit too, and adds a record with an alias, which is the number of
-// a bit in a second bitmap.
+// A timer's first record has one bit that says whether it is live. Cancelling clears that bit and leaves the
+// record where it is. The next operation that visits the record drops it, and needs to read only a bitmap to
+// do so. The bitmap is small enough to stay in cache when little else does. Rescheduling clears the bit too,
+// and adds a record with the next serial of its index. That record is live until the index's serial changes.
 //
 // Invariants:
 //  - Exactly one of a pending timer's records is live.
+//  - An index's serial is odd exactly while its timer is pending and has been rescheduled.
 //  - An index is held by the timer's first record. It is also held by the timer itself once the timer has
 //    been rescheduled, or while its value is being destroyed. The index is reused only when both have
 //    released it, and then with a different generation. So an id never refers to a later timer.
@@ -37,15 +37,14 @@ class timer_table {
   void reserve(std::size_t count) {
     const std::size_t words = words_for(count);
     generations_.grow_to(words * word_bits);
-    alias_of_.grow_to(words * word_bits);
-    for (bitmap* const each : {&unmoved_, &moved_, &held_twice_, &live_aliases_}) each->grow_to(words);
-    aliases_.reserve(count);
+    serials_.grow_to(words * word_bits);
+    unmoved_.grow_to(words);
+    held_twice_.grow_to(words);
     indexes_.reserve(count);
     capacity_ = indexes_.capacity();
   }
 
   [[nodiscard]] index_pool& indexes() noexcept { return indexes_; }
-  [[nodiscard]] index_pool& aliases() noexcept { return aliases_; }
 
   // Records the generation of the indexes in hand. Call it after each refill() of indexes().
   void stamp() noexcept { indexes_.stamp(&generations_[indexes_.base()]); }
@@ -58,7 +57,7 @@ class timer_table {
   }
 
   [[nodiscard]] bool pending(std::uint32_t index) const noexcept {
-    return unmoved_.test(index) || moved_.test(index);
+    return unmoved_.test(index) || is_moved(index);
   }
 
   // Returns whether no later timer has used this ticket's index. Most timers are cancelled soon after they
@@ -67,24 +66,20 @@ class timer_table {
     return name.index < capacity() &&
            (indexes_.is_recent(name) || generations_[name.index] == name.generation);
   }
-  [[nodiscard]] bool pending(ticket name) const noexcept { return is_current(name) && pending(name.index); }
 
-  // Gives a pending timer a new record, which becomes its only live one. Requires aliases().has_in_hand().
-  // The first renewal of a timer reads only bitmaps, so it does not wait for a cache miss.
-  alias_id renew(std::uint32_t index) noexcept {
-    if (unmoved_.clear(index)) {
-      moved_.flip(index);
-      hold(index);
-    } else {
-      live_aliases_.flip(alias_of_[index]);
-    }
-    const std::uint32_t alias = aliases_.next().index;
-    aliases_.take_next();
-    alias_of_[index] = alias;
-    live_aliases_.flip(alias);
+  // Gives a pending timer a new record, which becomes its only live one.
+  KNELL_DETAIL_ALWAYS_INLINE record_serial renew(std::uint32_t index) noexcept {
+    const bool is_first = unmoved_.clear(index);
+    if (is_first) hold(index);
     ++irregular_;
     ++records_;
-    return alias_id{alias};
+    return record_serial{serials_[index] += is_first ? 1 : 2};
+  }
+
+  // An index's serials repeat in the end, which would make a stale record live again. So the caller must drop
+  // every stale record when a renewal returns one of these, as happens twice in each cycle.
+  static constexpr bool needs_purge(record_serial latest) noexcept {
+    return (static_cast<std::uint32_t>(latest) | (std::uint32_t{1} << 31U)) == ~std::uint32_t{0};
   }
 
   // Ends a timer if it is pending, and leaves its records to be dropped later. `destroy` runs before the
@@ -92,8 +87,8 @@ class timer_table {
   template <bool MayCallBack>
   bool close(std::uint32_t index, std::invocable auto destroy) noexcept {
     if (!unmoved_.clear(index)) {
-      if (!moved_.clear(index)) return false;
-      live_aliases_.flip(alias_of_[index]);
+      if (!is_moved(index)) return false;
+      ++serials_[index];
     } else if constexpr (MayCallBack) {
       hold(index);
     } else {
@@ -107,7 +102,7 @@ class timer_table {
 
   // Like close(), but for the timer of a live record that the caller is removing from the queue.
   KNELL_DETAIL_ALWAYS_INLINE void finish(timer_record record, std::invocable auto destroy) noexcept {
-    if (record.alias != alias_id::none) {
+    if (record.serial != record_serial::first) {
       drop(record);
       close<true>(record.index, destroy);
       return;
@@ -119,8 +114,7 @@ class timer_table {
   }
 
   [[nodiscard]] bool counts(timer_record record) const noexcept {
-    return record.alias == alias_id::none ? unmoved_.test(record.index)
-                                          : live_aliases_.test(number_of(record.alias));
+    return record.serial == record_serial::first ? unmoved_.test(record.index) : is_latest(record);
   }
 
   // Returns true if the record was stale, in which case the caller must remove it.
@@ -149,22 +143,39 @@ class timer_table {
  private:
   friend inspector;
 
-  static std::uint32_t number_of(alias_id alias) noexcept { return static_cast<std::uint32_t>(alias); }
+  [[nodiscard]] bool is_moved(std::uint32_t index) const noexcept { return serials_[index] % 2 == 1; }
+  [[nodiscard]] bool is_latest(timer_record record) const noexcept {
+    return record_serial{serials_[record.index]} == record.serial;
+  }
 
+  // In a wheel of idle timeouts nearly every record is from a reschedule, so those take no branch either.
   KNELL_DETAIL_NEVER_INLINE timer_record* sift_irregular(std::span<const timer_record> records,
                                                          timer_record* kept) noexcept {
-    for (const timer_record record : records) {
-      if (!drop_if_stale(record)) *kept++ = record;
+    const timer_record* const first = kept;
+    std::size_t first_records = 0;
+    for (const timer_record& record : records) {
+      if (record.serial != record_serial::first) [[likely]] {
+        const bool is_live = is_latest(record);
+        *kept = record;
+        kept += is_live ? 1 : 0;
+      } else if (unmoved_.test(record.index)) {
+        *kept++ = record;
+      } else {
+        release(record.index);
+        ++first_records;
+      }
     }
+    const std::size_t dropped = records.size() - static_cast<std::size_t>(kept - first);
+    records_ -= dropped;
+    irregular_ -= dropped - first_records;
     return kept;
   }
 
   void drop(timer_record record) noexcept {
     --records_;
-    if (record.alias == alias_id::none) {
+    if (record.serial == record_serial::first) {
       release(record.index);
     } else {
-      aliases_.give_back(number_of(record.alias));
       --irregular_;
     }
   }
@@ -182,14 +193,11 @@ class timer_table {
   }
 
   index_pool indexes_;
-  index_pool aliases_;
   bitmap unmoved_;  // the timer is pending, and its first record counts
-  bitmap moved_;    // the timer is pending, and the record with its alias in `alias_of_` counts
   bitmap held_twice_;
-  bitmap live_aliases_;
   paged_array<std::uint32_t> generations_;
-  paged_array<std::uint32_t> alias_of_;
-  std::size_t irregular_ = 0;  // records with an alias, and indexes that are held twice
+  paged_array<std::uint32_t> serials_;
+  std::size_t irregular_ = 0;  // records that are not a timer's first, and indexes that are held twice
   std::size_t records_ = 0;
   std::size_t capacity_ = 0;
 };
