@@ -3,10 +3,10 @@
 knell_tests(core
   time/clock_test.cpp
   handles/lifetime_test.cpp handles/race_test.cpp handles/scheduler_test.cpp
-  stores/server_clock_test.cpp records/bytes_test.cpp records/defaults_test.cpp records/history_size_test.cpp
-  testing/run_for_test.cpp)
+  stores/server_clock_test.cpp records/defaults_test.cpp)
 if(NOT only_threaded)
   target_sources(core_tests PRIVATE
+    records/bytes_test.cpp records/history_size_test.cpp records/worker_state_test.cpp testing/run_for_test.cpp
     rule/table_test.cpp wheel/model_test.cpp wheel/ownership_test.cpp wheel/timing_test.cpp)
 endif()
 set_target_properties(core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -14,11 +14,13 @@ set_target_properties(core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZ
 set_source_files_properties(rule/table_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Compiled once, and linked with each store's definition of support::backend.
-add_library(on_every_store OBJECT
-  stores/conformance_test.cpp
-  records/amending_test.cpp records/copy_test.cpp records/effects_test.cpp records/instances_test.cpp
-  records/ledger_test.cpp records/offers_test.cpp records/operations_test.cpp records/worker_test.cpp
-  records/lanes_test.cpp records/timeline_test.cpp records/topic_test.cpp)
+add_library(on_every_store OBJECT stores/conformance_test.cpp records/instances_test.cpp)
+if(NOT only_threaded)
+  target_sources(on_every_store PRIVATE
+    records/amending_test.cpp records/copy_test.cpp records/effects_test.cpp records/ledger_test.cpp
+    records/offers_test.cpp records/operations_test.cpp records/worker_test.cpp records/lanes_test.cpp
+    records/timeline_test.cpp records/topic_test.cpp)
+endif()
 target_link_libraries(on_every_store PRIVATE test_support)
 compile_quickly(on_every_store)
 knell_tests(memory stores/memory_backend.cpp PREFIX memory: LINK on_every_store)

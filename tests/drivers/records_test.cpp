@@ -1,10 +1,12 @@
 // Ledgers and offers under the drivers, in real time, and awaiting their calls on Asio.
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <exception>
 #include <future>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -15,6 +17,7 @@
 #include "support/asio.hpp"
 #include "support/catch.hpp"
 #include "support/fixtures.hpp"
+#include "support/patience.hpp"
 #include "support/raw_topic.hpp"
 #include "support/watched_store.hpp"
 
@@ -81,8 +84,8 @@ TEMPLATE_TEST_CASE("a driver outlasts a store that fails", "", knell::thread_dri
   CHECK(await(released.get_future()) == 3);
 }
 
-TEMPLATE_TEST_CASE("slow effect: under a driver one that outlasts the lease keeps it", "",
-                   knell::thread_driver, on_a_pool) {
+TEMPLATE_TEST_CASE("under a driver an effect that outlasts the lease keeps it", "", knell::thread_driver,
+                   on_a_pool) {
   const knell::testing::manual_clock clock;
   knell::memory_store store;
   knell::ledger orders{
@@ -121,6 +124,64 @@ TEST_CASE("a driver closes a backlog a whole batch to a commit") {
   for (const int i : support::up_to(2000)) REQUIRE(orders.open(std::to_string(i), 0s) == won);
   const knell::thread_driver driver{orders};
   CHECK(await(claimed.get_future()) == 500);
+}
+
+namespace {
+
+// The clock stands still, so no result is ever stored just because it has waited.
+struct backlog_on_a_server {
+  static constexpr int orders_due = 2000;
+  using rows = std::span<const knell::detail::row* const>;
+
+  support::watched_store store{std::make_shared<knell::memory_store>()};
+  std::atomic<int> errors{0};
+  std::atomic<int> runs{0};
+  knell::ledger orders{
+      store,
+      "orders",
+      {.clock = knell::testing::manual_clock(), .worker = {.on_error = [this](const auto&) { ++errors; }}}};
+
+  backlog_on_a_server() {
+    store.seems_remote = true;
+    orders.on(state::expired, "release", [this](const knell::effect&) { ++runs; });
+    for (const int i : support::up_to(orders_due)) REQUIRE(orders.open(std::to_string(i), 0s) == won);
+  }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(backlog_on_a_server,
+                 "on a server a driver stores a batch's results while it claims the next") {
+  std::atomic<int> writers{0};
+  store.before_each_write = [&](rows /*any*/) {
+    if (runs < 500) return;
+    ++writers;
+    support::wait_until("a second write is under way", [&] { return writers > 1; });
+  };
+  std::optional<knell::thread_driver> driver(std::in_place, orders);
+  support::wait_until("all have run", [&] { return runs >= orders_due; });
+  CHECK(driver->stop(support::patience));
+  driver.reset();
+  CHECK(runs == orders_due);
+  CHECK(errors == 0);
+}
+
+TEST_CASE_METHOD(backlog_on_a_server,
+                 "while a server refuses results a driver claims at most one more batch") {
+  std::atomic<bool> is_full{true};
+  store.before_each_write = [&](rows written) {
+    const auto is_result = [](const knell::detail::row* each) {
+      return each->lease == knell::detail::lease_id::none;
+    };
+    if (is_full && std::ranges::count_if(written, is_result) >= 500)
+      throw knell::store_error(knell::store_fault::full, "the disk is full");
+  };
+  const knell::thread_driver driver{orders};
+  support::wait_until("it has tried often", [&] { return errors >= 5; });
+  CHECK(runs < 1200);
+  is_full = false;
+  support::wait_until("all have run", [&] { return runs >= orders_due; });
+  CHECK(runs == orders_due);
 }
 
 TEST_CASE("a driver takes over batch after batch that another instance could not finish") {

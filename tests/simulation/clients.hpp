@@ -61,7 +61,8 @@ class clients {
  private:
   // More keys come into use as the run goes on.
   std::string any_key(const std::string& kind) {
-    const std::size_t in_use = std::min(world_.script.keys, 1 + (sent_.size() / 10));
+    const std::size_t in_use =
+        std::min(world_.script.keys, 1 + (sent_.size() / (world_.script.is_rushed ? 3 : 10)));
     return kind + ' ' + std::to_string(luck_.one_in(3) ? luck_.below(in_use) : in_use - 1);
   }
 

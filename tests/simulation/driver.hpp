@@ -1,10 +1,13 @@
 // A driver whose threads are fibers: one takes turns through the real poll step, one keeps the leases, and
-// one is made for each blocking handler. It makes the calls that detail::driver_session makes.
+// one is made for each blocking handler and each second commit. It makes the calls that
+// detail::driver_session makes.
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include <knell/detail/driver/poll_step.hpp>
@@ -21,6 +24,8 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
   driver(stage& world, process& owner, knell::detail::worker& of, worker_judge& judge)
       : world_(world), owner_(owner), worker_(of), judge_(judge) {
     status_.has_threads = owner.is->concurrency > 1;
+    if (world.script.remote) status_.overlaps_from = 1;
+    status_.side_by_side = [this](const auto& here, const auto& there) { side_by_side(here, there); };
     worker_.context.waits.open([] {});
     world_.begin(owner_, [this] { take_turns(); });
     world_.begin(owner_, [this] { keep(); });
@@ -56,6 +61,17 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
   std::size_t poll() override {
     return worker_.turn(status_, search_,
                         [this](std::function<void()> job) { world_.begin(owner_, std::move(job)); });
+  }
+
+  void side_by_side(const std::function<void()>& here, const std::function<void()>& there) {
+    world_.count("results are stored beside a claim");
+    std::optional<std::exception_ptr> ended;
+    world_.begin(owner_, [&] { ended = knell::detail::attempt(there); });
+    const std::exception_ptr error = knell::detail::attempt(here);
+    world_.block_until([&] { return ended.has_value(); });
+    for (const std::exception_ptr& each : {error, ended.value_or(nullptr)}) {
+      if (each) std::rethrow_exception(each);
+    }
   }
 
   void take_turns() {

@@ -139,6 +139,11 @@ class order_judge final : public judge<knell::detail::deadline_record, order_not
     if (after.owed.lease == duration::zero()) check_reminder(key, after, by);
     page.earliest_due = std::min(page.earliest_due, after.due);
     page.owed.allow("reminder", std::to_string(after.due.time_since_epoch().count()));
+    // A reminder that is dropped at the deadline starts afresh if the clock then goes back.
+    for (const knell::detail::task& owed : before.owed.tasks) {
+      if (owed.id.on == knell::detail::trigger::reminder && world.high_water() >= before.due)
+        page.owed.retried(before.owed.idempotency_key(owed.id));
+    }
     page.dues.insert(after.due);
     if (after.due != before.due) {
       const bool is_extension = after.due > before.due && page.extensions.contains(after.due);

@@ -75,6 +75,7 @@ struct plan {
   odds faults;
   bool calm;      // no worker fails or loses a lease, so no effect may run twice
   bool punctual;  // a calm run under drivers, whose clock moves only when all have done what they can
+  bool is_rushed = false;  // a punctual run with more work than its workers can keep up with
   bool poison;
   bool remote;
   std::size_t keys;
@@ -120,9 +121,20 @@ struct plan {
       releases.push_back(next_release(next, luck));
     }
     releases.front().effects.insert("d");  // so that somebody takes outcomes up in the end
+    if (punctual && luck.one_in(2)) rush();
   }
 
  private:
+  void rush() {
+    is_rushed = true;
+    keys = 40;
+    faults.slow_handler = 1;
+    roles.resize(2);
+    releases.resize(2);
+    roles.front().effects.insert("a");
+    for (role& each : roles) each.concurrency = 1;
+  }
+
   static void choose_settings(role& of, dice& luck) {
     if (luck.one_in(2)) of.grace = luck.any_of({0s, 5s, 10s});
     if (luck.one_in(3)) of.retention = luck.any_of<duration>({0s, 40s, longest_retention});

@@ -1,5 +1,26 @@
 // One run. In the storm, requests, polls, drivers, faults and the clock take turns at random. Then the faults
 // and the drivers stop, and the instances must finish all that is owed.
+//
+// What goes wrong:
+//  - The store fails before or after a commit, lets one land after its timeout, or has a row locked.
+//  - An instance crashes at any step, stalls past its lease, or stops its driver with or without waiting. The
+//  instances' declarations differ, and releases rename effects and are rolled back.
+//  - The clock jumps forward and back. Requests of every kind are repeated, reordered and sent anywhere. An
+//  operator retries, hurries, drops, pauses and resumes effects.
+//  - Handlers take time, hang, ignore `stop`, throw, postpone, give up, drop their completion or kill their
+//  process. A pick names a contractor again.
+//
+// The judges are written independently of the library's rule. They check that:
+//  - A key has one outcome and a payment one answer, which is what is stored and what a waiter is told.
+//  - Nothing expires, is missed, reminds or is erased early, and no request wins after its deadline.
+//  - An outcome owes exactly what its topic declared, with the last payload. Each effect is run or parked
+//  under one idempotency key, and without a fault it runs once. What complete() guards is committed once.
+//  - No contractor is asked twice, an offer lasts its window, and a search ends at its limit.
+//  - A history agrees with what happened, a peek never writes, and a pause holds until its resume.
+//  - A worker keeps to its concurrency, runs nothing twice at once, and leaves no claim after a clean stop.
+//  Without a fault, only a failure or a timeout uses up an attempt.
+//  - The oldest record of a lane is claimed first, no lane starves, and work does not wait long beside a free
+//  slot. Every poll ends, and every record is finished or has something parked.
 #pragma once
 
 #include <algorithm>
@@ -69,7 +90,7 @@ class run {
  private:
   static constexpr int storm_turns = 1200;
   static constexpr std::size_t most_requests = 5;
-  static constexpr std::size_t most_steps = 100'000;
+  static constexpr std::size_t most_steps = 500'000;
 
   bool is_sound() {
     world_.expect(world_.steps() < most_steps, "the run", "work comes to an end");

@@ -127,6 +127,24 @@ class worker_judge final : public witness {
             is_left ? std::nullopt : knell::detail::decode_unchecked(kind_, stored)};
   }
 
+  // A row in the timed lane sleeps until its wake-up, whereas one of other rules is scheduled anew at once.
+  void ruled(const std::string& /*body*/, const caller& /*by*/) override {
+    for (const auto& [key, kept] : rows_) {
+      if (!kept.record || kept.in != timed_lane() || kept.wake_at <= world_.high_water()) continue;
+      const knell::detail::transition_context here{world_.high_water(), topic_.rules};
+      knell::detail::any_record ruled_anew = *kept.record;
+      ruled_anew.follow_rules(here);
+      const auto is_missed = [&, wake = kept.wake_at](const knell::detail::task& owed) {
+        return owed.id.on == knell::detail::trigger::reminder && owed.ready_at < wake &&
+               owed.ready_at > here.now && owed.is != knell::detail::phase::parked &&
+               !topic_.rules.is_paused(owed.id.name);
+      };
+      world_.expect(std::ranges::none_of(ruled_anew.owed().tasks, is_missed) &&
+                        kept.wake_at <= kept.record->next_lapse(topic_.rules),
+                    key, "new rules wake what is pending in time");
+    }
+  }
+
   void erased(const row& stored, const caller& /*by*/) override { rows_.erase(stored.key); }
 
  private:

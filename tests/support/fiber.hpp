@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <csetjmp>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -27,10 +28,10 @@ namespace support {
 class fiber {
  public:
   explicit fiber(std::function<void()> body) : body_(std::move(body)) {
-    getcontext(&inside_);
-    inside_.uc_stack.ss_sp = stack_->data();
-    inside_.uc_stack.ss_size = stack_->size();
-    makecontext(&inside_, &fiber::enter, 0);
+    getcontext(&entry_);
+    entry_.uc_stack.ss_sp = stack_->data();
+    entry_.uc_stack.ss_size = stack_->size();
+    makecontext(&entry_, &fiber::enter, 0);
   }
   fiber(const fiber&) = delete;
   fiber& operator=(const fiber&) = delete;
@@ -42,20 +43,23 @@ class fiber {
   [[nodiscard]] bool done() const noexcept { return done_; }
 
   // From outside all fibers. Returns when this one yields or ends.
-  void resume() {
+  [[gnu::noinline]] void resume() {
     void* saved = nullptr;
     running = this;
     leave(&saved, stack_->data(), stack_->size());
-    swapcontext(&outside_, &inside_);
+    if (sigsetjmp(outside_, 0) == 0) {
+      if (std::exchange(has_begun_, true)) siglongjmp(inside_, 1);
+      setcontext(&entry_);
+    }
     arrive(saved, nullptr, nullptr);
     running = nullptr;
   }
 
   // From inside this one.
-  void yield() {
+  [[gnu::noinline]] void yield() {
     void* saved = nullptr;
     leave(done_ ? nullptr : &saved, outside_bottom_, outside_size_);
-    swapcontext(&inside_, &outside_);
+    if (sigsetjmp(inside_, 0) == 0) siglongjmp(outside_, 1);
     arrive(saved, &outside_bottom_, &outside_size_);
   }
 
@@ -82,8 +86,10 @@ class fiber {
 
   std::function<void()> body_;
   std::unique_ptr<stack> stack_ = std::make_unique_for_overwrite<stack>();
-  ucontext_t inside_{};
-  ucontext_t outside_{};
+  ucontext_t entry_{};
+  sigjmp_buf inside_{};  // a jump makes no system call, as swapcontext() would
+  sigjmp_buf outside_{};
+  bool has_begun_ = false;
   const void* outside_bottom_ = nullptr;
   std::size_t outside_size_ = 0;
   bool done_ = false;

@@ -35,9 +35,11 @@ class watched_store final : public knell::store {
   knell::duration stepped{};     // how much of that clock's moves forward were steps, which take no time
   std::string_view answers_for;  // if set, every load gets this key's row
   bool seems_borrowed = false;
+  bool seems_remote = false;
   bool cannot_erase = false;
   std::atomic<bool> dead = false;  // as a killed process: nothing more reaches the store
   std::function<void()> before_each_call;
+  std::function<void(std::span<const row* const>)> before_each_write;
   std::atomic<std::size_t> commits = 0;  // a write of which every row is refused is none
   std::atomic<std::size_t> rows_written = 0;
   std::atomic<std::size_t> loads = 0;
@@ -91,6 +93,7 @@ class watched_store final : public knell::store {
   std::vector<knell::detail::row_version> write(topic_ref& to, std::span<const row* const> rows,
                                                 knell::detail::if_locked locked) override {
     if (before_write) std::exchange(before_write, nullptr)();
+    if (before_each_write) before_each_write(rows);
     auto versions = real().write(to, rows, locked);
     if (std::ranges::count(versions, knell::detail::row_version::none) < std::ssize(versions)) ++commits;
     rows_written += rows.size();
@@ -133,7 +136,7 @@ class watched_store final : public knell::store {
     return real_->subscribe(to, hear);
   }
 
-  [[nodiscard]] bool remote() const override { return real_->remote(); }
+  [[nodiscard]] bool remote() const override { return seems_remote || real_->remote(); }
   [[nodiscard]] bool borrowed() const override { return seems_borrowed; }
   [[nodiscard]] knell::detail::sql_traits traits() const override { return real_->traits(); }
 

@@ -82,14 +82,14 @@ class driver_port {
   void sleep_until(time_point wake) noexcept { asleep_until_.store(wake, std::memory_order_relaxed); }
 
   // Announces work that is due at `due`. Wakes the driver unless it already plans to wake by then.
-  void due_at(time_point due) {
+  KNELL_DETAIL_ALWAYS_INLINE void due_at(time_point due) {
     const time_point until = asleep_until_.load(std::memory_order_relaxed);
     if (due < until || until == never) wake();
   }
 
   void wake_if_asleep() { due_at(awake); }
 
-  void wake() {
+  KNELL_DETAIL_NEVER_INLINE void wake() {
     sleep_until(awake);
     scope_exit undo([this] { listen(); });
     with_driver([](driver_base& driver) { driver.wake(); });

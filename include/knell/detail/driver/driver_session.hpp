@@ -3,8 +3,9 @@
 //
 // The keeper is a thread that renews leases, stores results and times out attempts while the driver's own
 // thread is blocked in a handler. It also reads the store for the async_wait calls on keys. The pool runs
-// blocking handlers when the concurrency is above 1. A borrowed connection must not be used from a second
-// thread, so in that case the pool is unused, and the keeper only watches the clock.
+// blocking handlers when the concurrency is above 1. On a server, a turn may start one more thread, which
+// stores a large batch's results. A borrowed connection must not be used from a second thread, so in that
+// case neither is used, and the keeper only watches the clock.
 //
 // Threads: thread-safe, with one poll() at a time. Each thread keeps this object alive, because a handler or
 // a hook may destroy the driver.
@@ -26,6 +27,7 @@
 #include <knell/detail/net/time_limit.hpp>
 #include <knell/detail/topic/wait_reader.hpp>
 #include <knell/detail/util/back_off.hpp>
+#include <knell/detail/util/scope_exit.hpp>
 #include <knell/detail/util/thread_pool.hpp>
 #include <knell/detail/worker/worker.hpp>
 
@@ -38,6 +40,8 @@ class driver_session final : public poll_source, public std::enable_shared_from_
         is_borrowed_(worker_->context.storage.borrowed()),
         pool_(worker_->options.concurrency) {
     status_.has_threads = !is_borrowed_ && worker_->options.concurrency > 1;
+    if (!is_borrowed_ && worker_->context.storage.remote()) status_.overlaps_from = worth_a_second_commit;
+    status_.side_by_side = side_by_side;
   }
 
   driver_port& port() noexcept override { return worker_->context.port; }
@@ -101,6 +105,18 @@ class driver_session final : public poll_source, public std::enable_shared_from_
   }
 
  private:
+  static constexpr std::size_t worth_a_second_commit = 100;  // records
+
+  static void side_by_side(const std::function<void()>& here, const std::function<void()>& there) {
+    std::exception_ptr error;
+    {
+      std::thread other([&] { error = attempt(there); });
+      const scope_exit join([&] { other.join(); });
+      here();
+    }
+    if (error) std::rethrow_exception(error);
+  }
+
   [[nodiscard]] auto is_ours() const -> std::function<bool(const task_run&)> {
     return [this](const task_run& run) { return run.driver == &status_; };
   }

@@ -4,12 +4,14 @@
 // A failure to erase is only reported. Any other exception from the store propagates to the caller. No result
 // is lost, because the next commit drafts the same results again.
 //
-// Threads: the caller holds the worker's commit mutex.
+// Threads: the caller holds the worker's commit mutex, and may call commit_apart() on a second thread.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <exception>
+#include <functional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -34,9 +36,25 @@ class completer {
 
   void commit(const writer& by, claim& offered) {
     const scope_exit settle([this] { shared_.with([](worker_state& state) { state.settle(); }); });
+    carry_out(by, offered,
+              [&](worker_state& state, const draft_terms& terms) { return state.draft(by, offered, terms); });
+  }
+
+  // Stores the results of records that worker_state has set apart.
+  void commit_apart(std::span<leased_record* const> finished) {
+    claim nothing;
+    carry_out({}, nothing, [&](worker_state& state, const draft_terms& terms) {
+      return state.redraft({}, finished, terms);
+    });
+  }
+
+ private:
+  void carry_out(
+      const writer& by, claim& offered,
+      const std::function<std::vector<lease_draft>(worker_state&, const draft_terms&)>& first_drafts) {
     draft_terms terms{{}, at_.rules()};
     terms.now = at_.both_now();
-    auto drafts = shared_.with([&](worker_state& state) { return state.draft(by, offered, terms); });
+    auto drafts = shared_.with([&](worker_state& state) { return first_drafts(state, terms); });
     while (!drafts.empty()) {
       topic_ref topic{at_.place, terms.topic->revision};
       const std::vector<row_version> versions = write(topic, drafts);
@@ -67,7 +85,6 @@ class completer {
     }
   }
 
- private:
   // Returns a version for each draft, or `none` if the store refused it. An erased row reports its old
   // version.
   std::vector<row_version> write(topic_ref& topic, std::vector<lease_draft>& drafts) {

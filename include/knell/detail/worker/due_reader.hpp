@@ -182,10 +182,8 @@ class due_reader {
       });
     }
     if (mended.empty()) return;
-    std::vector<const row*> rows;
-    rows.reserve(mended.size());
-    for (const row& each : mended) rows.push_back(&each);
-    at_.ask(use::changing, [&](topic_ref& topic) { return at_.storage.write(topic, rows, if_locked::skip); });
+    at_.ask(use::changing,
+            [&](topic_ref& topic) { return at_.storage.write(topic, pointers_to(mended), if_locked::skip); });
     has_more_ = true;
   }
 

@@ -77,6 +77,7 @@ class leased_record {
   std::optional<time_point> locked_at;
   bool is_in_doubt = false;  // a write has failed, but the store may have applied it
   bool may_be_released = false;
+  bool was_set_apart = false;
   bool is_chore = false;  // it is only to be erased or filed anew, and takes no slot
 
   [[nodiscard]] row_version version() const noexcept { return stored_.version; }
@@ -86,6 +87,16 @@ class leased_record {
 
   [[nodiscard]] bool has(task_run::stage wanted) const {
     return std::ranges::any_of(runs, [wanted](const auto& run) { return run->is == wanted; });
+  }
+
+  // Whether every effect that the record owed is done, so that its next write would begin nothing.
+  [[nodiscard]] bool is_finished() const {
+    const auto is_done = [](const std::shared_ptr<task_run>& run) {
+      return run->is == task_run::stage::over && run->result &&
+             run->result->is == run_result::outcome::done && !is_question(run->id.on);
+    };
+    return is == standing::held && record && runs.size() == record->owed().tasks.size() &&
+           std::ranges::all_of(runs, is_done);
   }
 
   // The time of the oldest result that is not stored, or `never`.

@@ -4,7 +4,9 @@
 // Threads: the monitor's mutex guards every member except `stop`.
 #pragma once
 
+#include <cstddef>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -12,15 +14,21 @@
 #include <knell/detail/handler/handlers.hpp>
 #include <knell/detail/handler/stop_state.hpp>
 #include <knell/detail/model/outbox.hpp>
+#include <knell/detail/util/no_limit.hpp>
 #include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class leased_record;
 
-// The state of one driver, as its worker sees it. A direct call to poll() passes null in place of this.
+// The state of one driver, as its worker sees it. A direct call to poll() passes null in place of this. The
+// first three members never change.
 struct driver_status {
   bool has_threads = false;  // its blocking handlers run on threads other than the one that polls
+  // A turn stores the results of this many finished records or more in a second commit, while it claims
+  // others.
+  std::size_t overlaps_from = no_limit;
+  std::function<void(const std::function<void()>&, const std::function<void()>&)> side_by_side{};
   bool turning = false;
   bool stopped = false;
   bool ending = false;  // the driver is being destroyed

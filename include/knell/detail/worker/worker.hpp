@@ -15,6 +15,7 @@
 #include <optional>
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
 #include <knell/clock.hpp>
 #include <knell/detail/driver/poll_source.hpp>
@@ -89,7 +90,9 @@ class worker final : public std::enable_shared_from_this<worker> {
     std::size_t asynchronous = 0;
     for (bool is_moving = true; is_moving && !shared.closed();) {
       const std::size_t before = given_back();
+      std::unique_lock lock(commit_mutex_);
       const std::size_t taken = claim_and_commit(pass, nullptr);
+      lock.unlock();
       executor_.deliver();
       const executor::progress made = executor_.run_queued(runner, nullptr, nullptr);
       asynchronous += made.asynchronous;
@@ -106,7 +109,7 @@ class worker final : public std::enable_shared_from_this<worker> {
     return (std::max)(limit - pass.left, (std::min)(asynchronous, limit));
   }
 
-  // One poll by a driver, which makes one commit and then starts the runs that can start. Returns how many
+  // One poll by a driver, which commits and then starts the runs that can start. Returns how many
   // records it claimed.
   std::size_t turn(driver_status& driver, search& pass, const spawner& spawn) {
     const std::shared_ptr<executor> runner(shared_from_this(), &executor_);
@@ -124,7 +127,7 @@ class worker final : public std::enable_shared_from_this<worker> {
     if (!is_idle && (driver.has_threads || !code.any_blocks())) executor_.run_queued(runner, &driver, spawn);
     if (shared.closed()) return 0;
     begin(pass, no_limit, is_idle);
-    const std::size_t taken = claim_and_commit(pass, &driver);
+    const std::size_t taken = claim_beside_results(pass, driver);
     finder_.end(pass, true);
     executor_.deliver();
     executor_.run_queued(runner, &driver, spawn);
@@ -261,10 +264,24 @@ class worker final : public std::enable_shared_from_this<worker> {
     completer_.commit(by, nothing);
   }
 
-  // Claims a page of records, and stores the results so far in the same commit. Returns how many records it
-  // claimed.
-  std::size_t claim_and_commit(search& pass, const driver_status* driver) {
+  // A server can store one batch's results while it serves the next batch's claims. Both commits have ended
+  // when this returns, so a crash repeats no more effects than if they were one.
+  std::size_t claim_beside_results(search& pass, const driver_status& driver) {
     const std::scoped_lock lock(commit_mutex_);
+    const std::vector<leased_record*> finished = shared.with([&](worker_state& state) {
+      return state.set_apart(state.room(&driver, context.steady_now()) ? driver.overlaps_from : no_limit);
+    });
+    if (finished.empty()) return claim_and_commit(pass, &driver);
+    const scope_exit rejoin([this] { shared.with([](worker_state& state) { state.rejoin(); }); });
+    std::size_t taken = 0;
+    driver.side_by_side([&] { taken = claim_and_commit(pass, &driver); },
+                        [&] { completer_.commit_apart(finished); });
+    return taken;
+  }
+
+  // Claims a page of records, and stores the results so far in the same commit. Returns how many records it
+  // claimed. The caller holds the commit mutex.
+  std::size_t claim_and_commit(search& pass, const driver_status* driver) {
     const auto room = [&](worker_state& state) {
       const time_point now = context.steady_now();
       state.runs.tick(now);

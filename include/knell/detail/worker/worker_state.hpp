@@ -5,7 +5,8 @@
 // stays here until the store has accepted it, or the lease is known to be lost.
 //
 // Threads: the monitor's mutex guards the state. Only one commit at a time is between draft() and settle(),
-// and only those two functions remove records, so a draft's pointers stay valid while the store is called.
+// and only those two functions remove records, so a draft's pointers stay valid while the store is called. A
+// second commit may meanwhile write the records that are set apart, which those functions do not touch.
 #pragma once
 
 #include <algorithm>
@@ -61,8 +62,8 @@ class worker_state {
   worker_reports reports;
   run_queue runs;
 
-  [[nodiscard]] bool empty() const noexcept { return records_.empty(); }
-  [[nodiscard]] bool has_unsaved() const noexcept { return results_at() != never; }
+  [[nodiscard]] bool empty() const noexcept { return keys_.empty(); }
+  [[nodiscard]] bool has_unsaved() const noexcept { return results_at() != never || !apart_.empty(); }
   [[nodiscard]] bool is_worn(time_point now) const noexcept { return is_due(worn_at_, now); }
 
   // A running total of the records that were claimed and then released without running anything.
@@ -94,6 +95,28 @@ class worker_state {
     const claim_budget left = budget(driver, now);
     const bool has_room = left.slots > 0 || (left.queue > 0 && runs.is_low() && !oldest_needs_slot_);
     return has_room && writer{true, driver}.may_begin() ? std::optional(left) : std::nullopt;
+  }
+
+  // Sets the finished records apart until rejoin(), if there are at least `least`. A record is set apart only
+  // once. So if that commit fails, the next claims share a commit with its result, and fail with it.
+  std::vector<leased_record*> set_apart(std::size_t least) {
+    std::vector<leased_record*> chosen;
+    for (leased_record& each : records_) {
+      if (!each.was_set_apart && each.is_finished()) chosen.push_back(&each);
+    }
+    if (chosen.size() < least) return {};
+    auto place = records_.begin();
+    for (leased_record* const each : chosen) {
+      while (&*place != each) ++place;
+      each->was_set_apart = true;
+      apart_.splice(apart_.end(), records_, place++);
+    }
+    return chosen;
+  }
+
+  void rejoin() noexcept {
+    records_.splice(records_.begin(), apart_);
+    settle();
   }
 
   // Drafts writes for the held records that need one, and then claims for as many rows of `offered` as there
@@ -304,7 +327,8 @@ class worker_state {
 
   const worker_rules& rules_;
   std::list<leased_record> records_;  // in the order in which they were claimed
-  std::unordered_set<std::string_view> keys_;
+  std::list<leased_record> apart_;
+  std::unordered_set<std::string_view> keys_;  // of both lists
   bool oldest_needs_slot_ = false;
   std::size_t given_back_ = 0;
 
