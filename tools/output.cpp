@@ -63,6 +63,12 @@ std::string counted(std::size_t count, const std::string& noun) {
   return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
 }
 
+std::string joined(const std::vector<std::string>& words) {
+  std::string all;
+  for (const std::string& each : words) all.append(all.empty() ? "" : ", ").append(each);
+  return all.empty() ? "-" : all;
+}
+
 void print_line(std::string_view text) { write_line(without_controls(text)); }
 
 void print_json(const json& object) {

@@ -23,6 +23,9 @@ void set_bytes(json& object, const std::string& field, std::string_view bytes);
 // "3 records", "1 record".
 std::string counted(std::size_t count, const std::string& noun);
 
+// With commas between them, or "-" if there are none.
+std::string joined(const std::vector<std::string>& words);
+
 void print_line(std::string_view text);
 void print_json(const json& object);
 void tell(std::string_view text);  // on stderr

@@ -23,23 +23,21 @@ json figures_of(const request& asked, knell::store& records, const knell::detail
   const knell::statistics figures = read_statistics(at);
   json row = name_of_topic(place);
   json counts = json::object();
-  std::string in_words;
+  std::vector<std::string> in_words;
   for (const std::string& state : states_of(place.kind, asked.watch)) {
     counts[state] = count_selected(at, {knell::detail::selection::mark::state, state});
-    in_words.append(in_words.empty() ? "" : ", ").append(counts[state].dump()).append(" ").append(state);
+    in_words.push_back(counts[state].dump() + ' ' + state);
   }
   if (asked.json)
     row["oldest_overdue_seconds"] = std::chrono::duration<double>(figures.oldest_overdue).count();
   if (!asked.json) row["behind_by"] = span_text(figures.oldest_overdue);
   row["parked"] = figures.parked_records;
   row["unhandled"] = figures.unhandled_records;
-  std::string paused;
-  for (const std::string& each : figures.paused) paused.append(paused.empty() ? "" : ", ").append(each);
+  const std::string paused = figures.paused.empty() ? "" : " (" + joined(figures.paused) + ')';
   row["paused"] =
-      asked.json ? json(figures.paused_records)
-                 : json(std::to_string(figures.paused_records) + (paused.empty() ? "" : " (" + paused + ')'));
+      asked.json ? json(figures.paused_records) : json(std::to_string(figures.paused_records) + paused);
   if (asked.json) row["paused_names"] = figures.paused;
-  row["records"] = asked.json ? counts : json(in_words);
+  row["records"] = asked.json ? counts : json(joined(in_words));
   return row;
 }
 

@@ -65,15 +65,16 @@ exit_code settle(const request& asked) {
   topic chosen(asked, asked.dry_run ? purpose::looking : purpose::changing);
   if (!chosen.is_ledger()) throw failure(exit_code::bad_input, "a job cannot be settled");
   knell::ledger orders{chosen.at.storage, chosen.at.place.topic};
-  const bool exists = orders.peek(key).has_value();
+  const auto exists = [&] { return orders.peek(key).has_value(); };
   knell::verdict answer = knell::verdict::unknown;
   if (!asked.dry_run) {
     answer = orders.settle(key, asked.payment, paid_at);
-  } else if (auto copy = exists ? decode(chosen.at.place.kind, chosen.load(key)) : std::nullopt) {
+  } else if (auto copy = exists() ? decode(chosen.at.place.kind, chosen.load(key)) : std::nullopt) {
     answer = copy->as<knell::detail::deadline_record>().settle(asked.payment, paid_at,
                                                                {chosen.at.now(), *chosen.rules()});
   }
-  return print_verdict(asked, answer, meaning_of_settling(answer, exists));
+  return print_verdict(asked, answer,
+                       meaning_of_settling(answer, answer != knell::verdict::unknown || exists()));
 }
 
 }  // namespace tool

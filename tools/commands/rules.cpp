@@ -19,12 +19,6 @@ using knell::detail::in_quotes;
 using knell::detail::topic_rules;
 using knell::detail::trigger;
 
-std::string joined(const std::vector<std::string>& words) {
-  std::string all;
-  for (const std::string& each : words) all.append(all.empty() ? "" : ", ").append(each);
-  return all.empty() ? "-" : all;
-}
-
 // `never` is null.
 json seconds_of(knell::duration span) {
   return span == knell::duration::max() ? json() : json(std::chrono::duration<double>(span).count());

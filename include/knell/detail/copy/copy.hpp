@@ -240,13 +240,6 @@ class topic_copier {
                      " of its records are corrupt, and have no valid state; mend them or drop them first");
   }
 
-  static std::vector<const row*> pointers_to(const std::vector<row>& rows) {
-    std::vector<const row*> all;
-    all.reserve(rows.size());
-    for (const row& each : rows) all.push_back(&each);
-    return all;
-  }
-
   copy_side source_;
   std::function<void(const copy_progress&)> on_progress_;
   std::size_t total_ = 0;

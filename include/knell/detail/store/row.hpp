@@ -99,6 +99,13 @@ struct row {
   friend bool operator==(const row&, const row&) = default;
 };
 
+inline std::vector<const row*> pointers_to(const std::vector<row>& rows) {
+  std::vector<const row*> all;
+  all.reserve(rows.size());
+  for (const row& each : rows) all.push_back(&each);
+  return all;
+}
+
 // What a load is for.
 enum class intent {
   write,  // a write is likely to follow, so a store inside the user's transaction locks first
@@ -173,7 +180,6 @@ class row_too_large : public std::length_error {
 struct sql_traits {
   std::string_view server{};  // "PostgreSQL" or "MySQL", if the store has connections of its own to one
   bool sends_hints = false;
-  bool assumes_transaction = false;  // it cannot see whether one is open, so in_transaction() is always true
 };
 
 // A subscription lasts until its last copy is destroyed.

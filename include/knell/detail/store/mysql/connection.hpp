@@ -5,6 +5,7 @@
 // Threads: one owner.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <functional>
@@ -72,8 +73,8 @@ class connection {
     return (handle_->client_flag & CLIENT_FOUND_ROWS) == 0;
   }
 
-  // On knell's own connections, a statement on one key is kept prepared. Statements on many keys are not,
-  // because their SQL differs from batch to batch.
+  // On knell's own connections, a statement on one key is kept prepared. The SQL for many keys differs
+  // with their number, so only the last two such statements are kept, which are a backlog's lock and write.
   result run(access does, const std::string& sql, const parameters& values = {}, std::size_t keys = 1) {
     begin_call();
     const auto last_id = handle_->insert_id;
@@ -82,8 +83,12 @@ class connection {
     if (known != prepared_.end()) return execute(known->second, does, values);
     statement made(handle_.get());
     if (!made.prepare(sql)) fail_with(made.error_number(), made.error_text(), false);
-    return execute(is_ours() && keys == 1 ? prepared_.emplace(sql, std::move(made)).first->second : made,
-                   does, values);
+    if (!is_ours() || keys == 0) return execute(made, does, values);
+    if (keys > 1) {
+      prepared_.erase(last_batches_[0]);
+      last_batches_ = {std::move(last_batches_[1]), sql};
+    }
+    return execute(prepared_.emplace(sql, std::move(made)).first->second, does, values);
   }
 
   // Runs `work` atomically, in a transaction of knell's own or under a savepoint in the user's transaction.
@@ -157,9 +162,10 @@ class connection {
   handle_owner handle_;
   std::chrono::seconds patience_{};  // zero on the user's connection
   std::map<std::string, statement> prepared_;
-  steady_time asked_;        // when the last call began
-  bool is_in_ours_ = false;  // knell began the open transaction
-  bool is_lost_ = false;     // the last call lost the connection
+  std::array<std::string, 2> last_batches_;  // their keys in `prepared_`, the older first
+  steady_time asked_;                        // when the last call began
+  bool is_in_ours_ = false;                  // knell began the open transaction
+  bool is_lost_ = false;                     // the last call lost the connection
   bool has_timed_out_ = false;
   bool spent_ = false;
 };

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -16,6 +15,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/format/microseconds.hpp>
 #include <knell/detail/format/names.hpp>
+#include <knell/detail/store/loaded_rows.hpp>
 #include <knell/detail/store/mysql/connection.hpp>
 #include <knell/detail/store/mysql/errors.hpp>
 #include <knell/detail/store/mysql/fragments.hpp>
@@ -110,12 +110,9 @@ inline snapshot load_rows(connection& db, topic_ref& from, std::span<const std::
   if (keys.size() == 1 && with_payload && !lock) {
     if (std::optional<snapshot> one = load_one(db, from, keys.front())) return std::move(*one);
   }
-  std::multimap<std::string_view, std::size_t> places;
-  for (std::size_t i = 0; i < keys.size(); ++i) places.emplace(keys[i], i);
-  std::vector<std::string_view> in_order;
-  for (const auto& [key, place] : places) in_order.push_back(key);
-
-  snapshot loaded{std::vector<std::optional<row>>(keys.size()), {}};
+  loaded_rows loaded(keys, refuse_collation);
+  const std::vector<std::string_view> in_order = loaded.keys_in_order();
+  time_point now;
   const std::size_t most = std::clamp<std::size_t>(
       db.most_packet_bytes == 0 ? 64 : db.most_packet_bytes / 2048, 1, most_keys_in_a_statement);
   for (std::span<const std::string_view> rest = in_order; !rest.empty();) {
@@ -124,14 +121,11 @@ inline snapshot load_rows(connection& db, topic_ref& from, std::span<const std::
     const std::string sql = select_rows(with_payload) + from_keys(some.size());
     const parameters values = on_keys(from.id, some);
     for (const row& found : lock ? read_rows(db.run(access::reads, sql + " FOR UPDATE", values, some.size()))
-                                 : read_plainly(db, from, sql, values, loaded.now, some.size())) {
-      if (!places.contains(found.key)) refuse_collation();
-      for (auto [each, end] = places.equal_range(found.key); each != end; ++each)
-        loaded.rows[each->second] = found;
-    }
+                                 : read_plainly(db, from, sql, values, now, some.size()))
+      loaded.add(found);
   }
-  if (lock || keys.empty()) loaded.now = read_revision(db, from, lock ? gate::taken : gate::left);
-  return loaded;
+  if (lock || keys.empty()) now = read_revision(db, from, lock ? gate::taken : gate::left);
+  return {std::move(loaded.rows), now};
 }
 
 // Returns a query of up to `limit` rows of the stretch, for a UNION, and adds its parameters to `values`.

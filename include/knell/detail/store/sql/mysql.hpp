@@ -19,6 +19,7 @@
 #include <vector>
 
 #include <knell/detail/net/limits.hpp>
+#include <knell/detail/store/loaded_rows.hpp>
 #include <knell/detail/store/mysql/fragments.hpp>
 #include <knell/detail/store/sql/text_store.hpp>
 #include <knell/detail/util/entropy.hpp>
@@ -50,7 +51,7 @@ class mysql_text final : public text_store {
         as_text({"version", "lease", "lane", "wake_at", "state", "due", "parked", "COALESCE(wants, '')"}) +
         ", HEX(body), HEX(payload)";
     const bool locks = purpose == intent::read || purpose == intent::write;
-    loaded_rows loaded(keys);
+    loaded_rows loaded(keys, refuse_other_key);
     const std::vector<std::string_view> asked = loaded.keys_in_order();
     for (std::span<const std::string_view> rest = asked; !rest.empty();) {
       const auto some = rest.first((std::min)(rest.size(), most_rows));

@@ -19,6 +19,7 @@
 
 #include <knell/detail/net/hint.hpp>
 #include <knell/detail/net/limits.hpp>
+#include <knell/detail/store/loaded_rows.hpp>
 #include <knell/detail/store/postgres/fragments.hpp>
 #include <knell/detail/store/sql/text_store.hpp>
 #include <knell/detail/util/entropy.hpp>
@@ -67,7 +68,7 @@ class postgres_text final : public text_store {
     };
     static const std::string plain = with("LIMIT 1");
     static const std::string locking = with("FOR UPDATE");
-    loaded_rows loaded(keys);
+    loaded_rows loaded(keys, refuse_other_key);
     const std::vector<std::string_view> asked = loaded.keys_in_order();
     const std::size_t count = (std::max)(asked.size(), std::size_t{1});
     for (const strings& each : run(purpose == intent::write ? locking : plain,

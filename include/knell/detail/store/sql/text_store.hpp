@@ -11,7 +11,6 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
-#include <map>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -96,31 +95,7 @@ class cells {
   std::chrono::microseconds epoch_;
 };
 
-// Puts a loaded row in each place at which its key was asked for.
-class loaded_rows {
- public:
-  explicit loaded_rows(std::span<const std::string_view> keys) : rows(keys.size()) {
-    for (std::size_t i = 0; i < keys.size(); ++i) places_.emplace(keys[i], i);
-  }
-
-  void add(const std::optional<row>& found) {
-    if (!found) return;
-    if (!places_.contains(found->key)) refuse_result("returned the row of another key");
-    for (auto [each, end] = places_.equal_range(found->key); each != end; ++each) rows[each->second] = found;
-  }
-
-  [[nodiscard]] std::vector<std::string_view> keys_in_order() const {
-    std::vector<std::string_view> keys;
-    for (auto each = places_.begin(); each != places_.end(); each = places_.upper_bound(each->first))
-      keys.push_back(each->first);
-    return keys;
-  }
-
-  std::vector<std::optional<row>> rows;
-
- private:
-  std::multimap<std::string_view, std::size_t> places_;
-};
+[[noreturn]] inline void refuse_other_key() { refuse_result("returned the row of another key"); }
 
 class text_store : public store {
  public:
@@ -154,7 +129,6 @@ class text_store : public store {
   [[nodiscard]] bool remote() const final { return true; }
   [[nodiscard]] bool borrowed() const final { return true; }
   [[nodiscard]] bool in_transaction() const final { return true; }
-  [[nodiscard]] sql_traits traits() const final { return {.assumes_transaction = true}; }
 
  protected:
   text_store(std::string_view server, runner run) : server_(server), run_(std::move(run)) {
