@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <knell/detail/format/bytes.hpp>
+#include <knell/detail/format/encoding.hpp>
 #include <knell/detail/metrics/prometheus_writer.hpp>
 #include <knell/detail/model/deadline_record.hpp>
 #include <knell/ledger.hpp>
@@ -63,7 +64,7 @@ TEST_CASE("bytes that are not exactly one record are refused") {
   CHECK_FALSE(reads(to_bytes(~std::uint64_t{0}), std::vector<std::string>()));
 }
 
-TEST_CASE("macOS: seconds are written for Prometheus without floating-point to_chars") {
+TEST_CASE("seconds are written for Prometheus without floating-point to_chars") {
   const auto text = [](double seconds) {
     return knell::detail::prometheus_writer::number(std::chrono::duration<double>(seconds));
   };
@@ -74,7 +75,7 @@ TEST_CASE("macOS: seconds are written for Prometheus without floating-point to_c
   CHECK(text(1.9999999999) == "2");
 }
 
-TEST_CASE("fork: an answer for another key is refused") {
+TEST_CASE("an answer for another key is refused") {
   struct checked : knell::detail::forwarding_store {
     explicit checked(const std::shared_ptr<knell::store>& to) : forwarding_store(to) {}
   };
@@ -85,4 +86,26 @@ TEST_CASE("fork: an answer for another key is refused") {
   crossed->answers_for = "B";
   CHECK_THROWS_WITH(orders.settle("A", "evt"), mentions("another key"));
   CHECK(orders.settle("B", "evt") == knell::verdict::won);
+}
+
+// The stores' fixtures have no pause, retired name or fence.
+TEST_CASE("a topic's rules of format 2 read back whole") {
+  using namespace std::chrono_literals;
+  using knell::detail::trigger;
+  const std::string body(
+      "\x80\x00\x02\x04\x02\x02\x04\x05\x6E\x75\x64\x67\x65\x80\x8C\x8D\x9E\x02\x01\x01\x00\x04\x73\x68"
+      "\x69\x70\x00\x00\x01\x01\x03\x66\x61\x78\x01\x01\x01\x80\x9C\x9C\x39\x01\x01\x80\x80\xBB\xDD\x83"
+      "\x05\x01\x01\x80\xA0\xBA\xD2\x35\x01\x02\x99\x01\x01\x04\x73\x68\x69\x70\x01\xD6\xDD\xB3\x8A\x9A"
+      "\x81\x15\x06",
+      75);
+  const knell::detail::rule_book book =
+      knell::detail::decode({0, knell::detail::topic_revision{1}, body}).value_or(knell::detail::rule_book());
+  const knell::detail::topic_rules rules = book.rules();
+  CHECK((rules.effects == std::vector<knell::detail::effect_spec>{{trigger::reminder, "nudge", 5min, true},
+                                                                  {trigger::settled, "ship"}}));
+  CHECK(rules.retired == std::vector<std::string>{"fax"});
+  CHECK(rules.paused == std::vector<std::string>{"ship"});
+  CHECK((rules.grace == 1min && rules.retention == 24h && rules.max_search == 2h));
+  CHECK((rules.edition == 2 && rules.resumes == 1));
+  CHECK((rules.custody == knell::detail::custody::moved && book.copy_id == -77));
 }

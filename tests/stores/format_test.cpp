@@ -26,10 +26,11 @@ TEST_CASE("write a fixture", "[.]") {
 
 TEST_CASE_METHOD(on_a_file, "the records of every released format open whole and carry on") {
   const auto [name, parked_key] = GENERATE(
-      table<std::string, std::string>({{"format-1.sqlite", "3da314b024fd01abfc24d8585417722bddda7405"}}));
+      table<std::string, std::string>({{"format-1.sqlite", "3da314b024fd01abfc24d8585417722bddda7405"},
+                                       {"format-2.sqlite", "c9c8319019ddad34a7a3fc145417722bddda7405"}}));
   std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
   std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
-  format_scenario::check_recalled(*this);
+  format_scenario::check_histories(*this, name);
   format_scenario::check(*this, parked_key);
 }
 
@@ -39,6 +40,13 @@ TEST_CASE("write the leftovers", "[.]") {
   format_leftovers::write(writer);
   sql_connection{writer.file()}("VACUUM INTO '" + name + "'");
   format_leftovers::write_outcome(writer, name);
+}
+
+TEST_CASE_METHOD(on_a_file, "what format 2 left unfinished ends with the same effects and keys") {
+  const std::string name = "leftovers-2.sqlite";
+  std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
+  std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
+  format_leftovers::check(*this, name);
 }
 
 namespace {
@@ -59,7 +67,7 @@ struct in_format_1 : on_a_file {
 
 }  // namespace
 
-TEST_CASE_METHOD(in_format_1, "what a released format left unfinished ends with the same effects and keys") {
+TEST_CASE_METHOD(in_format_1, "what format 1 left unfinished ends with the same effects and keys") {
   if (GENERATE(false, true)) format_leftovers::start_four_at_once(connect);
   format_leftovers::check(*this, name);
 }

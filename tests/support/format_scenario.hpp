@@ -79,20 +79,30 @@ inline std::string write(site& at) {
   return at.bare().parked().items.at(0).idempotency_key;
 }
 
-// Format 1 kept no history.
-inline void check_recalled(site& at) {
-  const auto story_of = [](const auto& record) {
-    CHECK_THAT(record.history.at(0).detail, mentions("is missing"));
+// Format 1 kept no history, so its records tell only what their fields do.
+inline void check_histories(site& at, const std::string& fixture) {
+  const bool is_format_1 = fixture.starts_with("format-1.");
+  const auto story_of = [&](const auto& record) {
+    CHECK((record.history.at(0).detail.find("is missing") != std::string::npos) == is_format_1);
     strings story;
     for (const knell::history_entry& each : record.history) story.push_back(each.what + ' ' + each.name);
     return story;
   };
   const knell::ledger orders{at.new_store(), "orders"};
   CHECK(story_of(must(orders.peek("paid twice"))) == strings{"opened ", "settled evt-1", "refused evt-2"});
-  CHECK(story_of(must(orders.peek("parked"))) == strings{"opened ", "expired ", "parked release"});
+  const strings parked = story_of(must(orders.peek("parked")));
   const knell::offers jobs{at.new_store(), "jobs", nullptr};
-  CHECK(story_of(must(jobs.peek("offered"))) ==
-        strings{"opened ", "declined contractor 0", "missed contractor 1", "offered contractor 2"});
+  const strings offered = story_of(must(jobs.peek("offered")));
+  if (is_format_1) {
+    CHECK(parked == strings{"opened ", "expired ", "parked release"});
+    CHECK(offered ==
+          strings{"opened ", "declined contractor 0", "missed contractor 1", "offered contractor 2"});
+    return;
+  }
+  CHECK(parked ==
+        strings{"opened ", "done nudge", "expired ", "failed release", "failed release", "parked release"});
+  CHECK(offered == strings{"opened ", "offered contractor 0", "declined contractor 0", "offered contractor 1",
+                           "missed contractor 1", "offered contractor 2"});
 }
 
 inline void check_orders(site& at, const std::string& parked_key) {
