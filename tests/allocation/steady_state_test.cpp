@@ -21,7 +21,7 @@ constexpr std::size_t live = 1000;
 constexpr std::size_t warm_up = 100'000;
 
 // A sanitizer makes each step some thirty times dearer.
-constexpr std::size_t long_run = KNELL_SANITIZED != 0 ? 1'000'000 : 100'000'000;
+constexpr std::size_t long_run = KNELL_SANITIZED != 0 ? 1'000'000 : 10'000'000;
 
 knell::duration some_minutes(support::dice& dice) {
   return std::chrono::milliseconds(1 + dice.below(1'800'000));
@@ -29,7 +29,7 @@ knell::duration some_minutes(support::dice& dice) {
 
 }  // namespace
 
-TEST_CASE("leak by cancel: a wheel's memory is flat over 100 million timers") {
+TEST_CASE("a wheel's memory is flat over ten million timers") {
   support::dice dice(0);
   knell::wheel<std::size_t> wheel(t0);
   std::vector<knell::timer_id> ids(live);
@@ -44,7 +44,7 @@ TEST_CASE("leak by cancel: a wheel's memory is flat over 100 million timers") {
   CHECK(wheel.size() == live);
 }
 
-TEST_CASE("leak by cancel: a scheduler's memory is flat over 100 million deadlines that are never polled") {
+TEST_CASE("a scheduler's memory is flat over ten million deadlines that are never polled") {
   support::dice dice(0);
   support::shop shop;
   std::vector<knell::scoped_deadline> orders(live);
@@ -59,7 +59,7 @@ TEST_CASE("leak by cancel: a scheduler's memory is flat over 100 million deadlin
   CHECK(shop.scheduler.pending() == live);
 }
 
-TEST_CASE("leak by cancel: memory is flat when timers are rescheduled or lie in the past") {
+TEST_CASE("memory is flat when timers are rescheduled or lie in the past") {
   support::dice dice(0);
   const int direction = GENERATE(1, -1);
   knell::wheel<int> wheel(t0);

@@ -234,7 +234,7 @@ KNELL_EACH_OPERATION("a dead context: a coroutine that awaits is destroyed with 
   test.operation.finish();
 }
 
-TEST_CASE("a dead context: it may be destroyed while async_call runs on a pool") {
+TEST_CASE("a context may be destroyed while async_call runs on a pool") {
   asio::thread_pool blocking{1};
   auto io = std::make_unique<asio::io_context>();
   const auto calls = std::make_shared<int>();
@@ -254,7 +254,7 @@ TEST_CASE("a dead context: it may be destroyed while async_call runs on a pool")
   CHECK(*calls == 0);
 }
 
-TEST_CASE("a dead context: a call that its pool drops takes its handler with it") {
+TEST_CASE("a call that its pool drops takes its handler with it") {
   asio::io_context io;
   const auto calls = std::make_shared<int>();
   blocking_call{io}.start(asio::bind_executor(io, [calls](const auto&...) { ++*calls; }));

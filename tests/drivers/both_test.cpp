@@ -95,7 +95,7 @@ TEST_CASE_METHOD(driven, "a driver runs what was scheduled before it and never e
   CHECK(await(std::move(order.ran_at)) >= order.handle.due());
 }
 
-TEST_CASE_METHOD(driven, "missed wake-up: a sleeping driver hears of a new or moved deadline") {
+TEST_CASE_METHOD(driven, "a sleeping driver hears of a new or moved deadline") {
   const auto driver = either_driver();
   for (const knell::duration sleep : {knell::duration(1h), knell::duration::max()}) {
     auto distant = expire_after(sleep);
@@ -106,7 +106,7 @@ TEST_CASE_METHOD(driven, "missed wake-up: a sleeping driver hears of a new or mo
   }
 }
 
-TEST_CASE_METHOD(driven, "dead timer thread: a driver outlasts a handler and a clock that throw") {
+TEST_CASE_METHOD(driven, "a driver outlasts a handler and a clock that throw") {
   std::atomic<int> errors{0};
   scheduler.on_error([&](const std::exception_ptr&) { ++errors; });
   scheduler.after(0s, [] { throw std::runtime_error("handler"); });
@@ -151,7 +151,7 @@ TEST_CASE_METHOD(driven, "destroying a driver waits for its handler and leaves t
   CHECK(scheduler.pending() == 1);
 }
 
-TEST_CASE_METHOD(driven, "lifetime: a handler may destroy its driver") {
+TEST_CASE_METHOD(driven, "a handler may destroy its driver") {
   auto driver = either_driver();
   auto destroyed = std::make_shared<std::promise<void>>();
   auto result = destroyed->get_future();

@@ -40,8 +40,7 @@ struct spawning {
 
 }  // namespace
 
-TEST_CASE_METHOD(spawning,
-                 "a coroutine as handler: spawn_on runs it in virtual time and its exception counts") {
+TEST_CASE_METHOD(spawning, "spawn_on runs a coroutine in virtual time and its exception counts") {
   asio::io_context io;
   knell::scheduler pauses{clock};
   knell::ledger orders{store, "orders", {.clock = clock, .worker = reporting({.concurrency = 10})}};

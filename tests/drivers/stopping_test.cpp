@@ -31,7 +31,7 @@ TEST_CASE_METHOD(either_driver, "a driver runs as many blocking handlers at once
 }
 
 TEST_CASE_METHOD(either_driver,
-                 "slow stop: what is running ends and the rest are free at once with no attempt spent") {
+                 "at a stop what is running ends and the rest are free at once with no attempt spent") {
   const bool by_destructor = GENERATE(false, true);
   shop.stops_quickly(any_concurrency(), by_destructor);
 }
@@ -45,15 +45,16 @@ TEST_CASE_METHOD(either_driver,
   shop.never_waits_for_an_asynchronous_handler();
 }
 
-TEST_CASE_METHOD(either_driver, "stop from inside: nothing more starts and nothing dangles") {
+TEST_CASE_METHOD(either_driver,
+                 "once a handler has destroyed its driver nothing more starts and nothing dangles") {
   shop.is_destroyed_by_a_handler(any_concurrency());
 }
 
-TEST_CASE_METHOD(either_driver, "stop from on_error: it returns when a renewal has failed") {
+TEST_CASE_METHOD(either_driver, "a stop from on_error returns when a renewal has failed") {
   shop.is_destroyed_by_on_error(any_concurrency());
 }
 
-TEST_CASE_METHOD(either_driver, "one hung effect: a driver gives back the rest and reports the hang") {
+TEST_CASE_METHOD(either_driver, "if an effect hangs a driver gives back the rest and reports the hang") {
   shop.gives_back_what_waits_behind_a_hung_handler();
 }
 
@@ -61,7 +62,7 @@ TEST_CASE_METHOD(either_driver, "a blocking handler that ignores its timeout kee
   shop.keeps_the_slot_of_a_handler_that_ignores_its_timeout();
 }
 
-TEST_CASE_METHOD(either_driver, "late declaration: a handler declared after the driver is always refused") {
+TEST_CASE_METHOD(either_driver, "a handler declared after the driver is always refused") {
   shop.refuses_a_late_declaration();
 }
 

@@ -1,4 +1,5 @@
 // What the tool reads: the input is taken as a time, and as a file of orders in each format.
+// A refusal must be the tool's own error, and a JSON payload must mean what the file said.
 #include <optional>
 #include <sstream>
 #include <string>

@@ -1,5 +1,6 @@
 // What comes from a server: a wake-up from the broker, which is also a store's hint; a Redis record's text;
 // and a cluster's redirect. Also the names that a topic gets on the broker.
+// Whatever is read must be written back unchanged, and a topic must become one word of a routing key.
 #include <algorithm>
 #include <optional>
 #include <string>

@@ -1,6 +1,8 @@
 // Stored records. An input is a byte that picks the kind and state, then a record's fields in either format.
 // They are given the checksum that they would otherwise fail, and a real ledger or offers then has to live
 // with them.
+// Either the record is refused as corrupt, or it reads back unchanged and can be polled, settled and
+// repaired.
 #include <chrono>
 #include <exception>
 #include <optional>

@@ -1,4 +1,5 @@
 // MySQL's, Redis's and RabbitMQ's URLs, and PostgreSQL's connection strings. Nothing connects.
+// A refusal must be knell's own error and show no password, and no password may be taken for a host.
 #include <stdexcept>
 #include <string>
 #include <string_view>

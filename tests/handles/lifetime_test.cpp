@@ -30,7 +30,7 @@ TEST_CASE_METHOD(shop, "copies of a handle name one deadline") {
   CHECK(moved.settle() == verdict::duplicate);
 }
 
-TEST_CASE_METHOD(shop, "reused handle: an old handle keeps its verdict and touches no later deadline") {
+TEST_CASE_METHOD(shop, "an old handle keeps its verdict and touches no later deadline") {
   const auto old = order();
   REQUIRE(old.settle() == verdict::won);
   for (int i = 0; i < 10'000; ++i) {
@@ -53,7 +53,7 @@ TEST_CASE_METHOD(shop, "captures are released once the deadline is decided") {
   CHECK(token.use_count() == 1);
 }
 
-TEST_CASE("lifetime: destroying a scheduler runs no handler and releases them all") {
+TEST_CASE("destroying a scheduler runs no handler and releases them all") {
   const auto token = std::make_shared<int>();
   auto closing = std::make_unique<shop>();
   const auto waiting = closing->scheduler.after(1h, [token] { ++*token; });
@@ -65,7 +65,7 @@ TEST_CASE("lifetime: destroying a scheduler runs no handler and releases them al
   CHECK(waiting.settle() == verdict::won);
 }
 
-TEST_CASE_METHOD(shop, "lifetime: a handler may drop its own last handle") {
+TEST_CASE_METHOD(shop, "a handler may drop its own last handle") {
   std::optional<knell::deadline> handle;
   handle = scheduler.after(0s, [&] {
     handle.reset();
@@ -76,7 +76,7 @@ TEST_CASE_METHOD(shop, "lifetime: a handler may drop its own last handle") {
   CHECK(expiries == 1);
 }
 
-TEST_CASE_METHOD(shop, "lifetime: a handler's captures may own the handle that settles it") {
+TEST_CASE_METHOD(shop, "a handler's captures may own the handle that settles it") {
   auto owner = std::make_shared<knell::deadline>();
   const std::weak_ptr<knell::deadline> alive = owner;
   const knell::deadline& handle = *owner;
@@ -86,7 +86,7 @@ TEST_CASE_METHOD(shop, "lifetime: a handler's captures may own the handle that s
   CHECK(alive.expired());
 }
 
-TEST_CASE("lifetime: a capture's destructor may call the scheduler") {
+TEST_CASE("a capture's destructor may call the scheduler") {
   enum class ending { settled, expired, destroyed };
   const ending end = GENERATE(ending::settled, ending::expired, ending::destroyed);
   auto owner = std::make_unique<shop>();
@@ -108,7 +108,7 @@ TEST_CASE("lifetime: a capture's destructor may call the scheduler") {
   CHECK(token.use_count() == 1);
 }
 
-TEST_CASE("lifetime: a handler may destroy its scheduler") {
+TEST_CASE("a handler may destroy its scheduler") {
   auto owner = std::make_unique<shop>();
   bool ran_after = false;
   owner->scheduler.after(0s, [&] { owner.reset(); });

@@ -66,7 +66,7 @@ struct contested {
 
 }  // namespace
 
-TEST_CASE("two winners: a request that straddles the deadline loses to the poll that came between") {
+TEST_CASE("a request that straddles the deadline loses to the poll that came between") {
   std::function<void()> interruption;
   const interrupted_clock clock{knell::testing::manual_clock(t0), &interruption};
   knell::scheduler scheduler(clock);
@@ -76,7 +76,7 @@ TEST_CASE("two winners: a request that straddles the deadline loses to the poll 
   CHECK(order.due() == t0 + 30min);
 }
 
-TEST_CASE("two winners: a read that saw the old time expires nothing after a reschedule") {
+TEST_CASE("a read that saw the old time expires nothing after a reschedule") {
   std::function<void()> interruption;
   const interrupted_clock clock{knell::testing::manual_clock(t0), &interruption};
   knell::scheduler scheduler(clock);
@@ -89,7 +89,7 @@ TEST_CASE("two winners: a read that saw the old time expires nothing after a res
   CHECK(order.state() == state::pending);
 }
 
-TEST_CASE("two winners: threads that settle and cancel and reschedule against poll get one outcome") {
+TEST_CASE("threads that settle and cancel and reschedule against poll get one outcome") {
   // A pair of threads runs truly at once on two cores; all four add the mixtures.
   const unsigned cast = GENERATE(0b1001U, 0b1100U, 0b0011U, 0b0101U, 0b1111U);
   CAPTURE(cast);
@@ -160,7 +160,7 @@ TEST_CASE("threads that all schedule and settle and poll account for every deadl
   CHECK(shop.scheduler.pending() == 0);
 }
 
-TEST_CASE("lifetime: a handle may be used and dropped while its scheduler is being destroyed") {
+TEST_CASE("a handle may be used and dropped while its scheduler is being destroyed") {
   constexpr std::size_t rounds = 300;
   std::vector<std::unique_ptr<support::shop>> shops(rounds);
   std::vector<knell::deadline> orders(rounds);

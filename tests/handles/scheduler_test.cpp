@@ -50,7 +50,7 @@ TEST_CASE_METHOD(shop, "a settled or cancelled deadline never runs its handler")
   CHECK(scheduler.poll() == 0);
 }
 
-TEST_CASE_METHOD(shop, "slow sweeper: a payment at 30:01 is late before any poll") {
+TEST_CASE_METHOD(shop, "a payment at 30:01 is late before any poll") {
   const auto unpaid = order();
   clock.advance(30min + 1s);
   CHECK(unpaid.settle() == verdict::late);
@@ -62,7 +62,7 @@ TEST_CASE_METHOD(shop, "slow sweeper: a payment at 30:01 is late before any poll
   CHECK(expiries == 1);
 }
 
-TEST_CASE_METHOD(shop, "early fire: a deadline one tick ahead is still pending") {
+TEST_CASE_METHOD(shop, "a deadline one tick ahead is still pending") {
   const auto close = scheduler.after(knell::duration(1), count_expiry());
   CHECK(scheduler.poll() == 0);
   CHECK(close.state() == state::pending);
@@ -81,7 +81,7 @@ TEST_CASE_METHOD(shop, "after a reschedule the old time expires nothing") {
   CHECK(scheduler.poll() == 1);
 }
 
-TEST_CASE("overflow: extreme times never fire or fire at once") {
+TEST_CASE("extreme times never fire or fire at once") {
   const time_point from =
       GENERATE(as<time_point>(), t0, time_point(-24h), time_point::min(), time_point::max() - 1h);
   CAPTURE(from);
@@ -137,7 +137,7 @@ TEST_CASE_METHOD(shop, "a clock that goes back revives nothing and fires nothing
   CHECK(scheduler.next_wake() > t0);
 }
 
-TEST_CASE_METHOD(shop, "tie order: handlers run in scheduling order whoever saw them expire") {
+TEST_CASE_METHOD(shop, "handlers that are due together run in scheduling order whoever saw them expire") {
   values ran;
   std::vector<knell::deadline> orders;
   for (const int i : support::up_to(1000)) {
@@ -151,7 +151,7 @@ TEST_CASE_METHOD(shop, "tie order: handlers run in scheduling order whoever saw 
   CHECK(ran == support::up_to(1000));
 }
 
-TEST_CASE_METHOD(shop, "starvation: each poll returns though a handler re-arms with no delay") {
+TEST_CASE_METHOD(shop, "each poll returns though a handler re-arms with no delay") {
   const auto delay = GENERATE(0s, -1s);
   std::function<void()> again = [&] { scheduler.after(delay, again); };
   again();
@@ -160,7 +160,7 @@ TEST_CASE_METHOD(shop, "starvation: each poll returns though a handler re-arms w
   CHECK(scheduler.poll() == 2);
 }
 
-TEST_CASE_METHOD(shop, "cancel in the batch: a deadline that is due cannot be cancelled by a handler") {
+TEST_CASE_METHOD(shop, "a deadline that is due cannot be cancelled by a handler") {
   knell::deadline second;
   scheduler.after(1s, [&] { CHECK(second.cancel() == verdict::late); });
   second = scheduler.after(1s, count_expiry());
@@ -183,7 +183,7 @@ TEST_CASE_METHOD(shop, "a handler may call anything on its scheduler") {
   CHECK(expiries == 1);
 }
 
-TEST_CASE_METHOD(shop, "dead timer thread: a handler that throws is reported and the others run") {
+TEST_CASE_METHOD(shop, "a handler that throws is reported and the others run") {
   std::vector<std::exception_ptr> errors;
   const bool reporter_throws = GENERATE(false, true);
   scheduler.on_error([&](const std::exception_ptr& error) {

@@ -113,7 +113,7 @@ TEST_CASE_METHOD(classic_shop, "the example sets a bad message aside with its ca
   CHECK_THAT(kept.back().headers.at("cause"), mentions("paid_at must be"));
 }
 
-TEST_CASE_METHOD(classic_shop, "outage: a payment that waited in its queue past the deadline still counts") {
+TEST_CASE_METHOD(classic_shop, "a payment that waited in its queue past the deadline still counts") {
   start("2");
   const std::string on_time = payment("paid");
   for (const char* id : {"paid", "unpaid"}) admin().send("", "order_queue", order(id));

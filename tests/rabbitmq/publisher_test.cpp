@@ -66,7 +66,7 @@ TEST_CASE_METHOD(announcing, "another client reads the payload with its id and h
   CHECK_FALSE(owes(std::string("A\0'\xFF", 4)));
 }
 
-TEST_CASE_METHOD(announcing, "odd keys: the longest key and payload and an empty payload pass unchanged") {
+TEST_CASE_METHOD(announcing, "the longest key and payload and an empty payload pass unchanged") {
   orders.on(knell::state::expired, "announce", publisher());
   const std::string key(knell::max_key_size, '\xFF');
   const std::string payload(knell::max_payload_size, '\xCE');  // the byte that ends a frame
@@ -122,7 +122,7 @@ TEST_CASE_METHOD(announcing, "a message that no queue takes stays owed") {
   CHECK(admin().count(topic) == 1);
 }
 
-TEST_CASE_METHOD(announcing, "lost reply: a message whose confirm is lost is sent again with the same id") {
+TEST_CASE_METHOD(announcing, "a message whose confirm is lost is sent again with the same id") {
   relay network(broker.port());
   url = amqp_url(network.port());
   orders.on(knell::state::expired, "announce", publisher());
@@ -202,7 +202,7 @@ TEST_CASE_METHOD(on_rabbitmq, "a broker that has stopped reading fails a call wi
 }
 
 TEST_CASE_METHOD(on_rabbitmq,
-                 "a frozen broker: a send just after two missed heartbeats ends at the timeout") {
+                 "a send to a frozen broker just after two missed heartbeats ends at the timeout") {
   relay network(broker.port());
   const amqp::settings how = amqp::settings_from(amqp_url(network.port()), {.heartbeat = 1s});
   amqp::channel through(how, "frozen");
@@ -221,7 +221,7 @@ TEST_CASE_METHOD(on_rabbitmq,
 
 #if !KNELL_SANITIZED
 TEST_CASE_METHOD(on_rabbitmq,
-                 "fork: a child publishes on a connection of its own and leaves its parent's open") {
+                 "a forked child publishes on a connection of its own and leaves its parent's open") {
   const relay network(broker.port());
   url = amqp_url(network.port());
   std::optional announce = publisher();

@@ -86,7 +86,7 @@ TEST_CASE("the cascade's names and routing keys stay as they were released", "[p
   CHECK(knell::detail::hint{knell::time_point(1s), "ledger:orders"}.text() == "1000000 ledger:orders");
 }
 
-TEST_CASE("odd keys: every topic has a wake-up queue of its own with a short name", "[pure]") {
+TEST_CASE("every topic has a wake-up queue of its own with a short name", "[pure]") {
   const std::string nuls(127, '\0');
   const strings topics{"a.b", "a%2eb", "#", "*", "a", nuls + 'a', nuls + 'b'};
   std::set<std::string> queues;

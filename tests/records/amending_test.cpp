@@ -104,7 +104,7 @@ TEST_CASE_METHOD(site, "a worker that holds the record takes up its amended payl
   CHECK(errors.empty());
 }
 
-TEST_CASE_METHOD(site, "lost reply: an amend and an extension that are repeated happen once") {
+TEST_CASE_METHOD(site, "an amend and an extension that are repeated happen once") {
   knell::ledger& orders = full();
   clock.advance(300ns);
   const knell::time_point due = clock.now() + 30min;

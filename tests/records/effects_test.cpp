@@ -64,8 +64,7 @@ TEST_CASE_METHOD(site, "a failing effect backs off under one idempotency key and
   CHECK(must(orders.find("A")).owed == strings{"funds"});
 }
 
-TEST_CASE_METHOD(site,
-                 "poison record: an effect that always throws holds up neither its siblings nor others") {
+TEST_CASE_METHOD(site, "an effect that always throws holds up neither its siblings nor others") {
   knell::ledger& orders = bare({.worker = {.retry = {.max_attempts = GENERATE(1, 3)}}});
   orders.on(state::expired, "first", [](const effect& ran) {
     if (ran.key == "1") throw 42;
@@ -82,7 +81,7 @@ TEST_CASE_METHOD(site,
   CHECK_THAT(parked[0].error, mentions("not derived from std::exception"));
 }
 
-TEST_CASE_METHOD(site, "poison record: one that kills the process is parked and its batch-mates are not") {
+TEST_CASE_METHOD(site, "an effect that kills the process is parked and its batch-mates are not") {
   const int max_attempts = GENERATE(1, 2, 4);
   bare().open_many(numbered_orders(9, 0s));
   int kills = 0;
@@ -166,7 +165,7 @@ TEST_CASE_METHOD(site, "a handler may call anything on its ledger") {
   CHECK(errors.empty());
 }
 
-TEST_CASE_METHOD(site, "starvation: each poll returns although handlers make more work at once") {
+TEST_CASE_METHOD(site, "each poll returns although handlers make more work at once") {
   knell::ledger& orders = bare({.worker = {.batch_size = 2}});
   orders.on(state::expired, "reopen", note([&](const effect& ran) { open(orders, ran.key + "+", 0s); }));
   orders.remind(1h, "extend",
@@ -231,7 +230,7 @@ TEST_CASE_METHOD(site, "a reminder is not sent if its order was paid while it wa
   CHECK(log == strings{"nudge A", "ship B"});
 }
 
-TEST_CASE_METHOD(site, "backlog: it closes oldest first and hundreds to a commit while requests are served") {
+TEST_CASE_METHOD(site, "a backlog closes oldest first and hundreds to a commit while requests are served") {
   constexpr int count = KNELL_SANITIZED ? 2'000 : 20'000;
   std::vector<knell::opening> overdue;
   // 7,919 is prime, so the times are all different and unrelated to the keys' order.

@@ -19,7 +19,7 @@ using knell::state;
 using enum knell::verdict;
 using namespace support;
 
-TEST_CASE_METHOD(site, "lost notification: what came due while no instance was up is found at start-up") {
+TEST_CASE_METHOD(site, "what came due while no instance was up is found at start-up") {
   open(full(), "A");
   ledgers.clear();
   stores.clear();
@@ -70,7 +70,7 @@ TEST_CASE_METHOD(site, "a poller's reminder is sent for records whose opener dec
   CHECK(times == std::vector(5, t0 + 25min));
 }
 
-TEST_CASE_METHOD(site, "two writes: an instance that dies at any write loses nothing") {
+TEST_CASE_METHOD(site, "an instance that dies at any write loses nothing") {
   const int fatal_write = GENERATE(1, 2);
   const bool after_commit = GENERATE(false, true);
   knell::ledger& doomed = full();
@@ -93,7 +93,8 @@ TEST_CASE_METHOD(site, "two writes: an instance that dies at any write loses not
   CHECK(log.size() == (fatal_write == 2 && !after_commit ? 3 : 2));
 }
 
-TEST_CASE_METHOD(site, "lost reply: the error says that the outcome is unknown and a retry tells which") {
+TEST_CASE_METHOD(site,
+                 "after a lost reply the error says that the outcome is unknown and a retry tells which") {
   knell::ledger& orders = full();
   const auto twice = [&](const auto& request) {
     stores[0].lose_next_reply();
@@ -156,7 +157,7 @@ TEST_CASE_METHOD(site, "a request leaves a live lease standing and its holder me
   CHECK(errors.empty());
 }
 
-TEST_CASE_METHOD(site, "stalled worker: once its lease has gone to another it writes and starts nothing") {
+TEST_CASE_METHOD(site, "a worker whose lease has gone to another writes and starts nothing") {
   knell::ledger& successor = full();
   knell::ledger& stalled = bare();
   stalled.on(state::expired, "release", [&](const effect& ran) {
@@ -178,7 +179,7 @@ TEST_CASE_METHOD(site, "stalled worker: once its lease has gone to another it wr
   CHECK(reported("lease ran out") == 2);
 }
 
-TEST_CASE_METHOD(site, "slow effect: a batch that outlasts the lease is not started twice") {
+TEST_CASE_METHOD(site, "a batch that outlasts the lease is not started twice") {
   knell::ledger& rival = full();
   knell::ledger& orders = bare();
   orders.on(state::expired, "release", note([&](const effect&) {
@@ -194,7 +195,7 @@ TEST_CASE_METHOD(site, "slow effect: a batch that outlasts the lease is not star
   CHECK(errors.empty());
 }
 
-TEST_CASE_METHOD(site, "slow effect: one that outlasts the lease is not started twice while it shows life") {
+TEST_CASE_METHOD(site, "an effect that outlasts the lease is not started twice while it shows life") {
   knell::ledger& rival = full();
   knell::ledger& orders = bare();
   const bool by_polling = GENERATE(false, true);
@@ -212,7 +213,7 @@ TEST_CASE_METHOD(site, "slow effect: one that outlasts the lease is not started 
   CHECK(log == strings{"release A"});
 }
 
-TEST_CASE_METHOD(site, "skew: by default every instance reads the store's clock") {
+TEST_CASE_METHOD(site, "by default every instance reads the store's clock") {
   const knell::testing::manual_clock server{t0 + GENERATE(-5min, 5min)};
   new_store().clock = server;
   knell::ledger orders{stores.back(), "orders"};
@@ -226,8 +227,7 @@ TEST_CASE_METHOD(site, "skew: by default every instance reads the store's clock"
   CHECK(orders.settle("B", "evt") == late);
 }
 
-TEST_CASE_METHOD(
-    site, "two winners: payments that race pollers end settled or expired and every effect runs once") {
+TEST_CASE_METHOD(site, "payments that race pollers end settled or expired and every effect runs once") {
   constexpr int count = 300;
   std::mutex mutex;
   std::map<std::string, strings> ran;

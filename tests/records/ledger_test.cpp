@@ -164,7 +164,7 @@ TEST_CASE_METHOD(site, "once a reschedule has won the old time expires nothing")
 }
 
 TEST_CASE_METHOD(
-    site, "webhook twice: the same event is a duplicate and another is a conflict that is refunded once") {
+    site, "a payment that is repeated is a duplicate and another is a conflict that is refunded once") {
   knell::ledger& orders = full();
   open(orders, "A");
   CHECK(orders.settle("A", "evt-1") == won);
@@ -200,7 +200,7 @@ TEST_CASE_METHOD(site, "a payment for a key that is not here yet owes no refund"
   CHECK(log == strings{"ship A"});
 }
 
-TEST_CASE_METHOD(site, "payment in flight: news of an on-time payment is taken until the grace ends") {
+TEST_CASE_METHOD(site, "news of an on-time payment is taken until the grace ends") {
   knell::ledger& opener = bare({.grace = 1min});
   knell::ledger& orders = full();
   for (const char* key : {"in flight", "at the deadline", "last moment", "too slow"}) open(opener, key);
@@ -270,7 +270,7 @@ TEST_CASE_METHOD(site, "during grace cancel and reschedule are late and write no
   CHECK(stores[0].commits == 1);
 }
 
-TEST_CASE_METHOD(site, "outage: the last check settles what was paid on time and expires the rest") {
+TEST_CASE_METHOD(site, "after an outage the last check settles what was paid on time and expires the rest") {
   knell::ledger& orders = full();
   orders.last_check([](const knell::record& order) {
     if (order.key == "unpaid") return check_result::unpaid();
@@ -360,7 +360,7 @@ TEST_CASE_METHOD(site, "a record answers for its retention after the last thing 
   CHECK(orders.open("A", 1h, "another") == won);
 }
 
-TEST_CASE_METHOD(site, "odd keys: keys and payloads and event ids are kept as bytes") {
+TEST_CASE_METHOD(site, "keys and payloads and event ids are kept as bytes") {
   const std::string odd = GENERATE("'); DROP TABLE knell_records; --"s, "a\0b"s, "{a}:b"s, "\xFF\xFE"s,
                                    std::string(knell::max_key_size, '\x80'));
   knell::ledger& orders = full({}, odd.substr(0, knell::max_name_size));

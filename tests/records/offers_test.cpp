@@ -234,7 +234,7 @@ TEST_CASE_METHOD(agency, "an offer that has ended is not announced") {
   CHECK(must(jobs.find("J")).state == (withdrawn ? job_state::withdrawn : job_state::exhausted));
 }
 
-TEST_CASE_METHOD(agency, "an offer never told: no window is spent on other jobs' picks or announcements") {
+TEST_CASE_METHOD(agency, "no window is spent on other jobs' picks or announcements") {
   const bool pick_is_slow = GENERATE(false, true);
   const auto pick = [&](const job& searching) {
     if (pick_is_slow) clock.advance(2s);
@@ -255,8 +255,7 @@ TEST_CASE_METHOD(agency, "an offer never told: no window is spent on other jobs'
   CHECK(errors.empty());
 }
 
-TEST_CASE_METHOD(agency,
-                 "an offer never told: one whose handler always throws is reported by whoever ends it") {
+TEST_CASE_METHOD(agency, "an offer whose handler always throws is reported by whoever ends it") {
   knell::offers& jobs = desk(in_turn, {.window = 5s, .max_offers = 1});
   then = [](const knell::offer_effect& ran) {
     if (ran.event == offer_event::offered) throw std::runtime_error("no signal");

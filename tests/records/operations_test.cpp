@@ -99,7 +99,7 @@ TEST_CASE_METHOD(site, "a last check that keeps throwing is parked and dropping 
   CHECK(log == strings{"release A"});
 }
 
-TEST_CASE_METHOD(site, "poison record: a corrupt row is set aside and reported and the rest proceed") {
+TEST_CASE_METHOD(site, "a corrupt row is set aside and reported and the rest proceed") {
   knell::ledger& orders = full();
   orders.open_many(numbered_orders(3, 30min));
   const auto damage = GENERATE(

@@ -58,8 +58,8 @@ struct working : site {
 
 }  // namespace
 
-TEST_CASE_METHOD(working,
-                 "one hung effect: another instance does the rest within a lease and the hang is reported") {
+TEST_CASE_METHOD(
+    working, "if an effect hangs another instance does the rest within a lease and the hang is reported") {
   const std::size_t quick = GENERATE(0U, 1U);  // after a quick one, it has claimed all the rest
   knell::ledger& orders = awaiting();
   knell::ledger& rival = full();
@@ -82,7 +82,7 @@ TEST_CASE_METHOD(working,
   CHECK(orders.stats().longest_running == 4min + (30s / 4));
 }
 
-TEST_CASE_METHOD(working, "failures crowd out fresh work: a paid order ships after one pass") {
+TEST_CASE_METHOD(working, "among failing effects a paid order ships after one pass") {
   const bool asks_later = GENERATE(false, true);
   knell::ledger& orders = bare();
   knell::time_point shipped = knell::never;
@@ -124,7 +124,7 @@ TEST_CASE_METHOD(working, "a store's hiccup: the write of results is repeated an
   CHECK(errors.empty());
 }
 
-TEST_CASE_METHOD(working, "renewals feed themselves: a renewal is one commit and copies no payload") {
+TEST_CASE_METHOD(working, "a renewal is one commit and copies no payload") {
   knell::ledger& orders = awaiting({.lease = 3s, .concurrency = 20});
   open_large(orders, 20);
   orders.poll();
@@ -136,8 +136,7 @@ TEST_CASE_METHOD(working, "renewals feed themselves: a renewal is one commit and
   CHECK(full().poll() == 0);
 }
 
-TEST_CASE_METHOD(working,
-                 "idle but busy: records that await a missing handler cost a poll no payload and no write") {
+TEST_CASE_METHOD(working, "records that await a missing handler cost a poll no payload and no write") {
   knell::ledger& theirs = bare();
   theirs.on(state::expired, "theirs", note());
   open_large(theirs, 10);
@@ -149,7 +148,7 @@ TEST_CASE_METHOD(working,
   CHECK(stores[1].payload_bytes + stores[1].commits == 0);
 }
 
-TEST_CASE_METHOD(working, "blind gauge: work that waits behind slow effects is overdue to every instance") {
+TEST_CASE_METHOD(working, "work that waits behind slow effects is overdue to every instance") {
   knell::ledger& orders = awaiting({.concurrency = 2});
   orders.open_many(numbered_orders(50, 0s));
   orders.poll();
@@ -162,7 +161,7 @@ TEST_CASE_METHOD(working, "blind gauge: work that waits behind slow effects is o
                  mentions("knell_longest_running_seconds{kind=\"ledger\",topic=\"orders\"} 30\n"));
 }
 
-TEST_CASE_METHOD(working, "a coroutine as handler: a future is waited for and its exception counts") {
+TEST_CASE_METHOD(working, "a handler's future is waited for and its exception counts") {
   knell::ledger& orders = watched();
   orders.on(state::expired, "release", [](const effect& ran) {
     return std::async(std::launch::deferred, [attempt = ran.attempt] {
@@ -174,7 +173,7 @@ TEST_CASE_METHOD(working, "a coroutine as handler: a future is waited for and it
   CHECK(ended == strings{"A 1 failed", "A 2 done"});
 }
 
-TEST_CASE_METHOD(working, "few attempts: a last attempt costs one commit") {
+TEST_CASE_METHOD(working, "a last attempt costs one commit") {
   knell::ledger& orders = full({.worker = {.retry = {.max_attempts = 1}}});
   orders.open_many(numbered_orders(50, 0s));
   stores[0].commits = 0;
@@ -182,7 +181,7 @@ TEST_CASE_METHOD(working, "few attempts: a last attempt costs one commit") {
   CHECK(stores[0].commits == 51);
 }
 
-TEST_CASE_METHOD(working, "error text: it is stored and reported as valid UTF-8 of bounded size") {
+TEST_CASE_METHOD(working, "an error's text is stored and reported as valid UTF-8 of bounded size") {
   const auto euros = [](std::size_t count) {
     std::string text;
     while (count-- > 0) text += "\xE2\x82\xAC";

@@ -7,11 +7,13 @@
 #include <csignal>
 #include <cstddef>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "support/chosen_server.hpp"
 #include "support/open_tables.hpp"
 #include "support/relay.hpp"
+#include "support/rounds.hpp"
 #include "support/site.hpp"
 
 using namespace std::chrono_literals;
@@ -44,18 +46,18 @@ struct four_instances : site {
 
 }  // namespace
 
-TEST_CASE_METHOD(four_instances,
-                 "two writes: four processes killed a hundred times lose nothing and complete nothing twice",
+TEST_CASE_METHOD(four_instances, "four processes killed at random lose nothing and complete nothing twice",
                  "[fleet]") {
+  const int kills = rounds_or(KNELL_SANITIZED ? 20 : 100);
   fleet shop(url, 200ms, true_clocks, 10s, has_sql ? "COUNT_SEATS=" : "UNUSED=");
-  shop.kill_and_replace(100);
+  shop.kill_and_replace(kills);
   end_and_check(shop, SIGKILL, has_sql ? open_tables(url).get() : nullptr);
-  CHECK(shop.heard.repeats >= 10);
+  CHECK(std::cmp_greater_equal(shop.heard.repeats, kills / 10));
   CHECK(shop.heard.has_only_stalls());
 }
 
-TEST_CASE_METHOD(four_instances,
-                 "skew: with no kills no effect runs twice even if clocks are five minutes off", "[fleet]") {
+TEST_CASE_METHOD(four_instances, "with no kills no effect runs twice even if clocks are five minutes off",
+                 "[fleet]") {
   const std::chrono::seconds skew = GENERATE(0min, 5min);
   fleet shop(url, 30s, {0s, skew, -skew, 0s});
   const auto [slowest, fastest] = std::ranges::minmax(shop.heard.started);
@@ -78,7 +80,7 @@ TEST_CASE_METHOD(four_instances, "a server that crashes and restarts in mid-run 
   CHECK_FALSE(shop.heard.errors.empty());
 }
 
-TEST_CASE_METHOD(four_instances, "lost reply: connections cut during commits lose nothing", "[fleet]") {
+TEST_CASE_METHOD(four_instances, "connections cut during commits lose nothing", "[fleet]") {
   relay network(server.port());
   fleet shop(server.url(network.port()), 200ms, true_clocks);
   for (std::size_t cuts = 0; cuts < 20 || shop.heard.reported("the outcome is unknown") < 5; ++cuts) {
@@ -91,8 +93,7 @@ TEST_CASE_METHOD(four_instances, "lost reply: connections cut during commits los
   end_and_check(shop, SIGTERM);
 }
 
-TEST_CASE_METHOD(four_instances,
-                 "stalled worker: a process stopped past its lease is replaced and then writes nothing",
+TEST_CASE_METHOD(four_instances, "a process stopped past its lease is replaced and then writes nothing",
                  "[fleet]") {
   fleet shop(url, 200ms, true_clocks);
   shop.let_work();

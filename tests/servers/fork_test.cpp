@@ -44,7 +44,7 @@ struct about_to_fork {
 
 }  // namespace
 
-TEST_CASE_METHOD(about_to_fork, "fork: each child settles its own orders on a connection of its own",
+TEST_CASE_METHOD(about_to_fork, "each forked child settles its own orders on a connection of its own",
                  "[fork]") {
   orders->open_many(numbered_orders(400, 1h));
   const auto pay_every_other = [&](int first) {
@@ -63,8 +63,7 @@ TEST_CASE_METHOD(about_to_fork, "fork: each child settles its own orders on a co
   CHECK(network.connections == 3);  // the parent still has its first
 }
 
-TEST_CASE_METHOD(about_to_fork, "fork: a ledger that was made before it can be driven in the child",
-                 "[fork]") {
+TEST_CASE_METHOD(about_to_fork, "a ledger that was made before a fork can be driven in the child", "[fork]") {
   open(*orders, "A");
   forked worker([&] {
     driver = std::make_unique<knell::thread_driver>(*orders);
@@ -78,7 +77,8 @@ TEST_CASE_METHOD(about_to_fork, "fork: a ledger that was made before it can be d
 }
 
 TEST_CASE_METHOD(about_to_fork,
-                 "fork: a running driver stays the parent's and the child can destroy its copy", "[fork]") {
+                 "after a fork a running driver stays the parent's and the child can destroy its copy",
+                 "[fork]") {
   driver = std::make_unique<knell::thread_driver>(*orders);
   const bool has_hints = !server.url(0).starts_with("mysql:");
   wait_until("it listens for hints", [&] { return network.connections >= 2 || !has_hints; });
@@ -96,7 +96,7 @@ TEST_CASE_METHOD(about_to_fork,
   driver.reset();
 }
 
-TEST_CASE("fork: a child is refused its parent's SQLite file and does not close it", "[fork]") {
+TEST_CASE("a forked child is refused its parent's SQLite file and does not close it", "[fork]") {
   const scratch files;
   std::optional<knell::sqlite_store> store(files.file());
   const auto open_one = [&](const std::string& key) {

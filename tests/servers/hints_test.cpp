@@ -97,8 +97,7 @@ TEST_CASE_METHOD(hinting, "work that an instance cannot do is hinted to those th
   CHECK(worker.until_it_has(2).back() <= start);
 }
 
-TEST_CASE_METHOD(hinting, "missed wake-up: a driver asleep for an hour wakes for another instance's deadline",
-                 "[hints]") {
+TEST_CASE_METHOD(hinting, "a driver asleep for an hour wakes for another instance's deadline", "[hints]") {
   overhearer before_the_driver(new_store());
   before_the_driver.until_it_has(1);
   watched_store& store = stores.back();

@@ -71,8 +71,7 @@ TEST_CASE_METHOD(beside_a_user, "a MySQL order row and its deadline land togethe
   CHECK(admin("SELECT id FROM orders") == "77");
 }
 
-TEST_CASE_METHOD(beside_a_user, "gap locks: checkouts of neighbouring new keys do not wait for each other",
-                 "[mysql]") {
+TEST_CASE_METHOD(beside_a_user, "checkouts of neighbouring new keys do not wait for each other", "[mysql]") {
   users_connection rival(worker, url);
   for (const users_connection* const each : {&user, &rival})
     each->sql("SET innodb_lock_wait_timeout = 1; BEGIN");
@@ -104,8 +103,7 @@ TEST_CASE_METHOD(beside_a_user,
   CHECK(must(lends_as_sql() ? user.orders.peek("A") : user.orders.find("A")).state == state::settled);
 }
 
-TEST_CASE_METHOD(beside_a_user,
-                 "stale time in SQL: a settle that waited for a MySQL lock past the deadline is late",
+TEST_CASE_METHOD(beside_a_user, "a settle that waited for a MySQL lock past the deadline is late",
                  "[mysql]") {
   joined_ledgers joined(*this);
   knell::ledger on_server_time = joined.on(user.store, {});
@@ -119,8 +117,7 @@ TEST_CASE_METHOD(beside_a_user,
   CHECK(answer.get() == late);
 }
 
-TEST_CASE_METHOD(beside_a_user,
-                 "one locked record: in a small MySQL table or a large one only that record waits",
+TEST_CASE_METHOD(beside_a_user, "in a small MySQL table or a large one only a locked record waits",
                  "[mysql]") {
   const int count = GENERATE(3, 600);
   static_cast<void>(worker.open_many(numbered_orders(count, 30min)));
@@ -141,8 +138,7 @@ TEST_CASE_METHOD(beside_a_user,
   CHECK(errors.empty());
 }
 
-TEST_CASE_METHOD(beside_a_user, "a pool of waiters: requests for a locked MySQL row hold one connection",
-                 "[mysql]") {
+TEST_CASE_METHOD(beside_a_user, "requests for a locked MySQL row hold one connection", "[mysql]") {
   const auto shared = server.open(server.port(), {.max_connections = 2});
   knell::ledger service{*shared, "orders", {.clock = clock}};
   static_cast<void>(service.open_many(numbered_orders(21, 1h)));
@@ -221,7 +217,8 @@ TEST_CASE_METHOD(beside_a_user, "a borrowed MySQL connection is used only when a
   static_cast<void>(orders.open_many(numbered_orders(3, 0s)));
   CHECK(orders.poll() == 3);
   CHECK(sql(settings) == before);
-  CHECK(status_of(sql, "SESSION", "Com_stmt_prepare") == status_of(sql, "SESSION", "Com_stmt_close"));
+  const auto counted = [&](const std::string& what) { return status_of(sql, "SESSION", "Com_stmt_" + what); };
+  CHECK(counted("prepare") - counted("reprepare") == counted("close"));  // a reprepare counts as both
   sql("BEGIN");
   CHECK_THROWS_WITH(orders.poll(), mentions("inside an open transaction"));
   REQUIRE(mysql_query(sql.get(), "SELECT 1") == 0);

@@ -37,7 +37,7 @@ strings waiting_for_a_replica() {
 
 TEST_CASE("four processes keep every verdict through the promotion of a semi-synchronous replica",
           "[mysql_failover]") {
-  for (const int round : up_to(failover_rounds(1))) {
+  for (const int round : up_to(rounds_or(1))) {
     CAPTURE(round);
     const bool is_mariadb = mysql_server::is_mariadb();
     mysql_server primary(mysql_server::syncs::no, waiting_for_a_replica());

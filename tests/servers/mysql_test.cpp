@@ -48,8 +48,7 @@ std::string from_the_mysql_page(const std::string& start) {
 
 }  // namespace
 
-TEST_CASE_METHOD(on_mysql, "time zones: no session's zone changes a verdict or what plain SQL reads",
-                 "[mysql]") {
+TEST_CASE_METHOD(on_mysql, "no session's zone changes a verdict or what plain SQL reads", "[mysql]") {
   const my_connection users(url);
   users("SET time_zone = '" + GENERATE(as<std::string>(), "-11:00", "+13:00") + "'");
   knell::mysql_store borrowed{users.get()};
@@ -135,8 +134,7 @@ TEST_CASE_METHOD(on_mysql, "every statement refuses a newer MySQL format", "[mys
   CHECK_THROWS_WITH(orders.find("A"), mentions("doesn't exist"));
 }
 
-TEST_CASE_METHOD(on_mysql, "poison record: a MySQL row damaged by SQL is set aside and the rest proceed",
-                 "[mysql]") {
+TEST_CASE_METHOD(on_mysql, "a MySQL row damaged by SQL is set aside and the rest proceed", "[mysql]") {
   knell::ledger& orders = full();
   static_cast<void>(orders.open_many(numbered_orders(5, 1min)));
   admin(
@@ -233,7 +231,7 @@ TEST_CASE_METHOD(on_mysql, "a batch larger than the packet is split and a record
   CHECK(orders.poll() == 300);
 }
 
-TEST_CASE_METHOD(on_mysql, "lost reply: a batch is in doubt only if it was cut at its commit", "[mysql]") {
+TEST_CASE_METHOD(on_mysql, "a batch is in doubt only if it was cut at its commit", "[mysql]") {
   relay network(server.port());
   const auto store = server.open(network.port(), {});
   knell::ledger orders{*store, "orders"};
@@ -441,10 +439,17 @@ TEST_CASE_METHOD(on_mysql, "write the MySQL leftovers", "[.]") {
   format_leftovers::write_outcome(*this, name);
 }
 
+TEST_CASE_METHOD(on_mysql, "what format 2 left unfinished in MySQL ends with the same effects", "[mysql]") {
+  const std::string name = "leftovers-2.mysql.sql";
+  admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
+  format_leftovers::check(*this, name);
+}
+
 TEST_CASE_METHOD(on_mysql, "the records of every released MySQL format open whole and carry on", "[mysql]") {
   const auto [name, parked_key] = GENERATE(
-      table<std::string, std::string>({{"format-1.mysql.sql", "f06f6224eaf488512639bb565417722bddda7405"}}));
+      table<std::string, std::string>({{"format-1.mysql.sql", "f06f6224eaf488512639bb565417722bddda7405"},
+                                       {"format-2.mysql.sql", "53ee18ee56629cc14d60086e5417722bddda7405"}}));
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
-  format_scenario::check_recalled(*this);
+  format_scenario::check_histories(*this, name);
   format_scenario::check(*this, parked_key);
 }

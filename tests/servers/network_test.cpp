@@ -41,8 +41,7 @@ struct behind_a_relay : site {
 
 }  // namespace
 
-TEST_CASE_METHOD(behind_a_relay,
-                 "lost reply: a connection cut during a commit leaves an unknown that a retry tells",
+TEST_CASE_METHOD(behind_a_relay, "a connection cut during a commit leaves an unknown that a retry tells",
                  "[server]") {
   knell::ledger& orders = warmed_up();
   const relay::cut when = GENERATE(relay::cut::at_request, relay::cut::at_reply);
@@ -156,8 +155,7 @@ TEST_CASE_METHOD(behind_a_relay, "a request is two round trips and opening any n
   CHECK(network.requests - before == 4);
 }
 
-TEST_CASE_METHOD(behind_a_relay, "lost reply: an open that was cut off is a duplicate when it is repeated",
-                 "[server]") {
+TEST_CASE_METHOD(behind_a_relay, "an open that was cut off is a duplicate when it is repeated", "[server]") {
   knell::ledger& orders = warmed_up();
   network.next_cut = relay::cut::at_reply;
   CHECK(error_of([&] { return orders.open("B", 1h, "basket"); }).may_have_written());

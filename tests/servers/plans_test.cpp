@@ -14,7 +14,7 @@
 
 using namespace support;
 
-TEST_CASE_METHOD(on_postgres, "a plan that reads it all: no PostgreSQL statement has one", "[plans]") {
+TEST_CASE_METHOD(on_postgres, "no PostgreSQL statement reads a whole topic", "[plans]") {
   namespace postgres = knell::detail::postgres;
   const crowd most = GENERATE(from_range(crowd::kinds()));
   for (const char* const topic : {"orders", "other"}) raw_topic(new_store(), {"ledger", topic});
@@ -54,7 +54,7 @@ TEST_CASE_METHOD(on_postgres, "a plan that reads it all: no PostgreSQL statement
   }
 }
 
-TEST_CASE_METHOD(on_mysql, "a plan that reads it all: no MySQL statement has one", "[mysql_plans]") {
+TEST_CASE_METHOD(on_mysql, "no MySQL statement reads a whole topic", "[mysql_plans]") {
   const crowd most = GENERATE(from_range(crowd::kinds()));
   bare();
   admin(
@@ -89,7 +89,7 @@ TEST_CASE_METHOD(on_mysql, "a plan that reads it all: no MySQL statement has one
   }
 }
 
-TEST_CASE("a plan that reads it all: no SQLite statement has one", "[plans]") {
+TEST_CASE("no SQLite statement reads a whole topic", "[plans]") {
   const crowd most = GENERATE(from_range(crowd::kinds()));
   const sql_connection sql(":memory:");
   knell::sqlite_store store{sql.get()};

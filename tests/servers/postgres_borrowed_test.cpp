@@ -53,7 +53,7 @@ TEST_CASE_METHOD(lending, "an order row and its deadline land in one commit", "[
   CHECK(log == strings{"release 77"});
 }
 
-TEST_CASE_METHOD(lending, "rollback: it leaves no trace of an open and none of the schema made for it",
+TEST_CASE_METHOD(lending, "a rollback leaves no trace of an open and none of the schema made for it",
                  "[postgres][native]") {
   sql("BEGIN");
   open(orders, "A", 0s);
@@ -63,7 +63,7 @@ TEST_CASE_METHOD(lending, "rollback: it leaves no trace of an open and none of t
   CHECK(full().poll() == 0);
 }
 
-TEST_CASE_METHOD(lending, "rollback: it leaves no trace of a settle and no effect", "[postgres]") {
+TEST_CASE_METHOD(lending, "a rollback leaves no trace of a settle and no effect", "[postgres]") {
   open(orders, "A");
   sql("BEGIN");
   REQUIRE(orders.settle("A", "evt-1") == won);
@@ -105,8 +105,7 @@ TEST_CASE_METHOD(lending, "of two transactions that open one key the second wait
   CHECK(PQtransactionStatus(sql.get()) == PQTRANS_INTRANS);
 }
 
-TEST_CASE_METHOD(lending,
-                 "stale time in SQL: a settle after the deadline is late in a transaction begun before it",
+TEST_CASE_METHOD(lending, "a settle after the deadline is late in a transaction begun before it",
                  "[postgres]") {
   knell::ledger on_server_time = joined.on(store, {});
   open(on_server_time, "A", 1h);
@@ -143,8 +142,7 @@ TEST_CASE_METHOD(lending, "a payment that is on time but uncommitted at the dead
   CHECK(log == strings{"release B", "ship A"});
 }
 
-TEST_CASE_METHOD(lending, "one locked record: only that record waits and no effect runs twice",
-                 "[postgres][native]") {
+TEST_CASE_METHOD(lending, "only a locked record waits and no effect runs twice", "[postgres][native]") {
   knell::ledger& worker = bare();
   worker.on(state::expired, "release", note([&](const knell::effect& ran) {
               if (ran.key == "7") sql("BEGIN; SELECT FROM knell_rows WHERE key = '7' FOR UPDATE");
@@ -159,7 +157,7 @@ TEST_CASE_METHOD(lending, "one locked record: only that record waits and no effe
   CHECK(errors.empty());
 }
 
-TEST_CASE_METHOD(lending, "one locked record: many at the head of the queue cost one refused write",
+TEST_CASE_METHOD(lending, "many locked records at the head of the queue cost one refused write",
                  "[postgres][native]") {
   knell::ledger& worker = full();
   worker.open_many(numbered_orders(500, 0s));
@@ -174,8 +172,7 @@ TEST_CASE_METHOD(lending, "one locked record: many at the head of the queue cost
   CHECK(must(worker.next_wake()) > clock.now());
 }
 
-TEST_CASE_METHOD(lending, "a pool of waiters: requests for a locked key keep no other order waiting",
-                 "[postgres]") {
+TEST_CASE_METHOD(lending, "requests for a locked key keep no other order waiting", "[postgres]") {
   const auto shared = server.open(server.port(), {.max_connections = 2});
   knell::ledger service{*shared, "orders", {.clock = clock}};
   service.open_many(numbered_orders(21, 1h));

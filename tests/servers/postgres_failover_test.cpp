@@ -63,8 +63,7 @@ struct with_a_standby : site {
 
 }  // namespace
 
-TEST_CASE_METHOD(with_a_standby, "a won that is lost: nothing rests on a commit that the standby lacks",
-                 "[failover]") {
+TEST_CASE_METHOD(with_a_standby, "nothing rests on a commit that the standby lacks", "[failover]") {
   knell::ledger& patient = full();
   open(patient, "A");
   options.timeout = timeout;
@@ -95,9 +94,7 @@ TEST_CASE_METHOD(with_a_standby, "a won that is lost: nothing rests on a commit 
   CHECK(log == strings{"ship A"});
 }
 
-TEST_CASE_METHOD(with_a_standby,
-                 "a won that is lost: a borrowed connection's own commit is not cancelled either",
-                 "[failover]") {
+TEST_CASE_METHOD(with_a_standby, "a borrowed connection's own commit is not cancelled either", "[failover]") {
   knell::ledger& other = full();
   open(other, "A");
   const pg_connection users(url);
@@ -108,9 +105,7 @@ TEST_CASE_METHOD(with_a_standby,
   CHECK(state_of(other, "A") == state::pending);
 }
 
-TEST_CASE_METHOD(with_a_standby,
-                 "a won that is lost: a commit whose wait an operator cancels is not called won",
-                 "[failover]") {
+TEST_CASE_METHOD(with_a_standby, "a commit whose wait an operator cancels is not called won", "[failover]") {
   admin(
       "ALTER ROLE postgres SET client_min_messages = error; ALTER ROLE postgres SET synchronous_commit = "
       "off");
@@ -126,9 +121,9 @@ TEST_CASE_METHOD(with_a_standby,
   CHECK_THAT(error.what(), mentions("synchronous standby"));
 }
 
-TEST_CASE("a won that is lost: four processes keep every verdict through a failover", "[failover][rounds]") {
+TEST_CASE("four processes keep every verdict through a failover", "[failover][rounds]") {
   dice random(0);
-  for (const int round : up_to(failover_rounds(2))) {
+  for (const int round : up_to(rounds_or(2))) {
     CAPTURE(round);
     with_a_standby servers;
     fleet shop(servers.url, 1s, {0s, 0s, 0s, 0s}, with_a_standby::timeout);

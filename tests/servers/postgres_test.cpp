@@ -29,8 +29,7 @@ using knell::store_fault;
 using enum knell::verdict;
 using namespace support;
 
-TEST_CASE_METHOD(on_postgres, "time zones: times are timestamptz that plain SQL reads in any zone",
-                 "[postgres]") {
+TEST_CASE_METHOD(on_postgres, "times are timestamptz that plain SQL reads in any zone", "[postgres]") {
   REQUIRE(admin("SHOW timezone") != "UTC");
   knell::ledger& orders = bare();
   open(orders, "A", 30min + 1us);
@@ -110,8 +109,7 @@ TEST_CASE_METHOD(on_postgres, "a schema that has gone is named and not quietly m
   CHECK_THROWS_WITH(orders.find("A"), mentions("\"knell_rows\" does not exist"));
 }
 
-TEST_CASE_METHOD(on_postgres, "poison record: a row damaged by SQL is set aside and the rest proceed",
-                 "[postgres]") {
+TEST_CASE_METHOD(on_postgres, "a row damaged by SQL is set aside and the rest proceed", "[postgres]") {
   knell::ledger& orders = full();
   for (const char* key : {"A", "B"}) open(orders, key);
   const std::string damage =
@@ -123,7 +121,7 @@ TEST_CASE_METHOD(on_postgres, "poison record: a row damaged by SQL is set aside 
   CHECK(orders.drop("A", ""));
 }
 
-TEST_CASE_METHOD(on_postgres, "claim overrun: no plan makes a poll take more than its limit", "[postgres]") {
+TEST_CASE_METHOD(on_postgres, "no plan makes a poll take more than its limit", "[postgres]") {
   bare().open_many(numbered_orders(50, 0s));
   admin(
       "SET enable_material = off; SET enable_hashagg = off; SET enable_sort = off; SET enable_tidscan = off; "
@@ -198,8 +196,7 @@ TEST_CASE_METHOD(on_postgres, "a host that is silent for the whole timeout is pa
   CHECK(dead.connections == 1);
 }
 
-TEST_CASE_METHOD(on_postgres,
-                 "idle connections: keepalives begin after a minute unless the string says otherwise",
+TEST_CASE_METHOD(on_postgres, "keepalives begin after a minute unless the string says otherwise",
                  "[direct_postgres]") {
   const auto idle_seconds = [](const std::string& conninfo) {
     const knell::detail::postgres::connection db(conninfo, knell::detail::time_limit(patience));
@@ -212,8 +209,7 @@ TEST_CASE_METHOD(on_postgres,
   CHECK(idle_seconds(url + "&keepalives_idle=7") == 7);
 }
 
-TEST_CASE_METHOD(on_postgres, "shared by accident: a store uses the first knell schema on its search_path",
-                 "[direct_postgres]") {
+TEST_CASE_METHOD(on_postgres, "a store uses the first knell schema on its search_path", "[direct_postgres]") {
   open(bare(), "A");
   admin("DROP SCHEMA IF EXISTS tenant CASCADE; CREATE SCHEMA tenant");
   const auto finds_it = [&](const std::string& path) {
@@ -301,12 +297,20 @@ TEST_CASE_METHOD(on_postgres, "write the PostgreSQL leftovers", "[.]") {
   format_leftovers::write_outcome(*this, name);
 }
 
+TEST_CASE_METHOD(on_postgres, "what format 2 left unfinished in PostgreSQL ends with the same effects",
+                 "[postgres]") {
+  const std::string name = "leftovers-2.postgres.sql";
+  admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
+  format_leftovers::check(*this, name);
+}
+
 TEST_CASE_METHOD(on_postgres, "the records of every released PostgreSQL format open whole and carry on",
                  "[postgres]") {
   const auto [name, parked_key] = GENERATE(table<std::string, std::string>(
-      {{"format-1.postgres.sql", "690a687bbe236bcd5331a75c5417722bddda7405"}}));
+      {{"format-1.postgres.sql", "690a687bbe236bcd5331a75c5417722bddda7405"},
+       {"format-2.postgres.sql", "a96db863652e73ab889a4d815417722bddda7405"}}));
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
-  format_scenario::check_recalled(*this);
+  format_scenario::check_histories(*this, name);
   format_scenario::check(*this, parked_key);
 }
 

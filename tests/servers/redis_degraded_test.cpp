@@ -40,8 +40,7 @@ struct replicated : on_redis {
 
 }  // namespace
 
-TEST_CASE_METHOD(on_redis, "full for good: a full Redis refuses new orders and closes and erases the old",
-                 "[degraded]") {
+TEST_CASE_METHOD(on_redis, "a full Redis refuses new orders and closes and erases the old", "[degraded]") {
   knell::ledger& orders = full({.worker = {.retention = 1h}});
   std::vector<knell::opening> many = numbered_orders(200, 30min);
   for (knell::opening& each : many) each.payload.assign(50'000, 'x');
@@ -58,7 +57,7 @@ TEST_CASE_METHOD(on_redis, "full for good: a full Redis refuses new orders and c
   CHECK(orders.open("new", 1h) == won);
 }
 
-TEST_CASE_METHOD(on_redis, "a demoted primary: its connection is left for a new one", "[degraded]") {
+TEST_CASE_METHOD(on_redis, "a demoted primary's connection is left for a new one", "[degraded]") {
   const relay network(redis.port());
   url = redis_url(network.port());
   knell::ledger& orders = bare();
@@ -157,7 +156,7 @@ TEST_CASE_METHOD(replicated, "a store follows a Sentinel's failover and keeps wh
   });
 }
 
-TEST_CASE_METHOD(on_redis, "managed Redis: no command has more than 3999 arguments", "[degraded]") {
+TEST_CASE_METHOD(on_redis, "no Redis command has more than 3999 arguments", "[degraded]") {
   redis({"CONFIG", "SET", "slowlog-log-slower-than", "0"});
   redis({"CONFIG", "SET", "slowlog-max-len", "100000"});
   knell::ledger& orders = full({.worker = {.retention = 0s, .batch_size = 5000}});

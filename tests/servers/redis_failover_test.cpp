@@ -54,7 +54,7 @@ void check_on(journal& heard, const std::string& url) {
 TEST_CASE("no verdict changes when a Sentinel replaces a primary or a replica dies", "[redis_failover]") {
   const int replicas = GENERATE(1, 2);
   const std::string mishap = GENERATE("a planned failover", "a killed primary", "a killed replica");
-  for (const int round : up_to(failover_rounds(1))) {
+  for (const int round : up_to(rounds_or(1))) {
     CAPTURE(replicas, mishap, round);
     std::deque<redis_server> nodes;
     const strings at_once{"--repl-diskless-sync-delay", "0"};
@@ -94,7 +94,7 @@ TEST_CASE("no verdict changes when a Sentinel replaces a primary or a replica di
 TEST_CASE("no verdict changes when a cluster's replica takes over", "[redis_failover]") {
   const auto [replicas, how] =
       GENERATE(table<int, strings>({{1, {"CLUSTER", "FAILOVER"}}, {2, {"CLUSTER", "FAILOVER", "TAKEOVER"}}}));
-  for (const int round : up_to(failover_rounds(1))) {
+  for (const int round : up_to(rounds_or(1))) {
     CAPTURE(replicas, how, round);
     redis_cluster cluster;
     const redis_server& home =

@@ -52,8 +52,7 @@ TEST_CASE_METHOD(on_redis, "a topic's keys share a hash tag and none has an expi
   CHECK_THROWS_WITH(connect(), mentions("prefix"));
 }
 
-TEST_CASE_METHOD(on_redis, "Redis loses keys: an eviction policy that can drop records is refused at connect",
-                 "[redis]") {
+TEST_CASE_METHOD(on_redis, "an eviction policy that can drop records is refused at connect", "[redis]") {
   for (const std::string policy :
        {"volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl", "noeviction"}) {
     redis({"CONFIG", "SET", "maxmemory-policy", policy});
@@ -92,7 +91,7 @@ TEST_CASE_METHOD(on_redis, "a Redis user who may not write is told so", "[redis]
   CHECK(error_of([&] { return orders.cancel("A"); }).fault() == store_fault::read_only);
 }
 
-TEST_CASE_METHOD(on_redis, "Redis loses keys: a flushed script cache is filled again", "[redis]") {
+TEST_CASE_METHOD(on_redis, "a flushed script cache is filled again", "[redis]") {
   knell::ledger& orders = full();
   open(orders, "A");
   stores.back().before_write = [&] { redis({"SCRIPT", "FLUSH"}); };
@@ -100,8 +99,7 @@ TEST_CASE_METHOD(on_redis, "Redis loses keys: a flushed script cache is filled a
   CHECK(orders.poll() == 1);
 }
 
-TEST_CASE_METHOD(on_redis, "Redis loses keys: times that a double would merge stay apart and in order",
-                 "[redis]") {
+TEST_CASE_METHOD(on_redis, "times that a double would merge stay apart and in order", "[redis]") {
   const knell::time_point middle(GENERATE(9'007'199'254'740'993us, -9'007'199'254'740'993us, 0us));
   clock.set(middle - 2us);
   knell::ledger& orders = full();
@@ -170,8 +168,7 @@ TEST_CASE_METHOD(on_redis, "a script that fails halfway changes a record whole o
   CHECK(redis({"EXISTS", redis_key("wakeups"), redis_key("records")}) == "0");
 }
 
-TEST_CASE_METHOD(on_redis, "poison record: text that is no record is set aside and the rest proceed",
-                 "[redis]") {
+TEST_CASE_METHOD(on_redis, "text that is no record is set aside and the rest proceed", "[redis]") {
   knell::ledger& orders = full();
   for (const char* key : {"A", "B", "gone"}) open(orders, key);
   redis({"HSET", redis_key("records"), "A",
@@ -279,9 +276,10 @@ TEST_CASE_METHOD(on_redis, "write a Redis fixture", "[.]") {
 
 TEST_CASE("the records of every released Redis format open whole and carry on", "[redis]") {
   const auto [name, parked_key] = GENERATE(
-      table<std::string, std::string>({{"format-1.redis.rdb", "3b36abd1ccc59a13378896975417722bddda7405"}}));
+      table<std::string, std::string>({{"format-1.redis.rdb", "3b36abd1ccc59a13378896975417722bddda7405"},
+                                       {"format-2.redis.rdb", "1ece7ad9fe7d673cc73853b45417722bddda7405"}}));
   on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / name);
-  format_scenario::check_recalled(restored);
+  format_scenario::check_histories(restored, name);
   format_scenario::check(restored, parked_key);
 }
 
@@ -291,4 +289,10 @@ TEST_CASE_METHOD(on_redis, "write the Redis leftovers", "[.]") {
   redis({"SAVE"});
   std::filesystem::copy_file(redis.file("dump.rdb"), name);
   format_leftovers::write_outcome(*this, name);
+}
+
+TEST_CASE("what format 2 left unfinished in Redis ends with the same effects", "[redis]") {
+  const std::string name = "leftovers-2.redis.rdb";
+  on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / name);
+  format_leftovers::check(restored, name);
 }

@@ -59,7 +59,7 @@ TEST_CASE("a server's certificate must be for the host in the URL", "[redis]") {
   CHECK_THROWS_WITH(misnamed.connect(), mentions("ostname mismatch"));
 }
 
-TEST_CASE("managed Redis: tls_name is what the certificate must have in place of the host", "[redis]") {
+TEST_CASE("tls_name is what the certificate must have in place of the host", "[redis]") {
   over_tls managed("DNS:cache.example");
   managed.options.tls_name = "cache.example";
   open(managed.bare(), "A");

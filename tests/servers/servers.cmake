@@ -19,10 +19,10 @@ function(server_group server name tags)
     FAIL_REGULAR_EXPRESSION "No test(s ran| cases matched)")
 endfunction()
 
-# The tests of borrowed connections again, through a sql_store.
-function(sql_store_group server tags)
-  server_group(${server} "through a sql_store" "[sql_store],${tags}")
-  set_property(TEST "${server}: through a sql_store" APPEND PROPERTY ENVIRONMENT KNELL_LEND=sql)
+# What runs a second time by another route kills fewer processes. scripts/check-portability kills a hundred.
+function(repeated_group server name tags)
+  server_group(${server} "${name}" "${tags}")
+  set_property(TEST "${server}: ${name}" APPEND PROPERTY ENVIRONMENT KNELL_ROUNDS=20 ${ARGN})
 endfunction()
 
 set(untagged "~[.]")
@@ -34,10 +34,19 @@ foreach(tag IN ITEMS server direct hints fleet history postgres direct_postgres 
   string(APPEND untagged "~[${tag}]")
 endforeach()
 
+# These files test the logic above a store, which is the same through a pooler, on a cluster and under a sanitizer.
+set(of_the_store "${untagged}")
+foreach(file IN ITEMS amending effects lanes offers operations timeline worker)
+  string(APPEND of_the_store "~[#${file}_test]")
+endforeach()
+if(KNELL_SANITIZED)
+  set(untagged "${of_the_store}~[#copy_test]")
+endif()
+
 set(common "the conformance suite and the ledger's and offers' tests")
 foreach(server IN ITEMS postgres redis)
   server_group(${server} "${common}" "${untagged}")
-  server_group(${server} "hints and a replay and failures of the network" "[hints],[history],[server],[direct]")
+server_group(${server} "hints and a replay and failures of the network" "[hints],[history],[server],[direct]")
 endforeach()
 server_group(postgres "its schema and the user's transactions" "[postgres],[direct_postgres]")
 server_group(mysql "its schema and the user's transactions and failures of the network"
@@ -47,22 +56,26 @@ server_group(postgres "a standby that stalls" "[failover]~[rounds]")
 server_group(redis "full and demoted and failed over" "[degraded]")
 server_group(redis_cluster "moving slots and failover" "[cluster]")
 
-set(hundred_kills "")
+# The tests of borrowed connections again. A sql_store starts no thread.
+set(lent "through a sql_store")
+set(kills "")
 if(NOT KNELL_SANITIZED)
-  set(hundred_kills ",[fleet]two writes*")
-  sql_store_group(pgbouncer "[#postgres_borrowed_test]~[native]~[direct_postgres]${hundred_kills}")
+  set(kills ",[fleet]four processes killed*")
+  repeated_group(pgbouncer "${lent}" "[sql_store],[#postgres_borrowed_test]~[native]~[direct_postgres]${kills}" KNELL_LEND=sql)
 endif()
-sql_store_group(postgres "[#postgres_borrowed_test]~[native]${hundred_kills}")
-sql_store_group(mysql "[#mysql_borrowed_test]~[native]${hundred_kills}")
+if(NOT only_threaded)
+  foreach(server IN ITEMS postgres mysql)
+    repeated_group(${server} "${lent}" "[sql_store],[#${server}_borrowed_test]~[native]${kills}" KNELL_LEND=sql)
+  endforeach()
+endif()
 
 # These run no code that the above do not, so they are left out under the sanitizers, which take long enough.
 if(NOT KNELL_SANITIZED)
-  # What the worker does between its writes is the same through a pooler and on a cluster.
-  server_group(pgbouncer "${common}" "${untagged}~[#worker_test]")
+  server_group(pgbouncer "${common}" "${of_the_store}")
   server_group(pgbouncer "hints and a replay and failures of the network" "[hints],[history],[server]")
   server_group(pgbouncer "its schema and the user's transactions" "[postgres],[pooled]")
-  server_group(pgbouncer "four processes" "[fleet]")
-  server_group(redis_cluster "${common}" "${untagged}~[#worker_test]")
+  repeated_group(pgbouncer "four processes" "[fleet]")
+  server_group(redis_cluster "${common}" "${of_the_store}")
   server_group(redis_cluster "hints and a replay" "[hints],[history]")
 
   target_sources(server_tests PRIVATE servers/fork_test.cpp servers/manual_test.cpp servers/plans_test.cpp

@@ -48,7 +48,7 @@ TEST_CASE_METHOD(borrowing, "an order row and its deadline land in one commit") 
   CHECK(log == strings{"release 77"});
 }
 
-TEST_CASE_METHOD(borrowing, "rollback: it leaves no trace of an open and none of the tables made for it") {
+TEST_CASE_METHOD(borrowing, "a rollback leaves no trace of an open and none of the tables made for it") {
   sql("BEGIN");
   open(orders, "A", 0s);
   sql("ROLLBACK");
@@ -57,7 +57,7 @@ TEST_CASE_METHOD(borrowing, "rollback: it leaves no trace of an open and none of
   CHECK(full().poll() == 0);
 }
 
-TEST_CASE_METHOD(borrowing, "rollback: it leaves no trace of a settle and no effect") {
+TEST_CASE_METHOD(borrowing, "a rollback leaves no trace of a settle and no effect") {
   open(orders, "A");
   sql("BEGIN");
   REQUIRE(orders.settle("A", "evt-1") == won);
@@ -129,7 +129,7 @@ TEST_CASE_METHOD(borrowing, "a transaction that read before another wrote gets t
   CHECK(orders.settle("A", "evt") == conflict);
 }
 
-TEST_CASE_METHOD(borrowing, "SQLite busy: plain transactions that begin with a request wait their turn") {
+TEST_CASE_METHOD(borrowing, "plain SQLite transactions that begin with a request wait their turn") {
   const auto work = [&] {
     const sql_connection own(file());
     int wins = 0;
@@ -178,7 +178,7 @@ TEST_CASE_METHOD(borrowing, "a borrowed store refuses a newer format too") {
   CHECK(error_of([&] { return orders.find("A"); }).fault() == store_fault::newer_format);
 }
 
-TEST_CASE_METHOD(borrowing, "busy for ever: a write of the user's that was not reset is named at once") {
+TEST_CASE_METHOD(borrowing, "a write of the user's that was not reset is named at once") {
   open(orders, "A");
   const bool in_transaction = GENERATE(false, true);
   if (in_transaction) sql("BEGIN");
@@ -195,8 +195,7 @@ TEST_CASE_METHOD(borrowing, "busy for ever: a write of the user's that was not r
   CHECK(sql("SELECT id FROM orders") == "7");
 }
 
-TEST_CASE_METHOD(borrowing,
-                 "a pool of waiters: a payment is judged when it comes though a request waits for the file") {
+TEST_CASE_METHOD(borrowing, "a payment is judged when it comes though a request waits for the file") {
   connect = [shared = connect()] { return shared; };
   std::vector<std::future<knell::verdict>> payments;
   for (const char* const key : {"A", "B"}) open(orders, key);

@@ -204,7 +204,7 @@ TEST_CASE_METHOD(on_a_file, "a writer that holds the file too long is named and 
   CHECK(orders.cancel("A") == won);
 }
 
-TEST_CASE_METHOD(on_a_file, "SQLite busy: instances that start together on a new file wait their turn") {
+TEST_CASE_METHOD(on_a_file, "instances that start together on a new file wait their turn") {
   const fs::path fresh = file(std::to_string(GENERATE(range(0, 5))));
   std::latch start(4);
   const auto work = [&] {
@@ -225,7 +225,7 @@ TEST_CASE_METHOD(on_a_file, "SQLite busy: instances that start together on a new
   CHECK(wins == 60);
 }
 
-TEST_CASE_METHOD(on_a_file, "macOS: a sync goes past the drive's cache") {
+TEST_CASE_METHOD(on_a_file, "on macOS a sync goes past the drive's cache") {
   const bool each_commit = GENERATE(false, true);
   const sql_connection sql(file());
   knell::detail::sqlite::connection db(sql.get(), knell::detail::sqlite::connection::ownership::borrowed,

@@ -9,6 +9,7 @@
 
 #include <knell/ledger.hpp>
 
+#include "support/lending_choice.hpp"
 #include "support/site.hpp"
 
 namespace support {
@@ -53,7 +54,7 @@ void check_refusal_outlasts_rollback(site& at, knell::store& borrowed,
     CHECK(web.in(borrowed).open("B", 1h) == won);
     sql("COMMIT");
   }
-  if (!borrowed.traits().assumes_transaction) {
+  if (!lends_as_sql()) {
     SECTION("by a ledger that has only the borrowed connection") {
       knell::ledger alone{borrowed, "orders", {.clock = at.clock}};
       sql("BEGIN");
@@ -112,7 +113,7 @@ class joined_ledgers {
   explicit joined_ledgers(const site& at) : site_(at) {}
 
   knell::ledger on(knell::store& borrowed, const knell::ledger_options& options) {
-    if (!borrowed.traits().assumes_transaction) return {borrowed, "orders", options};
+    if (!lends_as_sql()) return {borrowed, "orders", options};
     return homes_.emplace_back(*stores_.emplace_back(site_.connect()), "orders", options).in(borrowed);
   }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -13,14 +12,11 @@
 #include <knell/store/postgres.hpp>
 #include <knell/store/sql.hpp>
 
+#include "support/lending_choice.hpp"
 #include "support/my_sql.hpp"
 #include "support/pg_sql.hpp"
 
 namespace support {
-
-inline bool lends_as_sql() {
-  return std::getenv("KNELL_LEND") != nullptr;  // NOLINT(concurrency-mt-unsafe): nothing sets it
-}
 
 // A client may rely on this.
 inline const char* checked_ascii(const std::string& text) {

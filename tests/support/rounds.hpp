@@ -1,4 +1,4 @@
-// How often a test of failovers is repeated.
+// How often a test fails a server over, or kills a process. KNELL_ROUNDS overrides it.
 #pragma once
 
 #include <cstdlib>
@@ -6,7 +6,7 @@
 
 namespace support {
 
-inline int failover_rounds(int usual) {
+inline int rounds_or(int usual) {
   const char* const chosen = std::getenv("KNELL_ROUNDS");  // NOLINT(concurrency-mt-unsafe): nothing sets it
   return chosen != nullptr ? std::stoi(chosen) : usual;
 }

@@ -34,7 +34,7 @@ TEST_CASE("copies of a manual clock share one time") {
   CHECK(copy.now() == knell::never);
 }
 
-TEST_CASE_METHOD(shop, "fake clock jumps: a handler sees its own due time") {
+TEST_CASE_METHOD(shop, "under run_for a handler sees its own due time") {
   times seen;
   scheduler.after(15min, [&] {
     seen.push_back(clock.now());
