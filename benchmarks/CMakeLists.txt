@@ -17,16 +17,29 @@ if(KNELL_BENCHMARKS)
   find_path(LIBEV_INCLUDE_DIR ev.h REQUIRED)
   find_library(LIBEV_LIBRARY ev REQUIRED)
 
-  add_executable(compare
-    suite/main.cpp suite/process.cpp suite/report.cpp suite/chart.cpp
-    timers/wheel.cpp timers/scheduler.cpp timers/asio.cpp timers/libev.cpp timers/libevent.cpp timers/libuv.cpp
+  add_library(suite OBJECT suite/main.cpp suite/process.cpp suite/report.cpp suite/chart.cpp history/read.cpp
+    timers/wheel.cpp timers/scheduler.cpp timers/list.cpp)
+  target_include_directories(suite PUBLIC .)
+  target_link_libraries(suite PUBLIC knell::asio benchmark::benchmark ${CMAKE_DL_LIBS})
+
+  # folly has a program of its own, because it brings its own builds of the libraries that the stores use.
+  if(DEFINED ENV{KNELL_FOLLY})
+    set(folly "$ENV{KNELL_FOLLY}")
+    add_executable(beside_folly timers/folly.cpp)
+    target_include_directories(beside_folly SYSTEM PRIVATE "${folly}/include")
+    target_compile_definitions(beside_folly PRIVATE GLOG_USE_GLOG_EXPORT)
+    target_link_directories(beside_folly PRIVATE "${folly}/lib")
+    target_link_libraries(beside_folly PRIVATE suite folly glog)
+  endif()
+
+  add_executable(compare suite/peers.cpp
+    timers/asio.cpp timers/libev.cpp timers/libevent.cpp timers/libuv.cpp
     timers/multimap.cpp timers/floor.cpp timers/waits.cpp
-    stores/workloads.cpp stores/sqlite.cpp stores/postgres.cpp stores/mysql.cpp stores/redis.cpp
-    history/read.cpp)
+    stores/workloads.cpp stores/sqlite.cpp stores/postgres.cpp stores/mysql.cpp stores/redis.cpp)
   target_include_directories(compare SYSTEM PRIVATE ${peers_INCLUDE_DIRS} "${LIBEV_INCLUDE_DIR}")
   # libev has functions with libevent's names, so libevent comes first.
-  target_link_libraries(compare PRIVATE knell::asio knell::sqlite knell::postgres knell::mysql knell::redis
-    benchmark::benchmark ${peers_LINK_LIBRARIES} "${LIBEV_LIBRARY}" ${CMAKE_DL_LIBS})
+  target_link_libraries(compare PRIVATE suite knell::sqlite knell::postgres knell::mysql knell::redis
+    ${peers_LINK_LIBRARIES} "${LIBEV_LIBRARY}")
 
   add_executable(lateness lateness/main.cpp)
   target_link_libraries(lateness PRIVATE knell::rabbitmq knell::sqlite)
@@ -41,9 +54,9 @@ if(KNELL_BENCHMARKS)
   target_link_libraries(joining PRIVATE knell::postgres pqxx)
 
   add_executable(contender queues/contender.cpp)
-  target_link_libraries(contender PRIVATE knell::sqlite knell::postgres knell::redis)
+  target_link_libraries(contender PRIVATE knell::sqlite knell::postgres knell::mysql knell::redis)
   add_executable(queues queues/main.cpp)
-  target_link_libraries(queues PRIVATE knell::postgres)
+  target_link_libraries(queues PRIVATE knell::postgres knell::mysql)
   target_compile_definitions(queues PRIVATE KNELL_CONTENDER="$<TARGET_FILE:contender>")
   add_dependencies(queues contender)
 

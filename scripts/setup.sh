@@ -48,6 +48,13 @@ need() {
     apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# from_conda_forge FOLDER PACKAGE...: installs them there, unless that has been done.
+from_conda_forge() {
+  [[ ! -d $1/conda-meta ]] || return 0
+  command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH, to fetch: ${*:2}" >&2; exit 1; }
+  micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
+}
+
 # configure PRESET: silent unless it fails. CI treats warnings as errors.
 configure() {
   local log

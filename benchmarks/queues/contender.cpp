@@ -1,5 +1,4 @@
 // contender fill|close|open|settle URL ORDERS WAIT_MS: knell's side of the comparison. See main.cpp.
-// It also compiles against the last release.
 #include <atomic>
 #include <chrono>
 #include <concepts>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include <knell/knell.hpp>
+#include <knell/store/mysql.hpp>
 #include <knell/store/postgres.hpp>
 #include <knell/store/redis.hpp>
 #include <knell/store/sqlite.hpp>
@@ -24,6 +24,7 @@ namespace {
 
 std::unique_ptr<knell::store> store_at(const std::string& url) {
   if (url.starts_with("redis://")) return std::make_unique<knell::redis_store>(url);
+  if (url.starts_with("mysql://")) return std::make_unique<knell::mysql_store>(url);
   if (url.starts_with("postgresql://")) return std::make_unique<knell::postgres_store>(url);
   return std::make_unique<knell::sqlite_store>(url);
 }

@@ -16,6 +16,7 @@
 #include <knell/detail/util/to_number.hpp>
 
 #include "support/child.hpp"
+#include "support/mysql_server.hpp"
 #include "support/pg_sql.hpp"
 #include "support/postgres_server.hpp"
 #include "support/redis_server.hpp"
@@ -54,6 +55,9 @@ class venue {
   void empty_store(const contender& who) {
     if (who.store == "SQLite") {
       url_ = folder_.file(std::to_string(++files_) + ".db");
+    } else if (who.store == "MariaDB") {
+      mariadb_.wipe();
+      url_ = mariadb_.url();
     } else if (who.store == "Redis") {
       redis_({"FLUSHALL"});
       url_ = redis_.url();
@@ -85,6 +89,7 @@ class venue {
   support::scratch folder_;
   support::redis_server redis_;
   support::postgres_server postgres_{support::postgres_server::syncs::yes};
+  support::mysql_server mariadb_{support::mysql_server::syncs::yes};
   support::pg_connection sql_{postgres_.url()};
   std::string url_;
   int files_ = 0;
@@ -93,7 +98,7 @@ class venue {
 std::vector<contender> contenders(const std::string& peer) {
   std::vector<contender> all;
   const std::map<std::string, support::strings> queues{
-      {"PostgreSQL", {"pg-boss", "Graphile Worker"}}, {"Redis", {"BullMQ"}}, {"SQLite", {}}};
+      {"PostgreSQL", {"pg-boss", "Graphile Worker"}}, {"Redis", {"BullMQ"}}, {"MariaDB", {}}, {"SQLite", {}}};
   for (const auto& [store, names] : queues) {
     all.push_back({store, "knell", {KNELL_CONTENDER}, true});
     for (const std::string& name : names) all.push_back({store, name, {"node", peer, name}});

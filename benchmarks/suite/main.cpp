@@ -113,11 +113,7 @@ void run(request asked) {
   if (benchmark::ReportUnrecognizedArguments(count, words.data()))
     throw std::invalid_argument(std::string(usage));
 
-  for (const auto add_some :
-       {add_wheel, add_scheduler, add_libev, add_libevent, add_libuv, add_asio, add_waits, add_multimap,
-        add_floor, add_sqlite, add_postgres, add_mysql, add_redis}) {
-    add_some(asked.size);
-  }
+  for (const auto add_some : {add_wheel, add_scheduler, add_list, add_peers}) add_some(asked.size);
   std::thread([] {}).join();  // until a process has had a thread, glibc's locks skip their atomics
   collector results;
   benchmark::RunSpecifiedBenchmarks(&results);

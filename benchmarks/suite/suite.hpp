@@ -61,10 +61,14 @@ class virtual_time {
   std::chrono::nanoseconds now_;
 };
 
+// Each program defines this, for what it measures beside the wheel, the scheduler and the list.
+void add_peers(const scale& size);
+
 // One for each source file that has measurements.
 void add_wheel(const scale& size);
 void add_scheduler(const scale& size);
 void add_floor(const scale& size);
+void add_list(const scale& size);
 void add_libev(const scale& size);
 void add_libevent(const scale& size);
 void add_libuv(const scale& size);

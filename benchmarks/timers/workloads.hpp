@@ -7,6 +7,8 @@
 #include <concepts>
 #include <cstddef>
 #include <limits>
+#include <random>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,9 +42,10 @@ class trial {
     timers.run();
   }
 
-  // The extra is for the peers that round up.
+  // The extra is for the peers that round up, and for folly, which fires a tick after a long jump.
   void finish(const tally& expected) {
     pass(timeout + 10ms);
+    pass(20ms);
     suite::expect(std::exchange(expired_, {}) == expected, "exactly the unpaid orders expire");
   }
 
@@ -125,6 +128,37 @@ suite::figures churn(const crowd& orders) {
   const double bytes = run.heap_taken() / static_cast<double>(orders.size());
   run.finish(orders.all);
   return {{"ns", each}, {"bytes", bytes}};
+}
+
+// Idle timeouts of 30 s, each pushed back about once a second, at random. The first half warms the memory.
+template <contender Timers>
+suite::figures idle(std::size_t count) {
+  constexpr delay patience = 30s;
+  const crowd connections(count);
+  std::mt19937_64 random(3);
+  std::vector<order> active(10 * count);
+  for (order& each : active) each = static_cast<order>(random() % count);
+  const std::size_t in_a_step = (count + 999) / 1000;
+
+  trial<Timers> run(count);
+  for (order i = 0; i < count; ++i) run.timers.schedule(i, patience);
+  const auto traffic = [&] {
+    for (std::span<const order> rest = active; !rest.empty(); run.pass(1ms)) {
+      const std::span<const order> some = rest.first(std::min(in_a_step, rest.size()));
+      for (const order each : some) run.timers.reschedule(each, patience);
+      rest = rest.subspan(some.size());
+    }
+  };
+  traffic();
+  const double each = suite::time_each(active.size(), traffic);
+  run.finish(connections.all);
+  return {{"ns", each}};
+}
+
+template <contender Timers>
+void add_idle(const std::string& name, const suite::scale& size) {
+  suite::add("idle/" + name, suite::repeat::as_asked,
+             [&size] { return idle<Timers>((size.pending + 9) / 10); });
 }
 
 // The longest of a series of calls, where each call counts with its least time over several runs. That leaves
@@ -218,6 +252,7 @@ void add_workloads(const std::string& name, const suite::scale& size) {
   suite::add("stalls/" + name, once, [count] { return stalls<Timers>(count); });
   suite::add("onset/" + name, once, [count] { return onset<Timers>(count); });
   suite::add("fixed/" + name, as_asked, [count] { return play<Timers>(steady_trade(count)); });
+  add_idle<Timers>(name, size);
   if (size.history.empty()) return;
   suite::add("history/" + name, as_asked, [&size] { return play<Timers>(script_of(size.history)); });
 }
