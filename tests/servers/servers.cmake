@@ -46,7 +46,7 @@ endif()
 set(common "the conformance suite and the ledger's and offers' tests")
 foreach(server IN ITEMS postgres redis)
   server_group(${server} "${common}" "${untagged}")
-server_group(${server} "hints and a replay and failures of the network" "[hints],[history],[server],[direct]")
+  server_group(${server} "hints and a replay and failures of the network" "[hints],[history],[server],[direct]")
 endforeach()
 server_group(postgres "its schema and the user's transactions" "[postgres],[direct_postgres]")
 server_group(mysql "its schema and the user's transactions and failures of the network"
