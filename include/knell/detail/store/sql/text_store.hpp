@@ -64,7 +64,7 @@ class cells {
 
   time_point time() {
     const std::int64_t count =
-        (std::min)(integer(), (std::numeric_limits<std::int64_t>::max)() - epoch_.count());
+        (std::min<std::int64_t>)(integer(), (std::numeric_limits<std::int64_t>::max)() - epoch_.count());
     return time_point(from_stored(std::chrono::microseconds(count) + epoch_));
   }
 
