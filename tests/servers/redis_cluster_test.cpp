@@ -63,23 +63,33 @@ TEST_CASE_METHOD(on_a_cluster, "requests follow a topic while its slot moves and
 
 TEST_CASE_METHOD(on_a_cluster, "a store outlasts a failover of the very node that its URL names",
                  "[cluster]") {
-  const redis_server& replica = cluster.add_node();
-  cluster.introduce(3);
-  const auto says = [](const redis_server& node, const strings& question, const std::string& words) {
-    return [&node, question, words] { return node(question).find(words) != std::string::npos; };
-  };
-  wait_until("it knows who has each slot", says(replica, {"CLUSTER", "INFO"}, "cluster_state:ok"));
-  replica({"CLUSTER", "REPLICATE", id_of(home)});
-  wait_until("it replicates", says(replica, {"INFO", "replication"}, "master_link_status:up"));
-
+  const redis_server& replica = cluster.add_replica(home);
   url = home.url();
   knell::ledger& orders = full();
   open(orders, "A");
-  wait_until("it has the order", says(replica, {"DBSIZE"}, "4"));
+  replica.await_answer({"DBSIZE"}, "4");
   home.crash();
   replica({"CLUSTER", "FAILOVER", "TAKEOVER"});
   wait_until("the order is paid",
              [&] { return !knell::detail::attempt([&] { static_cast<void>(orders.settle("A", "evt")); }); });
   CHECK(orders.poll() == 1);
   CHECK(log == strings{"ship A"});
+}
+
+TEST_CASE_METHOD(on_a_cluster, "a primary that has yet to hear of its successor gives no verdict",
+                 "[cluster]") {
+  const redis_server& heir = cluster.add_replica(home);
+  url = home.url();
+  knell::ledger& orders = full();
+  open(orders, "A");
+  home({"DEBUG", "DROP-CLUSTER-PACKET-FILTER", "1"});  // a PONG is how the heir tells the others
+  heir({"CLUSTER", "FAILOVER", "TAKEOVER"});
+
+  // The first try sees the replica go. The later ones are on new connections, which never saw it.
+  knell::verdict answer = unknown;
+  wait_until("there is a verdict",
+             [&] { return !knell::detail::attempt([&] { answer = orders.settle("A", "evt"); }); });
+  CHECK(answer == won);
+  url = heir.url();
+  CHECK(must(bare().peek("A")).state == knell::state::settled);
 }

@@ -20,10 +20,6 @@ using namespace support;
 
 namespace {
 
-void await_answer(const redis_server& node, const strings& question, const std::string& words) {
-  wait_until("it says " + words, [&] { return node(question).find(words) != std::string::npos; });
-}
-
 void await_replicas(const redis_server& primary, int count) {
   wait_until("its replicas are online", [&] {
     return std::cmp_equal(knell::detail::redis::live_replicas(primary({"INFO", "replication"})), count);
@@ -91,7 +87,7 @@ TEST_CASE("no verdict changes when a Sentinel replaces a primary or a replica di
   }
 }
 
-TEST_CASE("no verdict changes when a cluster's replica takes over", "[redis_failover]") {
+TEST_CASE("no verdict changes when a cluster's replica takes over", "[cluster_failover]") {
   const auto [replicas, how] =
       GENERATE(table<int, strings>({{1, {"CLUSTER", "FAILOVER"}}, {2, {"CLUSTER", "FAILOVER", "TAKEOVER"}}}));
   for (const int round : up_to(rounds_or(1))) {
@@ -99,16 +95,8 @@ TEST_CASE("no verdict changes when a cluster's replica takes over", "[redis_fail
     redis_cluster cluster;
     const redis_server& home =
         cluster.nodes[std::stoi(cluster.nodes[0]({"CLUSTER", "KEYSLOT", "{ledger:orders}"})) < 8192 ? 1 : 2];
-    for ([[maybe_unused]] const int i : up_to(replicas)) {
-      const redis_server& added = cluster.add_node();
-      cluster.introduce(cluster.nodes.size() - 1);
-      await_answer(added, {"CLUSTER", "INFO"}, "cluster_state:ok");
-      added({"CLUSTER", "REPLICATE", home({"CLUSTER", "MYID"})});
-    }
-    await_replicas(home, replicas);
+    for ([[maybe_unused]] const int i : up_to(replicas)) cluster.add_replica(home);
     const redis_server& heir = cluster.nodes.back();
-    for (const redis_server& node : cluster.nodes)
-      await_answer(node, {"CLUSTER", "REPLICAS", home({"CLUSTER", "MYID"})}, heir({"CLUSTER", "MYID"}));
 
     fleet shop(home.url(), 1s, {0s, 0s, 0s, 0s});
     pay_through(

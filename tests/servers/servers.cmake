@@ -30,7 +30,7 @@ foreach(tag IN ITEMS server direct hints fleet history postgres direct_postgres 
                      degraded failover fork plans service service_on_a_server service_on_postgres
                      mysql mysql_flags mysql_plans deadlocks tool tool_on_sqlite tool_on_postgres tool_on_mysql tool_on_redis
                      migration_on_postgres migration_on_mysql migration_on_redis redis_failover mysql_failover
-                     sql_store postgres_clients mysql_clients)
+                     cluster_failover sql_store postgres_clients mysql_clients)
   string(APPEND untagged "~[${tag}]")
 endforeach()
 
@@ -83,6 +83,7 @@ if(NOT KNELL_SANITIZED)
   target_compile_definitions(server_tests PRIVATE KNELL_MANUAL="${CMAKE_CURRENT_BINARY_DIR}/manual_")
   server_group(postgres "four processes through a failover" "[rounds]")
   server_group(redis "four processes through failovers" "[redis_failover]")
+  server_group(redis_cluster "four processes through failovers" "[cluster_failover]")
   server_group(mysql "a promotion and a restart" "[mysql_failover]")
   server_group(mysql "${common}" "${untagged},[history]")
   server_group(mysql "its plans and the server's own settings" "[mysql_plans],[mysql_flags]")

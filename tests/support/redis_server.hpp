@@ -53,6 +53,10 @@ class redis_server : public server_process {
     return output.substr(0, output.find_last_not_of('\n') + 1);
   }
 
+  void await_answer(const strings& question, const std::string& words) const {
+    wait_until("it says " + words, [&] { return (*this)(question).find(words) != std::string::npos; });
+  }
+
   void wipe() const { (*this)({"FLUSHALL"}); }
 };
 
@@ -86,10 +90,27 @@ class redis_cluster {
 
   redis_server& add_node() {
     const std::string bus = std::to_string(buses_.emplace_back().number);
-    redis_server& added =
-        nodes.emplace_back(strings{"--cluster-enabled", "yes", "--cluster-port", bus,
-                                   "--cluster-node-timeout", "2000", "--repl-diskless-sync-delay", "0"});
+    redis_server& added = nodes.emplace_back(
+        strings{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "2000",
+                "--repl-diskless-sync-delay", "0", "--enable-debug-command", "local"});
     added({"CLUSTER", "SET-CONFIG-EPOCH", std::to_string(nodes.size())});
+    return added;
+  }
+
+  // `primary` holds the topic `orders`. Returns once the replica is online, and the whole cluster knows of
+  // it.
+  const redis_server& add_replica(const redis_server& primary) {
+    const redis_server& added = add_node();
+    introduce(nodes.size() - 1);
+    const std::string id = added({"CLUSTER", "MYID"});
+    const std::string primary_id = primary({"CLUSTER", "MYID"});
+    added.await_answer({"CLUSTER", "INFO"}, "cluster_state:ok");
+    added({"CLUSTER", "REPLICATE", primary_id});
+    added.await_answer({"INFO", "replication"}, "master_link_status:up");
+    primary.await_answer({"INFO", "replication"}, "port=" + std::to_string(added.port()) + ",state=online");
+    primary({"EVAL", "redis.call('SET', KEYS[1], '') redis.call('DEL', KEYS[1])", "1", "{ledger:orders}"});
+    primary.await_answer({"CLUSTER", "SLOTS"}, id);  // which lists only a replica that has received a write
+    for (const redis_server& node : nodes) node.await_answer({"CLUSTER", "REPLICAS", primary_id}, id);
     return added;
   }
 

@@ -1,8 +1,8 @@
 // Waits until a write that a primary has made would survive a failover.
 //
 // Any replica may be the one that is promoted, so every live replica must have the write. A promoted replica
-// leaves its old primary, which may go on taking writes for many seconds. So whenever a replica has gone, the
-// Sentinels or the rest of the cluster must say that this node is still the primary.
+// leaves its old primary, which may go on taking writes for many seconds. So whenever a replica has gone, or
+// may have gone unseen by a new or idle connection, the Sentinels or the cluster's replicas are asked.
 //
 // Threads: one owner of the connection.
 #pragma once
@@ -26,17 +26,16 @@
 namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
 // `info` is the answer to INFO replication, from after the write. Returns how many replicas are live.
-std::size_t count_replicas(connection& primary, const reply& info, const settings& how,
+std::size_t count_replicas(connection& primary, const reply& info,
                            const std::invocable auto& check_still_primary) {
-  // In this time a replica cannot join, be found by the Sentinels, and be promoted.
+  // In this time a replica cannot join, be found, and be promoted.
   constexpr std::chrono::seconds longest_unwatched(2);
   if (info_field(info.text(), "role") != "master")
     refuse(primary.node(), store_fault::unavailable, "it is no longer a primary");
   const steady_time now = std::chrono::steady_clock::now();
   const std::size_t live = live_replicas(info.text());
   const replica_count before = primary.replicas.value_or(replica_count());
-  if (live < before.live || (!how.sentinels.empty() && before.seen_at < now - longest_unwatched))
-    check_still_primary();
+  if (live < before.live || before.seen_at < now - longest_unwatched) check_still_primary();
   primary.replicas = {live, now};
   return live;
 }
@@ -48,7 +47,7 @@ void confirm_write(connection& primary, const settings& how, const std::invocabl
     const time_limit limit(how.timeout / 2);
     for (reply info = primary.replication();;
          info = primary.call({"INFO", "replication"}, time_limit(how.timeout))) {
-      const std::size_t live = primary.replicas ? count_replicas(primary, info, how, check_still_primary) : 0;
+      const std::size_t live = primary.replicas ? count_replicas(primary, info, check_still_primary) : 0;
       const std::size_t wanted = (std::max)(live, how.wait_for_replicas);
       if (wanted == 0) return;
       const std::string count = std::to_string(wanted);

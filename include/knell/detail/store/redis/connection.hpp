@@ -29,6 +29,9 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
+// The time limit for a server whose opinion a write can do without.
+inline constexpr duration brief_question = std::chrono::milliseconds(500);
+
 enum class access { reads, writes };
 
 struct script {
@@ -57,6 +60,7 @@ class connection {
   }
 
   std::optional<replica_count> replicas;  // set if writes must be confirmed by every replica
+  bool is_in_cluster = false;             // known only if `replicas` is set
 
   // If `replicas` is set, the answer to the INFO replication that was sent with the last write.
   [[nodiscard]] const reply& replication() const noexcept { return replication_; }
@@ -94,6 +98,8 @@ class connection {
     refuse(node_, store_fault::unavailable,
            std::string(words.front()) + " failed: " + std::string(answer.text()));
   }
+
+  bool says_it_is_primary(const time_limit& limit) { return demand({"ROLE"}, limit)[0].text() == "master"; }
 
   // The first two elements of `words` are placeholders, which this fills with EVALSHA and the script's
   // digest. Set `asking` after an ASK redirect, which means that the slot is being migrated to this node.

@@ -77,6 +77,7 @@ inline void check_server(connection& to, const settings& how, const time_limit& 
   if (how.may_lose_writes || is_memory_db(info.text())) return;
   check_persistence(to, info.text(), limit);
   to.replicas = {live_replicas(info.text())};
+  to.is_in_cluster = info_field(info.text(), "cluster_enabled") == "1";
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI

@@ -5,17 +5,14 @@
 // Threads: thread-safe. `mutex_` guards both maps, whose entries are never removed, and each route's node.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <cstdint>
 #include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -24,6 +21,7 @@
 #include <knell/detail/net/pool.hpp>
 #include <knell/detail/net/server_clock.hpp>
 #include <knell/detail/net/time_limit.hpp>
+#include <knell/detail/store/redis/cluster.hpp>
 #include <knell/detail/store/redis/confirmation.hpp>
 #include <knell/detail/store/redis/connection.hpp>
 #include <knell/detail/store/redis/durability.hpp>
@@ -34,23 +32,9 @@
 #include <knell/detail/util/back_off.hpp>
 #include <knell/detail/util/platform.hpp>
 #include <knell/detail/util/scope_exit.hpp>
-#include <knell/detail/util/to_number.hpp>
 #include <knell/store.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
-
-// A node that does not know its own host reports an empty one or "?". The host of `told_by` is used then.
-inline address node_named(std::string_view host, std::int64_t port, const address& told_by) {
-  return {host.empty() || host == "?" ? told_by.host : std::string(host), static_cast<std::uint16_t>(port)};
-}
-
-// Parses the address in a redirect such as "MOVED 3999 10.0.0.7:6381".
-inline address redirect_target(std::string_view error, const address& told_by) {
-  const std::string_view target = error.substr(error.rfind(' ') + 1);
-  const std::size_t colon = target.rfind(':');
-  return node_named(target.substr(0, colon), to_number<std::uint16_t>(target.substr(colon + 1)).value_or(0),
-                    told_by);
-}
 
 struct routed {
   reply answer;
@@ -70,11 +54,9 @@ class router {
   router(settings how, std::size_t max_connections)
       : how_(std::move(how)), max_connections_(max_connections) {
     const time_limit limit(how_.timeout);
-    const reply slots = pool_of(how_.to.server).take(limit)->call({"CLUSTER", "SLOTS"}, limit);
-    for (std::size_t range = 0; range < slots.size(); ++range) {
-      for (std::size_t copy = 2; copy < slots[range].size(); ++copy) {
-        pool_of(node_named(slots[range][copy][0].text(), slots[range][copy][1].integer(), how_.to.server));
-      }
+    for (const auto& [primary, replicas] : shards_known_to(*pool_of(how_.to.server).take(limit), limit)) {
+      pool_of(primary);
+      for (const address& replica : replicas) pool_of(replica);
     }
   }
 
@@ -148,7 +130,8 @@ class router {
       if (node != first) reroute(way, node);
       if (what.does == access::writes && !answer.is_error())
         confirm_write(*to, how_, [&] {
-          how_.sentinels.empty() ? check_cluster_agrees(*to) : dialler_.check_still_primary(to->node());
+          if (to->is_in_cluster) check_no_replica_took_over(*to, how_);
+          if (!how_.sentinels.empty()) dialler_.check_still_primary(to->node());
         });
       note_replicas(*to);
       return {std::move(answer), to->node(), asked};
@@ -156,25 +139,8 @@ class router {
   }
 
   void note_replicas(const connection& to) noexcept {
-    if (to.replicas && (to.replicas->live > 0 || !how_.sentinels.empty())) is_replicated_ = true;
-  }
-
-  static std::set<std::string> primaries_in(const reply& slots) {
-    std::set<std::string> ids;
-    for (std::size_t range = 0; range < slots.size(); ++range) ids.emplace(slots[range][2][2].text());
-    return ids;
-  }
-
-  // A replica that has taken over is the first to know, so every other node that answers is asked.
-  void check_cluster_agrees(connection& primary) {
-    const auto ours = primaries_in(primary.call({"CLUSTER", "SLOTS"}, time_limit(how_.timeout)));
-    for (address node = after(primary.node()); !ours.empty() && node != primary.node(); node = after(node)) {
-      const time_limit limit(brief_question);
-      std::set<std::string> theirs;
-      attempt([&] { theirs = primaries_in(open(node, limit)->call({"CLUSTER", "SLOTS"}, limit)); });
-      if (!std::ranges::includes(ours, theirs))
-        refuse(primary.node(), store_fault::unavailable, "the cluster is failing over");
-    }
+    if (to.replicas && (to.replicas->live > 0 || to.is_in_cluster || !how_.sentinels.empty()))
+      is_replicated_ = true;
   }
 
   address node_of(const route& way) {

@@ -29,9 +29,6 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::redis::inline KNELL_DETAIL_REDIS_ABI {
 
-// The time limit for a server whose opinion a write can do without.
-inline constexpr duration brief_question = std::chrono::milliseconds(500);
-
 class dialler {
  public:
   explicit dialler(const settings& how) noexcept : how_(how) {}
@@ -101,8 +98,7 @@ class dialler {
     connection asked = connect(sentinel, limit);
     const address primary = primary_known_to(asked, limit);
     auto opened = std::make_unique<connection>(how_, primary, limit);
-    if (opened->demand({"ROLE"}, limit)[0].text() != "master")
-      refuse(primary, store_fault::unavailable, "it is a replica now");
+    if (!opened->says_it_is_primary(limit)) refuse(primary, store_fault::unavailable, "it is a replica now");
     return opened;
   }
 
