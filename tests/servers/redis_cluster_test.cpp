@@ -85,10 +85,12 @@ TEST_CASE_METHOD(on_a_cluster, "a primary that has yet to hear of its successor 
   home({"DEBUG", "DROP-CLUSTER-PACKET-FILTER", "1"});  // a PONG is how the heir tells the others
   heir({"CLUSTER", "FAILOVER", "TAKEOVER"});
 
-  // The first try sees the replica go. The later ones are on new connections, which never saw it.
+  // The first try sees the replica go. The later ones are by an instance that never saw it.
   knell::verdict answer = unknown;
-  wait_until("there is a verdict",
-             [&] { return !knell::detail::attempt([&] { answer = orders.settle("A", "evt"); }); });
+  const auto pays = [&](knell::ledger& through) {
+    return !knell::detail::attempt([&] { answer = through.settle("A", "evt"); });
+  };
+  if (!pays(orders)) wait_until("there is a verdict", [&, &fresh = bare()] { return pays(fresh); });
   CHECK(answer == won);
   url = heir.url();
   CHECK(must(bare().peek("A")).state == knell::state::settled);

@@ -54,9 +54,12 @@ class router {
   router(settings how, std::size_t max_connections)
       : how_(std::move(how)), max_connections_(max_connections) {
     const time_limit limit(how_.timeout);
-    for (const auto& [primary, replicas] : shards_known_to(*pool_of(how_.to.server).take(limit), limit)) {
+    const pool<connection>::loan first = pool_of(how_.to.server).take(limit);
+    for (const auto& [primary, replicas] : shards_known_to(*first, limit)) {
       pool_of(primary);
       for (const address& replica : replicas) pool_of(replica);
+      // A replica that has just taken over is still listed here, but is no longer counted as live.
+      if (first->is_in_cluster && !replicas.empty()) is_replicated_ = true;
     }
   }
 
@@ -139,8 +142,7 @@ class router {
   }
 
   void note_replicas(const connection& to) noexcept {
-    if (to.replicas && (to.replicas->live > 0 || to.is_in_cluster || !how_.sentinels.empty()))
-      is_replicated_ = true;
+    if (to.replicas && (to.replicas->live > 0 || !how_.sentinels.empty())) is_replicated_ = true;
   }
 
   address node_of(const route& way) {
