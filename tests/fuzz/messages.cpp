@@ -8,8 +8,8 @@
 
 #include <knell/detail/net/hint.hpp>
 #include <knell/detail/rabbitmq/cascade.hpp>
+#include <knell/detail/store/redis/cluster.hpp>
 #include <knell/detail/store/redis/layout.hpp>
-#include <knell/detail/store/redis/router.hpp>
 
 #include "fuzz/target.hpp"
 

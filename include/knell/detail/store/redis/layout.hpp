@@ -68,9 +68,11 @@ inline std::pair<lane, time_point> wake_from(std::string_view text) {
   constexpr std::size_t time_size = 20;
   if (text.size() < time_size) return {lane::none, never};
   const std::string_view prefix = text.substr(0, text.size() - time_size);
-  return {prefix.empty() ? lane::timed
-                         : static_cast<lane>(to_number<std::int32_t>(prefix.substr(1), 16).value_or(0)),
-          time_from(text.substr(prefix.size()))};
+  const time_point time = time_from(text.substr(prefix.size()));
+  const auto in = prefix.empty()
+                      ? lane::timed
+                      : static_cast<lane>(to_number<std::int32_t>(prefix.substr(1), 16).value_or(0));
+  return {time == never ? lane::none : (std::max)(in, lane::none), time};
 }
 
 // Returns the bounds of a stretch, for ZRANGEBYLEX. "!" sorts just after the space that follows the time in
