@@ -31,6 +31,7 @@ class witness {
  public:
   virtual void written(const row& stored, const caller& by) = 0;
   virtual void erased(const row& stored, const caller& by) = 0;
+  virtual void refused(const caller& /*by*/) {}
   virtual void ruled(const std::string& /*body*/, const caller& /*by*/) {}
 
  protected:
@@ -136,9 +137,8 @@ class faulty_store final : public knell::store {
     world_.say(taken ? "writes " : "may not write ", sent.key, " as ", sent.state, " in lane ",
                static_cast<int>(sent.in));
     if (!taken && !is_skipped) world_.count("a write loses its race");
-    if (!taken) return version;
-    for (witness* const judge : witnesses_of(topic.id)) judge->written(sent, by);
-    if (by.with_commit) by.with_commit();
+    for (witness* const judge : witnesses_of(topic.id)) taken ? judge->written(sent, by) : judge->refused(by);
+    if (taken && by.with_commit) by.with_commit();
     return version;
   }
 

@@ -213,6 +213,11 @@ class run {
       }
       finish_calls();
       idle = !had_work_in_hand && idle_instances == live_.size();
+      // What was left for another instance before the clock went back is not due yet, and has no wake-up.
+      if (idle && world_.now() < world_.high_water()) {
+        world_.move_clock(world_.high_water() - world_.now());
+        idle = false;
+      }
       if (std::ranges::none_of(live_, has_work_in_hand))
         world_.move_clock(std::max<duration>(world_.script.lease, 30s));
     }

@@ -145,7 +145,15 @@ class worker_judge final : public witness {
     }
   }
 
-  void erased(const row& stored, const caller& /*by*/) override { rows_.erase(stored.key); }
+  void erased(const row& stored, const caller& /*by*/) override {
+    overtaken_.erase(rows_[stored.key].in);
+    rows_.erase(stored.key);
+  }
+
+  // A claim that another instance has won was still a lane's turn.
+  void refused(const caller& by) override {
+    for (auto& [passed_by, in_a_row] : overtaken_) in_a_row.erase(by.from);
+  }
 
  private:
   using lane = knell::detail::lane;
