@@ -29,9 +29,9 @@ class mysql_server : public server_process {
       : server_process("mysql.sock'", SIGKILL), to_disk_(to_disk) {
     const std::string data = "--datadir=" + file("data").string();
     output_of(is_mariadb()
-                  ? strings{"mariadb-install-db", "--no-defaults", data, "--skip-test-db",
+                  ? strings{"mariadb-install-db", "--no-defaults", data, own_tmpdir(), "--skip-test-db",
                             "--auth-root-authentication-method=normal", "--innodb-flush-method=nosync"}
-                  : strings{program(), "--no-defaults", data, "--initialize-insecure",
+                  : strings{program(), "--no-defaults", data, own_tmpdir(), "--initialize-insecure",
                             "--innodb-flush-method=nosync"});
     std::ofstream(file("start.sql")) << "CREATE DATABASE IF NOT EXISTS shop;\n"
                                         "CREATE USER IF NOT EXISTS shop@localhost IDENTIFIED BY 'secret';\n"
@@ -54,6 +54,7 @@ class mysql_server : public server_process {
                   "--no-defaults",
                   "--user=root",
                   "--datadir=" + file("data").string(),
+                  own_tmpdir(),
                   "--socket=" + file("mysql.sock").string(),
                   "--init-file=" + file("start.sql").string(),
                   "--bind-address=127.0.0.1",
@@ -73,6 +74,9 @@ class mysql_server : public server_process {
   void wipe() const { my_connection{url("root")}("DROP DATABASE shop; CREATE DATABASE shop"); }
 
  private:
+  // A server that starts deletes the temporary tables in that folder, whichever server they belong to.
+  [[nodiscard]] std::string own_tmpdir() const { return "--tmpdir=" + std::string(folder()); }
+
   static const std::string& program() {
     static const std::string found =
         output_of({"sh", "-c", R"sh(PATH=$PATH:/usr/sbin; readlink -f "$(command -v mysqld)")sh"});
