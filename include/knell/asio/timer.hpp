@@ -80,16 +80,11 @@ class basic_timer {
   }
 
   [[nodiscard]] executor_type get_executor() const noexcept { return executor_; }
-  [[nodiscard]] time_point expiry() const { return alarm_.clock().to_user(alarm_.due()); }
+  [[nodiscard]] time_point expiry() const { return alarm_.expiry(); }
 
   // These four abort pending waits, and return how many. A wait that a poll has found expired is not pending.
-  std::size_t expires_at(detail::saturating_time time) {
-    return alarm_.set(alarm_.clock().from_user(time.get()));
-  }
-  std::size_t expires_after(detail::saturating_duration span) {
-    alarm_.prefetch();
-    return alarm_.set(detail::saturating_add(alarm_.clock().now(), span.get()));
-  }
+  std::size_t expires_at(detail::saturating_time time) { return alarm_.set_at(time.get()); }
+  std::size_t expires_after(detail::saturating_duration span) { return alarm_.set_after(span.get()); }
   std::size_t cancel() noexcept { return alarm_.abort(); }
   std::size_t cancel_one() noexcept { return alarm_.abort(1); }
 

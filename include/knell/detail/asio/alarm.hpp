@@ -17,6 +17,8 @@
 #include <knell/detail/asio/wait.hpp>
 #include <knell/detail/scheduler/node_ref.hpp>
 #include <knell/detail/util/no_limit.hpp>
+#include <knell/detail/util/platform.hpp>
+#include <knell/detail/util/saturate.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
@@ -42,31 +44,24 @@ class timer_alarm {
     std::swap(last_wait_, other.last_wait_);
   }
 
-  [[nodiscard]] const scheduler_clock& clock() const noexcept { return core().clock; }
   [[nodiscard]] const context_link& link() const noexcept { return *link_; }
-  [[nodiscard]] time_point due() const noexcept { return due_; }
+  [[nodiscard]] time_point expiry() const { return clock().to_user(due_); }
 
-  // With many timers, neither the node nor the wait is in the cache. They can get there side by side, and
-  // while
-  // the clock is read.
-  void prefetch() const noexcept {
-    constexpr std::size_t cache_line = 64;
-    detail::prefetch(&*node_);
-    if (last_wait_ == nullptr) return;
-    detail::prefetch(last_wait_);
-    detail::prefetch(static_cast<const std::byte*>(last_wait_) + cache_line);
+  std::size_t set_at(time_point time) {
+    prefetch();
+    due_ = clock().from_user(time);
+    return abort_waits(no_limit);
   }
 
-  std::size_t set(time_point due) noexcept {
-    due_ = due;
-    return abort();
+  std::size_t set_after(duration span) {
+    prefetch();
+    due_ = saturating_add(clock().now(), span);
+    return abort_waits(no_limit);
   }
 
   std::size_t abort(std::size_t limit = no_limit) noexcept {
-    if (last_wait_ == nullptr) return 0;
     prefetch();
-    if (limit == no_limit) last_wait_ = nullptr;
-    return core().abort_waits(*node_, any_waiter, limit);
+    return abort_waits(limit);
   }
 
   template <class Entry>
@@ -92,6 +87,23 @@ class timer_alarm {
   };
 
   [[nodiscard]] scheduler_core& core() const noexcept { return node_.core(); }
+  [[nodiscard]] const scheduler_clock& clock() const noexcept { return core().clock; }
+
+  // With many timers, neither the node nor the wait is in the cache. This fetches both side by side, and
+  // while the clock is read.
+  void prefetch() const noexcept {
+    constexpr std::size_t cache_line = 64;
+    detail::prefetch(&*node_);
+    if (last_wait_ == nullptr) return;
+    detail::prefetch(last_wait_);
+    detail::prefetch(static_cast<const std::byte*>(last_wait_) + cache_line);
+  }
+
+  std::size_t abort_waits(std::size_t limit) noexcept {
+    if (last_wait_ == nullptr) return 0;
+    if (limit == no_limit) last_wait_ = nullptr;
+    return core().abort_waits(*node_, any_waiter, limit);
+  }
 
   // A program that has forgotten its driver would hang. It has until its context has run for a second.
   void abort_unless_polled(const net::any_io_executor& executor) const {
