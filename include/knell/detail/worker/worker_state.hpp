@@ -100,6 +100,7 @@ class worker_state {
   // Sets the finished records apart until rejoin(), if there are at least `least`. A record is set apart only
   // once. So if that commit fails, the next claims share a commit with its result, and fail with it.
   std::vector<leased_record*> set_apart(std::size_t least) {
+    if (records_.size() < least) return {};
     std::vector<leased_record*> chosen;
     for (leased_record& each : records_) {
       if (!each.was_set_apart && each.is_finished()) chosen.push_back(&each);
