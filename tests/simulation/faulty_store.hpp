@@ -31,7 +31,7 @@ class witness {
  public:
   virtual void written(const row& stored, const caller& by) = 0;
   virtual void erased(const row& stored, const caller& by) = 0;
-  virtual void refused(const caller& /*by*/) {}
+  virtual void refused(const row& /*sent*/, const caller& /*by*/) {}
   virtual void ruled(const std::string& /*body*/, const caller& /*by*/) {}
 
  protected:
@@ -137,7 +137,8 @@ class faulty_store final : public knell::store {
     world_.say(taken ? "writes " : "may not write ", sent.key, " as ", sent.state, " in lane ",
                static_cast<int>(sent.in));
     if (!taken && !is_skipped) world_.count("a write loses its race");
-    for (witness* const judge : witnesses_of(topic.id)) taken ? judge->written(sent, by) : judge->refused(by);
+    for (witness* const judge : witnesses_of(topic.id))
+      taken ? judge->written(sent, by) : judge->refused(sent, by);
     if (taken && by.with_commit) by.with_commit();
     return version;
   }

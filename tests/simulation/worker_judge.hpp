@@ -151,7 +151,9 @@ class worker_judge final : public witness {
   }
 
   // A claim that another instance has won was still a lane's turn.
-  void refused(const caller& by) override {
+  void refused(const row& sent, const caller& by) override {
+    const auto kept = rows_.find(sent.key);
+    if (sent.lease == lease_id::none || (kept != rows_.end() && kept->second.lease == sent.lease)) return;
     for (auto& [passed_by, in_a_row] : overtaken_) in_a_row.erase(by.from);
   }
 
