@@ -18,8 +18,8 @@ namespace {
 
 struct on_a_cluster : site {
   redis_cluster cluster;
-  const std::string slot = cluster.nodes[0]({"CLUSTER", "KEYSLOT", "{ledger:orders}"});
-  redis_server& home = cluster.nodes[std::stoi(slot) < 8192 ? 1 : 2];
+  const std::string slot = cluster.slot();
+  redis_server& home = cluster.home();
   std::string url = cluster.nodes[0].url();
 
   on_a_cluster() : site([this] { return std::make_shared<knell::redis_store>(url); }) {}

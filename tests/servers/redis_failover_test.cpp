@@ -93,8 +93,7 @@ TEST_CASE("no verdict changes when a cluster's replica takes over", "[cluster_fa
   for (const int round : up_to(rounds_or(1))) {
     CAPTURE(replicas, how, round);
     redis_cluster cluster;
-    const redis_server& home =
-        cluster.nodes[std::stoi(cluster.nodes[0]({"CLUSTER", "KEYSLOT", "{ledger:orders}"})) < 8192 ? 1 : 2];
+    const redis_server& home = cluster.home();
     for ([[maybe_unused]] const int i : up_to(replicas)) cluster.add_replica(home);
     const redis_server& heir = cluster.nodes.back();
 

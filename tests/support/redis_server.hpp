@@ -88,6 +88,10 @@ class redis_cluster {
 
   std::deque<redis_server> nodes;
 
+  // The slot of the topic `orders`, and the node that has it at first.
+  [[nodiscard]] std::string slot() const { return nodes[0]({"CLUSTER", "KEYSLOT", "{ledger:orders}"}); }
+  [[nodiscard]] redis_server& home() { return nodes[std::stoi(slot()) < 8192 ? 1 : 2]; }
+
   redis_server& add_node() {
     const std::string bus = std::to_string(buses_.emplace_back().number);
     redis_server& added = nodes.emplace_back(
