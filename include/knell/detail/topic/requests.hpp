@@ -117,7 +117,7 @@ inline std::vector<verdict> open_keys(
     topic_context& at, std::span<const std::string_view> keys, std::span<const std::string_view> payloads,
     const std::function<any_record(std::size_t, incarnation, const transition_context&)>& make) {
   for (const std::string_view payload : payloads) check_payload(payload);
-  const incarnation first{random_word(), random_bits()};
+  const incarnation first{static_cast<std::uint32_t>(random_bits()), random_bits()};
   std::vector<verdict> answers(keys.size(), verdict::unknown);
   const auto open = [&](std::size_t index, entry& found, const transition_context& here) {
     const incarnation id{first.high, first.low + index};

@@ -132,7 +132,8 @@ class due_reader {
   // So after losing such a race, an instance reads one of the first few pages at random, and gradually
   // returns to the head.
   std::vector<std::vector<row>> read_stretches(due_terms terms, time_point due_by, bool reads_apart) {
-    const std::size_t offset = reads_apart && spread_ > 0 ? terms.limit * (random_word() % spread_) : 0;
+    const std::size_t offset =
+        reads_apart && spread_ > 0 ? terms.limit * static_cast<std::size_t>(random_bits() % spread_) : 0;
     for (;;) {
       const shared_rules known = at_.rules();
       work_stretches all = due_stretches(*known, round_down(due_by), leases_end_by(at_.now()));
