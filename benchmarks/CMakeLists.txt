@@ -34,7 +34,7 @@ if(KNELL_BENCHMARKS)
 
   add_executable(compare suite/peers.cpp
     timers/asio.cpp timers/libev.cpp timers/libevent.cpp timers/libuv.cpp
-    timers/multimap.cpp timers/floor.cpp timers/waits.cpp
+    timers/multimap.cpp timers/floor.cpp timers/waits.cpp timers/echo.cpp
     stores/workloads.cpp stores/sqlite.cpp stores/postgres.cpp stores/mysql.cpp stores/redis.cpp)
   target_include_directories(compare SYSTEM PRIVATE ${peers_INCLUDE_DIRS} "${LIBEV_INCLUDE_DIR}")
   # libev has functions with libevent's names, so libevent comes first.

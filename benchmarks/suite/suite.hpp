@@ -74,6 +74,7 @@ void add_libevent(const scale& size);
 void add_libuv(const scale& size);
 void add_asio(const scale& size);
 void add_waits(const scale& size);
+void add_echo(const scale& size);
 void add_multimap(const scale& size);
 void add_sqlite(const scale& size);
 void add_postgres(const scale& size);

@@ -18,8 +18,10 @@
 #include <knell/detail/base/access.hpp>
 #include <knell/detail/timers/asio/call.hpp>
 #include <knell/detail/timers/asio/cancel_after.hpp>
+#include <knell/detail/timers/asio/executors.hpp>
 #include <knell/detail/timers/asio/library.hpp>
 #include <knell/detail/timers/asio/loop.hpp>
+#include <knell/detail/timers/asio/timer_service.hpp>
 #include <knell/detail/timers/asio/wait.hpp>
 #include <knell/pollable.hpp>
 #include <knell/scheduler.hpp>
@@ -36,7 +38,7 @@ class asio_driver {
   // Throws std::logic_error if `source` has a driver already.
   asio_driver(detail::aio::any_io_executor executor, pollable auto& source)
       : loop_(std::make_shared<detail::asio_loop>(std::move(executor))) {
-    loop_->start(detail::source_of(source));
+    loop_->start(source);
   }
   asio_driver(const asio_driver&) = delete;
   asio_driver& operator=(const asio_driver&) = delete;
@@ -49,6 +51,17 @@ class asio_driver {
  private:
   std::shared_ptr<detail::asio_loop> loop_;
 };
+
+// Returns the scheduler that an execution context has of its own. It needs no driver: its handlers run on the
+// context, one at a time, and keep it running. It lives as long as the context, and destroys its handlers
+// with the context's.
+template <detail::has_context Executor>
+scheduler& scheduler_of(const Executor& executor) {
+  return detail::timer_service::of(executor).driven_scheduler(executor);
+}
+scheduler& scheduler_of(detail::execution_context auto& context) {
+  return scheduler_of(context.get_executor());
+}
 
 // Completes with `void(error_code, state)` once the deadline is decided, and never from inside this call. If
 // the wait is cancelled, the driver stops or the scheduler is destroyed first, it completes with
@@ -63,9 +76,15 @@ auto async_wait(const deadline& handle, Token&& token) {
 }
 
 // Adapts a completion token, so that its operation gets terminal cancellation if it has not completed within
-// `span` of starting, by the clock of `source`. It needs
-// Asio 1.19 or later. The operation throws std::logic_error if neither it nor the token has an executor.
+// `span` of starting. It needs Asio 1.19 or later. The operation throws std::logic_error if neither it nor
+// the token has an executor.
 #ifdef KNELL_DETAIL_CANCELLATION_SLOTS
+template <class Token>
+[[nodiscard]] auto cancel_after(detail::saturating_duration span, Token&& token) {
+  return detail::timed_token<std::decay_t<Token>>{nullptr, span.get(), std::forward<Token>(token)};
+}
+
+// The same, by the clock of `source`.
 template <class Token>
 [[nodiscard]] auto cancel_after(scheduler& source, detail::saturating_duration span, Token&& token) {
   return detail::timed_token<std::decay_t<Token>>{&source, span.get(), std::forward<Token>(token)};

@@ -62,10 +62,10 @@ class scheduler {
   // as a handler.
   std::size_t poll(std::size_t limit = no_limit) { return inside_->poll(limit); }
 
-  // Returns when to poll next, or nothing if no deadline is pending and no handler is waiting to run. The
-  // time may be early, but is never late.
+  // Returns when to poll next, or nothing if no deadline or timer is pending and no handler is waiting to
+  // run. The time may be early, but is never late.
   [[nodiscard]] std::optional<time_point> next_wake() const {
-    const std::optional<time_point> wake = inside_->next_wake();
+    const std::optional<time_point> wake = inside_->next_wake(true);
     return wake ? std::optional(inside_->clock.to_user(*wake)) : wake;
   }
 
@@ -94,7 +94,9 @@ class scheduler {
         "knell: this handler's executor would be ignored; pass it to knell::async_wait(deadline, token)");
     if (detail::is_empty_handler(on_expiry))
       detail::fail<std::invalid_argument>("knell: the expiry handler is empty");
-    return deadline({*inside_, inside_->open(due, std::forward<OnExpiry>(on_expiry))});
+    deadline opened({*inside_, inside_->open(due, std::forward<OnExpiry>(on_expiry))});
+    port().check_driver();
+    return opened;
   }
 
   detail::scheduler_core* inside_;

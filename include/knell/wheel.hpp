@@ -163,6 +163,15 @@ class wheel {
     return values_.erase(id.index_, [this] { --size_; });
   }
 
+  T& value(timer_id pending) noexcept { return values_[pending.index_]; }
+
+  // `visit` may cancel the timer whose value it is given.
+  void for_each(const std::invocable<T&> auto& visit) noexcept {
+    for (std::uint32_t index = 0; index < timers().capacity(); ++index) {
+      if (timers().pending(index)) visit(values_[index]);
+    }
+  }
+
   // These are the two halves of reschedule(), for a caller that commits a change of its own between them.
   // Only prepare() can fail.
   KNELL_DETAIL_ALWAYS_INLINE void prepare(TimePoint due) { records_.prepare(detail::to_key(due), timers()); }

@@ -1,6 +1,7 @@
 // How the Asio driver shares its executor.
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <optional>
 
 #include <knell/asio.hpp>
@@ -65,6 +66,21 @@ TEST_CASE_METHOD(service, "other handlers get their turn during a burst") {
   CHECK(runs_out_of_work());
   CHECK(ran == burst);
   CHECK(ran_before_the_other <= 256);
+}
+
+TEST_CASE_METHOD(service, "a burst takes few trips through a queue that is slow") {
+  constexpr std::size_t burst = 5'000;  // 40 turns
+  std::size_t ran = 0;
+  std::size_t trips = 0;
+  for (std::size_t i = 0; i < burst; ++i) scheduler.after(0s, [&] { ++ran; });
+  std::function<void()> slow = [&] {
+    ++trips;
+    asio::steady_timer(io, 40ms).wait();
+    if (ran < burst) asio::post(io, slow);
+  };
+  asio::post(io, slow);
+  CHECK(runs_out_of_work());
+  CHECK(trips < 30);
 }
 
 TEST_CASE_METHOD(service, "handlers run on the strand that the driver was given") {

@@ -27,6 +27,24 @@ struct socket_pair {
   std::array<char, 4> bytes{};
 };
 
+// An operation that completes when it is cancelled, with whether that happened on its strand.
+struct awaits_cancellation {
+  using executor_type = asio::strand<asio::io_context::executor_type>;
+
+  executor_type strand;
+
+  [[nodiscard]] executor_type get_executor() const { return strand; }
+
+  template <class Handler>
+  void operator()(Handler handler) const {
+    auto slot = asio::get_associated_cancellation_slot(handler);
+    slot.assign([on = strand, kept = std::move(handler)](asio::cancellation_type /*type*/) mutable {
+      asio::post(
+          on, [done = std::move(kept), is_home = on.running_in_this_thread()]() mutable { done(is_home); });
+    });
+  }
+};
+
 struct limiting : support::shop, support::wait_log {
   asio::io_context io;
   socket_pair pipe{io};
@@ -42,10 +60,12 @@ struct limiting : support::shop, support::wait_log {
 }  // namespace
 
 #if KNELL_ASIO_VERSION >= 103100
-#define KNELL_EACH_LIMIT(name) \
-  TEMPLATE_TEST_CASE("cancel_after: " name, "", support::asio_timers, support::knell_timers)
+#define KNELL_EACH_LIMIT(name)                                                               \
+  TEMPLATE_TEST_CASE("cancel_after: " name, "", support::asio_timers, support::knell_timers, \
+                     support::timers_on_a_scheduler)
 #else
-#define KNELL_EACH_LIMIT(name) TEMPLATE_TEST_CASE("cancel_after: " name, "", support::knell_timers)
+#define KNELL_EACH_LIMIT(name) \
+  TEMPLATE_TEST_CASE("cancel_after: " name, "", support::knell_timers, support::timers_on_a_scheduler)
 #endif
 
 KNELL_EACH_LIMIT("it aborts a slow operation and leaves no timer behind a quick one") {
@@ -85,9 +105,22 @@ KNELL_EACH_LIMIT("the shorter of two limits applies") {
   CHECK(log.run(*test.io).size() == 2);
 }
 
+#if KNELL_ASIO_VERSION >= 103100
+TEMPLATE_TEST_CASE("cancel_after: Asio's own accepts the timer", "", support::asio_timers,
+                   support::knell_timers) {
+  TestType test;
+  support::wait_log log;
+  auto slow = test.make(*test.io, 24h);
+  auto limit = test.make(*test.io);
+  slow.async_wait(asio::cancel_after(limit, 1ms, log.note("after")));
+  CHECK(log.run(*test.io) == endings{"after aborted"});
+  slow.async_wait(asio::cancel_at(limit, test.now() + 1ms, log.note("at")));
+  CHECK(log.run(*test.io) == endings{"at aborted"});
+}
+#endif
+
 KNELL_EACH_LIMIT("the handler is destroyed with its context") {
   TestType test;
-  test.stop_driving();
   auto pipe = std::make_shared<socket_pair>(*test.io);
   const std::weak_ptr seen = pipe;
   pipe->near.async_read_some(asio::buffer(pipe->bytes),
@@ -137,6 +170,15 @@ TEST_CASE_METHOD(limiting, "a socket under cancel_after may be destroyed after i
   driver.stop(0s);
   doomed.reset();
   CHECK(run(io) == endings{"read aborted"});
+}
+
+TEST_CASE_METHOD(limiting, "cancel_after cancels on the operation's executor when the token is a future") {
+  const auto strand = asio::make_strand(io);
+  using token = decltype(knell::cancel_after(1ms, asio::use_future));
+  token limited = knell::cancel_after(1ms, asio::use_future);
+  auto was_home = asio::async_initiate<token, void(bool)>(awaits_cancellation{strand}, limited);
+  run(io);
+  CHECK(support::await(was_home));
 }
 
 TEST_CASE_METHOD(limiting, "cancel_after may wrap a future") {

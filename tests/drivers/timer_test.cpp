@@ -1,21 +1,20 @@
-// knell::timer. The first tests run on steady_timer too, and so in real time.
+// What a timer does. Each test runs on asio::steady_timer and on knell::timer, so that any difference shows.
 #include <atomic>
 #include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <exception>
 #include <functional>
-#include <limits>
+#include <future>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include <knell/asio.hpp>
-#include <knell/detail/base/failure.hpp>
-#include <knell/thread_driver.hpp>
 
 #include "support/timers.hpp"
 
@@ -35,21 +34,21 @@ namespace {
 template <class Timers>
 struct timing : Timers, support::wait_log {
   lines run() { return wait_log::run(*this->io); }
-};
 
-struct timing_virtually : support::shop, support::wait_log {
-  asio::io_context io;
-
-  lines pass(knell::duration span) {
-    knell::testing::run_for(clock, span, io, scheduler);
-    return std::exchange(ended, {});
+  // Timers that have expired, in order.
+  std::vector<typename Timers::timer> overdue(std::size_t count) {
+    std::vector<typename Timers::timer> made;
+    for (auto time = this->now() - 1s; made.size() < count; time += 1us)
+      made.push_back(this->make(*this->io, time));
+    return made;
   }
 };
 
 }  // namespace
 
-#define KNELL_EACH_TIMER(name) \
-  TEMPLATE_TEST_CASE("a timer: " name, "", support::asio_timers, support::knell_timers)
+#define KNELL_EACH_TIMER(name)                                                          \
+  TEMPLATE_TEST_CASE("a timer: " name, "", support::asio_timers, support::knell_timers, \
+                     support::timers_on_a_scheduler)
 
 KNELL_EACH_TIMER("it never expires early and can be armed again") {
   timing<TestType> test;
@@ -184,13 +183,192 @@ KNELL_EACH_TIMER("on many threads each handler runs once and on its strand") {
 
 KNELL_EACH_TIMER("a handler that owns it is destroyed with the context") {
   timing<TestType> test;
-  test.stop_driving();
   auto timer = std::make_shared<typename TestType::timer>(test.make(asio::make_strand(*test.io), 24h));
   const std::weak_ptr seen = timer;
   timer->async_wait([timer](asio::error_code) { FAIL("it is never called"); });
   timer.reset();
   test.io.reset();
   CHECK(seen.expired());
+}
+
+KNELL_EACH_TIMER("it has the nested types of steady_timer") {
+  using timer = typename TestType::timer;
+  STATIC_REQUIRE(std::same_as<typename timer::clock_type, std::chrono::steady_clock>);
+  STATIC_REQUIRE(std::same_as<typename timer::time_point, asio::steady_timer::time_point>);
+  STATIC_REQUIRE(std::same_as<typename timer::duration, asio::steady_timer::duration>);
+  STATIC_REQUIRE(std::same_as<typename timer::executor_type, asio::any_io_executor>);
+  CHECK(timer::traits_type::to_wait_duration(typename timer::duration(1s)) == 1s);
+}
+
+KNELL_EACH_TIMER("the ends of the range are never and at once") {
+  using steady_time = typename TestType::timer::time_point;
+  timing<TestType> test;
+  auto endless = test.make(*test.io, steady_time::max());
+  auto over = test.make(*test.io, 24h);
+  over.expires_at({});
+  endless.async_wait(test.note("endless"));
+  over.async_wait(test.note("over"));
+  CHECK(test.io->run_one() == 1);
+  CHECK(test.io->poll() == 0);
+  CHECK_FALSE(test.io->stopped());
+  CHECK(endless.cancel() == 1);
+  CHECK(test.run() == lines{"over", "endless aborted"});
+}
+
+KNELL_EACH_TIMER("wait blocks until the expiry") {
+  timing<TestType> test;
+  auto timer = test.make(*test.io, 2ms);
+  timer.wait();
+  CHECK(test.now() >= timer.expiry());
+  asio::error_code error = asio::error::fault;
+  timer.expires_after(2ms);
+  timer.wait(error);
+  CHECK_FALSE(error);
+  CHECK(test.now() >= timer.expiry());
+}
+
+#if KNELL_ASIO_VERSION < 103300
+KNELL_EACH_TIMER("it has the members that Asio has deprecated") {
+  timing<TestType> test;
+  auto timer = test.make(*test.io);
+  asio::error_code error = asio::error::fault;
+  CHECK(timer.expires_from_now(1h, error) + timer.expires_from_now(2h) == 0);
+  CHECK_FALSE(error);
+  CHECK((timer.expires_from_now() > 1h && timer.expires_from_now() <= 2h));
+  for (const char* const name : {"a", "b"}) timer.async_wait(test.note(name));
+  CHECK(timer.cancel_one(error) == 1);
+  CHECK(timer.cancel(error) == 1);
+  CHECK(timer.expires_at(test.now() - 1h, error) == 0);
+  CHECK(timer.expires_at() == timer.expiry());
+  CHECK(timer.expires_from_now() <= -1h);
+}
+#endif
+
+KNELL_EACH_TIMER("an abort takes its place among other posts and an expiry comes after them") {
+  timing<TestType> test;
+  const auto post = [&](const char* name) {
+    asio::post(*test.io, [&, name] { test.ended.emplace_back(name); });
+  };
+  auto expired = test.make(*test.io);
+  auto aborted = test.make(*test.io, 24h);
+  expired.async_wait(test.note("expired"));
+  aborted.async_wait(test.note("timer"));
+  post("before");
+  aborted.cancel();
+  post("after");
+  CHECK(test.run() == lines{"before", "timer aborted", "after", "expired"});
+}
+
+KNELL_EACH_TIMER("what a handler posts comes after the waits that expired with it") {
+  timing<TestType> test;
+  const std::size_t count = GENERATE(2U, 200U);
+  auto timers = test.overdue(count);
+  timers.front().async_wait(
+      [&](asio::error_code) { asio::post(*test.io, [&] { test.ended.emplace_back("posted"); }); });
+  lines expected;
+  for (auto& each : timers)
+    each.async_wait(test.note(expected.emplace_back(std::to_string(expected.size()))));
+  expected.emplace_back("posted");
+  CHECK(test.run() == expected);
+}
+
+KNELL_EACH_TIMER("run_one completes one wait and run counts the waits") {
+  timing<TestType> test;
+  auto timers = test.overdue(3);
+  for (auto& each : timers) each.async_wait(test.note("wait"));
+  CHECK(test.io->run_one() == 1);
+  CHECK(test.ended.size() == 1);
+  CHECK(test.io->run() == 2);
+  test.io->restart();
+  test.make(*test.io, 24h).async_wait(test.note("dropped"));
+  CHECK(test.io->run() == 1);
+}
+
+KNELL_EACH_TIMER("stop or an exception leaves the other expired waits for the next run") {
+  timing<TestType> test;
+  const bool throws = GENERATE(false, true);
+  auto timers = test.overdue(GENERATE(3U, 200U));
+  auto later = test.make(*test.io, 2ms);
+  timers.front().async_wait([&](asio::error_code) {
+    if (throws) throw std::runtime_error("out of stock");
+    test.io->stop();
+  });
+  for (auto& each : timers) each.async_wait(test.note("rest"));
+  later.async_wait(test.note("later"));
+  if (throws) {
+    CHECK_THROWS_WITH(test.io->run(), "out of stock");
+  } else {
+    test.io->run();
+  }
+  CHECK(test.ended.empty());
+  CHECK(test.run().size() == timers.size() + 1);
+}
+
+KNELL_EACH_TIMER("a busy context completes thousands of waits within two trips through its queue") {
+  timing<TestType> test;
+  auto timers = test.overdue(20'000);
+  std::size_t completed = 0;
+  std::size_t trips = 0;
+  for (auto& each : timers) each.async_wait([&](asio::error_code) { ++completed; });
+  std::function<void()> busy = [&] {
+    trips += completed != 0 ? 1 : 0;
+    if (completed < timers.size()) asio::post(*test.io, busy);
+  };
+  busy();
+  test.run();
+  CHECK(trips <= 2);
+}
+
+KNELL_EACH_TIMER("a handler that blocks holds up no other while a thread is idle") {
+  timing<TestType> test;
+  auto timers = test.overdue(GENERATE(2U, 200U));
+  auto later = test.make(*test.io, 2ms);
+  std::atomic<std::size_t> completed{0};
+  timers.front().async_wait([&](asio::error_code) {
+    support::wait_until("the others have completed", [&] { return completed == timers.size() + 1; });
+  });
+  for (auto& each : timers) each.async_wait([&](asio::error_code) { ++completed; });
+  later.async_wait([&](asio::error_code) { ++completed; });
+  auto other = std::async(std::launch::async, [&] { test.io->run(); });
+  test.io->run();
+  other.get();
+  CHECK(completed == timers.size() + 1);
+}
+
+KNELL_EACH_TIMER("on a thread pool it expires and a wait that is cancelled lets the pool end") {
+  TestType test;
+  asio::thread_pool pool(2);
+  auto slow = test.make(pool, 24h);
+  auto quick = test.make(asio::make_strand(pool), 1ms);
+  std::atomic<bool> was_aborted{false};
+  slow.async_wait([&](asio::error_code error) { was_aborted = static_cast<bool>(error); });
+  quick.async_wait([&](asio::error_code) { slow.cancel(); });
+  pool.join();
+  CHECK(was_aborted);
+}
+
+KNELL_EACH_TIMER("a handler on another context runs there and keeps both running") {
+  timing<TestType> test;
+  asio::io_context other;
+  auto timer = test.make(*test.io, 1ms);
+  timer.async_wait(asio::bind_executor(other, test.note("there")));
+  other.poll();
+  CHECK_FALSE(other.stopped());
+  CHECK(test.run().empty());
+  CHECK(test.wait_log::run(other) == lines{"there"});
+}
+
+KNELL_EACH_TIMER("an expired wait that has not run is destroyed with the context") {
+  timing<TestType> test;
+  const auto held = std::make_shared<int>();
+  {
+    auto timers = test.overdue(GENERATE(3U, 200U));
+    for (auto& each : timers) each.async_wait([held](asio::error_code) {});
+    test.io->run_one();
+  }
+  CHECK(held.use_count() > 1);
+  test.io.reset();
+  CHECK(held.use_count() == 1);
 }
 
 #ifdef KNELL_DETAIL_CANCELLATION_SLOTS
@@ -220,104 +398,3 @@ KNELL_EACH_TIMER("the first of two awaitables wins and cancels the other") {
   CHECK(test.run() == lines{"1"});
 }
 #endif
-
-TEST_CASE_METHOD(timing_virtually, "a timer ticks in virtual time and is not a pending deadline") {
-  knell::timer timer{io, scheduler, 1min};
-  std::function<void(asio::error_code)> tick = [&](asio::error_code error) {
-    if (error) return;
-    CHECK(clock.now() == support::t0 + ++expiries * 1min);
-    timer.expires_at(timer.expiry() + 1min);
-    timer.async_wait(tick);
-  };
-  timer.async_wait(tick);
-  CHECK(scheduler.pending() == 0);
-  pass(1h);
-  CHECK(expiries == 60);
-}
-
-TEST_CASE_METHOD(timing_virtually, "a timer refuses a NaN and saturates an overlong span") {
-  knell::timer timer{io, scheduler, std::chrono::hours::max()};
-  CHECK(timer.expiry() == knell::never);
-  timer.async_wait(note("endless"));
-  CHECK_THROWS_WITH(
-      timer.expires_after(std::chrono::duration<double>(std::numeric_limits<double>::quiet_NaN())),
-      mentions("NaN"));
-  CHECK(pass(24h * 365).empty());
-  CHECK(timer.expires_after(std::chrono::hours::min()) == 1);
-  timer.async_wait(note("overdue"));
-  CHECK(pass(0s) == lines{"endless aborted", "overdue"});
-}
-
-TEST_CASE_METHOD(timing_virtually, "a timer moves to another type of executor") {
-  knell::basic_timer<asio::io_context::executor_type> exact{io, scheduler, 1min};
-  exact.async_wait(note("moved"));
-  const knell::timer any = std::move(exact);
-  CHECK(pass(1min) == lines{"moved"});
-}
-
-TEST_CASE_METHOD(timing_virtually, "a timer that outlives its scheduler aborts its waits") {
-  auto doomed = std::make_unique<knell::scheduler>(clock);
-  knell::timer timer{io, *doomed, 1min};
-  timer.async_wait(note("before"));
-  doomed.reset();
-  timer.expires_after(0s);
-  timer.async_wait(note("after"));
-  CHECK(run(io) == lines{"before aborted", "after aborted"});
-}
-
-TEST_CASE_METHOD(timing_virtually, "a timer that outlives its context destroys its handlers") {
-  auto doomed = std::make_unique<asio::thread_pool>(1);
-  const auto held = std::make_shared<int>();
-  knell::timer timer{*doomed, scheduler, 1min};
-  timer.async_wait([held](asio::error_code) { ++*held; });
-  doomed.reset();
-  timer.async_wait([held](asio::error_code) { ++*held; });
-  CHECK(held.use_count() == 1);
-  CHECK_FALSE(scheduler.next_wake());
-  CHECK(*held == 0);
-}
-
-TEST_CASE_METHOD(support::shop, "a context may be destroyed while another thread expires its timers") {
-  std::atomic<bool> is_over{false};
-  std::thread poller([&] {
-    while (!is_over) scheduler.poll();
-  });
-  const auto held = std::make_shared<int>();
-  for (int round = 0; round < 300; ++round) {
-    auto io = std::make_unique<asio::io_context>();
-    knell::timer timer{*io, scheduler};
-    for (int i = 0; i < 20; ++i) timer.async_wait([held](asio::error_code) {});
-    io.reset();
-    if (held.use_count() != 1) break;
-  }
-  is_over = true;
-  poller.join();
-  CHECK(held.use_count() == 1);
-}
-
-TEST_CASE_METHOD(timing_virtually, "a driver that stops aborts a timer's waits") {
-  knell::thread_driver driver{scheduler};
-  knell::timer timer{io, scheduler, 1min};
-  timer.async_wait(note("before"));
-  CHECK(driver.stop(support::patience));
-  timer.async_wait(note("after"));
-  CHECK(run(io) == lines{"before aborted", "after aborted"});
-}
-
-TEST_CASE_METHOD(support::wait_log,
-                 "a timer whose scheduler nothing polls is aborted and the cause is reported") {
-  asio::io_context io;
-  knell::scheduler forgotten;
-  std::string error;
-  forgotten.on_error([&](const std::exception_ptr& thrown) { error = knell::detail::message_of(thrown); });
-  knell::timer timer{io, forgotten, 1ms};
-  timer.async_wait(note("wait"));
-  if (GENERATE(false, true)) {
-    const knell::asio_driver late{io.get_executor(), forgotten};
-    CHECK(run(io) == lines{"wait"});
-    CHECK(error.empty());
-  } else {
-    CHECK(run(io) == lines{"wait aborted"});
-    CHECK_THAT(error, mentions("asio_driver"));
-  }
-}

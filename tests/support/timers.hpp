@@ -1,4 +1,4 @@
-// Two kinds of timer behind one interface, so that a test can show that knell's does what Asio's does.
+// Three kinds of timer behind one interface, so that a test can show that knell's does what Asio's does.
 #pragma once
 
 #include <chrono>
@@ -31,8 +31,6 @@ struct asio_timers {
   }
 #endif
 
-  void stop_driving() {}
-
   std::unique_ptr<asio::io_context> io = std::make_unique<asio::io_context>();
 };
 
@@ -42,10 +40,30 @@ struct knell_timers {
   using basic_timer = timer::rebind_executor<Executor>::other;
 
   template <class Timer = timer>
+  static Timer make(auto&& where, auto... expiry) {
+    return Timer(where, expiry...);
+  }
+  static auto now() { return std::chrono::steady_clock::now(); }
+
+#ifdef KNELL_DETAIL_CANCELLATION_SLOTS
+  static auto cancel_after(knell::duration span, auto token) {
+    return knell::cancel_after(span, std::move(token));
+  }
+#endif
+
+  std::unique_ptr<asio::io_context> io = std::make_unique<asio::io_context>();
+};
+
+struct timers_on_a_scheduler {
+  using timer = knell::timer;
+  template <class Executor>
+  using basic_timer = timer::rebind_executor<Executor>::other;
+
+  template <class Timer = timer>
   Timer make(auto&& where, auto... expiry) {
     return Timer(where, scheduler, expiry...);
   }
-  [[nodiscard]] auto now() const { return scheduler.now(); }
+  static auto now() { return std::chrono::steady_clock::now(); }
 
 #ifdef KNELL_DETAIL_CANCELLATION_SLOTS
   auto cancel_after(knell::duration span, auto token) {
@@ -53,12 +71,8 @@ struct knell_timers {
   }
 #endif
 
-  void stop_driving() { driver.reset(); }
-
   knell::scheduler scheduler;
   std::unique_ptr<asio::io_context> io = std::make_unique<asio::io_context>();
-  std::unique_ptr<knell::asio_driver> driver =
-      std::make_unique<knell::asio_driver>(io->get_executor(), scheduler);
 };
 
 // Notes how each wait ends.

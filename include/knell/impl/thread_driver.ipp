@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include <knell/detail/base/fork.hpp>
 #include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/driver/poll_source.hpp>
 #include <knell/detail/driver/poll_step.hpp>
@@ -24,6 +25,13 @@ class thread_loop final : public driver_base {
   void wake() override { waker_.raise(&waker::flags::woken); }
   bool stop(duration patience) { return step_.stop(patience); }
 
+  [[nodiscard]] const char* stall(bool /*is_awaited*/) const override {
+    return !made_.is_inherited()
+               ? nullptr
+               : "knell: no handler will run, because fork() has not copied the thread of this scheduler's "
+                 "driver; make the scheduler and its driver in the child";
+  }
+
   bool release() noexcept {
     const bool has_waited = step_.release();
     waker_.raise(&waker::flags::stopped);
@@ -31,6 +39,7 @@ class thread_loop final : public driver_base {
   }
 
  private:
+  birthplace made_;
   waker waker_;
   poll_step step_;  // declared last, because wake() may be called as soon as it exists
 };

@@ -63,6 +63,16 @@ struct access {
     wheel.discard(id);
   }
 
+  template <class Wheel, class Id>
+  static auto& value(Wheel& wheel, Id id) noexcept {
+    return wheel.value(id);
+  }
+
+  template <class Wheel>
+  static void for_each(Wheel& wheel, const auto& visit) noexcept {
+    wheel.for_each(visit);
+  }
+
   template <class Deadline>
   static const auto& reference(const Deadline& handle) noexcept {
     return handle.ref_;

@@ -79,7 +79,11 @@ class error_sink {
 
   // Does nothing with a null error.
   void report(const std::exception_ptr& error) const noexcept {
-    if (!error) return;
+    if (error) pass_on(error);
+  }
+
+ private:
+  KNELL_DETAIL_NEVER_INLINE void pass_on(const std::exception_ptr& error) const noexcept {
     const auto report = current();
     if (!report) {
       print(error);
@@ -89,7 +93,6 @@ class error_sink {
     }
   }
 
- private:
   std::shared_ptr<const reporter> current() const noexcept {
     const std::scoped_lock lock(mutex_);
     return report_;

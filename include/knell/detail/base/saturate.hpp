@@ -69,4 +69,10 @@ constexpr Duration time_until(std::chrono::time_point<Clock, Duration> then,
   return overflows ? (Duration::max)() : then - now;
 }
 
+template <class Clock, class Duration>
+constexpr Duration saturating_difference(std::chrono::time_point<Clock, Duration> time,
+                                         std::chrono::time_point<Clock, Duration> origin) noexcept {
+  return time_until(time, origin) - time_until(origin, time);
+}
+
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

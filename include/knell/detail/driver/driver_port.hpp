@@ -7,11 +7,15 @@
 // other race on it is a late write from wake(). That write is harmless, because wake() then wakes the driver,
 // which starts the sequence again.
 //
-// Threads: thread-safe. `mutex_` guards `driver_` and `kept_`, so no call reaches a driver after detach().
+// Threads: thread-safe. `mutex_` guards what is not atomic, so no call reaches a driver after detach().
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <concepts>
+#include <cstddef>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -43,6 +47,10 @@ class driver_base {
     return nullptr;
   }
 
+  // Returns why the driver will take no turn, or null if it should. `is_awaited` says that a context other
+  // than the driver's is waiting for one.
+  [[nodiscard]] virtual const char* stall(bool /*is_awaited*/) const { return nullptr; }
+
  protected:
   ~driver_base() = default;
 };
@@ -60,6 +68,8 @@ class driver_port {
     if (driver_ != nullptr) fail<std::logic_error>("knell: a pollable can have only one driver at a time");
     driver_ = &driver;
     attached_ = {};
+    forks_ = fork_count();
+    has_told_stall_ = false;
     kept_.swap(kept);
   }
 
@@ -91,6 +101,7 @@ class driver_port {
 
   KNELL_DETAIL_NEVER_INLINE void wake() {
     sleep_until(awake);
+    was_woken_.store(true, std::memory_order_relaxed);
     scope_exit undo([this] { listen(); });
     with_driver([](driver_base& driver) { driver.wake(); });
     undo.dismiss();
@@ -100,13 +111,61 @@ class driver_port {
     with_driver([](driver_base& driver) { driver.resume(); });
   }
 
+  // Call this after adding work, under no lock. It reports, once, a driver that will never do that work.
+  void check_driver() {
+    if (was_woken_.load(std::memory_order_relaxed) || forks_.load(std::memory_order_relaxed) != fork_count())
+      report_stall(false);
+  }
+
+  KNELL_DETAIL_NEVER_INLINE void report_stall(bool is_awaited) {
+    was_woken_.store(false, std::memory_order_relaxed);
+    forks_ = fork_count();
+    const char* cause = nullptr;
+    with_driver([&](const driver_base& driver) { cause = driver.stall(is_awaited); });
+    if (cause != nullptr && !has_told_stall_.exchange(true))
+      errors.report(std::make_exception_ptr(std::logic_error(cause)));
+  }
+
+  // A wait that starts after the driver has stopped is aborted at once, so a loop that waits again on each
+  // abort would spin. Once far more start in a second than the stop aborted, this reports that and returns
+  // false, and the caller destroys the handler instead.
+  bool admits_late_wait() {
+    const auto now = std::chrono::steady_clock::now();
+    std::unique_lock lock(mutex_);
+    if (now >= late_.until) late_ = {now + std::chrono::seconds(1), 0, late_.most};
+    const std::size_t count = ++late_.count;
+    const std::size_t most = late_.most;
+    lock.unlock();
+    if (count == most + 1) {
+      errors.report(std::make_exception_ptr(std::logic_error(
+          "knell: waits keep starting after their driver has stopped, so their handlers are now destroyed; "
+          "end a loop when its wait is aborted")));
+    }
+    return count <= most;
+  }
+
+  void expect_late_waits(std::size_t aborted) noexcept {
+    const std::scoped_lock lock(mutex_);
+    late_.most = (std::max)(late_.most, late_waits().most + (4 * aborted));
+  }
+
  private:
   static constexpr time_point awake = (time_point::min)();
+
+  struct late_waits {
+    std::chrono::steady_clock::time_point until{};
+    std::size_t count = 0;
+    std::size_t most = 100;
+  };
 
   std::mutex mutex_;
   driver_base* driver_ = nullptr;
   std::shared_ptr<void> kept_;
   birthplace attached_;
+  late_waits late_;
+  std::atomic<unsigned> forks_{0};
+  std::atomic<bool> was_woken_{false};
+  std::atomic<bool> has_told_stall_{false};
   std::atomic<time_point> asleep_until_{awake};
 };
 

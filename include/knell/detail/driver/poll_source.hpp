@@ -10,6 +10,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/base/access.hpp>
+#include <knell/detail/base/no_limit.hpp>
 #include <knell/detail/base/saturate.hpp>
 #include <knell/detail/base/time_limit.hpp>
 #include <knell/detail/driver/driver_port.hpp>
@@ -64,12 +65,16 @@ class scheduler_source final : public poll_source {
   explicit scheduler_source(Scheduler& timers) noexcept : timers_(timers) {}
 
   driver_port& port() noexcept override { return core().port(); }
-  void begin() override { core().set_polled(true); }
-  std::size_t poll() override { return core().poll(slice); }
+  // A timer costs only a post, so all that are due go at once.
+  std::size_t poll() override {
+    const std::size_t fired = core().clock.is_manual() ? core().fire_timers(core().clock.now(), no_limit) : 0;
+    return fired + core().poll(slice);
+  }
 
-  // The driver's sleep does not follow a clock that steps, so it looks at such a clock once a second.
+  // The driver's sleep does not follow a clock that steps, so it looks at such a clock once a second. Timers
+  // are woken by their own context, unless the clock is manual.
   outlook look_ahead() override {
-    std::optional<time_point> wake = core().next_wake();
+    std::optional<time_point> wake = core().next_wake(core().clock.is_manual());
     const time_point now = core().clock.now();
     if (wake && *wake != never && !core().clock.is_default())
       wake = (std::min)(*wake, saturating_add(now, duration(std::chrono::seconds(1))));
@@ -77,10 +82,7 @@ class scheduler_source final : public poll_source {
   }
 
   void halt() override { core().halt(); }
-  void end(bool /*waits*/) noexcept override {
-    core().set_polled(false);
-    core().resume();
-  }
+  void end(bool /*waits*/) noexcept override { core().resume(); }
 
  private:
   static constexpr std::size_t slice = 128;

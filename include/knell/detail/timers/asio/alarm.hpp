@@ -1,127 +1,136 @@
-// The part of a timer that does not depend on its executor's type: a node of the scheduler, and its time.
+// Wakes an execution context at a given time, through a few of Asio's own timers.
 //
-// Threads: one owner, as for a steady_timer. A poll, a driver's stop or a context's shutdown may end its
-// waits from another thread.
+// Setting one of those costs a system call, and cancelling it costs a handler. So an alarm that has become
+// needless is left to ring, and a sooner time takes another timer while there is one. On an io_context they
+// do not count as work, so run() still returns. On any other context they are cancelled when the last `lease`
+// ends.
+//
+// Threads: thread-safe. A thread that adds work reads is_late_for() under the lock that the ringing thread
+// takes to find the next time. So one of them sets the alarm.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
-#include <tuple>
-#include <type_traits>
+#include <mutex>
+#include <optional>
 #include <utility>
 
-#include <knell/clock.hpp>
-#include <knell/detail/base/no_limit.hpp>
 #include <knell/detail/base/platform.hpp>
-#include <knell/detail/base/saturate.hpp>
+#include <knell/detail/base/time_limit.hpp>
 #include <knell/detail/timers/asio/context_link.hpp>
+#include <knell/detail/timers/asio/executors.hpp>
 #include <knell/detail/timers/asio/library.hpp>
-#include <knell/detail/timers/asio/wait.hpp>
-#include <knell/detail/timers/scheduler/core.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
-class timer_alarm {
+// Runs a function on the thread that the context has used to complete the operation. A user's executor will
+// not do for an alarm, since a strand that is busy would hold up every timer.
+struct in_place_executor {
+  aio::execution_context* of;
+
+  [[nodiscard]] aio::execution_context& query(aio::execution::context_t /*property*/) const noexcept {
+    return *of;
+  }
+  static void execute(auto function) { function(); }
+
+  friend bool operator==(const in_place_executor&, const in_place_executor&) noexcept = default;
+};
+
+using inner_timer = aio::basic_waitable_timer<std::chrono::steady_clock,
+                                              aio::wait_traits<std::chrono::steady_clock>, in_place_executor>;
+
+class alarm : public std::enable_shared_from_this<alarm> {
  public:
-  timer_alarm(scheduler_core& core, std::shared_ptr<context_link> link)
-      : link_(std::move(link)), node_(core, core.open_alarm()) {
-    link_->add(core);
+  alarm(aio::execution_context& context, std::shared_ptr<context_link> link)
+      : link_(std::move(link)), context_(&context) {}
+  alarm(const alarm&) = delete;
+  alarm& operator=(const alarm&) = delete;
+  virtual ~alarm() = default;
+
+  [[nodiscard]] context_link& link() const noexcept { return *link_; }
+
+  // Lets the alarm keep a context running that is not known to be an io_context.
+  [[nodiscard]] std::shared_ptr<void> lease() {
+    std::unique_lock lock(mutex_);
+    ++leases_;
+    lock.unlock();
+    return {nullptr, [self = shared_from_this()](void* /*nothing*/) { self->end_lease(); }};
   }
 
-  // `other` stays usable, so it needs a new node.
-  // NOLINTNEXTLINE(performance-noexcept-move-constructor,performance-move-constructor-init)
-  timer_alarm(timer_alarm&& other) : link_(other.link_), node_(other.core(), other.core().open_alarm()) {
-    swap(other);
-  }
-  timer_alarm& operator=(timer_alarm&&) = delete;
-  ~timer_alarm() { abort(); }
-
-  void swap(timer_alarm& other) noexcept {
-    std::swap(link_, other.link_);
-    std::swap(node_, other.node_);
-    std::swap(due_, other.due_);
-    std::swap(last_wait_, other.last_wait_);
+  // The context is not used after this.
+  void shut_down() noexcept {
+    const std::scoped_lock lock(mutex_);
+    context_ = nullptr;
+    for (setting& each : settings_) each.timer.reset();
   }
 
-  [[nodiscard]] const context_link& link() const noexcept { return *link_; }
-  [[nodiscard]] time_point expiry() const { return clock().to_user(due_); }
-
-  std::size_t set_at(time_point time) {
-    prefetch();
-    due_ = clock().from_user(time);
-    return abort_waits(no_limit);
+ protected:
+  [[nodiscard]] bool is_late_for(steady_time due) const noexcept {
+    return due < soonest_.load(std::memory_order_relaxed);
   }
 
-  std::size_t set_after(duration span) {
-    prefetch();
-    due_ = saturating_add(clock().now(), span);
-    return abort_waits(no_limit);
-  }
-
-  std::size_t abort(std::size_t limit = no_limit) noexcept {
-    prefetch();
-    return abort_waits(limit);
-  }
-
-  template <class Entry>
-  void wait(auto& handler, const Entry& entry) {
-    if constexpr (std::is_convertible_v<Entry, aio::any_io_executor>) {
-      if (core().start_awaiting_poll()) abort_unless_polled(entry);
-    }
-    held<for_expiry> added = wait_on<for_expiry>(node_, handler, entry, link_.get());
-    last_wait_ = added.get();
-    // Once the alarm is set, another thread may run the handler, which may destroy this timer.
-    const bool is_set = core().set_alarm(*node_, due_, *added);
-    waiter& given = *added.release();
-    if (!is_set) given.post();
+  // Has ring() called at `real`, unless it is already to be called for a time that is no later than `due`.
+  // The two differ if `due` is on a clock that the user gave.
+  void set(steady_time due, steady_time real) {
+    const std::scoped_lock lock(mutex_);
+    aio::io_context* const io = link_->io();
+    if (!is_late_for(due) || context_ == nullptr || (io == nullptr && leases_ == 0)) return;
+    auto chosen = std::ranges::find(settings_, unset, &setting::due);
+    if (chosen == settings_.end()) chosen = std::ranges::min_element(settings_, {}, &setting::due);
+    inner_timer& timer = chosen->timer ? *chosen->timer : chosen->timer.emplace(in_place_executor{context_});
+    timer.expires_at(real);
+    timer.async_wait([self = shared_from_this(), serial = ++serial_, io](const aio_error& /*error*/) {
+      if (io != nullptr) start_work(*io);
+      self->clear(serial);
+      self->ring();
+    });
+    if (io != nullptr) finish_work(*io);
+    chosen->due = due;
+    chosen->serial = serial_;
+    chosen->is_work = io == nullptr;
+    soonest_.store(due, std::memory_order_relaxed);
   }
 
  private:
-  class for_expiry : public waiter {
-   public:
-    [[nodiscard]] std::tuple<aio_error> arguments() const noexcept { return {error_of(outcome)}; }
+  static constexpr steady_time unset = (steady_time::max)();
 
-   protected:
-    ~for_expiry() = default;
+  struct setting {
+    std::optional<inner_timer> timer;
+    steady_time due = unset;
+    std::uint64_t serial = 0;
+    bool is_work = false;
   };
 
-  [[nodiscard]] scheduler_core& core() const noexcept { return node_.core(); }
-  [[nodiscard]] const scheduler_clock& clock() const noexcept { return core().clock; }
+  // It may be called early, and must set the alarm again if there is more to come.
+  virtual void ring() = 0;
 
-  // With many timers, neither the node nor the wait is in the cache. This fetches both side by side, and
-  // while the clock is read.
-  void prefetch() const noexcept {
-    constexpr std::size_t cache_line = 64;
-    detail::prefetch(&*node_);
-    if (last_wait_ == nullptr) return;
-    detail::prefetch(last_wait_);
-    detail::prefetch(static_cast<const std::byte*>(last_wait_) + cache_line);
+  void clear(std::uint64_t serial) noexcept {
+    const std::scoped_lock lock(mutex_);
+    for (setting& each : settings_) each.due = each.serial == serial ? unset : each.due;
+    soonest_.store(std::ranges::min_element(settings_, {}, &setting::due)->due, std::memory_order_relaxed);
   }
 
-  std::size_t abort_waits(std::size_t limit) noexcept {
-    if (last_wait_ == nullptr) return 0;
-    if (limit == no_limit) last_wait_ = nullptr;
-    return core().abort_waits(*node_, any_waiter, limit);
+  // A timer that is cancelled rings, so a wait that begins meanwhile is not missed.
+  void end_lease() noexcept {
+    const std::scoped_lock lock(mutex_);
+    if (--leases_ != 0) return;
+    for (setting& each : settings_) {
+      if (each.timer && each.is_work) attempt([&] { each.timer->cancel(); });
+    }
   }
 
-  // A program that has forgotten its driver would hang. It has until its context has run for a second.
-  void abort_unless_polled(const aio::any_io_executor& executor) const {
-    const std::shared_ptr<scheduler_core> watched(
-        &core(), [kept = node_](scheduler_core* same) { same->stop_awaiting_poll(); });
-    aio::post(executor, [executor, watched] {
-      if (watched->is_polled()) return;
-      const auto patience = std::make_shared<aio::steady_timer>(executor, std::chrono::seconds(1));
-      patience->async_wait([patience, watched](const aio_error& /*error*/) {
-        if (!watched->is_polled()) watched->abort_alarms();
-      });
-    });
-  }
-
-  std::shared_ptr<context_link> link_;
-  node_ref node_;
-  time_point due_;
-  const void* last_wait_ = nullptr;  // null if no wait can be pending; it may dangle, and is never read
+  const std::shared_ptr<context_link> link_;
+  std::atomic<steady_time> soonest_{unset};
+  std::mutex mutex_;
+  aio::execution_context* context_;  // null once it has shut down
+  std::array<setting, 4> settings_;
+  std::uint64_t serial_ = 0;
+  std::size_t leases_ = 0;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI

@@ -1,10 +1,11 @@
 // The completion token behind knell::cancel_after. It gives the operation a cancellation slot of its own,
 // which a timer and the user's slot both signal.
 //
-// Threads: the timer completes on the executor of the user's handler, as the operation does. If that is not a
-// strand, `mutex_` still keeps a signal from reaching an operation that has completed.
+// Threads: the timer completes on the executor of the user's handler, or else the operation's. If that is not
+// a strand, `mutex_` still keeps a signal from reaching an operation that has completed.
 #pragma once
 
+#include <concepts>
 #include <memory>
 #include <mutex>
 #include <type_traits>
@@ -24,7 +25,9 @@ namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 template <class Executor>
 class time_allowed {
  public:
-  time_allowed(const Executor& executor, scheduler& source, duration span) : timer_(executor, source, span) {}
+  time_allowed(const Executor& executor, scheduler* source, duration span)
+      : timer_(source != nullptr ? basic_timer<Executor>(executor, *source, span)
+                                 : basic_timer<Executor>(executor, span)) {}
 
   aio::cancellation_signal signal;
 
@@ -73,6 +76,21 @@ struct timed_handler {
   }
 };
 
+// The executors of use_future and of the system run a function anywhere, so they guard nothing.
+template <class Executor>
+concept runs_anywhere = std::same_as<Executor, aio::system_executor> ||
+                        (aio::execution::is_executor<Executor>::value && !answers_for_context<Executor> &&
+                         !requires(const Executor& polymorphic) { polymorphic.target_type(); });
+
+template <class Handler, class Executor>
+auto signalled_on(const Handler& handler, const Executor& of_operation) {
+  if constexpr (runs_anywhere<aio::associated_executor_t<Handler, Executor>>) {
+    return of_operation;
+  } else {
+    return aio::get_associated_executor(handler, of_operation);
+  }
+}
+
 template <class Initiation>
 struct start_timed {
   using executor_type = aio::associated_executor_t<Initiation, no_executor>;
@@ -88,11 +106,11 @@ struct start_timed {
   // The timer starts last, so that it cannot signal before the operation listens.
   template <class Handler, class... Arguments>
   void operator()(Handler handler, Arguments&&... arguments) {
-    const auto entry = entry_of(handler, get_executor());
-    const auto home = aio::get_associated_executor(handler, entry);
+    const auto home = signalled_on(handler, get_executor());
+    const auto entry = entry_of(aio::bind_executor(home, [] {}), get_executor());
     using entry_type = std::remove_const_t<decltype(entry)>;
     using allowed = time_allowed<entry_type>;
-    const auto time = std::make_shared<allowed>(entry, *source, span);
+    const auto time = std::make_shared<allowed>(entry, source, span);
     if (auto slot = aio::get_associated_cancellation_slot(handler); slot.is_connected())
       slot.assign([weak = std::weak_ptr(time)](aio::cancellation_type type) { allowed::cancel(weak, type); });
     std::move(start)(timed_handler<Handler, entry_type>{std::move(handler), time},
@@ -109,7 +127,7 @@ struct start_timed {
 
 template <class Token>
 struct timed_token {
-  scheduler* source;
+  scheduler* source;  // null for the context's own
   duration span;
   Token token;
 };

@@ -43,23 +43,74 @@ auto track_work(const Executor& executor) {
   }
 }
 
+// Returns the executor in what track_work() returned.
+decltype(auto) executor_in(const auto& work) {
+  if constexpr (requires { work.owns_work(); }) {
+    return work.get_executor();
+  } else {
+    return (work);
+  }
+}
+
 using plain_executor = aio::io_context::executor_type;
+
+// Returns the executor that a polymorphic one wraps, if it is a `Target`. Older Asio's target() does not
+// check.
+template <class Target>
+const Target* target_of([[maybe_unused]] const auto& executor) noexcept {
+#ifdef __cpp_rtti
+  if constexpr (requires { executor.target_type() == typeid(Target); }) {
+    if (executor.target_type() == typeid(Target)) return executor.template target<Target>();
+  }
+#endif
+  return nullptr;
+}
 
 // Returns the io_context if `executor` is, or wraps, its plain executor. That is much cheaper to use
 // directly.
 template <class Executor>
-aio::io_context* plain_context([[maybe_unused]] const Executor& executor) noexcept {
-  if constexpr (std::same_as<Executor, plain_executor>) {
+aio::io_context* plain_context(const Executor& executor) noexcept {
+  if constexpr (std::derived_from<Executor, plain_executor>) {
     aio::io_context& context = aio::query(executor, aio::execution::context);
-    if (executor == context.get_executor()) return &context;
+    return executor == context.get_executor() ? &context : nullptr;
+  } else {
+    const auto* const plain = target_of<plain_executor>(executor);
+    return plain != nullptr ? plain_context(*plain) : nullptr;
   }
-#ifdef __cpp_rtti
-  if constexpr (requires { executor.target_type() == typeid(plain_executor); }) {
-    if (executor.target_type() == typeid(plain_executor))
-      return plain_context(*executor.template target<plain_executor>());
+}
+
+// With ASIO_NO_TS_EXECUTORS, the work of an io_context cannot be counted by hand. It is then treated as any
+// other context is.
+template <class Executor>
+concept counts_work = requires(const Executor& executor) { executor.on_work_started(); };
+
+void start_work([[maybe_unused]] std::same_as<aio::io_context> auto& io) noexcept {
+  if constexpr (counts_work<decltype(io.get_executor())>) io.get_executor().on_work_started();
+}
+void finish_work([[maybe_unused]] std::same_as<aio::io_context> auto& io) noexcept {
+  if constexpr (counts_work<decltype(io.get_executor())>) io.get_executor().on_work_finished();
+}
+
+// Returns the io_context of an executor whose type shows it, or of the usual ones that a type may hide.
+template <class Executor>
+aio::io_context* io_context_under([[maybe_unused]] const Executor& executor) noexcept {
+  if constexpr (!counts_work<plain_executor>) {
+    return nullptr;
+  } else if constexpr (requires {
+                         { aio::query(executor, aio::execution::context) } -> std::same_as<aio::io_context&>;
+                       }) {
+    return &aio::query(executor, aio::execution::context);
+  } else if constexpr (std::same_as<Executor, aio::strand<aio::any_io_executor>>) {
+    return io_context_under(executor.get_inner_executor());
+  } else if constexpr (std::derived_from<Executor, aio::any_io_executor>) {
+    if (aio::io_context* const io = plain_context(executor)) return io;
+    if (const auto* const inner = target_of<aio::strand<plain_executor>>(executor))
+      return io_context_under(*inner);
+    const auto* const inner = target_of<aio::strand<aio::any_io_executor>>(executor);
+    return inner != nullptr ? io_context_under(*inner) : nullptr;
+  } else {
+    return nullptr;
   }
-#endif
-  return nullptr;
 }
 
 // Stands in where there is no executor. Asio would take its system executor, and a timer on that would cancel

@@ -22,37 +22,35 @@ inline aio_error error_of(state outcome) noexcept {
   return outcome == state::pending ? aio::error::operation_aborted : aio_error();
 }
 
-// Prepares a wait on a node, which the caller then hands to the scheduler. Timers use this too.
-template <std::derived_from<waiter> Kind>
-held<Kind> wait_on(const node_ref& awaited, auto& handler, const auto& entry, destination* bound_for) {
-  const void* const slot = on_cancellation(handler, awaited, [](const node_ref& on, const void* signalled) {
-    if (on) on.core().abort_waits(*on, [&](const waiter& each) { return each.slot == signalled; });
-  });
-  held<Kind> wait = hold<Kind>(handler, entry);
-  wait->bound_for = bound_for;
-  wait->slot = slot;
-  return wait;
-}
-
 class awaited_deadline {
  public:
   explicit awaited_deadline(node_ref deadline) noexcept : deadline_(std::move(deadline)) {}
 
   [[nodiscard]] driver_port* port() const { return deadline_ ? &deadline_.core().port() : nullptr; }
 
-  template <class Entry>
-  void start(auto& handler, const Entry& entry) const {
-    const state found = deadline_ ? deadline_.core().ask(*deadline_, action::read).state : state::cancelled;
-    context_link* link = nullptr;
-    if constexpr (!std::same_as<Entry, aio::system_executor>) {
-      link = context_link::of(context_of(entry)).get();
-      if (link->is_shut_down()) return;
-      if (found == state::pending) link->add(deadline_.core());
+  // The link to the io_context of the scheduler's driver, if a wait needs nothing else to complete there.
+  [[nodiscard]] context_link* shortcut() const noexcept {
+    destination* const found = deadline_ ? deadline_.core().driven_from.load() : nullptr;
+    return found != nullptr && found->library == &asio_library ? static_cast<context_link*>(found) : nullptr;
+  }
+
+  // The driver will find the deadline expired if it is, so the clock need not be read.
+  void start_by(context_link& link, auto& handler) const {
+    void* const slot = listen(handler);
+    begin(hold_by<for_outcome>(handler, &link, direct(), at_entry()), slot);
+  }
+
+  void start(auto& handler, const auto& entry) const {
+    const bool is_pending =
+        deadline_ && deadline_.core().ask(*deadline_, action::read).state == state::pending;
+    context_link* const link = context_link::behind(entry);
+    if (link != nullptr && link->is_shut_down()) return;
+    if (link != nullptr && is_pending) {
+      link->add(deadline_.core());
+      if (shortcut() != link) port()->report_stall(true);
     }
-    waiter& wait = *wait_on<for_outcome>(deadline_, handler, entry, link).release();
-    if (found == state::pending && deadline_.core().watch(*deadline_, wait)) return;
-    wait.outcome = deadline_ ? (*deadline_).outcome.state() : found;
-    wait.post();
+    void* const slot = listen(handler);
+    begin(hold<for_outcome>(handler, entry, link), slot);
   }
 
  private:
@@ -65,6 +63,22 @@ class awaited_deadline {
    protected:
     ~for_outcome() = default;
   };
+
+  void* listen(const auto& handler) const {
+    return on_cancellation(handler, deadline_, [](const node_ref& on, const void* signalled) {
+      if (on) on.core().abort_waits(*on, [&](const waiter& each) { return each.slot == signalled; });
+    });
+  }
+
+  void begin(held<waiter> wait, void* slot) const {
+    wait->slot = slot;
+    if (deadline_ && deadline_.core().watch(*deadline_, *wait)) {
+      static_cast<void>(wait.release());  // NOLINT(bugprone-unused-return-value): the scheduler has it
+      return;
+    }
+    wait->outcome = deadline_ ? (*deadline_).outcome.state() : state::cancelled;
+    if (wait->outcome != state::pending || port()->admits_late_wait()) wait.release()->post();
+  }
 
   node_ref deadline_;
 };
@@ -86,6 +100,12 @@ class start_wait {
 
   template <class Handler>
   void operator()(Handler handler) const {
+    if constexpr (requires { subject_.shortcut(); }) {
+      if (context_link* const link = subject_.shortcut();
+          link != nullptr && !link->is_shut_down() &&
+          plain_context(aio::get_associated_executor(handler, link->io()->get_executor())) == link->io())
+        return subject_.start_by(*link, handler);
+    }
     // The fallback executor is given explicitly, because the default one in Asio 1.38 does not accept posts.
     using home = aio::associated_executor_t<Handler, aio::system_executor>;
     if constexpr (std::same_as<home, aio::system_executor> || !has_context<home>) {

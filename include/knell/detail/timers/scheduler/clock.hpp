@@ -14,18 +14,35 @@
 #include <optional>
 
 #include <knell/clock.hpp>
+#include <knell/detail/base/access.hpp>
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/base/saturate.hpp>
+#include <knell/detail/base/time_limit.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class scheduler_clock {
  public:
   explicit scheduler_clock(const any_clock* injected)
-      : injected_(injected != nullptr ? std::optional(*injected) : std::nullopt) {}
+      : injected_(injected != nullptr ? std::optional(*injected) : std::nullopt),
+        is_manual_(injected_ && access::elapsed(*injected_)),
+        start_(injected_ ? injected_->now() : std::chrono::system_clock::now()) {}
 
   [[nodiscard]] bool is_default() const noexcept { return !injected_; }
-  [[nodiscard]] time_point now() const { return injected_ ? injected_->now() : steady_.now(); }
+  [[nodiscard]] bool is_manual() const noexcept { return is_manual_; }
+  [[nodiscard]] time_point start() const noexcept { return start_; }
+  [[nodiscard]] time_point now() const { return injected_ ? injected_->now() : default_now(); }
+
+  // A timer's times are steady_clock's. An injected clock is shifted to agree with that clock at the start.
+  [[nodiscard]] steady_time steady_now() const {
+    return injected_ ? to_steady(injected_->now()) : std::chrono::steady_clock::now();
+  }
+  [[nodiscard]] steady_time to_steady(time_point time) const noexcept {
+    return translated(time, start_, steady_start_);
+  }
+  [[nodiscard]] time_point from_steady(steady_time time) const noexcept {
+    return translated(time, steady_start_, start_);
+  }
 
   [[nodiscard]] time_point from_user(time_point time) const { return shifted(time, -steps()); }
   [[nodiscard]] time_point to_user(time_point time) const { return shifted(time, steps()); }
@@ -34,6 +51,17 @@ class scheduler_clock {
   // Two readings of the clocks never agree exactly. A smaller difference is ignored, so that a time reads
   // back as it was given.
   static constexpr std::chrono::milliseconds least_step{1};
+
+  template <class From, class To>
+  static To translated(From time, From origin, To new_origin) noexcept {
+    if (time == (From::max)()) return (To::max)();
+    return saturating_add(new_origin,
+                          saturating_ceil<typename To::duration>(saturating_difference(time, origin)));
+  }
+
+  [[nodiscard]] time_point default_now() const noexcept {
+    return start_ + std::chrono::duration_cast<duration>(std::chrono::steady_clock::now() - steady_start_);
+  }
 
   static time_point shifted(time_point time, duration by) noexcept {
     return by == duration::zero() || time == never ? time : saturating_add(time, by);
@@ -60,9 +88,9 @@ class scheduler_clock {
     const std::scoped_lock lock(mutex_);
     const std::chrono::nanoseconds tick = wall_tick();
     // The thread may be descheduled between the readings, so they only give bounds.
-    const time_point before = steady_.now();
+    const time_point before = default_now();
     const time_point wall = std::chrono::system_clock::now();
-    const duration least = wall - steady_.now();
+    const duration least = wall - default_now();
     const duration known = steps_.load(std::memory_order_relaxed);
     if (known < least - least_step || known > wall - before + least_step)
       steps_.store(least, std::memory_order_relaxed);
@@ -70,7 +98,9 @@ class scheduler_clock {
   }
 
   std::optional<any_clock> injected_;
-  monotonic_clock steady_;
+  bool is_manual_;
+  time_point start_;
+  steady_time steady_start_ = std::chrono::steady_clock::now();
   mutable std::mutex mutex_;
   mutable std::atomic<duration> steps_{duration::zero()};
   mutable std::atomic<std::chrono::nanoseconds> measured_at_{std::chrono::nanoseconds::zero()};

@@ -8,7 +8,7 @@
 // A hold is a reference that keeps a node from being recycled, and holds are counted under the mutex. A node
 // has one hold for all its handles together, one while it is in `lapsed_`, and one while it is in the wheel.
 // The thread that takes a node out of the wheel inherits the wheel's hold, and must release its handler and
-// end its waiters. The wheel has no hold on an alarm, whose timer disarms it before letting go.
+// end its waiters.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +21,6 @@
 #include <mutex>
 #include <optional>
 #include <span>
-#include <stdexcept>
 #include <utility>
 
 #include <knell/clock.hpp>
@@ -30,11 +29,13 @@
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/base/scope_exit.hpp>
 #include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/timers/scheduler/atomic.hpp>
 #include <knell/detail/timers/scheduler/clock.hpp>
 #include <knell/detail/timers/scheduler/expiry_handler.hpp>
 #include <knell/detail/timers/scheduler/node.hpp>
 #include <knell/detail/timers/scheduler/outcome_word.hpp>
 #include <knell/detail/timers/scheduler/spin_mutex.hpp>
+#include <knell/detail/timers/scheduler/timer_queue.hpp>
 #include <knell/detail/timers/scheduler/waiter.hpp>
 #include <knell/state.hpp>
 #include <knell/wheel.hpp>
@@ -53,6 +54,7 @@ class scheduler_core {
   }
 
   const scheduler_clock clock;
+  timer_queue timers;
 
   [[nodiscard]] std::weak_ptr<scheduler_core> weak() const noexcept { return self_; }
   [[nodiscard]] driver_port& port() noexcept { return port_; }
@@ -67,14 +69,19 @@ class scheduler_core {
     return deadline.due;
   }
 
-  [[nodiscard]] std::optional<time_point> next_wake() {
+  [[nodiscard]] std::optional<time_point> next_wake(bool with_timers) {
     std::unique_lock lock(mutex_);
-    set_polled(true);
-    const std::optional<time_point> wake = wheel_.next_wake();
-    if (!wake || lapsed_.front() == nullptr) return wake;
+    std::optional<time_point> wake = wheel_.next_wake();
+    const bool has_lapsed = wake && lapsed_.front() != nullptr;
     lock.unlock();
-    return (std::min)(*wake, clock.now());
+    if (has_lapsed) wake = (std::min)(*wake, clock.now());
+    if (const auto of_timers = with_timers ? timers.next_wake() : std::nullopt)
+      wake = (std::min)(wake.value_or(never), clock.from_steady(*of_timers));
+    return wake;
   }
+
+  // The flag is read outside the lock only to skip work, which needs no memory ordering.
+  [[nodiscard]] bool closed() const noexcept { return closed_.load(std::memory_order_relaxed); }
 
   // Returns the new node with one reference for the caller.
   template <expiry_handler F>
@@ -151,25 +158,31 @@ class scheduler_core {
   // next poll. If there is no on_error, `unheard` gets the first exception of a handler.
   std::size_t poll(std::size_t limit, std::exception_ptr* unheard = nullptr) {
     const time_point polled_at = (std::min)(clock.now(), never - duration(1));
+    const std::size_t fired = fire_timers(polled_at, limit);
     batch due;
     {
       std::unique_lock lock(mutex_);
-      set_polled(true);
       if (polled_at < latest_lapse_) bring_lapsed_forward(polled_at);
       ++holds_;  // a handler may destroy the scheduler
       const auto expire = [&](node& deadline) {
         if (deadline.outcome.apply({action::read}, polled_at).decided) --pending_;
       };
-      collect(due, polled_at, limit, expire, [this] { mutex_.let_others_in(); });
-      if (due.nodes.empty() && due.alarms == 0) {
+      collect(due, polled_at, limit - fired, expire, [this] { mutex_.let_others_in(); });
+      if (due.nodes.empty()) {
         --holds_;
         lock.release();
         leave();
-        return 0;
+        return fired;
       }
       if (wheel_.size() == 0) prompt_driver();
     }
-    return finish(due, unheard);
+    return fired + finish(due, unheard);
+  }
+
+  std::size_t fire_timers(time_point now, std::size_t limit) noexcept {
+    if (timers.size() == 0) return 0;
+    return timers.fire(clock.to_steady(now), limit,
+                       [this](waiter_ring& expired, bool /*is_last*/) { expired.post_all(port_.errors); });
   }
 
   // Returns false, and keeps no waiter, if the deadline is decided, the scheduler is gone, or its driver has
@@ -177,72 +190,53 @@ class scheduler_core {
   bool watch(node& deadline, waiter& added) noexcept {
     const std::scoped_lock lock(mutex_);
     if (!deadline.armed || deadline.outcome.state() != state::pending || is_halted_) return false;
-    if (std::exchange(deadline.role, node_role::awaited_deadline) == node_role::deadline)
-      deadline.waiters = {};
+    if (!std::exchange(deadline.is_awaited, true)) deadline.waiters = {};
     deadline.waiters.push(added);
     return true;
   }
 
-  // Returns the new alarm with one reference for the caller.
-  node& open_alarm() {
-    const std::scoped_lock lock(mutex_);
-    node& fresh = take_node();
-    fresh.role = node_role::alarm;
-    fresh.waiters = {};
-    return fresh;
-  }
-
-  // All the waiters of an alarm have the same `due`. Returns false, and keeps no waiter, if the scheduler is
-  // gone or its driver has stopped.
-  bool set_alarm(node& alarm, time_point due, waiter& added) {
-    const std::scoped_lock lock(mutex_);
-    if (closed() || is_halted_) return false;
-    if (!alarm.armed) put_in_wheel(alarm, due);
-    alarm.waiters.push(added);
-    return true;
-  }
-
-  // A scheduler on the default clock counts as polled once a driver or the program has asked it for work.
-  // Until then, one timer at a time watches whether that happens.
-  [[nodiscard]] bool is_polled() const noexcept { return is_polled_ || !clock.is_default() || closed(); }
-  [[nodiscard]] bool start_awaiting_poll() noexcept { return !is_polled() && !awaits_poll_.exchange(true); }
-  void stop_awaiting_poll() noexcept { awaits_poll_ = false; }
-  void set_polled(bool value) noexcept { is_polled_.store(value, std::memory_order_relaxed); }
-
-  void abort_alarms() {
-    waiter_ring aborted =
-        claim_everywhere([](const node& each, const waiter&) { return each.role == node_role::alarm; });
-    if (aborted.empty()) return;
-    aborted.deliver(port_.errors);
-    port_.errors.report(std::make_exception_ptr(std::logic_error(
-        "knell: a timer's wait was aborted, because nothing polls its scheduler; give that an asio_driver")));
-  }
-
-  // Ends some of a node's waits early, and returns how many. No handler runs inside this call.
-  std::size_t abort_waits(node& awaited, const std::predicate<const waiter&> auto& wanted,
-                          std::size_t limit = no_limit) noexcept {
+  // Ends some of a deadline's waits early. No handler runs inside this call.
+  void abort_waits(node& awaited, const std::predicate<const waiter&> auto& wanted) noexcept {
     waiter_ring aborted{};
-    std::unique_lock lock(mutex_);
-    const std::size_t count = claim(awaited, aborted, wanted, limit);
-    lock.unlock();
-    aborted.end_all([this](waiter& each) { port_.errors.report(attempt([&] { each.post(); })); });
-    return count;
+    mutex_.lock();
+    claim(awaited, aborted, wanted);
+    waiter_ring homeless = post(aborted);
+    mutex_.unlock();
+    homeless.post_all(port_.errors);
   }
 
-  // Destroys the waiters of a context that is shutting down.
+  // Destroys the waiters of a context that is shutting down, and waits for those that are on their way there.
   void discard_waits(const destination& gone) noexcept {
-    claim_everywhere([&](const node&, const waiter& each) {
-      return each.bound_for == &gone;
-    }).end_all([](waiter& each) { each.discard(); });
+    timers.discard_waits(gone);
+    waiter_ring unwanted{};
+    mutex_.lock();
+    claim_everywhere(unwanted, [&](const waiter& each) { return each.bound_for == &gone; });
+    for (unsigned tries = 0; posting_ != 0; ++tries) {
+      mutex_.unlock();
+      spin_wait::pause(tries);
+      mutex_.lock();
+    }
+    mutex_.unlock();
+    while (!unwanted.empty()) unwanted.pop().discard();
   }
 
   // Aborts every wait, and those that start before resume().
   void halt() noexcept {
     is_halted_ = true;
-    claim_everywhere([](const node&, const waiter&) { return true; }).deliver(port_.errors);
+    halt_timers();
+    waiter_ring aborted{};
+    const std::scoped_lock lock(mutex_);
+    port_.expect_late_waits(claim_everywhere(aborted, any_waiter));
+    tell(aborted);
   }
 
-  void resume() noexcept { is_halted_ = false; }
+  void resume() noexcept {
+    is_halted_ = false;
+    timers.resume();
+  }
+
+  // The io_context whose asio_driver polls this scheduler, if it has one that is not on a strand.
+  std::atomic<destination*> driven_from{nullptr};
 
   // Gives up one reference. The core may be gone afterwards.
   void release(node& deadline) noexcept {
@@ -255,6 +249,7 @@ class scheduler_core {
   // Called when the scheduler is destroyed. Releases every handler without running it, and then the
   // scheduler's hold on the core.
   void close() noexcept {
+    halt_timers();
     batch left;
     {
       const std::scoped_lock lock(mutex_);
@@ -266,16 +261,28 @@ class scheduler_core {
     finish(left, nullptr);
   }
 
+  // Does what close() does to the handlers and waits, for a scheduler that will be destroyed later.
+  void close_early() noexcept {
+    mutex_.lock();
+    ++holds_;
+    mutex_.unlock();
+    close();
+  }
+
  private:
   // What has been taken out of the wheel, in order.
   struct batch {
     node_batch nodes;
     bool is_awaited = false;  // one of the nodes has waiters
-    std::size_t alarms = 0;
-    waiter_ring of_alarms{};
   };
 
-  explicit scheduler_core(const any_clock* injected) : clock(injected), wheel_(clock.now()) {}
+  explicit scheduler_core(const any_clock* injected)
+      : clock(injected), timers(clock.to_steady(clock.start())), wheel_(clock.start()) {}
+
+  void halt_timers() noexcept {
+    port_.expect_late_waits(timers.size());
+    timers.halt(port_.errors);
+  }
 
   node& take_node() {
     node& fresh = nodes_.take();
@@ -312,36 +319,49 @@ class scheduler_core {
     return fresh.armed;
   }
 
-  // A deadline's waiters are told its state, and an alarm's are aborted.
+  // The waiters are told the deadline's state.
   template <std::predicate<const waiter&> Wanted = decltype(any_waiter)>
-  std::size_t claim(node& awaited, waiter_ring& into, const Wanted& wanted = {},
-                    std::size_t limit = no_limit) noexcept {
-    if (awaited.role == node_role::deadline) return 0;
-    const bool is_alarm = awaited.role == node_role::alarm;
-    const std::size_t count =
-        awaited.waiters.claim(into, is_alarm ? state::pending : awaited.outcome.state(), wanted, limit);
-    if (awaited.waiters.empty()) {
-      if (!is_alarm) awaited.role = node_role::deadline;
-      if (is_alarm && awaited.armed) take_from_wheel(awaited);
-    }
+  static std::size_t claim(node& awaited, waiter_ring& into, const Wanted& wanted = {}) noexcept {
+    if (!awaited.is_awaited) return 0;
+    const std::size_t count = awaited.waiters.move_to(
+        into, wanted, no_limit,
+        [outcome = awaited.outcome.state()](waiter& each) { each.outcome = outcome; });
+    awaited.is_awaited = !awaited.waiters.empty();
     return count;
   }
 
   // This visits every node, so it is only for a driver or a context that ends.
-  waiter_ring claim_everywhere(const std::predicate<const node&, const waiter&> auto& wanted) noexcept {
-    waiter_ring claimed{};
-    const std::scoped_lock lock(mutex_);
-    nodes_.for_each(
-        [&](node& each) { claim(each, claimed, [&](const waiter& one) { return wanted(each, one); }); });
-    return claimed;
+  std::size_t claim_everywhere(waiter_ring& into, const std::predicate<const waiter&> auto& wanted) noexcept {
+    std::size_t count = 0;
+    nodes_.for_each([&](node& each) { count += claim(each, into, wanted); });
+    return count;
   }
 
-  // Ends waiters that have been claimed, for which it releases the lock. Returns whether there were any.
+  // Posts waiters that have been claimed, for which it releases the lock. Returns those that have no
+  // executor.
+  waiter_ring post(waiter_ring claimed) noexcept {
+    waiter_ring homeless{};
+    ++posting_;
+    mutex_.unlock();
+    while (!claimed.empty()) {
+      waiter& each = claimed.pop();
+      each.bound_for != nullptr ? port_.errors.report(attempt([&] { each.post(); })) : homeless.push(each);
+    }
+    mutex_.lock();
+    --posting_;
+    return homeless;
+  }
+
+  // Ends waiters that have been claimed, and returns whether there were any. A handler that has no executor
+  // runs here, since a post would start Asio's system threads. Those come last, because one of them may
+  // destroy a context that another waiter is on its way to.
   bool tell(waiter_ring claimed) noexcept {
     if (claimed.empty()) return false;
-    mutex_.unlock();
-    claimed.deliver(port_.errors);
-    mutex_.lock();
+    if (waiter_ring homeless = post(claimed); !homeless.empty()) {
+      mutex_.unlock();
+      while (!homeless.empty()) port_.errors.report(attempt([&] { homeless.pop().call(); }));
+      mutex_.lock();
+    }
     return true;
   }
 
@@ -371,7 +391,7 @@ class scheduler_core {
       deadline.on_expiry.reset();
       mutex_.lock();
     }
-    if (deadline.role != node_role::deadline) tell_waiters(deadline);
+    if (deadline.is_awaited) tell_waiters(deadline);
   }
 
   // Wakes the driver after a change that cannot be undone, so a failure is ignored. If Asio has no memory for
@@ -409,14 +429,8 @@ class scheduler_core {
     const auto flush = [&] {
       for (node* const deadline : std::span(arriving).first(std::exchange(count, 0))) {
         deadline->armed = false;
-        if (deadline->role == node_role::alarm) {
-          deadline->waiters.claim(into.of_alarms, closed() ? state::pending : state::expired, any_waiter,
-                                  no_limit);
-          ++into.alarms;
-          continue;
-        }
         decide(*deadline);
-        into.is_awaited = into.is_awaited || deadline->role == node_role::awaited_deadline;
+        into.is_awaited = into.is_awaited || deadline->is_awaited;
         into.nodes.push(*deadline);
       }
     };
@@ -447,8 +461,7 @@ class scheduler_core {
         port_.errors.report(error);
       }
     };
-    taken.of_alarms.deliver(port_.errors);
-    for (std::size_t total = taken.alarms;;) {
+    for (std::size_t total = 0;;) {
       std::array<node*, 64> done;
       std::size_t count = 0;
       std::size_t ran = 0;
@@ -476,19 +489,15 @@ class scheduler_core {
   }
   KNELL_DETAIL_NEVER_INLINE void delete_self() noexcept { std::exchange(self_, nullptr); }
 
-  // The flag is read outside the lock only to skip the rest of a batch, which needs no memory ordering.
-  [[nodiscard]] bool closed() const noexcept { return closed_.load(std::memory_order_relaxed); }
-
   std::shared_ptr<scheduler_core> self_;  // until the last hold is gone
   driver_port port_;
   std::atomic<bool> closed_{false};
   std::atomic<bool> is_halted_{false};
-  std::atomic<bool> is_polled_{false};
-  std::atomic<bool> awaits_poll_{false};
 
   mutable spin_mutex mutex_;
   std::size_t holds_ = 1;  // one for the scheduler, and one for each poll in progress
   std::size_t pending_ = 0;
+  std::size_t posting_ = 0;  // threads that have claimed waiters, and released the lock to post them
   node_pool nodes_;
   wheel<node*> wheel_;
   node_queue<&node::next_lapsed> lapsed_;

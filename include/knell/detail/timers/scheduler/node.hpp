@@ -27,10 +27,6 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// An alarm is the node of a knell::timer. It has no outcome and no handler, and is armed while it has
-// waiters.
-enum class node_role : std::uint8_t { deadline, awaited_deadline, alarm };
-
 enum class handler_turn : std::uint8_t { to_come, running, over };
 
 struct alignas(64) node {
@@ -73,7 +69,7 @@ struct alignas(64) node {
   atomic<std::uint32_t> references{0};  // one for each handle
   std::uint8_t holds = 0;
   bool armed = false;  // the node is in the wheel
-  node_role role = node_role::deadline;
+  bool is_awaited = false;
   atomic<handler_turn> turn{handler_turn::to_come};
   time_point due;  // kept here because `outcome` loses the due time once it is decided
   union {
@@ -82,8 +78,8 @@ struct alignas(64) node {
     decltype(this_thread()) runner;  // while `turn` is running
   };
   union {
-    node* next_lapsed;    // for a plain deadline
-    waiter_ring waiters;  // for the other roles
+    node* next_lapsed;    // while it is not awaited
+    waiter_ring waiters;  // while it is
   };
   handler on_expiry;
 };
@@ -149,7 +145,7 @@ class node_pool {
   // Gives up one hold. The last one recycles the node.
   void let_go(node& spare) noexcept {
     if (--spare.holds > 0) return;
-    spare.role = node_role::deadline;
+    spare.is_awaited = false;
     spare.next = std::exchange(free_, &spare);
     --in_use_;
   }

@@ -15,7 +15,7 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class spin_mutex {
  public:
-  void lock() noexcept {
+  KNELL_DETAIL_ALWAYS_INLINE void lock() noexcept {
     if (held_.exchange(true, std::memory_order_acquire)) wait_and_lock();
   }
 

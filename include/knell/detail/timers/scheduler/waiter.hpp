@@ -1,10 +1,10 @@
-// A completion handler that waits on a scheduler's node, as the scheduler sees it. Nothing here needs Asio.
+// A completion handler that waits for a deadline or a timer, as the scheduler sees it. Nothing here needs
+// Asio.
 //
-// A waiter is on its node, under the scheduler's mutex, until a thread claims it. That thread alone then ends
-// it, outside the mutex.
+// A waiter is on its node or its timer, under their mutex, until a thread claims it. That thread alone then
+// ends it, outside the mutex.
 #pragma once
 
-#include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <memory>
@@ -16,16 +16,24 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// Exactly one of these members is called, and it frees the object.
+// An execution context, as the waiters that will complete there know it.
+struct destination {
+  const void* library;  // tells standalone Asio from Boost's
+};
+
+// Exactly one of these functions is called, and it frees the object.
 class continuation {
  public:
   virtual void post() = 0;              // queues the handler on its executor
+  virtual void defer() = 0;             // the same, but it may wait for the end of the caller's own handler
   virtual void call() = 0;              // runs it on this thread
   virtual void discard() noexcept = 0;  // destroys it
 
   struct discarder {
     void operator()(continuation* unwanted) const noexcept { unwanted->discard(); }
   };
+
+  destination* bound_for = nullptr;  // null if the handler has no executor
 
  protected:
   ~continuation() = default;
@@ -34,21 +42,24 @@ class continuation {
 template <std::derived_from<continuation> T>
 using held = std::unique_ptr<T, continuation::discarder>;
 
-// An execution context is not destroyed while a waiter that has been claimed is on its way there.
-struct destination {
-  std::atomic<std::size_t> on_the_way{0};
-};
-
 class waiter : public continuation {
  public:
-  waiter* next = nullptr;
-  destination* bound_for = nullptr;  // null if the handler has no executor
-  const void* slot = nullptr;        // identifies its cancellation slot
-  state outcome = state::pending;    // `pending` means that the wait was aborted
+  waiter* next = nullptr;          // once it is posted, one that will run soon after it
+  void* slot = nullptr;            // identifies its cancellation slot
+  state outcome = state::pending;  // `pending` means that the wait was aborted
+  bool is_direct = false;          // any handler of its context may call() it
 
  protected:
   ~waiter() = default;
 };
+
+// A waiter with a small handler takes two cache lines, and may straddle a third.
+inline void prefetch_waiter(const void* address) noexcept {
+  if (address == nullptr) return;
+  prefetch(address);
+  prefetch(static_cast<const std::byte*>(address) + 48);
+  prefetch(static_cast<const std::byte*>(address) + 88);
+}
 
 // A FIFO queue in one pointer, so that it fits in a node: the last waiter links to the first.
 struct waiter_ring {
@@ -63,9 +74,17 @@ struct waiter_ring {
 
   waiter& pop() noexcept { return unlink_after(*last); }
 
+  [[nodiscard]] waiter& front() const noexcept { return *last->next; }
+
+  void for_each(const std::invocable<waiter&> auto& visit) const noexcept {
+    for (waiter* each = last; each != nullptr; each = each->next != last ? each->next : nullptr) visit(*each);
+  }
+
   // Moves the oldest `limit` waiters that are `wanted` to another queue, and returns how many.
-  std::size_t claim(waiter_ring& into, state outcome, const std::predicate<const waiter&> auto& wanted,
-                    std::size_t limit) noexcept {
+  KNELL_DETAIL_ALWAYS_INLINE std::size_t move_to(waiter_ring& into,
+                                                 const std::predicate<const waiter&> auto& wanted,
+                                                 std::size_t limit,
+                                                 const std::invocable<waiter&> auto& mark) noexcept {
     std::size_t count = 0;
     waiter* before = last;
     for (bool is_done = empty(); !is_done && count < limit;) {
@@ -75,32 +94,27 @@ struct waiter_ring {
         before = &each;
         continue;
       }
-      each.outcome = outcome;
-      if (each.bound_for != nullptr) each.bound_for->on_the_way.fetch_add(1, std::memory_order_relaxed);
+      mark(each);
       into.push(unlink_after(*before));
       ++count;
     }
     return count;
   }
 
-  // Ends every waiter, all of which have been claimed, in the same way.
-  void end_all(const std::invocable<waiter&> auto& end) noexcept {
-    while (!empty()) {
-      waiter& each = pop();
-      destination* const reached = each.bound_for;
-      end(each);
-      if (reached != nullptr) reached->on_the_way.fetch_sub(1, std::memory_order_release);
-    }
+  void post_all(const error_sink& errors) noexcept {
+    while (!empty()) errors.report(attempt([this] { pop().post(); }));
   }
 
-  // A handler that has no executor runs here, since a post would start Asio's system threads. Those come
-  // last, because one of them may destroy a context that another waiter is on its way to.
-  void deliver(const error_sink& errors) noexcept {
-    waiter_ring homeless{};
-    end_all([&](waiter& each) {
-      each.bound_for != nullptr ? errors.report(attempt([&] { each.post(); })) : homeless.push(each);
-    });
-    homeless.end_all([&](waiter& each) { errors.report(attempt([&] { each.call(); })); });
+  // By the time that thousands of waiters run, they have left the cache. So each fetches one that follows.
+  void defer_all(const error_sink& errors) noexcept {
+    constexpr int distance = 4;
+    waiter* ahead = last;
+    for (int i = 0; i < distance && !empty() && ahead->next != last; ++i) ahead = ahead->next;
+    while (!empty()) {
+      waiter& each = pop();
+      each.next = ahead = ahead != last && !empty() ? ahead->next : last;
+      errors.report(attempt([&] { each.defer(); }));
+    }
   }
 
  private:
