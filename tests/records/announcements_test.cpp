@@ -1,6 +1,7 @@
 // Nobody misses an offer of which they were not told, and nobody is told what is no longer so.
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -118,6 +119,24 @@ TEST_CASE_METHOD(announcing, "no offer is made and no search ends while the anno
   REQUIRE(jobs.resume("tell"));
   run(1min, jobs);
   CHECK(log == strings{"offered ann"});
+}
+
+TEST_CASE_METHOD(announcing,
+                 "a search that resumes has its whole limit though an old announcement is stored late") {
+  unreachable.clear();
+  std::optional<knell::completion> in_flight;
+  knell::offers& stalled = bare_desk(in_turn, {.max_search = 1h});
+  stalled.on(offer_event::offered, "tell",
+             [&](const knell::offer_effect& /*ran*/, const knell::completion& done) { in_flight = done; });
+  offer(stalled);
+  must(in_flight)();
+  knell::offers& other = desk();
+  REQUIRE(other.pause("tell"));
+  clock.advance(2h);
+  REQUIRE(must(other.find("J")).state == job_state::searching);
+  REQUIRE(other.resume("tell"));
+  stalled.poll();
+  CHECK(must(other.find("J")).state != job_state::exhausted);
 }
 
 TEST_CASE_METHOD(announcing, "a release drops what the acceptance still owes") {

@@ -164,11 +164,15 @@ class offer_record : public record_base {
 
   void exhaust(const transition_context& here) { close(job_state::exhausted, trigger::exhausted, here); }
 
+  // Unlike lapse(), this may be given a time in the past, since it does not restart the search from there.
+  void lapse_offer(const transition_context& here) {
+    if (state != job_state::offered || !is_due(expiry(here.rules), here.now)) return;
+    const bool is_untold = is_announcement_dropped || owed.awaits(trigger::offered, here.rules);
+    end_offer(is_untold ? ending::unannounced : ending::missed, expiry(here.rules));
+  }
+
   void lapse(const transition_context& here) {
-    if (state == job_state::offered && is_due(expiry(here.rules), here.now)) {
-      const bool is_untold = is_announcement_dropped || owed.awaits(trigger::offered, here.rules);
-      end_offer(is_untold ? ending::unannounced : ending::missed, expiry(here.rules));
-    }
+    lapse_offer(here);
     if (state != job_state::searching) return;
     const bool is_paused = here.rules.holds_back(trigger::pick, {});
     if (is_suspended && !is_paused && !is_pick_parked()) {

@@ -212,7 +212,7 @@ class leased_record {
       made.applied.push_back(run.get());
       // An announcement that ends after its offer has run out has told nobody in time.
       if (run->id.on == trigger::offered)
-        into.lapse({made.terms.now.to_wall(run->result->at), *made.terms.topic});
+        into.as<offer_record>().lapse_offer({made.terms.now.to_wall(run->result->at), *made.terms.topic});
       task* const owed = into.owed().find(run->id);
       if (owed == nullptr || owed->is != phase::running || owed->attempts != run->attempt) continue;
       if (run->result->is_in_doubt) made.rolled_back.push_back(run.get());
