@@ -94,8 +94,9 @@ class scheduler {
         "knell: this handler's executor would be ignored; pass it to knell::async_wait(deadline, token)");
     if (detail::is_empty_handler(on_expiry))
       detail::fail<std::invalid_argument>("knell: the expiry handler is empty");
-    deadline opened({*inside_, inside_->open(due, std::forward<OnExpiry>(on_expiry))});
-    port().check_driver();
+    detail::scheduler_core& core = *inside_;  // the handler may destroy this scheduler at once
+    deadline opened({core, core.open(due, std::forward<OnExpiry>(on_expiry))});
+    core.port().check_driver();
     return opened;
   }
 

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <cstddef>
 #include <exception>
+#include <functional>
 #include <future>
 #include <memory>
 #include <optional>
@@ -141,6 +142,14 @@ TEST_CASE_METHOD(long_poll, "a wait on a key needs a driver and ends with it") {
   REQUIRE(running.stop(support::patience));
   CHECK(await(stopped) == aborted);
   CHECK(await(wait(orders, "A")) == aborted);
+
+  asio::io_context io;
+  std::function<void()> again = [&] {
+    knell::async_wait(orders, "A", asio::bind_executor(io, [&](auto... /*result*/) { again(); }));
+  };
+  again();
+  io.run_for(support::patience);
+  CHECK(io.stopped());
 
   driver.emplace(orders);
   auto destroyed = wait_and_be_read(orders, "A");

@@ -326,7 +326,7 @@ TEST_CASE_METHOD(reporting, "run returns after a stop though a watchdog waits ag
   watch();
   driver.stop(0s);
   run(io);
-  CHECK((aborts > 1 && aborts < 1000));
+  CHECK(aborts > 1000);
   CHECK_THAT(reported, mentions("waits keep starting"));
 }
 

@@ -96,10 +96,7 @@ class KNELL_DETAIL_NET::basic_waitable_timer<std::chrono::steady_clock, knell::d
     return *this;
   }
 
-  ~basic_waitable_timer() {
-    state_.abort();
-    destroy_executor();
-  }
+  ~basic_waitable_timer() { destroy_executor(); }
 
   [[nodiscard]] const executor_type& get_executor() const noexcept { return executor_; }
   [[nodiscard]] time_point expiry() const noexcept { return state_.expiry(); }

@@ -25,7 +25,7 @@ class thread_loop final : public driver_base {
   void wake() override { waker_.raise(&waker::flags::woken); }
   bool stop(duration patience) { return step_.stop(patience); }
 
-  [[nodiscard]] const char* stall(bool /*is_awaited*/) const override {
+  [[nodiscard]] const char* stall(const void* /*waiting*/) const override {
     return !made_.is_inherited()
                ? nullptr
                : "knell: no handler will run, because fork() has not copied the thread of this scheduler's "

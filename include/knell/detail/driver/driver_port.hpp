@@ -47,9 +47,9 @@ class driver_base {
     return nullptr;
   }
 
-  // Returns why the driver will take no turn, or null if it should. `is_awaited` says that a context other
-  // than the driver's is waiting for one.
-  [[nodiscard]] virtual const char* stall(bool /*is_awaited*/) const { return nullptr; }
+  // Returns why the driver will take no turn, or null if it should. `waiting` identifies the execution
+  // context that waits for one, if any does.
+  [[nodiscard]] virtual const char* stall(const void* /*waiting*/) const { return nullptr; }
 
  protected:
   ~driver_base() = default;
@@ -114,20 +114,20 @@ class driver_port {
   // Call this after adding work, under no lock. It reports, once, a driver that will never do that work.
   void check_driver() {
     if (was_woken_.load(std::memory_order_relaxed) || forks_.load(std::memory_order_relaxed) != fork_count())
-      report_stall(false);
+      report_stall(nullptr);
   }
 
-  KNELL_DETAIL_NEVER_INLINE void report_stall(bool is_awaited) {
+  KNELL_DETAIL_NEVER_INLINE void report_stall(const void* waiting) {
     was_woken_.store(false, std::memory_order_relaxed);
     forks_ = fork_count();
     const char* cause = nullptr;
-    with_driver([&](const driver_base& driver) { cause = driver.stall(is_awaited); });
+    with_driver([&](const driver_base& driver) { cause = driver.stall(waiting); });
     if (cause != nullptr && !has_told_stall_.exchange(true))
       errors.report(std::make_exception_ptr(std::logic_error(cause)));
   }
 
   // A wait that starts after the driver has stopped is aborted at once, so a loop that waits again on each
-  // abort would spin. Once far more start in a second than the stop aborted, this reports that and returns
+  // abort would spin. Once too many start within a second, this reports that and returns
   // false, and the caller destroys the handler instead.
   bool admits_late_wait() {
     const auto now = std::chrono::steady_clock::now();
@@ -144,6 +144,7 @@ class driver_port {
     return count <= most;
   }
 
+  // Each wait that the stop has aborted may well be followed by a few more.
   void expect_late_waits(std::size_t aborted) noexcept {
     const std::scoped_lock lock(mutex_);
     late_.most = (std::max)(late_.most, late_waits().most + (4 * aborted));
@@ -155,7 +156,8 @@ class driver_port {
   struct late_waits {
     std::chrono::steady_clock::time_point until{};
     std::size_t count = 0;
-    std::size_t most = 100;
+    std::size_t most =
+        10'000;  // more than a service that is shutting down starts, and far fewer than a loop does
   };
 
   std::mutex mutex_;

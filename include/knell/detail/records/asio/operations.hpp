@@ -46,7 +46,10 @@ class awaited_key {
                       if (const auto pending = weak.lock()) pending->cancel();
                     });
     wait->begin(handler, entry);
-    if (!waits_->add(key_, wait)) wait->finish(state::pending);
+    if (!waits_->add(key_, wait)) {
+      if (!port()->admits_late_wait()) return;
+      wait->finish(state::pending);
+    }
     undo.dismiss();
   }
 

@@ -68,6 +68,7 @@ class key_waits {
     new_keys_.clear();
     const auto ended = std::exchange(by_key_, {});
     lock.unlock();
+    port.expect_late_waits(ended.size());
     for (const auto& [key, waits] : ended) finish(waits, state::pending);
   }
 

@@ -76,11 +76,12 @@ struct timed_handler {
   }
 };
 
-// The executors of use_future and of the system run a function anywhere, so they guard nothing.
+// The executors of the system and of use_future run a function on any thread, so they guard nothing. The
+// second has no public name, and is known by the type of its answer about blocking.
 template <class Executor>
-concept runs_anywhere = std::same_as<Executor, aio::system_executor> ||
-                        (aio::execution::is_executor<Executor>::value && !answers_for_context<Executor> &&
-                         !requires(const Executor& polymorphic) { polymorphic.target_type(); });
+concept runs_anywhere = std::same_as<Executor, aio::system_executor> || requires {
+  { Executor::query(aio::execution::blocking) } -> std::same_as<aio::execution::blocking_t::possibly_t>;
+};
 
 template <class Handler, class Executor>
 auto signalled_on(const Handler& handler, const Executor& of_operation) {

@@ -74,14 +74,13 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
     return library == asio_library ? &executor_ : nullptr;
   }
 
-  // The thread that ran the last turn may well be about to restart the context.
-  [[nodiscard]] const char* stall(bool is_awaited) const override {
+  // The thread that ran the last turn may well be about to restart the context, unless it waits on another.
+  [[nodiscard]] const char* stall(const void* waiting) const override {
     const std::thread::id last = last_thread_;
-    const bool has_run_out = io_ != nullptr && last != std::thread::id() && io_->stopped();
-    return !has_run_out || (last == std::this_thread::get_id() && !is_awaited)
-               ? nullptr
-               : "knell: no handler will run, because the io_context of this scheduler's driver has stopped; "
-                 "give that context a work guard, or restart it";
+    const bool may_restart = last == std::this_thread::get_id() && (waiting == nullptr || waiting == io_);
+    if (io_ == nullptr || last == std::thread::id() || may_restart || !io_->stopped()) return nullptr;
+    return "knell: no handler will run, because the io_context of this scheduler's driver has stopped; "
+           "give that context a work guard, or restart it";
   }
 
  private:
@@ -89,7 +88,7 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
 
   // Spares each wait for a deadline from looking for the driver's context.
   void offer_link(scheduler_core& core) {
-    if (io_ == nullptr || plain_context(executor_) == nullptr) return;
+    if (io_ == nullptr || plain_context(executor_) == nullptr || !core.clock.is_default()) return;
     context_link* const link = context_link::behind(executor_);
     link->add(core);
     core.driven_from = link;

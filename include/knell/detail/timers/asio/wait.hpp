@@ -47,7 +47,7 @@ class awaited_deadline {
     if (link != nullptr && link->is_shut_down()) return;
     if (link != nullptr && is_pending) {
       link->add(deadline_.core());
-      if (shortcut() != link) port()->report_stall(true);
+      port()->report_stall(link->io() != nullptr ? static_cast<const void*>(link->io()) : link);
     }
     void* const slot = listen(handler);
     begin(hold<for_outcome>(handler, entry, link), slot);

@@ -235,7 +235,7 @@ class scheduler_core {
     timers.resume();
   }
 
-  // The io_context whose asio_driver polls this scheduler, if it has one that is not on a strand.
+  // The io_context whose asio_driver polls this scheduler, if it does so off any strand and in real time.
   std::atomic<destination*> driven_from{nullptr};
 
   // Gives up one reference. The core may be gone afterwards.
