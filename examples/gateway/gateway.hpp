@@ -1,5 +1,4 @@
-// An order gateway that speaks lines of text: "ORDER 7" and "PAY 7". All its timing comes from one scheduler,
-// so a test can run it in virtual time. It runs on one thread.
+// An order gateway that speaks lines of text: "ORDER 7" and "PAY 7". It runs on one thread.
 #pragma once
 
 #include <algorithm>
@@ -38,11 +37,11 @@ struct warehouse {
 // It must outlive the running of its executor.
 class shop {
  public:
-  shop(asio::any_io_executor executor, knell::scheduler& deadlines, warehouse stock)
-      : executor_(std::move(executor)), deadlines_(deadlines), stock_(std::move(stock)) {}
+  shop(asio::any_io_executor executor, warehouse stock)
+      : executor_(std::move(executor)), stock_(std::move(stock)) {}
 
   void serve(socket peer) {
-    const auto client = std::make_shared<connection>(std::move(peer), deadlines_);
+    const auto client = std::make_shared<connection>(std::move(peer));
     const auto hang_up = [client](const std::exception_ptr& /*error*/) {
       client->peer.close();
       client->quiet.cancel();
@@ -53,8 +52,7 @@ class shop {
 
  private:
   struct connection {
-    connection(socket accepted, knell::scheduler& deadlines)
-        : peer(std::move(accepted)), quiet(peer.get_executor(), deadlines) {}
+    explicit connection(socket accepted) : peer(std::move(accepted)), quiet(peer.get_executor()) {}
 
     socket peer;
     knell::timer quiet;  // it is cancelled when there is something to write
@@ -68,7 +66,7 @@ class shop {
   };
 
   // The token gives up on a client that has not finished its read or write in time.
-  auto in_time() { return knell::cancel_after(deadlines_, idle_timeout, asio::use_awaitable); }
+  static auto in_time() { return knell::cancel_after(idle_timeout, asio::use_awaitable); }
 
   asio::awaitable<void> read(connection& client) {
     constexpr std::size_t longest_line = 256;
@@ -81,14 +79,14 @@ class shop {
     }
   }
 
-  asio::awaitable<void> write(connection& client) {
+  static asio::awaitable<void> write(connection& client) {
     while (client.peer.is_open()) {
       if (client.unsent.empty()) {
         asio::error_code woken;
         client.quiet.expires_after(heartbeat);
         co_await client.quiet.async_wait(asio::redirect_error(asio::use_awaitable, woken));
         if (!woken) client.unsent += "PING\n";
-        if (client.unsent.empty()) break;  // the connection has closed, or the driver has stopped
+        if (client.unsent.empty()) break;  // the connection has closed
       }
       const std::string output = std::exchange(client.unsent, {});
       co_await asio::async_write(client.peer, asio::buffer(output), in_time());
@@ -117,7 +115,7 @@ class shop {
   }
 
   asio::awaitable<void> ship(std::string id) {
-    knell::timer pause{executor_, deadlines_};
+    knell::timer pause{executor_};
     for (knell::duration delay = first_retry; !stock_.ship(id);
          delay = std::min<knell::duration>(2 * delay, slowest_retry)) {
       pause.expires_after(delay);
@@ -126,7 +124,7 @@ class shop {
   }
 
   asio::any_io_executor executor_;
-  knell::scheduler& deadlines_;
+  knell::scheduler& deadlines_ = knell::scheduler_of(executor_);
   warehouse stock_;
   std::map<std::string, order> orders_;
 };

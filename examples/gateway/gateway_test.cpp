@@ -13,25 +13,23 @@
 #include <catch2/catch.hpp>
 #endif
 
-#include <knell/testing.hpp>
+#include <knell/testing/virtual_time.hpp>
 
 using namespace std::chrono_literals;
 
 namespace {
 
-// The client is on a socket pair. Unlike TCP, that has delivered what was written by the time the write
-// returns, so the clock cannot run ahead of a message.
 struct day {
   day() {
-    asio::local::stream_protocol::socket accepted{io};
-    asio::local::connect_pair(client, accepted);
+    asio::ip::tcp::acceptor listener{io, {asio::ip::address_v4::loopback(), 0}};
+    client.connect(listener.local_endpoint());
     client.non_blocking(true);
-    shop.serve(std::move(accepted));
+    shop.serve(listener.accept());
   }
 
   // Returns what the client has been sent meanwhile.
   std::string pass(knell::duration span) {
-    knell::testing::run_for(clock, span, io, deadlines);
+    run_for(time, span, io);
     std::string heard;
     asio::error_code error;
     asio::read(client, asio::dynamic_buffer(heard), error);
@@ -51,23 +49,21 @@ struct day {
     }
   }
 
-  knell::testing::manual_clock clock;
-  knell::time_point start = clock.now();
+  knell::testing::virtual_time time;
+  knell::time_point start = time.now();
   knell::time_point warehouse_opens = start;
   std::vector<knell::duration> asked_to_ship;
   std::vector<std::string> released;
 
   asio::io_context io;
-  knell::scheduler deadlines{clock};
   gateway::shop shop{io.get_executor(),
-                     deadlines,
                      {.ship =
                           [this](const std::string& /*order*/) {
-                            asked_to_ship.push_back(clock.now() - start);
-                            return clock.now() >= warehouse_opens;
+                            asked_to_ship.push_back(time.now() - start);
+                            return time.now() >= warehouse_opens;
                           },
                       .release = [this](const std::string& order) { released.push_back(order); }}};
-  asio::local::stream_protocol::socket client{io};
+  asio::ip::tcp::socket client{io};
 };
 
 }  // namespace

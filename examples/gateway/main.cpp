@@ -16,14 +16,11 @@ asio::awaitable<void> accept(asio::ip::tcp::acceptor& listener, gateway::shop& s
 
 int main() try {
   asio::io_context io;
-  knell::scheduler deadlines;
-  const knell::asio_driver driver{io.get_executor(), deadlines};
-
   const auto ship = [](const std::string& /*order*/) {
     return static_cast<bool>(std::cout << "shipped an order\n");
   };
   const auto release = [](const std::string& /*order*/) { std::cout << "released an order's stock\n"; };
-  gateway::shop shop{io.get_executor(), deadlines, {ship, release}};
+  gateway::shop shop{io.get_executor(), {ship, release}};
 
   asio::ip::tcp::acceptor listener{io, {asio::ip::address_v4::loopback(), 0}};
   std::cout << std::unitbuf << "Listening on " << listener.local_endpoint() << '\n';
