@@ -4,8 +4,6 @@
 // Threads: thread-safe.
 #pragma once
 
-#include <chrono>
-#include <condition_variable>
 #include <mutex>
 #include <set>
 
@@ -25,20 +23,21 @@ class call_in_flight {
   ~call_in_flight() {
     const std::scoped_lock lock(all().mutex);
     all().contexts.erase(entry_);
-    all().ended.notify_all();
   }
 
-  // Returns whether the context still has a call in flight after at most `patience`.
-  static bool is_on(const void* context, std::chrono::milliseconds patience = {}) {
-    std::unique_lock lock(all().mutex);
-    const auto has_none = [&] { return !all().contexts.contains(context); };
-    return !has_none() && !all().ended.wait_for(lock, patience, has_none);
+  static bool is_on(const void* context) {
+    const std::scoped_lock lock(all().mutex);
+    return all().contexts.contains(context);
+  }
+
+  static bool is_on_any() {
+    const std::scoped_lock lock(all().mutex);
+    return !all().contexts.empty();
   }
 
  private:
   struct table {
     std::mutex mutex;
-    std::condition_variable ended;
     std::multiset<const void*> contexts;
   };
 

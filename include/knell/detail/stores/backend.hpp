@@ -51,6 +51,7 @@ inline constexpr const char* no_schema_cause =
 
 // All that the layers above, and a store that joins this one, may know of how stores differ.
 struct store_capabilities {
+  bool has_server_clock = false;  // its time is not this process's
   // A new key is written without being loaded first. That pays when load() costs a round trip and now() does
   // not.
   bool inserts_unread = false;

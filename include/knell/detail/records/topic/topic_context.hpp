@@ -21,6 +21,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/base/access.hpp>
 #include <knell/detail/base/checks.hpp>
+#include <knell/detail/base/real_time.hpp>
 #include <knell/detail/base/saturate.hpp>
 #include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/records/model/topic_rules.hpp>
@@ -117,6 +118,7 @@ class topic_context {
       : common_(std::make_shared<common>(where, std::move(topic), clock, std::move(settings))),
         storage(where) {
     check_text("the topic", place.topic, max_name_size);
+    check_clock();
     port.while_driven = [this] {
       return storage->subscribe(place, [this](time_point wake) {
         if (wake == time_point()) is_wanted_ = true;
@@ -236,12 +238,25 @@ class topic_context {
     for (const std::exception_ptr& each : cache.take_news()) port.errors.report(each);
   }
 
+  void check_clock() const {
+    if (!is_time_virtual.load(std::memory_order_relaxed) || clock_ ||
+        !storage.capabilities().has_server_clock)
+      return;
+    fail<std::logic_error>(
+        "knell: virtual_time cannot move a server's clock; pass a clock, as {.clock = "
+        "std::chrono::system_clock{}}");
+  }
+
   // The home store knows the server's time without a round trip.
   [[nodiscard]] time_point now() const {
+    check_clock();
     return clock_ ? clock_->now() : (has_home_aside() ? home() : storage)->now_at(place);
   }
 
-  [[nodiscard]] time_point now(const snapshot& loaded) const { return clock_ ? clock_->now() : loaded.now; }
+  [[nodiscard]] time_point now(const snapshot& loaded) const {
+    check_clock();
+    return clock_ ? clock_->now() : loaded.now;
+  }
 
   // This never waits for a server, so it can time handlers during an outage.
   [[nodiscard]] time_point steady_now() const { return clock_ ? clock_->steady_now() : storage.steady_now(); }

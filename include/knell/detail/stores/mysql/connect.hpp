@@ -14,6 +14,7 @@
 
 #include <fcntl.h>
 
+#include <knell/detail/base/real_time.hpp>
 #include <knell/detail/base/time_limit.hpp>
 #include <knell/detail/stores/mysql/library.hpp>
 #include <knell/detail/stores/mysql/settings.hpp>
@@ -156,6 +157,7 @@ inline handle_owner try_to_connect(const settings& how, tls_demand demand, bool 
   set_file(MYSQL_OPT_SSL_KEY, how.tls.key_file.empty() ? how.tls.certificate_file : how.tls.key_file);
 
   const url_parts& to = how.to;
+  const real_pause real(time_hold::kind::server);
   if (mysql_real_connect(handle.get(), to.server.host.c_str(), to.user.value_or("").c_str(),
                          to.password.value_or("").c_str(), to.path.c_str(), to.server.port, socket,
                          CLIENT_MULTI_STATEMENTS) != nullptr)

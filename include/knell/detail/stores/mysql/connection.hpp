@@ -17,6 +17,7 @@
 #include <vector>
 
 #include <knell/detail/base/platform.hpp>
+#include <knell/detail/base/real_time.hpp>
 #include <knell/detail/base/scope_exit.hpp>
 #include <knell/detail/base/time_limit.hpp>
 #include <knell/detail/stores/mysql/connect.hpp>
@@ -140,6 +141,7 @@ class connection {
   void command(const std::string& sql, bool commits = false) {
     begin_call();
     const auto last_id = handle_->insert_id;
+    const real_pause real(time_hold::kind::server);
     int code = mysql_real_query(handle(), sql.data(), sql.size());
     while (code == 0 && is_set(mysql_more_results(handle()))) code = mysql_next_result(handle());
     handle_->insert_id = last_id;

@@ -22,6 +22,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/base/platform.hpp>
+#include <knell/detail/base/real_time.hpp>
 #include <knell/detail/base/scope_exit.hpp>
 #include <knell/detail/records/types/microseconds.hpp>
 #include <knell/detail/stores/mysql/library.hpp>
@@ -179,10 +180,12 @@ class statement {
   [[nodiscard]] std::string error_text() const { return mysql_stmt_error(handle_.get()); }
 
   [[nodiscard]] bool prepare(std::string_view sql) noexcept {
+    const real_pause real(time_hold::kind::server);
     return mysql_stmt_prepare(handle_.get(), sql.data(), sql.size()) == 0;
   }
 
   [[nodiscard]] bool run(const parameters& values, result& into) {
+    const real_pause real(time_hold::kind::server);
     MYSQL_STMT* const handle = handle_.get();
     std::vector<MYSQL_BIND> bound = values.bindings();
     if ((!bound.empty() && is_set(mysql_stmt_bind_param(handle, bound.data()))) ||

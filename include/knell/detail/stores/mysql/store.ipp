@@ -158,7 +158,8 @@ class backend final : public store_backend, public joinable {
   // explains why that matters.
   [[nodiscard]] store_capabilities capabilities() const override {
     const bool is_own = pool_.has_value();
-    return {.inserts_unread = true,
+    return {.has_server_clock = true,
+            .inserts_unread = true,
             .writes_beside_user = is_own,
             .overlaps_commits = is_own,
             .may_lose_writes = may_lose_writes_,

@@ -20,6 +20,7 @@
 #include <unistd.h>
 
 #include <knell/detail/base/platform.hpp>
+#include <knell/detail/base/real_time.hpp>
 #include <knell/detail/base/time_limit.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -60,6 +61,7 @@ inline readiness wait_for_any(std::span<pollfd> sockets, const time_limit& limit
 }
 
 inline readiness wait_for(int socket, short events, const time_limit& limit) {
+  const real_pause real(time_hold::kind::server);
   pollfd only{socket, events, 0};
   return wait_for_any({&only, 1}, limit);
 }

@@ -402,7 +402,8 @@ class backend final : public store_backend, public joinable {
 
   [[nodiscard]] store_capabilities capabilities() const override {
     const bool is_own = db_.is_own();
-    return {.inserts_unread = is_own,
+    return {.has_server_clock = true,
+            .inserts_unread = is_own,
             .writes_beside_user = is_own,
             .overlaps_commits = is_own,
             .sends_hints = sends_hints_,

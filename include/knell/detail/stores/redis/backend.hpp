@@ -317,7 +317,10 @@ answer_with(listed, kept, ARGV[4] == 'bare'))");
   }
 
   [[nodiscard]] store_capabilities capabilities() const override {
-    return {.inserts_unread = true, .writes_beside_user = true, .overlaps_commits = true};
+    return {.has_server_clock = true,
+            .inserts_unread = true,
+            .writes_beside_user = true,
+            .overlaps_commits = true};
   }
 
  private:

@@ -125,7 +125,9 @@ class text_store : public store_backend, public joinable {
   }
   std::size_t count(topic_ref& /*topic*/, const selection& /*which*/) final { refuse("stats()"); }
 
-  [[nodiscard]] store_capabilities capabilities() const final { return {.inserts_unread = true}; }
+  [[nodiscard]] store_capabilities capabilities() const final {
+    return {.has_server_clock = true, .inserts_unread = true};
+  }
   [[nodiscard]] joinable* borrowed() final { return this; }
   [[nodiscard]] bool in_transaction() const final { return true; }
 

@@ -21,6 +21,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/base/platform.hpp>
+#include <knell/detail/base/real_time.hpp>
 #include <knell/detail/stores/sqlite/library.hpp>
 #include <knell/store.hpp>
 
@@ -133,6 +134,7 @@ class connection {
 
   int patiently(std::invocable auto call, std::unique_lock<std::mutex>* lock = nullptr) {
     constexpr std::chrono::microseconds longest_pause{1000};
+    const real_pause real(time_hold::kind::sqlite);
     const auto began = std::chrono::steady_clock::now();
     for (;;) {
       errno = 0;

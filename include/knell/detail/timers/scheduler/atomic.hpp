@@ -7,6 +7,7 @@
 #include <thread>
 
 #include <knell/detail/base/platform.hpp>
+#include <knell/detail/base/real_time.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
@@ -22,6 +23,7 @@ struct spin_wait {
     } else if (tries < spins + yields) {
       std::this_thread::yield();
     } else {
+      const real_pause real(time_hold::kind::spin);
       std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
   }
