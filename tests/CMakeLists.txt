@@ -60,6 +60,15 @@ if(NOT lacks_boost_asio)  # for scripts/check-portability
   compile_quickly(boost_tests)
 endif()
 
+target_sources(drivers_tests PRIVATE testing/run_for_asio_test.cpp)
+
+# Its files are compiled apart, to show that several may include the hooks.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  knell_tests(clock testing/virtual_time_test.cpp testing/virtual_drivers_test.cpp time/step_test.cpp
+    LINK knell::asio knell::sqlite ${CMAKE_DL_LIBS})
+  target_compile_options(clock_tests PRIVATE ${unoptimised})
+endif()
+
 if(NOT only_threaded)
   knell_tests(replay replay/replay_test.cpp LINK order_history knell::sqlite)
   knell_test(replay "an empty history is refused" replay /dev/null)

@@ -43,11 +43,6 @@ target_link_libraries(default_report PRIVATE knell::knell)
 prints("by default a handler's exception is one plain line on stderr"
   "^knell: [^\n]*stock service%0a%1b.2Jis down\nknell: [^\n]*std::exception\n$" default_report)
 
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING AND NOT KNELL_SANITIZED)
-  knell_tests(clock time/step_test.cpp LINK ${CMAKE_DL_LIBS})
-  compile_quickly(clock_tests)
-endif()
-
 if(NOT KNELL_SANITIZED)
   add_executable(no_exceptions modes/no_exceptions.cpp)
   target_compile_options(no_exceptions PRIVATE -fno-exceptions -fno-rtti ${unoptimised})
