@@ -50,6 +50,9 @@ if(KNELL_BENCHMARKS)
   add_executable(pause pause/main.cpp)
   target_link_libraries(pause PRIVATE knell::sqlite knell::postgres knell::mysql knell::redis)
 
+  add_executable(time_steps virtual_time/main.cpp)
+  target_link_libraries(time_steps PRIVATE knell::asio ${CMAKE_DL_LIBS})
+
   add_executable(joining joining/main.cpp)
   target_link_libraries(joining PRIVATE knell::postgres pqxx)
 

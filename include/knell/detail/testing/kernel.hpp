@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <charconv>
 #include <chrono>
 #include <concepts>
@@ -95,18 +96,29 @@ class file {
 class sockets {
  public:
   // Describes a socket that will send more with no help from the program, or returns an empty string.
-  [[nodiscard]] std::string find_sending() const {
-    for (const int each : folder_.numbers()) {
-      if (is_sending(each)) return "socket " + std::to_string(each) + " has bytes that it has not sent";
+  //
+  // Listing the descriptors costs more than asking each of them. The last list is still right if it is as
+  // long as the folder's size and all of it is open. Before Linux 6.2 that size is zero, so each look makes a
+  // list.
+  [[nodiscard]] std::string find_sending() {
+    bool is_fresh = std::cmp_not_equal(folder_.status().st_size, open_.size()) || open_.empty();
+    if (is_fresh) open_ = folder_.numbers();
+    for (std::size_t next = 0; next < open_.size();) {
+      const int each = open_[next++];
+      int unsent = 0;
+      if (::syscall(SYS_ioctl, each, SIOCOUTQNSD, &unsent) == 0) {
+        if (unsent != 0 && will_send(each)) return "socket " + std::to_string(each) + " has unsent bytes";
+      } else if (errno == EBADF && !std::exchange(is_fresh, true)) {
+        open_ = folder_.numbers();
+        next = 0;
+      }
     }
     return {};
   }
 
  private:
   // Bytes that wait for the peer to read do not count, or no test could reach the time limit of a write.
-  static bool is_sending(int socket) noexcept {
-    int unsent = 0;
-    if (::syscall(SYS_ioctl, socket, SIOCOUTQNSD, &unsent) != 0 || unsent == 0) return false;
+  static bool will_send(int socket) noexcept {
     // These are words of the kernel's tcp_info. The C library's copy of it ends before the peer's window.
     constexpr std::size_t segment_size = 4;
     constexpr std::size_t unacknowledged = 6;
@@ -120,6 +132,7 @@ class sockets {
   }
 
   file folder_{"/proc/self/fd"};
+  std::vector<int> open_;
 };
 
 // The threads of this process, but for the one that made this object and one more.

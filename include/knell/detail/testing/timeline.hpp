@@ -89,7 +89,8 @@ struct sleeper {
   std::optional<nanoseconds> woken_at{};  // in real time
   std::optional<nanoseconds> left{};      // of its wait, if virtual time ended first
 
-  [[gnu::no_sanitize("thread")]] void expire() noexcept {
+  // ThreadSanitizer takes the waiter to have read the time once, on entry.
+  __attribute__((no_sanitize("thread"))) void expire() noexcept {
     static_cast<volatile std::time_t&>(real_end.tv_sec) = 0;
   }
 
