@@ -88,7 +88,7 @@ int main(int count, char** arguments) {
     });
   });
   {
-    asio::thread_pool idle(8);
+    const asio::thread_pool idle(8);
     measure("virtual_time, steady_timer, 8 idle threads", span, as_source);
   }
   asio::io_context other;

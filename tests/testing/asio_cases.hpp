@@ -36,7 +36,7 @@ struct context {
     for (int round = 0; round < 20; ++round) {
       knell::time_point answered;
       resolver.async_resolve("localhost", "80",
-                             [&](auto /*error*/, auto /*found*/) { answered = clock.now(); });
+                             [&](auto /*error*/, const auto& /*found*/) { answered = clock.now(); });
       run_for(clock, 1h, io);
       CHECK(answered == start + (round * 1h));
     }

@@ -139,6 +139,16 @@ TEMPLATE_TEST_CASE("a driver runs a scheduler and a ledger on time", "", knell::
   CHECK(expired.load() == start + 5min);
 }
 
+TEST_CASE_METHOD(in_virtual_time, "run_next goes to a ledger's next deadline, and then finds none") {
+  knell::memory_store store;
+  knell::ledger orders{store, "orders"};
+  REQUIRE(orders.open("A", 30min) == verdict::won);
+  CHECK((run_next(clock, orders) && clock.now() == start + 30min));
+  int steps = 0;
+  while (steps < 10 && run_next(clock, orders)) ++steps;
+  CHECK(steps < 10);
+}
+
 TEST_CASE("a ledger refuses a server's clock in virtual time") {
   knell::sql_store server{knell::sql_dialect::postgres,
                           [](const auto&, const auto&) { return knell::sql_rows(); }};

@@ -117,7 +117,7 @@ class detail::pace<testing::virtual_time> {
 
   // An io_context sets its alarm for five minutes at most, and does so even if it has no timer. The only way
   // to find its next timer is to follow the alarm, and to take the time back if that leads nowhere.
-  bool search_alarms(const std::predicate<time> auto& step_to) const {
+  [[nodiscard]] bool search_alarms(const std::predicate<time> auto& step_to) const {
     constexpr std::chrono::days horizon(100);
     const time began = now();
     for (time next = next_due(); next != simulated::no_limit && now() - began <= horizon; next = next_due()) {

@@ -21,6 +21,7 @@
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // How long time may be held, in real time. Only knell's own tests change it.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 inline constinit std::atomic<std::chrono::milliseconds> longest_hold{std::chrono::minutes(1)};
 
 inline constexpr const char* call_in_flight_cause = "an async_call or an awaited request has not returned";

@@ -15,6 +15,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -300,14 +301,14 @@ KNELL_DETAIL_HOOK(int, pthread_cond_clockwait,
   });
 }
 
-#define KNELL_DETAIL_HOOK_LOCK(type, timed, clocked)                                          \
-  KNELL_DETAIL_HOOK(int, timed, (type * lock, const timespec* time)) {                        \
-    return wait_until(lock, CLOCK_REALTIME, time,                                             \
-                      [&](const timespec* end) { return real_##timed(lock, end); });          \
-  }                                                                                           \
-  KNELL_DETAIL_HOOK(int, clocked, (type * lock, clockid_t clock, const timespec* time)) {     \
-    return wait_until(lock, clock, time,                                                      \
-                      [&](const timespec* end) { return real_##clocked(lock, clock, end); }); \
+#define KNELL_DETAIL_HOOK_LOCK(type, timed, clocked)                                                        \
+  KNELL_DETAIL_HOOK(int, timed, (std::add_pointer_t<type> lock, const timespec* time)) {                    \
+    return wait_until(lock, CLOCK_REALTIME, time,                                                           \
+                      [&](const timespec* end) { return real_##timed(lock, end); });                        \
+  }                                                                                                         \
+  KNELL_DETAIL_HOOK(int, clocked, (std::add_pointer_t<type> lock, clockid_t clock, const timespec* time)) { \
+    return wait_until(lock, clock, time,                                                                    \
+                      [&](const timespec* end) { return real_##clocked(lock, clock, end); });               \
   }
 
 KNELL_DETAIL_HOOK_LOCK(pthread_mutex_t, pthread_mutex_timedlock, pthread_mutex_clocklock)

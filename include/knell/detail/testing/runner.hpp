@@ -70,7 +70,7 @@ class polled {
   [[nodiscard]] bool is_stopped() const noexcept { return false; }
   [[nodiscard]] bool is_on(const auto& clock) const { return clock.reads(source_.now()); }
 
-  auto wake(const auto& clock) const {
+  [[nodiscard]] auto wake(const auto& clock) const {
     const time_point next = source_.next_wake().value_or(never);
     return clock.time_of(next, source_);
   }
@@ -107,7 +107,7 @@ class polled<Source> {
 
   [[nodiscard]] bool is_stopped() const noexcept { return source_.stopped(); }
   [[nodiscard]] bool is_on(const auto& /*clock*/) const noexcept { return true; }
-  auto wake(const auto& clock) const noexcept { return (decltype(clock.now())::max)(); }
+  [[nodiscard]] auto wake(const auto& clock) const noexcept { return (decltype(clock.now())::max)(); }
 
  private:
   Source& source_;

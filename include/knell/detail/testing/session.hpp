@@ -16,11 +16,12 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include <pthread.h>
 
@@ -80,7 +81,7 @@ class session {
   // Moves time until `is_ready` holds or `end` has come. Whatever else is due by then runs first.
   void pass_time(wait_end end, const std::predicate auto& is_ready) {
     for (stall waiting; !is_ready();) {
-      std::string cause = look();
+      const std::string cause = look();
       if (is_ready() || (cause.empty() && line_.due(end) <= line_.now())) return;
       const instant before = line_.now();
       if (cause.empty() && line_.step(line_.due(end), [] { return false; })) {
@@ -134,7 +135,7 @@ class session {
     const scope_exit restore([&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
     keeper_ = std::thread([this] { keep(); });
     keeper_id_.wait(0);
-    activity_.emplace(keeper_id_);
+    activity_ = std::make_unique<activity>(keeper_id_);
   }
 
   void tell_keeper(std::uint64_t news) {
@@ -198,7 +199,7 @@ class session {
 
   timeline& line_ = timeline::get();
   const int owner_id_ = kernel::thread_id();
-  std::optional<activity> activity_;
+  std::unique_ptr<activity> activity_;
   nanoseconds unlimited_{};
 
   std::atomic<std::uint64_t> looks_{0};

@@ -42,12 +42,12 @@ inline void sleep_through(sleeper& one, const std::invocable auto& block) {
 // `call` takes a span, and returns what poll() would. `files` are those that it waits for.
 int wait_for_files(std::span<const pollfd> files, wait_end end, const sigset_t* mask,
                    const std::invocable<nanoseconds> auto& call) {
-  timeline& line = timeline::get();
+  const timeline& line = timeline::get();
   if (real_pause::current != nullptr) return call(line.left_until(end));
   int ready = 0;
   const auto is_ready = [&] { return !files.empty() && (ready = call(nanoseconds::zero())) != 0; };
-  if (session* const own = session::owned()) {
-    own->pass_time(end, is_ready);
+  if (session::owned() != nullptr) {
+    session::owned()->pass_time(end, is_ready);
     return ready;
   }
   while (!is_ready() && line.due(end) > line.now()) {
@@ -84,7 +84,7 @@ int wait_on(const Object* object, clockid_t clock, wait_end end, if_cut_short ru
     return call(&real_end);
   };
   if (real_pause::current != nullptr) return wait_really(timeline::get().left_until(end));
-  constexpr std::size_t words = sizeof(Object) / sizeof(std::uint32_t);
+  constexpr std::size_t words = sizeof(Object) / 4;  // a futex has 32 bits
   sleeper one{end, -1, {reinterpret_cast<const std::uint32_t*>(object), words}};
   int error = ETIMEDOUT;
   sleep_through(one, [&] {

@@ -25,6 +25,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/base/platform.hpp>
+#include <knell/detail/base/real_time.hpp>
 #include <knell/detail/base/scope_exit.hpp>
 #include <knell/detail/base/time_limit.hpp>
 #include <knell/store.hpp>
@@ -54,6 +55,7 @@ class pool {
   }
 
   loan take(const time_limit& limit) {
+    const real_pause real(time_hold::kind::server);
     std::unique_lock lock(mutex_);
     for (const std::uint64_t failures = failures_;;) {
       while (!idle_.empty()) {
@@ -142,6 +144,7 @@ class lock_retry {
   template <std::invocable Try>
   std::invoke_result_t<Try> run(duration timeout, const Try& once) {
     constexpr std::chrono::milliseconds pause(10);
+    const real_pause real(time_hold::kind::server);
     const time_limit limit(timeout);
     auto done = once();
     while (!done && !limit.reached()) {

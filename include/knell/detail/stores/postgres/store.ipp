@@ -25,6 +25,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/base/entropy.hpp>
 #include <knell/detail/base/platform.hpp>
+#include <knell/detail/base/real_time.hpp>
 #include <knell/detail/base/time_limit.hpp>
 #include <knell/detail/stores/net/checks.hpp>
 #include <knell/detail/stores/net/hint.hpp>
@@ -250,6 +251,7 @@ class backend final : public store_backend, public joinable {
         WHERE pid IS DISTINCT FROM pg_backend_pid() AND (pid IS NULL OR (datname = current_database() AND usesysid IS NOT NULL))
           AND ($1 = '' OR pid IS NULL OR virtualtransaction = ANY (string_to_array($1, ' ')))
           AND (backend_xmin IS NOT NULL OR (relation = 'knell_rows'::regclass AND mode <> 'AccessShareLock')))"};
+    const real_pause real(time_hold::kind::server);
     const time_limit limit(timeout_);
     std::string awaited;
     for (back_off pauses;; std::this_thread::sleep_for(pauses.next())) {

@@ -20,6 +20,7 @@
 #include <utility>
 
 #include <knell/detail/base/platform.hpp>
+#include <knell/detail/base/real_time.hpp>
 #include <knell/detail/base/scope_exit.hpp>
 #include <knell/detail/base/text.hpp>
 #include <knell/detail/base/time_limit.hpp>
@@ -87,6 +88,7 @@ class router {
   // The answer may be an error. It is a redirect or a temporary error only if the time for retries ran out.
   routed run(route& way, const script& what, command& words) {
     constexpr int usual_hops = 3;
+    const real_pause real(time_hold::kind::server);
     const time_limit limit(how_.timeout);
     back_off pauses;
     std::optional<address> asking;
