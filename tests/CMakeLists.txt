@@ -70,10 +70,10 @@ if(KNELL_SANITIZED)
 endif()
 
 # The logic above a store is the same on every store that conforms, so servers are spared its cases, and so is SQLite
-# under a sanitizer. Races between instances, and copies, do depend on the store.
+# under a sanitizer. Races between instances, shared commits and copies do depend on the store.
 get_target_property(files on_every_store SOURCES)
 list(FILTER files INCLUDE REGEX "^records/")
-list(FILTER files EXCLUDE REGEX "/(instances|copy)_test")
+list(FILTER files EXCLUDE REGEX "/(instances|combining|copy)_test")
 list(TRANSFORM files REPLACE "^records/(.*)\\.cpp$" "~[#\\1]")
 list(JOIN files "" not_above_a_store)
 if(KNELL_SANITIZED AND not_above_a_store)

@@ -14,7 +14,8 @@ set_target_properties(core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZ
 set_source_files_properties(rule/table_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Compiled once, and linked with each store's definition of support::backend.
-add_library(on_every_store OBJECT stores/conformance_test.cpp records/instances_test.cpp)
+add_library(on_every_store OBJECT stores/conformance_test.cpp records/instances_test.cpp
+  records/combining_test.cpp)
 if(NOT only_threaded)
   target_sources(on_every_store PRIVATE
     records/amending_test.cpp records/copy_test.cpp records/effects_test.cpp records/ledger_test.cpp

@@ -160,6 +160,7 @@ namespace detail {
 
 class key_waits;
 class poll_source;
+class request_ticket;
 class topic_context;
 class worker;
 struct topic_id;
@@ -247,7 +248,8 @@ class worker_base {
   worker_base(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options options,
               std::optional<saturating_duration> grace, std::optional<saturating_duration> max_search);
   worker_base(store& borrowed, const worker_base& origin);  // for in()
-  // Waits for the handlers that other threads are running, and tries once to store any unsaved results.
+  // Cancels the awaited requests that have not begun. Waits for the others, and for the handlers that other
+  // threads are running, and tries once to store any unsaved results.
   ~worker_base();
 
   [[nodiscard]] worker& engine() const noexcept { return *worker_; }
@@ -257,6 +259,7 @@ class worker_base {
   friend access;
 
   std::shared_ptr<poll_source> source();
+  void start(const std::shared_ptr<request_ticket>& awaited);
   [[nodiscard]] std::shared_ptr<key_waits> waits() const;
   [[nodiscard]] const topic_id& topic() const noexcept;
 

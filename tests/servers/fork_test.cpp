@@ -5,11 +5,13 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <knell/ledger.hpp>
 #include <knell/store/sqlite.hpp>
 #include <knell/thread_driver.hpp>
 
+#include "support/busy_ledger.hpp"
 #include "support/chosen_server.hpp"
 #include "support/forked.hpp"
 #include "support/relay.hpp"
@@ -112,4 +114,24 @@ TEST_CASE("a forked child is refused its parent's SQLite file and does not close
   CHECK(leaving.answer() == "gone");
   CHECK(std::filesystem::exists(files.file("orders.db-wal")));
   CHECK(open_one("B") == "won");
+}
+
+TEST_CASE_METHOD(about_to_fork,
+                 "a forked child has a queue of its own, and leaves its parent's requests alone", "[fork]") {
+  busy_ledger busy(server.open(server.port(), {}), knell::testing::manual_clock(t0));
+  busy.service.open_many(numbered_orders(2, 1h));
+  busy.fill_slots();
+  std::vector<busy_ledger::answer> parents = busy.settle_numbered(2);
+  forked child([&] {
+    busy.watched.before_each_call = nullptr;
+    const knell::verdict blocking = busy.service.cancel("0");
+    const knell::verdict awaited = busy.start(busy_ledger::asking::open("child's", 1h, "")).get();
+    const std::string left = to_string(must(busy.service.peek("1")).state);
+    std::destroy_at(&busy.service);
+    return to_string(blocking) + " " + to_string(awaited) + " " + left;
+  });
+  CHECK(child.answer() == "won won pending");
+  busy.door.open();
+  CHECK(await(parents[0]) == conflict);
+  CHECK(await(parents[1]) == won);
 }

@@ -69,7 +69,12 @@ class clients {
       return sent_.emplace_back(luck_.one_in(2)
                                     ? of_either(&instance::orders, place_.of_orders, any_key("order"))
                                     : of_either(&instance::jobs, place_.of_jobs, any_key("job")));
-    return sent_.emplace_back(luck_.one_in(2) ? of_an_order() : of_a_job());
+    const bool is_order = luck_.one_in(2);
+    const std::string key = any_key(is_order ? "order" : "job");
+    return sent_.emplace_back([this, key, send = is_order ? of_an_order(key) : of_a_job(key)](instance& at) {
+      world_.current().key = key;
+      send(at);
+    });
   }
 
  private:
@@ -88,9 +93,8 @@ class clients {
     return answer;
   }
 
-  request of_an_order() {
+  request of_an_order(const std::string& key) {
     order_judge& judge = place_.of_orders;
-    const std::string key = any_key("order");
     const std::size_t kind = judge.exists(key) ? luck_.below(17) : luck_.below(4);
     if (kind < 3 && (kind == 0 || !judge.exists(key))) return open_orders(key);
     if (kind < 7) return pay(key);
@@ -184,15 +188,16 @@ class clients {
       auto* const page = judge.open_book(key);
       if (page != nullptr && std::ranges::count(page->payments, made.id, &payment::id) == 0)
         page->payments.push_back(made);
+      const time_point called_at = world_.now();
       const verdict answer = made.webhook_has_time ? at.orders.settle(key, made.id, made.made_at)
                                                    : at.orders.settle(key, made.id);
       judge.settled(key, made, told(made.id.c_str(), key, answer), existed);
+      if (existed && answer == verdict::late) judge.was_late(key, called_at);
     };
   }
 
-  request of_a_job() {
+  request of_a_job(const std::string& key) {
     job_judge& judge = place_.of_jobs;
-    const std::string key = any_key("job");
     if (!luck_.one_in(8) != judge.exists(key)) {
       return [this, &judge, key, payload = any_payload()](instance& at) {
         const bool was_closed = judge.is_closed(key);

@@ -97,7 +97,7 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
     }
     while (!owner_.dead && !is_drained() && !gives_up()) {
       maintain(urgency::at_once);
-      world_.sleep(1s, [this] { return has_unsaved() || is_drained() || gives_up(); });
+      world_.sleep(1s, [this] { return (has_unsaved() && !is_locked_out()) || is_drained() || gives_up(); });
     }
     if (owner_.dead) return;
     if (is_drained()) {
@@ -124,6 +124,10 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
 
   bool has_unsaved() {
     return worker_.shared.with([](worker_state& state) { return state.has_unsaved(); });
+  }
+
+  bool is_locked_out() {
+    return worker_.shared.with([](worker_state& state) { return state.is_locked_out(); });
   }
 
   bool is_drained() { return !is_busy(false) && !has_unsaved(); }

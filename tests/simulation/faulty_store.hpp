@@ -61,7 +61,10 @@ class faulty_store final : public knell::detail::store_backend,
 
   [[nodiscard]] knell::detail::store_capabilities capabilities() const override {
     const bool is_own = world_.script.remote && !in_transaction();
-    return {.inserts_unread = world_.script.remote, .writes_beside_user = is_own, .overlaps_commits = is_own};
+    return {.inserts_unread = world_.script.remote,
+            .writes_beside_user = is_own,
+            .overlaps_commits = is_own,
+            .has_one_writer = !world_.script.remote};
   }
 
   [[nodiscard]] joinable* borrowed() override { return in_transaction() ? this : nullptr; }
@@ -92,10 +95,17 @@ class faulty_store final : public knell::detail::store_backend,
 
   std::vector<row_version> write(topic_ref& known, std::span<const row* const> rows,
                                  if_locked locked) override {
-    return commit(known, [this, locked, sent = copies(rows)](topic_ref& topic, const caller& by) {
+    std::vector<time_point> asked_at;
+    for (const row* const each : rows) asked_at.push_back(world_.earliest_request(each->key));
+    if (locked == if_locked::try_once && rows.size() > 1) world_.count("requests share a commit");
+    return commit(known, [this, locked, asked_at, sent = copies(rows)](topic_ref& topic, const caller& by) {
       std::vector<row_version> versions(sent.size(), by.rolls_back ? row_version{1} : row_version::none);
       if (by.rolls_back || is_outdated(topic)) return versions;
-      for (std::size_t i = 0; i < sent.size(); ++i) versions[i] = write_one(topic, sent[i], locked, by);
+      for (std::size_t i = 0; i < sent.size(); ++i) {
+        caller on_behalf = by;
+        on_behalf.earliest = std::min(by.earliest, asked_at[i]);
+        versions[i] = write_one(topic, sent[i], locked, on_behalf);
+      }
       return versions;
     });
   }

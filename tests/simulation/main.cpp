@@ -26,7 +26,7 @@ constexpr const char* usage = R"(usage: tests/simulate [COMMAND]
 )";
 
 // The kinds of thing that stage::count is told of. A thousand seeds that miss one have stopped testing it.
-constexpr std::size_t kinds_of_event = 85;
+constexpr std::size_t kinds_of_event = 87;
 
 class campaign {
  public:
@@ -95,6 +95,12 @@ void obey(const std::vector<std::string>& words) {
   }
 }
 
+int wait_on(const pthread_cond_t* condition, pthread_mutex_t* mutex, bool has_limit) {
+  pthread_mutex_unlock(mutex);
+  simulation::stage::active->wait_on(condition, has_limit);
+  return pthread_mutex_lock(mutex);
+}
+
 }  // namespace
 
 // Takes the place of the C library's, so that a fiber can wait for a mutex that another holds.
@@ -106,6 +112,23 @@ extern "C" int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
   }
   return 0;
 }
+
+// The same for a condition variable, on which a request waits for its turn.
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" int pthread_cond_wait(pthread_cond_t* condition, pthread_mutex_t* mutex) {
+  return wait_on(condition, mutex, false);
+}
+
+extern "C" int pthread_cond_clockwait(pthread_cond_t* condition, pthread_mutex_t* mutex, clockid_t /*clock*/,
+                                      const timespec* /*limit*/) {
+  return wait_on(condition, mutex, true);
+}
+
+extern "C" int pthread_cond_signal(pthread_cond_t* condition) noexcept {
+  if (simulation::stage::active != nullptr) simulation::stage::active->notify(condition);
+  return 0;
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 int main(int argc, char** argv) try {
   obey(argc > 1 ? std::vector<std::string>(argv + 1, argv + argc)

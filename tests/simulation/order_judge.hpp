@@ -28,9 +28,10 @@ struct order_notes {
   std::optional<duration> grace;           // the topic's when it was opened
   time_point earliest_due = knell::never;
   time_point outcome_stored_at;
-  std::set<time_point> dues;        // all that it has had
-  std::set<time_point> extensions;  // that the last check has answered with
-  bool check_is_over = false;       // it has been answered, or dropped
+  const process* expired_by = nullptr;  // if its worker did that
+  std::set<time_point> dues;            // all that it has had
+  std::set<time_point> extensions;      // that the last check has answered with
+  bool check_is_over = false;           // it has been answered, or dropped
 };
 
 class order_judge final : public judge<knell::detail::deadline_record, order_notes> {
@@ -55,6 +56,13 @@ class order_judge final : public judge<knell::detail::deadline_record, order_not
     const bool is_refused = std::ranges::count(stored.refused, id, &knell::detail::refusal::event_id) == 1;
     world.expect(succeeded(answer) == (stored.event_id == id) && succeeded(answer) != is_refused, key,
                  "a payment is stored as it was answered");
+  }
+
+  void was_late(const std::string& key, time_point called_at) {
+    const book* const page = open_book(key);
+    if (page == nullptr || world.script.faults.clock_step != 0) return;
+    world.expect(called_at >= page->earliest_due || page->expired_by != world.current().from, key,
+                 "a worker does not expire a key for which its instance has a payment that came in time");
   }
 
   void cancelled(const std::string& key, verdict answer, bool existed) {
@@ -161,6 +169,7 @@ class order_judge final : public judge<knell::detail::deadline_record, order_not
     }
     if (!before.is_final() && after.is_final()) {
       page.outcome_stored_at = world.now();
+      if (after.state == state::expired && by.key.empty()) page.expired_by = by.from;
       check_outcome(key, page, before, after, by);
       page.owed.raise(to_string(after.state), after.event_id);
     }

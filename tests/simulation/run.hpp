@@ -16,6 +16,7 @@
 // The judges are written independently of the library's rule. They check that:
 //  - A key has one outcome and a payment one answer, which is what is stored and what a waiter is told.
 //  - Nothing expires, is missed, reminds or is erased early, and no request wins after its deadline.
+//  A worker does not expire a key while its own instance has a payment for it that came in time.
 //  - An outcome owes exactly what its topic declared, with the last payload. Each effect is run or parked
 //  under one idempotency key, and without a fault it runs once. What complete() guards is committed once.
 //  - Each refused payment is refunded under exactly one key, even across a restore or a rename.
@@ -154,7 +155,8 @@ class run {
       });
       return;
     }
-    begin(at, requests_, [&at, send = clients_.next()] { send(at); });
+    for (int burst = luck.one_in(10) ? 5 : 1; burst > 0; --burst)
+      begin(at, requests_, [&at, send = clients_.next()] { send(at); });
   }
 
   void disturb(dice& luck) {

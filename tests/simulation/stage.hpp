@@ -1,5 +1,6 @@
 // Where the instances' calls run: each on a fiber, one step at a time, in an order that the seed decides.
-// A step ends before and after every operation of the store, inside every handler, and at a locked mutex.
+// A step ends before and after every operation of the store, inside every handler, at a locked mutex, and at
+// a condition variable.
 //
 // A process that has crashed still runs to its end, to free its memory, but its every step throws.
 #pragma once
@@ -46,6 +47,7 @@ struct caller {
   bool drops = false;                   // which takes up the events of the record
   bool is_operator = false;             // it retires a name, or undoes that, as the tool does
   bool rolls_back = false;              // its transaction will not be committed
+  std::string key{};                    // of a request, which another call of its process may carry out
   std::function<void()> with_commit{};  // what else is in its transaction; empty if it has none open
 };
 
@@ -72,6 +74,16 @@ class stage {
   [[nodiscard]] std::size_t calls() const { return actors_.size(); }
   [[nodiscard]] const std::string& violation() const { return violation_; }
   [[nodiscard]] caller& current() const { return running_->call; }
+
+  // The earliest time of the requests for which the running call may be writing this key.
+  [[nodiscard]] time_point earliest_request(std::string_view key) const {
+    time_point earliest = knell::never;
+    for (const actor& each : actors_) {
+      if (is_alive() && &each.owner == &running_->owner && each.call.key == key && !current().key.empty())
+        earliest = std::min(earliest, each.call.earliest);
+    }
+    return earliest;
+  }
 
   void say(const auto&... words) {
     if (trace_ == nullptr) return;
@@ -102,14 +114,16 @@ class stage {
     now_ += by;
     high_water_ = std::max(high_water_, now_);
     for (actor& each : actors_) {
-      each.call.earliest = std::min(each.call.earliest, now_);
+      // A request is judged at the clock's time less what it has waited.
+      const duration waited = each.call.key.empty() ? duration() : elapsed_ - each.began;
+      each.call.earliest = std::min(each.call.earliest, now_ - waited);
       each.call.latest = std::max(each.call.latest, now_);
     }
   }
 
   // A store_error ends the call.
   void begin(process& owner, std::function<void()> call) {
-    actors_.emplace_back(owner, now_, [this, body = std::move(call)] {
+    actors_.emplace_back(owner, now_, elapsed_, [this, body = std::move(call)] {
       try {
         body();
       } catch (const knell::store_error& error) {
@@ -165,6 +179,21 @@ class stage {
     });
   }
 
+  // A wait with a limit ends as soon as any time has passed.
+  void wait_on(const void* condition, bool has_limit) {
+    count("a request waits for its turn");
+    running_->condition = condition;
+    block_until([this, &self = *running_, has_limit, since = elapsed_] {
+      return self.condition == nullptr || (has_limit && elapsed_ != since);
+    });
+  }
+
+  void notify(const void* condition) {
+    for (actor& each : actors_) {
+      if (each.condition == condition) each.condition = nullptr;
+    }
+  }
+
   void crash() {
     if (!std::exchange(running_->owner.dead, true)) count("an instance crashes");
   }
@@ -173,13 +202,15 @@ class stage {
 
  private:
   struct actor {
-    actor(process& of, time_point now, std::function<void()> body)
-        : owner(of), call{&of, of.is, now, now}, work(std::move(body)) {}
+    actor(process& of, time_point now, duration elapsed, std::function<void()> body)
+        : owner(of), call{&of, of.is, now, now}, began(elapsed), work(std::move(body)) {}
 
     process& owner;
     caller call;
+    duration began;
     time_point stalled_until;
     std::function<bool()> awaits;
+    const void* condition = nullptr;
     support::fiber work;
   };
 

@@ -1,6 +1,6 @@
 // crash_instance STORE SERIAL SEED LEASE_MS TIMEOUT_MS: one instance of a busy shop. It writes a line to
 // stdout for each answer that it gets and each effect that it runs. With an odd SERIAL it runs eight effects
-// at once.
+// at once, and has five customers at once, whose requests share commits.
 //
 // SIGTERM ends it cleanly. After SIGUSR1 it stops itself in its next effect, as if paused by a debugger.
 // CLOCK_SKEW is how many seconds its wall clock is off. With COUNT_SEATS set, its effects write to the shop's
@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <exception>
+#include <future>
 #include <memory>
 #include <random>
 #include <stdexcept>
@@ -99,6 +100,14 @@ std::string key_of(int instance, int number) {
   return std::to_string(instance) + "-" + std::to_string(number) + (has_time(number) ? "-unhurried" : "");
 }
 
+// Mostly for its own orders, and sometimes for those of the instance before it.
+void pay(knell::ledger& orders, const std::string& id, int serial, int number, std::mt19937& random) {
+  const std::string paid =
+      key_of(serial - (random() % 4 == 0 ? 1 : 0), number - static_cast<int>(random() % 3));
+  const knell::verdict answer = until_answered([&] { return orders.settle(paid, id); });
+  say(std::string("paid ").append(paid).append(" ").append(to_string(answer)).append(" ").append(id));
+}
+
 void serve(const std::string& where, int serial, unsigned long seed, std::chrono::milliseconds lease,
            std::chrono::milliseconds store_timeout) {
   const auto store = until_answered([&] { return open_store(where, store_timeout); });
@@ -123,20 +132,23 @@ void serve(const std::string& where, int serial, unsigned long seed, std::chrono
     if (!has_tables) return orders.open(key, timeout);
     return with_tables(where, [&](auto& tables) { return tables.place(orders, key, timeout); });
   };
-  std::mt19937 random(seed);
-  for (int number = 0; !told_to_end; ++number) {
-    const std::string key = key_of(serial, number);
-    const knell::duration timeout = has_time(number) ? 2min : std::chrono::microseconds(random() % 10'000);
-    say("opened " + key + " " + to_string(until_answered([&] { return place(key, timeout); })));
-    if (number % 4 == 0)
-      static_cast<void>(until_answered([&] { return orders.amend(key, "one more seat"); }));
-
-    // Mostly its own orders, and sometimes those of the instance before it.
-    const std::string paid =
-        key_of(serial - (random() % 4 == 0 ? 1 : 0), number - static_cast<int>(random() % 3));
-    const knell::verdict answer = until_answered([&] { return orders.settle(paid, key); });
-    say(std::string("paid ").append(paid).append(" ").append(to_string(answer)).append(" ").append(key));
-  }
+  std::atomic<int> numbers{0};
+  const auto shop = [&](std::mt19937 random) {
+    while (!told_to_end) {
+      const int number = numbers++;
+      const std::string key = key_of(serial, number);
+      const knell::duration timeout = has_time(number) ? 2min : std::chrono::microseconds(random() % 10'000);
+      say("opened " + key + " " + to_string(until_answered([&] { return place(key, timeout); })));
+      if (number % 4 == 0)
+        static_cast<void>(until_answered([&] { return orders.amend(key, "one more seat"); }));
+      pay(orders, key, serial, number, random);
+    }
+  };
+  std::vector<std::future<void>> others;
+  for (unsigned i = 1; serial % 2 == 1 && i < 5; ++i)
+    others.push_back(std::async(std::launch::async, shop, std::mt19937(seed + i)));
+  shop(std::mt19937(seed));
+  for (std::future<void>& each : others) each.get();
 }
 
 }  // namespace

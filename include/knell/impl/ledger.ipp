@@ -51,33 +51,23 @@ inline record show_record(std::string key, std::string payload, any_record store
   return shown;
 }
 
-inline std::vector<verdict> open_deadlines(topic_context& at, std::span<const std::string_view> keys,
-                                           std::span<const std::string_view> payloads,
-                                           std::span<const timeout_or_time> dues) {
-  // A key whose time is older than the retention may have been erased, and opening it again would expire it.
-  const auto is_too_old = [](const timeout_or_time& due, const transition_context& here) {
-    return due.is_time() && here.rules.may_have_erased(due.from(here.now), here.now);
-  };
-  const auto make = [&](std::size_t index, incarnation id, const transition_context& here) {
-    if (is_too_old(dues[index], here)) {
+inline keyed_request<verdict> open_deadline(std::string_view key, timeout_or_time due,
+                                            std::string_view payload, incarnation drawn) {
+  const auto make = [key, due](incarnation id, const transition_context& here, const topic_id& place) {
+    // A key whose time is older than the retention may have been erased, and opening it again would expire
+    // it.
+    if (due.is_time() && here.rules.may_have_erased(due.from(here.now), here.now)) {
       fail<std::invalid_argument>(
-          about(at.place, keys[index]) + "its deadline, " + in_words(dues[index].from(here.now)) +
+          about(place, key) + "its deadline, " + in_words(due.from(here.now)) +
           ", is older than the retention of " + in_words(here.rules.retention) +
           ", so it may have been closed and erased already; leave it out, or if it is "
           "new, open it with a timeout of 0s or lengthen the retention");
     }
-    deadline_record made = deadline_record::open(id, dues[index].from(here.now), here);
-    if (dues[index].is_time() && made.due != never) made.owed.opened_until = made.due;
+    deadline_record made = deadline_record::open(id, due.from(here.now), here);
+    if (due.is_time() && made.due != never) made.owed.opened_until = made.due;
     return made;
   };
-  bool reads_first = false;
-  if (at.storage.capabilities().inserts_unread && std::ranges::any_of(dues, &timeout_or_time::is_time)) {
-    const shared_rules rules = at.rules(use::opening);
-    const transition_context soon{saturating_add(at.now(), duration(std::chrono::seconds(1))), *rules};
-    reads_first =
-        std::ranges::any_of(dues, [&](const timeout_or_time& due) { return is_too_old(due, soon); });
-  }
-  return open_keys(at, keys, payloads, make, reads_first);
+  return opening_of(key, payload, drawn, make);
 }
 
 inline void declare_effect(worker& engine, const effect_spec& what, any_handler<effect> users) {
@@ -119,11 +109,54 @@ inline amendment take_in(check_answer given, const retry_policy& retry) {
   };
 }
 
-inline verdict move_deadline(topic_context& at, std::string_view key, time_point due,
-                             std::optional<time_point> expected) {
-  return decide(at, key, [&](entry& found, const transition_context& here) {
-    return found.as<deadline_record>().reschedule(round_up(due), expected, here);
+KNELL_DETAIL_INLINE keyed_request<verdict> ledger_requests::open(std::string_view key,
+                                                                 const timeout_or_time& due,
+                                                                 std::string_view payload) {
+  return open_deadline(key, due, payload, random_incarnation());
+}
+
+KNELL_DETAIL_INLINE keyed_request<verdict> ledger_requests::settle(
+    std::string_view key, std::string_view event_id, std::optional<saturating_time> happened_at) {
+  static constexpr std::size_t most_refusals = 1000;
+  check_text("the event id", event_id);
+  const std::optional<time_point> paid_at = happened_at ? std::optional(happened_at->get()) : std::nullopt;
+  return deciding(key, [event_id, paid_at](entry& found, const transition_context& here) {
+    auto& order = found.as<deadline_record>();
+    const std::size_t known = order.refused.size();
+    const verdict answer = order.settle(event_id, paid_at, here);
+    if (order.refused.size() > known) check_size("the record", known + 1, most_refusals, "refused event ids");
+    return answer;
   });
+}
+
+KNELL_DETAIL_INLINE keyed_request<verdict> ledger_requests::cancel(std::string_view key) {
+  return deciding(key, [](entry& found, const transition_context& here) {
+    return found.as<deadline_record>().cancel(here);
+  });
+}
+
+KNELL_DETAIL_INLINE keyed_request<verdict> ledger_requests::reschedule(
+    std::string_view key, saturating_time due, std::optional<saturating_time> expected_due) {
+  const auto expected = expected_due ? std::optional(round_up(expected_due->get())) : std::nullopt;
+  return deciding(key, [due, expected](entry& found, const transition_context& here) {
+    return found.as<deadline_record>().reschedule(round_up(due.get()), expected, here);
+  });
+}
+
+KNELL_DETAIL_INLINE keyed_request<verdict> ledger_requests::amend(std::string_view key,
+                                                                  std::string_view payload) {
+  check_payload(payload);
+  const auto amend = [payload](entry& found, const transition_context& here) {
+    const verdict answer = found.as<deadline_record>().amend(found.stored.payload == payload, here);
+    found.stored.has_new_payload = answer == verdict::won;
+    if (answer == verdict::won) found.stored.payload = payload;
+    return answer;
+  };
+  return deciding(key, amend, payload.size());
+}
+
+KNELL_DETAIL_INLINE keyed_request<std::optional<record>> ledger_requests::find(std::string_view key) {
+  return finding(key, show_record);
 }
 
 }  // namespace detail
@@ -138,71 +171,68 @@ KNELL_DETAIL_INLINE ledger ledger::in(store& borrowed) const { return {borrowed,
 
 KNELL_DETAIL_INLINE verdict ledger::open(std::string_view key, detail::timeout_or_time due,
                                          std::string_view payload) {
-  return open_deadlines(context(), {&key, 1}, {&payload, 1}, {&due, 1}).front();
+  return perform(context(), detail::ledger_requests::open(key, due, payload));
 }
 
 KNELL_DETAIL_INLINE std::vector<verdict> ledger::open_many(std::span<const opening> openings) {
   constexpr std::size_t most_openings = 100'000;
   detail::check_size("open_many's list", openings.size(), most_openings, "keys");
   std::vector<std::string_view> keys;
-  std::vector<std::string_view> payloads;
-  std::vector<detail::timeout_or_time> dues;
-  for (const opening& each : openings) {
+  std::vector<detail::keyed_request<verdict>> requests;
+  for (detail::incarnation id = detail::random_incarnation(); const opening& each : openings) {
     keys.emplace_back(each.key);
-    payloads.emplace_back(each.payload);
-    dues.push_back(each.due);
+    requests.push_back(detail::open_deadline(each.key, each.due, each.payload, id));
+    ++id.low;
   }
-  return open_deadlines(context(), keys, payloads, dues);
+  std::vector<verdict> answers(keys.size(), verdict::unknown);
+  const auto open = [&](std::size_t index, detail::entry& found, const detail::request_try& loaded) {
+    answers[index] = requests[index].transition(found, loaded.here(), loaded);
+  };
+  change_many(context(), keys, open,
+              {.opens = true, .assumes_new = context().storage.capabilities().inserts_unread});
+  for (verdict& answer : answers) answer = context().counters.count(answer);
+  return answers;
 }
 
 KNELL_DETAIL_INLINE verdict ledger::settle(std::string_view key, std::string_view event_id,
                                            std::optional<detail::saturating_time> happened_at) {
-  static constexpr std::size_t most_refusals = 1000;
-  detail::check_text("the event id", event_id);
-  const std::optional<time_point> paid_at = happened_at ? std::optional(happened_at->get()) : std::nullopt;
   detail::topic_context& at = context();
+  detail::keyed_request<verdict> asked = detail::ledger_requests::settle(key, event_id, happened_at);
+  if (!at.storage.in_transaction()) return perform(at, std::move(asked));
+
   std::optional<detail::row> note;
-  const verdict stored = decide(at, key, [&](detail::entry& found, const detail::transition_context& here) {
-    auto& order = found.as<detail::deadline_record>();
-    const std::size_t known = order.refused.size();
-    const verdict answer = order.settle(event_id, paid_at, here);
+  const auto settle_and_note = [&](detail::entry& found, const detail::transition_context& here,
+                                   const detail::request_try& loaded) {
     note.reset();
-    if (order.refused.size() == known) return answer;
-    detail::check_size("the record", known + 1, most_refusals, "refused event ids");
-    if (at.storage.in_transaction()) {
-      note = detail::refusal_note{std::string(key), order, order.owed.finished_at.has_value(),
-                                  detail::round_down(here.now)}
-                 .to_row(detail::random_incarnation(), found.stored.payload);
-    }
+    const bool is_new = found.record && !found.as<detail::deadline_record>().has_answered(event_id);
+    const verdict answer = asked.transition(found, here, loaded);
+    if (!is_new || succeeded(answer) || answer == verdict::unknown) return answer;
+    const auto& order = found.as<detail::deadline_record>();
+    note = detail::refusal_note{std::string(key), order, order.owed.finished_at.has_value(),
+                                detail::round_down(here.now)}
+               .to_row(detail::random_incarnation(), found.stored.payload);
     return answer;
-  });
+  };
+  const verdict stored = perform(at, detail::keyed_request<verdict>{{key}, settle_and_note});
   if (note) keep_refusal(at, engine().context, std::move(*note));
   return stored;
 }
 
 KNELL_DETAIL_INLINE verdict ledger::cancel(std::string_view key) {
-  return decide(context(), key, [](detail::entry& stored, const detail::transition_context& here) {
-    return stored.as<detail::deadline_record>().cancel(here);
-  });
+  return perform(context(), detail::ledger_requests::cancel(key));
 }
 
 KNELL_DETAIL_INLINE verdict ledger::reschedule(std::string_view key, detail::saturating_time due) {
-  return move_deadline(context(), key, due.get(), std::nullopt);
+  return perform(context(), detail::ledger_requests::reschedule(key, due, std::nullopt));
 }
 
 KNELL_DETAIL_INLINE verdict ledger::reschedule(std::string_view key, detail::saturating_time due,
                                                detail::saturating_time expected_due) {
-  return move_deadline(context(), key, due.get(), detail::round_up(expected_due.get()));
+  return perform(context(), detail::ledger_requests::reschedule(key, due, expected_due));
 }
 
 KNELL_DETAIL_INLINE verdict ledger::amend(std::string_view key, std::string_view payload) {
-  detail::check_payload(payload);
-  return decide(context(), key, [payload](detail::entry& found, const detail::transition_context& here) {
-    const verdict answer = found.as<detail::deadline_record>().amend(found.stored.payload == payload, here);
-    found.stored.has_new_payload = answer == verdict::won;
-    if (answer == verdict::won) found.stored.payload = payload;
-    return answer;
-  });
+  return perform(context(), detail::ledger_requests::amend(key, payload));
 }
 
 KNELL_DETAIL_INLINE std::size_t ledger::extend_pending(detail::saturating_time until) {

@@ -40,12 +40,46 @@ inline job show_job(std::string key, std::string payload, any_record stored, con
   return shown;
 }
 
-inline verdict answer_offer(topic_context& at, std::string_view key, std::string_view contractor,
-                            verdict (offer_record::*answer)(std::string_view, const transition_context&)) {
+inline keyed_request<verdict> answer_offer(std::string_view key, std::string_view contractor,
+                                           verdict (offer_record::*answer)(std::string_view,
+                                                                           const transition_context&)) {
   check_text("the contractor", contractor);
-  return decide(at, key, [&](entry& stored, const transition_context& here) {
+  return deciding(key, [contractor, answer](entry& stored, const transition_context& here) {
     return (stored.as<offer_record>().*answer)(contractor, here);
   });
+}
+
+KNELL_DETAIL_INLINE keyed_request<verdict> offer_requests::open(std::string_view key,
+                                                                std::string_view payload) {
+  const auto make = [](incarnation id, const transition_context& here, const topic_id& /*place*/) {
+    return offer_record::open(id, here);
+  };
+  return opening_of(key, payload, random_incarnation(), make);
+}
+
+KNELL_DETAIL_INLINE keyed_request<verdict> offer_requests::accept(std::string_view key,
+                                                                  std::string_view contractor) {
+  return answer_offer(key, contractor, &offer_record::accept);
+}
+
+KNELL_DETAIL_INLINE keyed_request<verdict> offer_requests::decline(std::string_view key,
+                                                                   std::string_view contractor) {
+  return answer_offer(key, contractor, &offer_record::decline);
+}
+
+KNELL_DETAIL_INLINE keyed_request<verdict> offer_requests::release(std::string_view key,
+                                                                   std::string_view contractor) {
+  return answer_offer(key, contractor, &offer_record::release);
+}
+
+KNELL_DETAIL_INLINE keyed_request<verdict> offer_requests::withdraw(std::string_view key) {
+  return deciding(key, [](entry& stored, const transition_context& here) {
+    return stored.as<offer_record>().withdraw(here);
+  });
+}
+
+KNELL_DETAIL_INLINE keyed_request<std::optional<job>> offer_requests::find(std::string_view key) {
+  return finding(key, show_job);
 }
 
 // Throws if the answer names somebody who may not be offered the job.
@@ -121,29 +155,23 @@ KNELL_DETAIL_INLINE offers::offers(store& borrowed, const offers& origin) : work
 KNELL_DETAIL_INLINE offers offers::in(store& borrowed) const { return {borrowed, *this}; }
 
 KNELL_DETAIL_INLINE verdict offers::open(std::string_view key, std::string_view payload) {
-  const auto make = [](std::size_t /*index*/, detail::incarnation id,
-                       const detail::transition_context& here) {
-    return detail::offer_record::open(id, here);
-  };
-  return open_keys(context(), {&key, 1}, {&payload, 1}, make).front();
+  return perform(context(), detail::offer_requests::open(key, payload));
 }
 
 KNELL_DETAIL_INLINE verdict offers::accept(std::string_view key, std::string_view contractor) {
-  return answer_offer(context(), key, contractor, &detail::offer_record::accept);
+  return perform(context(), detail::offer_requests::accept(key, contractor));
 }
 
 KNELL_DETAIL_INLINE verdict offers::decline(std::string_view key, std::string_view contractor) {
-  return answer_offer(context(), key, contractor, &detail::offer_record::decline);
+  return perform(context(), detail::offer_requests::decline(key, contractor));
 }
 
 KNELL_DETAIL_INLINE verdict offers::release(std::string_view key, std::string_view contractor) {
-  return answer_offer(context(), key, contractor, &detail::offer_record::release);
+  return perform(context(), detail::offer_requests::release(key, contractor));
 }
 
 KNELL_DETAIL_INLINE verdict offers::withdraw(std::string_view key) {
-  return decide(context(), key, [](detail::entry& stored, const detail::transition_context& here) {
-    return stored.as<detail::offer_record>().withdraw(here);
-  });
+  return perform(context(), detail::offer_requests::withdraw(key));
 }
 
 KNELL_DETAIL_INLINE bool offers::complete(const offer_effect& done) {

@@ -135,6 +135,10 @@ KNELL_DETAIL_INLINE std::shared_ptr<poll_source> worker_base::source() {
   return std::make_shared<driver_session>(worker_);
 }
 
+KNELL_DETAIL_INLINE void worker_base::start(const std::shared_ptr<request_ticket>& awaited) {
+  start_awaited(context(), awaited);
+}
+
 KNELL_DETAIL_INLINE std::shared_ptr<key_waits> worker_base::waits() const { return context().share_waits(); }
 
 KNELL_DETAIL_INLINE const topic_id& worker_base::topic() const noexcept { return context().place; }

@@ -14,10 +14,15 @@ struct access {
     return source.port();
   }
 
-  // Only a ledger and offers have source(), waits() and topic().
+  // Only a ledger and offers have source(), start(), waits() and topic().
   template <class Worker>
   static auto source(Worker& owner) -> decltype(owner.source()) {
     return owner.source();
+  }
+
+  template <class Worker>
+  static void start(Worker& owner, const auto& awaited) {
+    owner.start(awaited);
   }
 
   template <class Worker>

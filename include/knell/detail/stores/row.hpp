@@ -120,7 +120,8 @@ struct snapshot {
 
 // What a write does about a row that another transaction has locked. A skipped row is reported as refused.
 // SQLite locks the whole file, and there `skip` waits but `give_up` does not. Elsewhere they are the same.
-enum class if_locked { wait, skip, give_up };
+// Both wait for an uncommitted insert of the same key. `try_once` is `skip`, but then soon fails as `busy`.
+enum class if_locked { wait, skip, give_up, try_once };
 
 // The rows of the lane `first` that wake from `since` to `until`, earliest first. A stretch may instead have
 // every row of the lanes from `first` to `last`, in that order; a read of it may then stop at the end of a

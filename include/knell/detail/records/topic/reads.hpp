@@ -59,19 +59,28 @@ std::optional<Shown> peek_by_key(topic_context& at, std::string_view key, show_f
   return show(std::move(found->key), std::move(found->payload), std::move(*record), {at.now(loaded), *rules});
 }
 
-// Reads records, after first recording the expiry of any that are overdue. A topic that has moved, or is in
-// an older format, is only read.
+// Shows a record, after first recording its expiry if it is overdue. A topic that has moved, or is in an
+// older format, is only read.
+template <class Shown>
+keyed_request<std::optional<Shown>> finding(std::string_view key, show_function<Shown> show) {
+  check_text("the key", key);
+  return {{key, aim::read},
+          [show](entry& found, const transition_context& here,
+                 const request_try& loaded) -> std::optional<Shown> {
+            if (!found.record) return std::nullopt;
+            if (loaded.rules().is_writable() && is_due(found.record->next_lapse(here.rules), here.now))
+              found.record->lapse({here.now, loaded.context().cache.most_patient(loaded.rules())});
+            return show(found.stored.key, found.stored.payload, *found.record, here);
+          }};
+}
+
+// These reads do not queue, so they never wait behind a request that waits for a lock.
 template <class Shown>
 std::vector<std::optional<Shown>> find_by_keys(topic_context& at, std::span<const std::string_view> keys,
                                                show_function<Shown> show) {
   std::vector<std::optional<Shown>> shown(keys.size());
   const auto read = [&](std::size_t index, entry& found, const request_try& loaded) {
-    shown[index].reset();
-    if (!found.record) return;
-    const transition_context here = loaded.here();
-    if (loaded.rules().is_writable() && is_due(found.record->next_lapse(here.rules), here.now))
-      found.record->lapse({here.now, at.cache.most_patient(loaded.rules())});
-    shown[index] = show(found.stored.key, found.stored.payload, *found.record, here);
+    shown[index] = finding(keys[index], show).transition(found, loaded.here(), loaded);
   };
   change_many(at, keys, read, {intent::read});
   return shown;

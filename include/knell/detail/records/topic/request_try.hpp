@@ -45,6 +45,7 @@ struct entry {
   }
 
   [[nodiscard]] bool is_changed() const { return record && (record != before || stored.has_new_payload); }
+  [[nodiscard]] bool is_corrupt() const noexcept { return !record && stored.version != row_version::none; }
 };
 
 struct load_terms {
@@ -84,9 +85,12 @@ class request_try {
     entries.reserve(keys.size());
     for (std::size_t i = 0; i < keys.size(); ++i) {
       std::optional<row>& found = loaded.rows[i];
-      const std::optional<any_record> record = found ? decode(at.place.kind, *found) : std::nullopt;
+      std::optional<any_record> record = found ? decode(at.place.kind, *found) : std::nullopt;
       if (found && !record && !terms.bears_corrupt) fail<store_error>(corruption(at.place, keys[i]));
-      entries.push_back({found ? std::move(*found) : row{std::string(keys[i])}, record, record});
+      entry& added = entries.emplace_back();
+      added.stored = found ? std::move(*found) : row{std::string(keys[i])};
+      added.before = record;
+      added.record = std::move(record);
     }
   }
 
@@ -94,6 +98,7 @@ class request_try {
   bool met_new_rules = false;  // write() stored nothing, because the rules had changed
 
   [[nodiscard]] transition_context here() const noexcept { return {now_, *rules_}; }
+  [[nodiscard]] topic_context& context() const noexcept { return at_; }
   [[nodiscard]] const known_rules& rules() const noexcept { return *rules_; }
   [[nodiscard]] topic_ref topic() const noexcept { return {at_.place, rules_->revision, is_fresh_}; }
 

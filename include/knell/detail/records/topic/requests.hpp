@@ -7,7 +7,9 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <functional>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -22,35 +24,59 @@
 #include <knell/detail/base/access.hpp>
 #include <knell/detail/base/entropy.hpp>
 #include <knell/detail/base/platform.hpp>
+#include <knell/detail/records/topic/request.hpp>
 #include <knell/detail/records/topic/request_try.hpp>
 #include <knell/detail/records/topic/store_refusals.hpp>
 #include <knell/detail/records/topic/topic_context.hpp>
+#include <knell/detail/records/topic/turn_try.hpp>
 #include <knell/detail/records/types/limits.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// Changes an existing record. Returns the answer of the transition that was stored, or `absent` if the key
-// does not exist.
+// Carries out a request on the caller's thread, or has the turn of another caller carry it out.
 template <class Answer>
-Answer change_one(topic_context& at, std::string_view key, Answer absent,
-                  const std::invocable<entry&, const transition_context&> auto& transition) {
-  store_refusals_first(at);
-  for (;;) {
-    request_try loaded(at, {&key, 1});
-    if (!loaded.entries.front().record) return absent;
-    const Answer answer = transition(loaded.entries.front(), loaded.here());
-    if (loaded.write().empty()) return answer;
+Answer perform(topic_context& at, keyed_request<Answer> asked) {
+  const auto own = std::make_shared<ticket_for<Answer>>();
+  own->ask(std::move(asked));
+  if (at.combines()) {
+    own->called_at = at.steady_now();
+    at.requests->carry_out(own, runner_of(at));
+  } else {
+    store_refusals_first(at, own->does == aim::read ? intent::read : intent::write);
+    for (turn alone{{{{own}}}}; alone.parts.front().answered == 0;) turn_try(at, alone).make();
   }
+  at.tell_news();
+  if (own->error) std::rethrow_exception(own->error);
+  return std::move(own->answer);
 }
 
-inline verdict decide(topic_context& at, std::string_view key,
-                      const std::function<verdict(entry&, const transition_context&)>& transition) {
-  return at.counters.count(change_one(at, key, verdict::unknown, transition));
+// The ledger's threads do not call on_error, so it hears here of what earlier requests have met.
+inline void start_awaited(topic_context& at, const std::shared_ptr<request_ticket>& awaited) {
+  if (!at.combines()) {
+    fail<std::logic_error>(
+        "knell: a request on a borrowed connection cannot be awaited; make the blocking call inside "
+        "async_call");
+  }
+  at.cache.seal();
+  at.tell_news();
+  awaited->called_at = at.steady_now();
+  at.requests->start(awaited, runner_of(at));
+}
+
+// A request for a verdict on an existing record.
+template <std::invocable<entry&, const transition_context&> Transition>
+keyed_request<verdict> deciding(std::string_view key, Transition transition, std::size_t payload_size = 0) {
+  check_text("the key", key);
+  return {{key, aim::change, payload_size},
+          [transition](entry& found, const transition_context& here, const request_try& /*loaded*/) {
+            return found.record ? transition(found, here) : verdict::unknown;
+          }};
 }
 
 // Applies `transition` to the entry of each key, and again whenever that key's write loses a race. A key that
-// is listed twice gets its second transition after the first has been stored.
+// is listed twice gets its second transition after the first has been stored. It goes past the combiner,
+// except that a key whose time has run out waits for the requests that were made in time.
 inline void change_many(topic_context& at, std::span<const std::string_view> keys,
                         const std::function<void(std::size_t, entry&, const request_try&)>& transition,
                         load_terms terms = {}) {
@@ -65,14 +91,23 @@ inline void change_many(topic_context& at, std::span<const std::string_view> key
 
     std::vector<std::size_t> repeats;
     std::unordered_set<std::string_view> changed;
-    for (std::size_t i = 0; i < left.size(); ++i) {
-      if (changed.contains(asked[i])) {
+    std::unordered_set<std::string_view> spared;
+    const auto apply = [&](std::size_t i, entry& found) {
+      if (found.record && at.must_spare(asked[i], *found.record, loaded.here())) spared.insert(asked[i]);
+      if (changed.contains(asked[i]) || spared.contains(asked[i])) {
         repeats.push_back(left[i]);
-        loaded.entries[i].record.reset();
-        continue;
+        found.record.reset();
+        return;
       }
-      transition(left[i], loaded.entries[i], loaded);
-      if (i + 1 < left.size() && loaded.will_write(loaded.entries[i])) changed.insert(asked[i]);
+      transition(left[i], found, loaded);
+      if (i + 1 < left.size() && loaded.will_write(found)) changed.insert(asked[i]);
+    };
+    if (const std::exception_ptr error = attempt([&] {
+          for (std::size_t i = 0; i < left.size(); ++i) apply(i, loaded.entries[i]);
+        })) {
+      // An error may rest on the guess that a key is new.
+      if (!std::exchange(terms.assumes_new, false)) std::rethrow_exception(error);
+      continue;
     }
 
     std::vector<std::size_t> again = loaded.write();
@@ -80,7 +115,21 @@ inline void change_many(topic_context& at, std::span<const std::string_view> key
     again.insert(again.end(), repeats.begin(), repeats.end());
     left = std::move(again);
     terms.assumes_new = terms.assumes_new && loaded.met_new_rules;
+    for (const std::string_view key : spared)
+      perform<bool>(at, {{key, aim::read}, [](const auto&... /*any*/) { return true; }});
   }
+}
+
+// Changes an existing record. Returns the answer of the transition that was stored, or `absent` if the key
+// does not exist.
+template <class Answer>
+Answer change_one(topic_context& at, std::string_view key, Answer absent,
+                  const std::invocable<entry&, const transition_context&> auto& transition) {
+  Answer answer = absent;
+  change_many(at, {&key, 1}, [&](std::size_t /*index*/, entry& found, const request_try& loaded) {
+    answer = found.record ? transition(found, loaded.here()) : absent;
+  });
+  return answer;
 }
 
 [[noreturn]] inline void refuse_outside_transaction() {
@@ -116,32 +165,22 @@ bool complete_effect(topic_context& at, const Effect& done) {
 
 inline incarnation random_incarnation() { return {static_cast<std::uint32_t>(random_bits()), random_bits()}; }
 
-// Opens each key that is new, with the record that `make(index, id, here)` returns. With `reads_first`, that
-// is called only for a key that has been found to be new.
-inline std::vector<verdict> open_keys(
-    topic_context& at, std::span<const std::string_view> keys, std::span<const std::string_view> payloads,
-    const std::function<any_record(std::size_t, incarnation, const transition_context&)>& make,
-    bool reads_first = false) {
-  for (const std::string_view payload : payloads) check_payload(payload);
-  const incarnation first = random_incarnation();
-  std::vector<verdict> answers(keys.size(), verdict::unknown);
-  const auto open = [&](std::size_t index, entry& found, const request_try& loaded) {
-    const transition_context here = loaded.here();
-    const incarnation id{first.high, first.low + index};
-    if (found.record) {
-      if (found.record->owed().id == id) return;  // this call opened it, but the store could not tell
-      const bool is_same = found.stored.payload == payloads[index];
-      answers[index] = found.record->visit([&](auto& own) { return own.reopen(is_same, here); });
-      return;
-    }
-    found.stored.payload = payloads[index];
-    found.record = make(index, id, here);
-    answers[index] = verdict::won;
-  };
-  change_many(at, keys, open,
-              {.opens = true, .assumes_new = at.storage.capabilities().inserts_unread && !reads_first});
-  for (verdict& answer : answers) answer = at.counters.count(answer);
-  return answers;
+// A request that opens its key, if that is new, with the record that `make` returns.
+template <std::invocable<incarnation, const transition_context&, const topic_id&> Make>
+keyed_request<verdict> opening_of(std::string_view key, std::string_view payload, incarnation id, Make make) {
+  check_text("the key", key);
+  check_payload(payload);
+  return {{key, aim::open, payload.size()},
+          [payload, id, make](entry& found, const transition_context& here, const request_try& loaded) {
+            if (!found.record) {
+              found.record = make(id, here, loaded.context().place);
+              found.stored.payload = payload;
+            }
+            // An earlier try may have opened it, although the store could not tell.
+            if (found.loaded().owed().id == id) return verdict::won;
+            const bool is_same = found.stored.payload == payload;
+            return found.loaded().visit([&](auto& own) { return own.reopen(is_same, here); });
+          }};
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

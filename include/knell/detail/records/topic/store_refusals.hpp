@@ -52,7 +52,7 @@ inline folding fold_refusal(topic_context& at, const refusal_note& note, const s
     // Otherwise the record is written as it is, which shows that the transaction has ended.
     if ((order.owed.id != note.seen.owed.id && !note.was_finished) || !note.apply(order, loaded.here()))
       found.before.reset();
-  } else if (found.stored.version != row_version::none) {
+  } else if (found.is_corrupt()) {
     return folding::unseen;
   } else if (note.was_finished) {
     found.record = note.seen;
@@ -154,7 +154,7 @@ inline void keep_refusal(topic_context& at, topic_context& home, row note) {
 inline void store_refusals_first(topic_context& at, intent purpose = intent::write) {
   if (at.refusals.empty() || at.has_home_aside()) return;
   if (!at.storage.in_transaction()) {
-    at.port.errors.report(attempt([&] { store_refusals(at); }));
+    if (const std::exception_ptr error = attempt([&] { store_refusals(at); })) at.cache.add_news(error);
   } else if (purpose == intent::write) {
     store_refusals(at);  // an error may have ended the transaction, so it is thrown
   }

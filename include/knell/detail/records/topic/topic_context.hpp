@@ -15,15 +15,19 @@
 #include <mutex>
 #include <optional>
 #include <stdexcept>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
 #include <knell/clock.hpp>
 #include <knell/detail/base/access.hpp>
 #include <knell/detail/base/checks.hpp>
+#include <knell/detail/base/fork.hpp>
 #include <knell/detail/base/saturate.hpp>
 #include <knell/detail/driver/driver_port.hpp>
+#include <knell/detail/records/model/any_record.hpp>
 #include <knell/detail/records/model/topic_rules.hpp>
+#include <knell/detail/records/topic/combiner.hpp>
 #include <knell/detail/records/topic/key_waits.hpp>
 #include <knell/detail/records/topic/messages.hpp>
 #include <knell/detail/records/topic/metrics.hpp>
@@ -101,6 +105,7 @@ class topic_context {
     rule_cache cache;
     std::atomic<std::int64_t> schema_identity{0};  // of `home`, once it is known
     std::atomic<bool> is_prepared{false};          // `home` is known to be in this format
+    per_process<combiner> requests{[this] { return std::make_shared<combiner>(home); }};
     provisional_refusals refusals;
     metrics counters;
     driver_port port;
@@ -151,6 +156,7 @@ class topic_context {
   const topic_id& place = common_->place;
   rule_cache& cache = common_->cache;
   const declaration& declared = cache.declared();
+  per_process<combiner>& requests = common_->requests;
   provisional_refusals& refusals = common_->refusals;
   metrics& counters = common_->counters;
   driver_port& port = common_->port;
@@ -249,6 +255,20 @@ class topic_context {
   [[nodiscard]] moment both_now() const {
     const time_point wall = now();
     return {wall, steady_now()};
+  }
+
+  // A borrowed connection is used only by its owner's thread, and for no other caller.
+  [[nodiscard]] bool combines() const { return storage.borrowed() == nullptr; }
+
+  // Whether the record's time has run out, but must not be recorded, because a request that was made in time
+  // has yet to be answered. The user's transaction cannot wait for that request, which may need its lock.
+  [[nodiscard]] bool must_spare(std::string_view key, const any_record& record,
+                                const transition_context& here) const {
+    if (record.is_final()) return false;
+    const time_point limit = (std::min)(record.next_lapse(here.rules), record.expiry(here.rules));
+    if (!is_due(limit, here.now) || !combines()) return false;
+    const time_point called_at = requests->first_call(key);
+    return moment{here.now, steady_now()}.to_wall(called_at) < limit;
   }
 
   [[nodiscard]] bool driven() {

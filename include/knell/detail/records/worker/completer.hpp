@@ -88,6 +88,10 @@ class completer {
   // Returns a version for each draft, or `none` if the store refused it. An erased row reports its old
   // version.
   std::vector<row_version> write(topic_ref& topic, std::vector<lease_draft>& drafts) {
+    for (lease_draft& each : drafts) {
+      if (each.of->record && at_.must_spare(each.of->key, *each.of->record, each.terms.here()))
+        each.then = lease_draft::fate::withhold;
+    }
     // Erasing comes first, because it may take a whole timeout to fail, and the write begins attempts.
     const topic_revision known = topic.revision;
     const std::vector<bool> erased = erase(topic, drafts);
@@ -115,7 +119,7 @@ class completer {
       if (each.then == lease_draft::fate::erase) {
         versions.push_back(*next_erased++ ? each.next.version : row_version::none);
       } else {
-        versions.push_back(*next_written++);
+        versions.push_back(each.then == lease_draft::fate::withhold ? row_version::none : *next_written++);
       }
     }
     return versions;
@@ -155,7 +159,8 @@ class completer {
   static std::vector<const row*> rows_of(const std::vector<lease_draft>& drafts, bool to_erase) {
     std::vector<const row*> rows;
     for (const lease_draft& each : drafts) {
-      if ((each.then == lease_draft::fate::erase) == to_erase) rows.push_back(&each.next);
+      if (each.then != lease_draft::fate::withhold && (each.then == lease_draft::fate::erase) == to_erase)
+        rows.push_back(&each.next);
     }
     return rows;
   }

@@ -245,6 +245,7 @@ class worker final : public std::enable_shared_from_this<worker> {
   // Called when the ledger is destroyed. It does not call the hooks or use a borrowed connection, because the
   // objects that the hooks refer to, and the connection, may have been destroyed already.
   void close() noexcept {
+    attempt([this] { context.requests->close(); });
     if (is_inherited()) {
       leave_alone(shared_from_this());
       return;

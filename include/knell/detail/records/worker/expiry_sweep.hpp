@@ -112,11 +112,14 @@ class expiry_sweep {
   bool record_expiries(const std::vector<std::string_view>& keys) {
     if (keys.empty()) return true;
     request_try loaded(at_, keys, {.purpose = intent::probe, .bears_corrupt = true, .is_quiet = true});
+    bool has_spared = false;
     for (entry& each : loaded.entries) {
-      if (each.record) each.record->lapse(loaded.here());
+      const bool spares = each.record && at_.must_spare(each.stored.key, *each.record, loaded.here());
+      if (each.record && !spares) each.record->lapse(loaded.here());
       each.adds_work = false;
+      has_spared = has_spared || spares;
     }
-    return loaded.write(if_locked::skip).empty();
+    return loaded.write(if_locked::skip).empty() && !has_spared;
   }
 
   topic_context& at_;

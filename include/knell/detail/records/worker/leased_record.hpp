@@ -32,7 +32,8 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 // A planned write of one record, and the changes that the worker must make once the store has accepted it.
 struct lease_draft {
-  enum class fate { keep, release, erase, set_aside };
+  // A draft that is withheld is not sent, and is then treated as if its row were locked.
+  enum class fate { keep, release, erase, set_aside, withhold };
 
   leased_record* of;
   row next;  // the row to write, without its payload

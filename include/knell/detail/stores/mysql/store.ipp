@@ -119,7 +119,8 @@ class backend final : public store_backend, public joinable {
     check_commit_size(rows);
     // An insert cannot skip a locked gap, so it gives up after the server's own wait of a second.
     const bool gives_up =
-        locked == if_locked::give_up && rows.size() == 1 && rows.front()->version == row_version::none;
+        locked == if_locked::try_once ||
+        (locked == if_locked::give_up && rows.size() == 1 && rows.front()->version == row_version::none);
     return commit(topic, gives_up ? duration() : lock_patience_, [&](writer& changes) {
       // A single-row write that meets a lock holds its connection for a second. So only one such write at a
       // time is sent directly, and the others first check that their row is not locked.

@@ -82,11 +82,13 @@ class runner {
 
   // Notes the revision that the statement returns. One that writes gets two more parameters: its
   // lock_timeout, or an empty string if it is part of the user's transaction, and whether it must be durable.
-  result run(topic_ref& topic, const statement& what, parameters& values) {
+  result run(topic_ref& topic, const statement& what, parameters& values,
+             if_locked locked = if_locked::wait) {
     const bool commits = what.does == statement::access::writes && !in_transaction();
     if (what.does == statement::access::writes)
       values.add(commits ? std::string_view(lock_timeout_) : "").add(is_durable);
-    result found = commits ? commit(what, values) : run_once(what, values);
+    result found = commits ? commit(what, values, locked == if_locked::try_once ? duration() : lock_patience_)
+                           : run_once(what, values);
     topic.revision = topic_revision{found.integer(0, revision_column)};
     return found;
   }
@@ -98,10 +100,10 @@ class runner {
   }
 
  private:
-  // The statement has a short lock_timeout, and is sent again each time that expires, until
-  // `lock_patience_` passes.
-  result commit(const statement& what, const parameters& values) {
-    std::optional<result> done = retries_.run(lock_patience_, [&] { return try_commit(what, values); });
+  // The statement has a short lock_timeout, and is sent again each time that expires, until `patience`
+  // passes.
+  result commit(const statement& what, const parameters& values, duration patience) {
+    std::optional<result> done = retries_.run(patience, [&] { return try_commit(what, values); });
     if (!done) connection::refuse(store_fault::busy, "a record was locked for longer than the timeout");
     return std::move(*done);
   }

@@ -305,7 +305,7 @@ class backend final : public store_backend, public joinable {
     const write_form form = add_write(values, topic.revision, version, news, rows, locked);
     const topic_statement& batch = locked == if_locked::wait ? waiting : skipping;
     const topic_statement& single = form == write_form::insert ? insert : update;
-    const result changed = db_.run(topic, form == write_form::batch ? batch : single, values);
+    const result changed = db_.run(topic, form == write_form::batch ? batch : single, values, locked);
     const auto keys = read_keys(changed);
     std::vector<row_version> versions;
     versions.reserve(rows.size());
