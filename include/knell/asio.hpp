@@ -76,7 +76,8 @@ template <class Token>
 // `void(exception_ptr, result)` on the token's executor, or on `blocking` if the token has none. If `call`
 // throws, the result is value-initialised, except that a verdict is `verdict::unknown`.
 //
-// The call cannot be cancelled, so its result is never lost. If either execution context is destroyed first,
+// A call that is cancelled before it has begun is not made, and completes with `operation_aborted`. After
+// that it cannot be cancelled, so its result is never lost. If either execution context is destroyed first,
 // the completion handler is destroyed too, but only after a call that has already begun has returned.
 template <std::invocable Call, class Token>
 auto async_call(detail::aio::any_io_executor blocking, Call call, Token&& token) {

@@ -1,4 +1,4 @@
-// The state of one async_call operation.
+// The state of one async_call operation, and what a ledger's awaited requests have in common with it.
 //
 // Threads: the call runs with `running_` locked. A context that is shutting down waits for that mutex,
 // because the call may use something that its completion handler owns, such as a coroutine's locals.
@@ -12,26 +12,37 @@
 #include <type_traits>
 #include <utility>
 
-#include <knell/detail/base/calls_in_flight.hpp>
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/timers/asio/executors.hpp>
+#include <knell/detail/timers/asio/held_handler.hpp>
 #include <knell/detail/timers/asio/library.hpp>
 #include <knell/detail/timers/asio/operation.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
+// What use_awaitable throws for an error code.
+#ifdef KNELL_BOOST_ASIO
+using aio_exception = ::boost::system::system_error;
+#else
+using aio_exception = ::asio::system_error;
+#endif
+
 template <class Result>
 struct call_traits {
   using signature = void(std::exception_ptr, Result);
   using arguments = std::tuple<std::exception_ptr, Result>;
 
-  static arguments run(auto& call) {
-    Result result{};
+  static arguments failed(std::exception_ptr error) {
     // A default verdict is `won`, which a handler that overlooks the error must not see.
-    if constexpr (std::is_same_v<Result, verdict>) result = verdict::unknown;
-    std::exception_ptr error = attempt([&] { result = call(); });
-    return {std::move(error), std::move(result)};
+    if constexpr (std::is_same_v<Result, verdict>) return {std::move(error), verdict::unknown};
+    return {std::move(error), Result{}};
+  }
+
+  static arguments run(auto& call) {
+    arguments outcome = failed(nullptr);
+    std::get<0>(outcome) = attempt([&] { std::get<1>(outcome) = call(); });
+    return outcome;
   }
 };
 
@@ -40,45 +51,64 @@ struct call_traits<void> {
   using signature = void(std::exception_ptr);
   using arguments = std::tuple<std::exception_ptr>;
 
+  static arguments failed(std::exception_ptr error) { return {std::move(error)}; }
   static arguments run(auto& call) { return {attempt(call)}; }
 };
 
 template <class Call>
-using traits_of_call = call_traits<std::remove_cvref_t<std::invoke_result_t<Call&>>>;
+using result_of_call = std::remove_cvref_t<std::invoke_result_t<Call&>>;
 
 template <class Call>
-class asio_call final : public operation<typename traits_of_call<Call>::arguments> {
+using traits_of_call = call_traits<result_of_call<Call>>;
+
+// An operation that has side effects. It can be cancelled only until it has begun, so no result is lost.
+template <class Result>
+class call_operation : public operation<typename call_traits<Result>::arguments> {
  public:
-  asio_call(Call call, const aio::execution_context& completes_on)
-      : call_(std::move(call)), in_flight_(std::in_place, &completes_on) {}
+  void begin_call(auto& handler, const auto& entry) {
+    const std::weak_ptr self = std::static_pointer_cast<call_operation>(this->shared_from_this());
+    on_cancellation(handler, self, [](const std::weak_ptr<call_operation>& weak, const void* /*slot*/) {
+      if (const auto pending = weak.lock()) pending->cancel();
+    });
+    this->mark_in_flight(context_of(entry));
+    this->begin(handler, entry);
+  }
+
+  void cancel() {
+    this->post_unless_begun(
+        call_traits<Result>::failed(std::make_exception_ptr(aio_exception(aio::error::operation_aborted))));
+  }
+};
+
+template <class Call>
+class asio_call final : public call_operation<result_of_call<Call>> {
+ public:
+  explicit asio_call(Call call) : call_(std::move(call)) {}
 
   // If `blocking` destroys the job without running it, the completion handler is destroyed too.
   static void start(const std::shared_ptr<asio_call>& self, auto& handler, const auto& entry,
                     const aio::any_io_executor& blocking) {
     const std::shared_ptr<asio_call> job(self.get(), [self](asio_call* same) { same->abandon(); });
-    self->begin(handler, entry);
+    self->begin_call(handler, entry);
     aio::post(blocking, [job] { job->run(); });
   }
 
   void abandon() noexcept override {
     const std::scoped_lock lock(running_);
-    in_flight_.reset();
-    operation<typename traits_of_call<Call>::arguments>::abandon();
+    call_operation<result_of_call<Call>>::abandon();
   }
 
  private:
   void run() {
     const std::scoped_lock lock(running_);
-    if (!in_flight_ || !call_) return;
+    if (!call_ || !this->try_begin()) return;
     auto outcome = traits_of_call<Call>::run(*call_);
     call_.reset();
     this->post(std::move(outcome));
-    in_flight_.reset();
   }
 
   std::recursive_mutex running_;  // recursive, because the call itself may destroy the context
   std::optional<Call> call_;
-  std::optional<call_in_flight> in_flight_;  // until it is completed or abandoned
 };
 
 struct start_call {
@@ -91,8 +121,7 @@ struct start_call {
   template <class Handler, class Call>
   void operator()(Handler handler, Call call) const {
     const auto entry = entry_of(handler, blocking);
-    asio_call<Call>::start(std::make_shared<asio_call<Call>>(std::move(call), context_of(entry)), handler,
-                           entry, blocking);
+    asio_call<Call>::start(std::make_shared<asio_call<Call>>(std::move(call)), handler, entry, blocking);
   }
 };
 

@@ -1,4 +1,5 @@
-// An operation whose result comes from another thread: a blocking call, or the wait for a ledger's key.
+// An operation whose result comes from another thread: a blocking call, a request, or the wait for a ledger's
+// key.
 //
 // Threads: the result, a cancellation and the context's shutdown may race. Whichever takes `waiting_` under
 // `mutex_` ends the operation. The lock is held while posting, so a context that is shutting down waits for
@@ -12,6 +13,7 @@
 #include <tuple>
 #include <utility>
 
+#include <knell/detail/base/calls_in_flight.hpp>
 #include <knell/detail/base/scope_exit.hpp>
 #include <knell/detail/timers/asio/context_link.hpp>
 #include <knell/detail/timers/asio/executors.hpp>
@@ -42,13 +44,23 @@ class operation : public abandonable, public std::enable_shared_from_this<operat
   void abandon() noexcept override { end(std::unique_lock(mutex_)); }
 
   // Posts the handler with its result. Does nothing if the operation has already ended.
-  void post(Arguments result) {
-    std::unique_lock lock(mutex_);
-    if (!waiting_) return;
-    const scope_exit ended([&] { end(std::move(lock)); });
-    waiting_->result.emplace(std::move(result));
-    waiting_.release()->post();
+  void post(Arguments result) { post(std::unique_lock(mutex_), std::move(result)); }
+
+  // Call this before doing anything that cannot be undone. Returns false if the operation has ended first.
+  bool try_begin() {
+    const std::scoped_lock lock(mutex_);
+    has_begun_ = has_begun_ || waiting_;
+    return has_begun_;
   }
+
+ protected:
+  void post_unless_begun(Arguments result) {
+    std::unique_lock lock(mutex_);
+    if (!has_begun_) post(std::move(lock), std::move(result));
+  }
+
+  // Virtual time stands still from now until the operation has ended. Call it before begin().
+  void mark_in_flight(const aio::execution_context& completes_on) { in_flight_.emplace(&completes_on); }
 
  private:
   class waiting : public continuation {
@@ -62,7 +74,15 @@ class operation : public abandonable, public std::enable_shared_from_this<operat
     ~waiting() = default;
   };
 
+  void post(std::unique_lock<std::mutex> lock, Arguments result) {
+    if (!waiting_) return;
+    const scope_exit ended([&] { end(std::move(lock)); });
+    waiting_->result.emplace(std::move(result));
+    waiting_.release()->post();
+  }
+
   void end(std::unique_lock<std::mutex> lock) noexcept {
+    in_flight_.reset();
     if (link_ != nullptr) std::exchange(link_, nullptr)->remove(this->shared_from_this());
     const held<waiting> unwanted = std::move(waiting_);
     lock.unlock();
@@ -71,6 +91,8 @@ class operation : public abandonable, public std::enable_shared_from_this<operat
   std::mutex mutex_;
   held<waiting> waiting_;
   context_link* link_ = nullptr;
+  std::optional<call_in_flight> in_flight_;
+  bool has_begun_ = false;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI
