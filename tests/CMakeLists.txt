@@ -52,7 +52,8 @@ endif()
 
 set(of_drivers drivers/asio_driver_test.cpp drivers/asio_operations_test.cpp drivers/async_wait_test.cpp
   drivers/both_test.cpp drivers/coroutine_test.cpp drivers/key_wait_test.cpp drivers/records_test.cpp
-  drivers/stopping_test.cpp drivers/timer_test.cpp drivers/cancel_after_test.cpp)
+  drivers/stopping_test.cpp drivers/timer_test.cpp drivers/cancel_after_test.cpp
+  drivers/awaited_requests_test.cpp)
 knell_tests(drivers ${of_drivers} LINK knell::asio)
 if(NOT lacks_boost_asio)  # for scripts/check-portability
   add_executable(boost_tests EXCLUDE_FROM_ALL ${of_drivers})

@@ -1,4 +1,5 @@
-// The public operations that need both Asio and a ledger: spawn_on, and async_wait for a key.
+// The public operations that need both Asio and a ledger: spawn_on, async_wait for a key, and the awaited
+// requests, which have a file of their own.
 //
 // Threads: an attempt's coroutine and its cancellation run on that attempt's strand, since a cancellation
 // signal is not thread-safe.
@@ -16,16 +17,13 @@
 
 #include <knell/detail/base/access.hpp>
 #include <knell/detail/base/scope_exit.hpp>
+#include <knell/detail/records/asio/awaited_requests.hpp>
 #include <knell/detail/records/topic/key_waits.hpp>
 #include <knell/detail/records/types/stop_state.hpp>
 #include <knell/detail/timers/asio/library.hpp>
 #include <knell/detail/timers/asio/operation.hpp>
 #include <knell/detail/timers/asio/wait.hpp>
 #include <knell/handler.hpp>
-
-namespace knell::inline KNELL_DETAIL_ABI {
-class ledger;
-}  // namespace knell::inline KNELL_DETAIL_ABI
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
