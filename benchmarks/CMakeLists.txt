@@ -50,6 +50,9 @@ if(KNELL_BENCHMARKS)
   add_executable(pause pause/main.cpp)
   target_link_libraries(pause PRIVATE knell::sqlite knell::postgres knell::mysql knell::redis)
 
+  add_executable(requests requests/main.cpp)
+  target_link_libraries(requests PRIVATE knell::asio knell::sqlite knell::postgres knell::mysql knell::redis)
+
   add_executable(joining joining/main.cpp)
   target_link_libraries(joining PRIVATE knell::postgres pqxx)
 
@@ -71,7 +74,7 @@ if(KNELL_BENCHMARKS)
     endforeach()
   endif()
 
-  foreach(program IN ITEMS compare lateness effects joining pause queues)
+  foreach(program IN ITEMS compare lateness effects joining pause queues requests)
     target_include_directories(${program} PRIVATE . ../tests)  # the tests have the throwaway servers
   endforeach()
 endif()
