@@ -53,6 +53,9 @@ if(KNELL_BENCHMARKS)
   add_executable(time_steps virtual_time/main.cpp)
   target_link_libraries(time_steps PRIVATE knell::asio ${CMAKE_DL_LIBS})
 
+  add_executable(requests requests/main.cpp)
+  target_link_libraries(requests PRIVATE knell::asio knell::sqlite knell::postgres knell::mysql knell::redis)
+
   add_executable(joining joining/main.cpp)
   target_link_libraries(joining PRIVATE knell::postgres pqxx)
 
@@ -74,7 +77,7 @@ if(KNELL_BENCHMARKS)
     endforeach()
   endif()
 
-  foreach(program IN ITEMS compare lateness effects joining pause queues)
+  foreach(program IN ITEMS compare lateness effects joining pause queues requests)
     target_include_directories(${program} PRIVATE . ../tests)  # the tests have the throwaway servers
   endforeach()
 endif()
