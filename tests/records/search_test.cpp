@@ -2,9 +2,11 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <vector>
 
+#include <knell/detail/records/topic/key_waits.hpp>
 #include <knell/detail/records/worker/search.hpp>
 
 #include "support/catch.hpp"
@@ -137,4 +139,17 @@ TEST_CASE("the paused rows are swept at a resume and until nothing is found and 
   CHECK(sweeps.due_at == t0 + 1h + 30s);
   sweeps.end_sweep(t0 + 1h + 30s);
   CHECK(sweeps.due_at == knell::never);
+}
+
+TEST_CASE("the reads of many awaited keys slow down while they find nothing") {
+  reading_pace pace;
+  const auto pauses = [&](std::size_t keys, bool has_found) {
+    std::vector<std::int64_t> seconds(5);
+    for (std::int64_t& each : seconds) each = pace.after_read(keys, has_found, 1s) / 1s;
+    return seconds;
+  };
+  CHECK(pauses(3999, false) == std::vector<std::int64_t>{1, 1, 1, 1, 1});
+  CHECK(pauses(10'000, false) == std::vector<std::int64_t>{2, 4, 5, 5, 5});
+  CHECK(pauses(100'000, true) == std::vector<std::int64_t>{1, 1, 1, 1, 1});
+  CHECK(pauses(100'000, false) == std::vector<std::int64_t>{2, 4, 8, 10, 10});
 }

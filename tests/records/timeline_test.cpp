@@ -124,6 +124,18 @@ TEST_CASE_METHOD(site, "a resume frees its own records among those of another pa
   CHECK(orders.stats().paused_records == 20);
 }
 
+TEST_CASE_METHOD(site, "a resume loads small records in whole batches") {
+  knell::ledger& orders = full();
+  orders.open_many(numbered_orders(2000, 0s));
+  REQUIRE(orders.pause("release"));
+  run(1min, orders);
+  REQUIRE(orders.resume("release"));
+  stores[0].loads = 0;
+  run(0s, orders);
+  CHECK(log.size() == 2000);
+  CHECK(stores[0].loads <= 8);
+}
+
 TEST_CASE_METHOD(site, "a pause stops what a worker has claimed ahead within max_idle") {
   knell::ledger& orders = bare();
   knell::ledger& web = bare();

@@ -72,7 +72,7 @@ inline keyed_request<verdict> open_deadline(std::string_view key, timeout_or_tim
 
 inline void declare_effect(worker& engine, const effect_spec& what, any_handler<effect> users) {
   const auto show = [topic = engine.context.place.topic](assignment work) -> effect {
-    const auto& found = work.record.as<deadline_record>();
+    const auto& found = work.record->as<deadline_record>();
     const bool is_refund = work.id.on == trigger::refused;
     const std::optional<time_point> paid_at = found.state == state::settled ? found.decided_at : std::nullopt;
     return {std::move(work.key),
@@ -286,7 +286,7 @@ KNELL_DETAIL_INLINE void ledger::remind(detail::saturating_duration before_due, 
 KNELL_DETAIL_INLINE void ledger::last_check(detail::any_handler<record, check_result> ask) {
   detail::require(!ask.empty(), "the last check's function is empty");
   const auto show = [](detail::assignment work) {
-    return show_record(std::move(work.key), *work.payload, std::move(work.record), {never, *work.rules});
+    return show_record(std::move(work.key), *work.payload, *work.record, {never, *work.rules});
   };
   const auto answer = [retry = engine().options.retry](const record& /*asked*/, check_result given) {
     return take_in(std::move(detail::access::inside(given)), retry);

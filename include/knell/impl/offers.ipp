@@ -108,8 +108,8 @@ inline amendment take_in(pick_answer given, const job& asked, duration window) {
 
 // Wraps `pick` so that it is not called for a job that has had all its offers, or whose offers reach nobody.
 inline task_handler within_limits(task_handler pick, std::size_t most_offers, int most_unannounced) {
-  const auto at_limit = [=](assignment& work) -> amendment {
-    const auto& asked = work.record.as<offer_record>();
+  const auto at_limit = [=](const assignment& work) -> amendment {
+    const auto& asked = work.record->as<offer_record>();
     const bool is_exhausted = asked.announced_offers() >= most_offers;
     if (!is_exhausted && asked.unannounced_in_a_row < most_unannounced) return nullptr;
     return [is_exhausted](any_record& stored, const transition_context& here) {
@@ -140,7 +140,7 @@ KNELL_DETAIL_INLINE offers::offers(store& where, std::string topic,
   detail::require(options.max_offers >= 1 && options.max_offers <= 1000, "max_offers must be from 1 to 1000");
   if (pick.empty()) return;
   const auto show = [](detail::assignment work) {
-    return show_job(std::move(work.key), *work.payload, std::move(work.record), {never, *work.rules});
+    return show_job(std::move(work.key), *work.payload, *work.record, {never, *work.rules});
   };
   const auto answer = [window = options.window.get()](const job& asked, pick_result given) {
     return take_in(std::move(detail::access::inside(given)), asked, window);
@@ -198,7 +198,7 @@ KNELL_DETAIL_INLINE void offers::on(offer_event event, std::string name,
                                     detail::any_handler<offer_effect> handler) {
   detail::require(event >= offer_event::offered && event <= offer_event::withdrawn, "there is no such event");
   const auto show = [topic = context().place.topic, event](detail::assignment work) -> offer_effect {
-    const auto& found = work.record.as<detail::offer_record>();
+    const auto& found = work.record->as<detail::offer_record>();
     return {std::move(work.key),
             found.contractor_of(work.id),
             *work.payload,

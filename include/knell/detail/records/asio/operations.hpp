@@ -168,9 +168,10 @@ class spawning_handler {
 
 namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_ASIO_ABI {
 
-// Completes with `void(error_code, state)` once any instance has decided the key. Every `max_idle`, the
-// ledger's driver reads the store once for all waits. The error is `not_found` if the key does not exist, and
-// `operation_aborted` if the driver stops. Throws std::logic_error if the ledger has no driver.
+// Completes with `void(error_code, state)` once any instance has decided the key. The
+// ledger's driver reads the store once for all waits, every `max_idle` unless thousands are idle. The error
+// is `not_found` if the key does not exist, and `operation_aborted` if the driver stops. Throws
+// std::logic_error if the ledger has no driver.
 //
 // If the token has no executor, the wait uses that of the ledger's asio_driver, or else Asio's system
 // executor.

@@ -26,6 +26,11 @@ class any_record {
   }
 
   template <class Record>
+  [[nodiscard]] const Record& as() const {
+    return std::get<Record>(record_);
+  }
+
+  template <class Record>
   [[nodiscard]] const Record* as_if() const noexcept {
     return std::get_if<Record>(&record_);
   }

@@ -135,9 +135,13 @@ struct outbox {
   }
   friend bool operator==(const outbox&, const outbox&) = default;
 
-  [[nodiscard]] task* find(const task_id& wanted) {
+  [[nodiscard]] const task* find(const task_id& wanted) const {
     const auto found = std::ranges::find(tasks, wanted, &task::id);
     return found == tasks.end() ? nullptr : &*found;
+  }
+
+  [[nodiscard]] task* find(const task_id& wanted) {
+    return const_cast<task*>(std::as_const(*this).find(wanted));
   }
 
   [[nodiscard]] bool has(trigger on) const {

@@ -5,7 +5,9 @@
 // commit mutex, so they must not run user code during the notification.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -19,6 +21,7 @@
 #include <utility>
 #include <vector>
 
+#include <knell/clock.hpp>
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/records/types/limits.hpp>
@@ -34,6 +37,25 @@ class key_watcher {
 
  protected:
   ~key_watcher() = default;
+};
+
+// Says how often all the awaited keys are read. That is once an interval for as long as the reads find
+// decisions. While they find none, the pause doubles until they average `idle_keys` keys an interval.
+class reading_pace {
+ public:
+  static constexpr std::size_t idle_keys = 2000;
+
+  // Returns the time from this read to the next.
+  duration after_read(std::size_t keys, bool has_found, duration interval) noexcept {
+    const auto most = static_cast<int>(std::clamp<std::size_t>(keys / idle_keys, 1, longest));
+    intervals_ = has_found ? 1 : (std::min)(2 * intervals_, most);
+    return (std::min)(interval, (duration::max)() / longest) * intervals_;
+  }
+
+ private:
+  static constexpr int longest = 10;
+
+  int intervals_ = 1;
 };
 
 class key_waits {
@@ -116,14 +138,17 @@ class key_waits {
   }
 
   // Completes the key's waits numbered up to `last`, if the key is decided or does not exist. `stored` is the
-  // name of the key's committed state, or nothing if there is no such key.
-  void tell(std::string_view key, std::optional<std::string_view> stored, serial last = any_serial) noexcept {
-    if (last_.load(std::memory_order_relaxed) == 0) return;
+  // name of the key's committed state, or nothing if there is no such key. Returns whether there were any.
+  bool tell(std::string_view key, std::optional<std::string_view> stored, serial last = any_serial) noexcept {
+    if (last_.load(std::memory_order_relaxed) == 0) return false;
     std::optional<state> outcome;
     for (const state each : {state::settled, state::cancelled, state::expired}) {
       if (stored == to_string(each)) outcome = each;
     }
-    if (outcome || !stored) finish(take(key, last), outcome);
+    if (stored && !outcome) return false;
+    const wait_set ended = take(key, last);
+    finish(ended, outcome);
+    return !ended.empty();
   }
 
  private:

@@ -150,7 +150,7 @@ class dispatcher {
       const task_run* const next = state.runs.next(driver);
       if (next == nullptr || !next->of->record || !is_wanted(state, *next, now)) return std::nullopt;
       job made{nullptr,
-               {next->of->key, next->of->payload, *next->of->record, next->id, next->attempt},
+               {next->of->key, next->of->payload, next->of->record, next->id, next->attempt},
                next->of->written_at};
       made.run = state.runs.start(driver, now);
       access::inside(made.work.stop) = {made.run, &made.run->stop};
@@ -181,11 +181,11 @@ class dispatcher {
       std::optional<any_record> record =
           found && found->lease == next.run->of->lease ? decode(at_.place.kind, *found) : std::nullopt;
       if (!record) return false;
-      work.record = std::move(*record);
       if (found->payload != *work.payload) work.payload = std::make_shared<const std::string>(found->payload);
-      work.record.tend({at_.now(loaded), *rules});
+      record->tend({at_.now(loaded), *rules});
+      work.record = std::make_shared<const any_record>(std::move(*record));
     }
-    return work.record.owed().find(work.id) != nullptr && !next.run->stop.requested() && !is_paused(next);
+    return work.record->owed().find(work.id) != nullptr && !next.run->stop.requested() && !is_paused(next);
   }
 
   // The write that claimed the run has checked the rules. If that is long ago, they are read again.

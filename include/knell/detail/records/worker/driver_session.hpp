@@ -99,8 +99,8 @@ class thread_pool {
   std::vector<std::thread> threads_;
 };
 
-// Reads the store for the async_wait calls on a ledger's keys. It reads all awaited keys once every
-// `max_idle`, and newly awaited keys sooner.
+// Reads the store for the async_wait calls on a ledger's keys. It reads all awaited keys at the
+// reading_pace, and newly awaited keys sooner.
 //
 // Threads: not thread-safe. It is used by one of a driver's threads.
 //
@@ -127,12 +127,13 @@ class wait_reader {
     all_keys_at_ = (std::min)(next, saturating_add(now, pause_after_failure));
     const std::vector<std::string_view> keys(asked.keys.begin(), asked.keys.end());
     const snapshot loaded = peek_rows(at_, keys, intent::watch).result;
-    all_keys_at_ = next;
+    bool has_found = false;
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const std::optional<row>& found = loaded.rows[i];
-      at_.waits.tell(keys[i], found ? std::optional<std::string_view>(found->state) : std::nullopt,
-                     asked.last);
+      const auto stored = found ? std::optional<std::string_view>(found->state) : std::nullopt;
+      has_found = at_.waits.tell(keys[i], stored, asked.last) || has_found;
     }
+    all_keys_at_ = reads_all ? saturating_add(now, pace_.after_read(keys.size(), has_found, interval)) : next;
   }
 
  private:
@@ -142,6 +143,7 @@ class wait_reader {
   static constexpr duration pause_after_failure = std::chrono::seconds(1);
 
   topic_context& at_;
+  reading_pace pace_;
   time_point new_keys_at_ = (time_point::min)();
   time_point all_keys_at_ = (time_point::min)();
 };

@@ -72,11 +72,11 @@ class finder {
  private:
   using finding = want_cursor::finding;
 
-  static constexpr std::size_t most_loaded = worker_setup::most_bytes_read / max_payload_size;
+  static constexpr std::size_t least_loaded = worker_setup::most_bytes_read / max_payload_size;
 
   claim read(search& pass, std::size_t size) {
-    if (pass.at == search::wanting) return read_wanting(pass, (std::min)(size, most_loaded));
-    if (pass.at == search::resumed) return read_resumed((std::min)(size, most_loaded));
+    if (pass.at == search::wanting) return read_wanting(pass, (std::min)(size, most_loaded_));
+    if (pass.at == search::resumed) return read_resumed((std::min)(size, most_loaded_));
     claim page = due_.read(pass, size);
     // The read may have brought news of a resume.
     pass.is_open[search::resumed] =
@@ -141,6 +141,7 @@ class finder {
     }
   }
 
+  // A scan does not tell how large the payloads are, so a load grows only while the rows prove to be small.
   std::vector<row> load(want_cursor& cursor, std::size_t most) {
     const std::vector<std::string> keys = cursor.take(most);
     if (keys.empty()) return {};
@@ -148,10 +149,14 @@ class finder {
     auto loaded = at_.ask(use::changing,
                           [&](topic_ref& topic) { return at_.storage.load(topic, asked, intent::read); });
     std::vector<row> rows;
+    std::size_t largest = 1;
     for (std::optional<row>& found : loaded.result.rows) {
+      if (found) largest = (std::max)(largest, bytes_of(*found));
       if (found && found->lease == lease_id::none && is_among(cursor.which.by, *found))
         rows.push_back(std::move(*found));
     }
+    most_loaded_ = std::clamp(worker_setup::most_bytes_read / largest, least_loaded,
+                              (std::max)(8 * keys.size(), least_loaded));
     return rows;
   }
 
@@ -171,6 +176,7 @@ class finder {
   due_reader due_;
   want_cursor wanting_{selection::mark::wants_handler};
   want_cursor paused_{selection::mark::wants_resume};
+  std::size_t most_loaded_ = least_loaded;
   std::atomic<bool> more_wanting_{false};
   std::mutex mutex_;  // guards `schedule_`
   resume_schedule schedule_;

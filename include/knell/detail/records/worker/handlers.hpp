@@ -24,19 +24,19 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// The input of one attempt. It is a copy, because the handler runs under no lock.
+// The input of one attempt. What it shares never changes, because the handler runs under no lock.
 struct assignment {
   std::string key;
   std::shared_ptr<const std::string> payload;
-  any_record record;
+  std::shared_ptr<const any_record> record;
   task_id id;
   int attempt;
   stop_signal stop{};
   std::shared_ptr<const topic_rules> rules{};
 };
 
-inline std::string idempotency_key_of(assignment& work) {
-  return work.record.owed().idempotency_key(*work.record.owed().find(work.id));
+inline std::string idempotency_key_of(const assignment& work) {
+  return work.record->owed().idempotency_key(*work.record->owed().find(work.id));
 }
 
 // A function that applies the answer of a last check or a pick to the record. For an effect it is empty.

@@ -73,7 +73,7 @@ class leased_record {
   const lease_id lease;
   standing is = standing::claiming;
   std::shared_ptr<const std::string> payload;
-  std::optional<any_record> record;  // as it is in the store; empty if the row is corrupt
+  std::shared_ptr<const any_record> record;  // as it is in the store; null if the row is corrupt
   std::vector<std::shared_ptr<task_run>> runs;
   std::vector<task_id> tried;  // the tasks that have started during this lease
   time_point written_at = (time_point::min)();
@@ -115,7 +115,7 @@ class leased_record {
   }
 
   void reload(row found, const worker_setup& setup) {
-    record = decode(setup.topic.kind, found);
+    record = shared(decode(setup.topic.kind, found));
     payload = std::make_shared<const std::string>(std::exchange(found.payload, {}));
     stored_ = std::move(found);
   }
@@ -137,7 +137,7 @@ class leased_record {
   lease_draft draft(const worker_setup& setup, claim_budget* budget, const draft_terms& terms,
                     std::span<const std::string> stalled) {
     if (!record) return set_aside(terms);
-    lease_draft made{this, stored_, terms, record};
+    lease_draft made{this, stored_, terms, *record};
     made.next.lease = lease_id::none;
     claim_budget nothing;
     if (budget != nullptr && terms.topic->custody != custody::here) budget = &nothing;
@@ -156,7 +156,7 @@ class leased_record {
     const bool keeps = !made.begun.empty() || has(task_run::stage::queued) || has(task_run::stage::running) ||
                        (budget == nullptr && has(task_run::stage::answered));
     owed.lease = keeps ? round_up(setup.lease()) : duration::zero();
-    if (after != record || !is_current(stored_)) encode(after, *payload, made.next);
+    if (after != *record || !is_current(stored_)) encode(after, *payload, made.next);
     if (keeps) {
       made.then = lease_draft::fate::keep;
       made.next.lease = lease;
@@ -174,7 +174,7 @@ class leased_record {
   void accept(lease_draft& written, row_version version) {
     stored_ = std::move(written.next);
     stored_.version = version;
-    record = std::move(written.record);
+    record = shared(std::move(written.record));
     is = written.then == lease_draft::fate::keep ? standing::held : standing::gone;
     written_at = written.terms.now.steady;
     lapse_at =
@@ -187,13 +187,19 @@ class leased_record {
     for (const auto& run : runs) {
       if (record && is_stale(*run, *record)) run->stop.request();
     }
-    std::erase_if(runs, [&](const auto& run) { return std::ranges::count(written.spent, run.get()) > 0; });
+    std::ranges::sort(written.spent);
+    std::erase_if(runs,
+                  [&](const auto& run) { return std::ranges::binary_search(written.spent, run.get()); });
   }
 
  private:
   // The most writes under one lease that may begin tasks. A handler could otherwise keep making more work for
   // its own record forever. Work beyond the limit goes back to the topic's queue.
   static constexpr int most_rounds = 64;
+
+  static std::shared_ptr<const any_record> shared(std::optional<any_record>&& own) {
+    return own ? std::make_shared<const any_record>(std::move(*own)) : nullptr;
+  }
 
   static std::string attempt_name(const any_record& of, const task& owed) {
     return of.owed().idempotency_key(owed) + std::to_string(owed.attempts);
@@ -259,7 +265,7 @@ class leased_record {
   }
 
   // Whether the run is telling of an acceptance from which the contractor has since backed out.
-  static bool is_stale(const task_run& run, any_record& after) {
+  static bool is_stale(const task_run& run, const any_record& after) {
     return run.id.on == trigger::accepted && run.is == task_run::stage::running && !run.stop.is_guarded &&
            after.owed().find(run.id) == nullptr;
   }
