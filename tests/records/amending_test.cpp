@@ -258,3 +258,47 @@ TEST_CASE_METHOD(site, "extend_pending goes soonest first and reports what it co
   CHECK(errors == strings{"knell: key \"too soon\" of topic \"orders\": its deadline passed before "
                           "extend_pending() reached it"});
 }
+
+TEST_CASE_METHOD(site, "extend_pending pages through neither what it has moved nor what expired long ago") {
+  knell::ledger& orders = full();
+  watched_store& own = stores.back();
+  // Each payload has one byte, so the bytes count the rows that pass.
+  const auto open_many = [&](const std::string& prefix, int count, knell::duration timeout) {
+    std::vector<knell::opening> many;
+    for (const int i : up_to(count)) many.push_back({prefix + std::to_string(i), timeout, "x"});
+    orders.open_many(many);
+  };
+  open_many("expired ", 1000, 0s);
+  orders.poll();
+  clock.advance(1h);
+  open_many("pending ", 2000, 1min);
+  own.payload_bytes = 0;
+  own.after_load = [&] { clock.advance(1s); };
+  CHECK(orders.extend_pending(t0 + 2h) == 2000);
+  // Each is read, loaded and written, and then scanned by key twice. Two walks meet a page of the moved.
+  CHECK(own.payload_bytes < (5 * 2000) + (2 * 500) + 100);
+}
+
+TEST_CASE_METHOD(site, "extend_pending reports a missed deadline wherever a worker has left its record") {
+  knell::ledger& orders = bare();
+  watched_store& own = stores.back();
+  knell::ledger& worker = bare();
+  const auto release = [&](const knell::effect& ran) {
+    if (ran.key == "parked") throw knell::give_up("no");
+    if (ran.key == "postponed") throw knell::retry_after(24h);
+    if (ran.key == "retrying") throw std::runtime_error("down");
+  };
+  worker.on(state::expired, "release", release);
+  const strings keys{"finished", "parked", "postponed", "prompt", "retrying"};
+  for (const std::string& key : keys) open(worker, key, key == "prompt" ? 2s : 1s);
+  open(orders, "moved");
+  own.after_load = [&] {
+    clock.advance(1s);
+    worker.poll();
+    clock.advance(1s);
+    CHECK(state_of(worker, "prompt") == state::expired);
+  };
+  CHECK(orders.extend_pending(t0 + 1h) == 1);
+  for (const std::string& key : keys)
+    CHECK(reported(key + "\" of topic \"orders\": its deadline passed") == 1);
+}

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -187,42 +188,61 @@ struct extension {
   std::vector<std::string> missed{};  // the keys whose deadlines have passed since `asked_at`
 
   // The timed lane has the records in nearly the order of their deadlines. A pass by key then finds those
-  // that are in other lanes. A worker may have expired a record that was missed, so the last pass reads the
-  // expired ones too.
+  // that are in other lanes, or that the first pass has left out.
   void carry_out(topic_context& at) {
     at.cache.seal();
     const shared_rules rules = at.rules();
-    stretch rest{timed_lane(rules->edition), timed_lane(rules->edition), round_down(asked_at),
-                 saturating_add(until, rules->grace)};
-    for (std::vector<row> rows; !(rows = read(at, rest)).empty();) {
-      const std::vector<std::size_t> counts = extend(at, rows);
-      pass_page(rest, rows, [&](std::size_t index) { return counts[index] > 0; });
-    }
+    const lane timed = timed_lane(rules->edition);
+    walk(at, {timed, timed, round_down(asked_at), saturating_add(until, rules->grace)},
+         [&](const std::vector<row>& rows) { return extend(at, rows); });
     for_each_page(at, {selection::mark::state, to_string(state::pending)},
                   [&](const std::vector<row>& rows) { return extend(at, rows), true; });
-    const time_point ended_at = at.now();
-    if (ended_at <= asked_at) return;
-    for (const state each : {state::pending, state::expired}) {
-      for_each_page(at, {selection::mark::state, to_string(each)}, [&](const std::vector<row>& rows) {
-        for (const row& one : rows) {
-          if (one.due > asked_at && one.due <= ended_at && one.due < until && is_meant(one))
-            missed.push_back(one.key);
-        }
-        return true;
-      });
-    }
+    if (const time_point ended_at = at.now(); ended_at > asked_at) find_missed(at, timed, ended_at);
+  }
+
+  // A worker may have expired a record that was missed. Of the expired, which may be millions, this reads
+  // only those that owe something or have finished since, in the order in which a record passes through those
+  // places.
+  void find_missed(topic_context& at, lane timed, time_point ended_at) {
+    const auto note = [&](const std::vector<row>& rows) {
+      for (const row& one : rows) {
+        const bool is_unpaid =
+            one.state == to_string(state::pending) || one.state == to_string(state::expired);
+        if (is_unpaid && one.due > asked_at && one.due <= ended_at && one.due < until && is_meant(one))
+          missed.push_back(one.key);
+      }
+      return std::vector<std::size_t>(rows.size());
+    };
+    const auto note_all = [&](const selection& which) {
+      for_each_page(at, which, [&](const std::vector<row>& rows) { return note(rows), true; });
+    };
+    const auto note_since = [&](lane in) { walk(at, {in, in, round_down(asked_at)}, note); };
+    note_all({selection::mark::state, to_string(state::pending)});
+    for (const lane in : {lane::prompt, timed, lane::leased}) note_since(in);
+    using enum selection::mark;
+    for (const selection::mark by : {wants_handler, wants_recovery, wants_resume, parked}) note_all({by});
+    note_since(lane::finished);
     std::ranges::sort(missed);
     // NOLINTNEXTLINE(modernize-use-ranges): Clang 14 cannot compile libstdc++'s subrange.
     missed.erase(std::unique(missed.begin(), missed.end()), missed.end());
   }
 
-  static std::vector<row> read(topic_context& at, const stretch& part) {
-    return at
-        .ask(use::changing,
-             [&](topic_ref& topic) {
-               return at.storage->due(topic, {{&part, 1}, 500, std::size_t{4} << 20U});
-             })
-        .result.front();
+  // `take` returns a count above zero for each row that it has written. Rows with the same wake-up can be
+  // paged only by an offset, at quadratic cost, and all that have been moved have the same. So in a timed
+  // lane, after a page of such rows whose deadline is still ahead, the rest are left out.
+  static void walk(topic_context& at, stretch rest,
+                   const std::function<std::vector<std::size_t>(const std::vector<row>&)>& take) {
+    constexpr std::size_t page_size = 500;
+    const auto read = [&](topic_ref& topic) {
+      return at.storage->due(topic, {{&rest, 1}, page_size, std::size_t{4} << 20U}).front();
+    };
+    for (std::vector<row> rows; !(rows = at.ask(use::changing, read).result).empty();) {
+      const std::vector<std::size_t> counts = take(rows);
+      pass_page(rest, rows, [&](std::size_t index) { return counts[index] > 0; });
+      if (rest.first >= lane::timed && rest.offset >= page_size && rows.back().due > at.now())
+        rest = {rest.first, rest.last, saturating_add(rest.since, duration(std::chrono::microseconds(1))),
+                rest.until};
+    }
   }
 
   std::vector<std::size_t> extend(topic_context& at, const std::vector<row>& rows) {
