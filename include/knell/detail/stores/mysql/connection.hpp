@@ -5,10 +5,10 @@
 // Threads: one owner.
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <stdexcept>
@@ -86,7 +86,7 @@ class connection {
   }
 
   // On knell's own connections, a statement on one key is kept prepared. The SQL for many keys differs
-  // with their number, so only the last two such statements are kept, which are a backlog's lock and write.
+  // with their number, so only the latest such statements are kept.
   result run(access does, const std::string& sql, const parameters& values = {}, std::size_t keys = 1) {
     begin_call();
     const auto last_id = handle_->insert_id;
@@ -97,10 +97,7 @@ class connection {
     if (!made.prepare(is_ours() ? sql : values.in_any_mode(sql)))
       fail_with(made.error_number(), made.error_text(), false);
     if (!is_ours() || keys == 0) return execute(made, does, values);
-    if (keys > 1) {
-      prepared_.erase(last_batches_[0]);
-      last_batches_ = {std::move(last_batches_[1]), sql};
-    }
+    if (keys > 1) make_room_for(sql, keys);
     return execute(prepared_.emplace(sql, std::move(made)).first->second, does, values);
   }
 
@@ -128,6 +125,20 @@ class connection {
   }
 
  private:
+  // The server limits the number of statements for all its sessions together, and needs memory for each
+  // parameter.
+  static constexpr std::size_t most_batches = 48;
+  static constexpr std::size_t most_batched_keys = 5 * most_keys_in_a_statement;
+
+  void make_room_for(const std::string& sql, std::size_t keys) {
+    batches_.emplace_back(sql, keys);
+    for (batched_keys_ += keys; batches_.size() > most_batches || batched_keys_ > most_batched_keys;
+         batches_.pop_front()) {
+      prepared_.erase(batches_.front().first);
+      batched_keys_ -= batches_.front().second;
+    }
+  }
+
   [[nodiscard]] bool has_status(unsigned flag) const noexcept { return (handle_->server_status & flag) != 0; }
 
   void begin_call() {
@@ -175,10 +186,11 @@ class connection {
   handle_owner handle_;
   std::chrono::seconds patience_{};  // zero on the user's connection
   std::map<std::string, statement> prepared_;
-  std::array<std::string, 2> last_batches_;  // their keys in `prepared_`, the older first
-  steady_time asked_;                        // when the last call began
-  bool is_in_ours_ = false;                  // knell began the open transaction
-  bool is_lost_ = false;                     // the last call lost the connection
+  std::deque<std::pair<std::string, std::size_t>> batches_;  // their SQL and number of keys, oldest first
+  std::size_t batched_keys_ = 0;
+  steady_time asked_;        // when the last call began
+  bool is_in_ours_ = false;  // knell began the open transaction
+  bool is_lost_ = false;     // the last call lost the connection
   bool has_timed_out_ = false;
   bool spent_ = false;
 };

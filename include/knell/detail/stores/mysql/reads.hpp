@@ -23,21 +23,9 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::mysql {
 
-inline parameters on_keys(const topic_id& place, std::span<const std::string_view> keys) {
-  parameters values;
-  for (const std::string_view key : keys) values.add(place.kind, place.topic, key);
-  return values;
-}
-
 inline std::string select_rows(bool with_payload) {
   return std::string("SELECT `key`, version, lease, wake_at, state, due, parked, wants, `body`, lane, ") +
          (with_payload ? "payload" : "x''");
-}
-
-// A plain read ends with this row, which has no version, and has the topic's revision and the server's time.
-inline std::string with_last_row(const std::string& sql) {
-  return "(" + sql + ") UNION ALL SELECT x'', 0, " + revision_sql() + ", " + server_time +
-         ", x'', 0, 0, x'', x'', 0, x''" + unlimited;
 }
 
 inline row read_row(std::vector<cell>& found) {
@@ -66,21 +54,21 @@ inline std::vector<row> read_rows(result found) {
   refuse(store_fault::corrupt, "knell_records takes two keys for one; its key column must be VARBINARY");
 }
 
-// Runs a plain read, and takes its last row out of the result.
-inline std::vector<row> read_plainly(connection& db, topic_ref& from, const std::string& sql,
-                                     parameters values, time_point& now, std::size_t keys = 1) {
-  std::vector<row> rows =
-      read_rows(db.run(access::reads, with_last_row(sql), values.add(from.id.kind, from.id.topic), keys));
-  std::erase_if(rows, [&](const row& each) {
-    if (!each.key.empty()) return false;
-    from.revision = static_cast<topic_revision>(each.lease);
-    now = each.wake_at;
-    return true;
-  });
-  return rows;
+// These two are columns of every row, because a UNION with a row of their own would cost a temporary table.
+inline void add_revision_and_time(const topic_id& place, std::string& select, parameters& values) {
+  select.append(", ").append(revision_sql()).append(", ").append(server_time);
+  values.add(place.kind, place.topic);
 }
 
-// A join of rows by their keys costs much less than a UNION. Returns nothing if the schema has no row.
+// Returns nothing if there is no row.
+inline std::optional<time_point> take_revision_and_time(const result& found, topic_ref& from) {
+  if (found.rows.empty()) return std::nullopt;
+  const std::vector<cell>& first = found.rows.front();
+  from.revision = topic_revision{first.at(first.size() - 2).number};
+  return first.back().time();
+}
+
+// One statement answers even if the key is missing. Returns nothing if the schema has no row.
 inline std::optional<snapshot> load_one(connection& db, topic_ref& from, std::string_view key) {
   static const std::string sql = R"(
       SELECT r.`key`, r.version, r.lease, r.wake_at, r.state, r.due, r.parked, r.wants, r.`body`, r.lane, r.payload, )" +
@@ -109,21 +97,22 @@ inline snapshot load_rows(connection& db, topic_ref& from, std::span<const std::
   }
   loaded_rows loaded(keys, refuse_collation);
   const std::vector<std::string_view> in_order = loaded.keys_in_order();
-  time_point now;
+  std::optional<time_point> now;
   const std::size_t most = std::clamp<std::size_t>(
       db.most_packet_bytes == 0 ? 64 : db.most_packet_bytes / 2048, 1, most_keys_in_a_statement);
   for (std::span<const std::string_view> rest = in_order; !rest.empty();) {
     const auto some = rest.first((std::min)(rest.size(), most));
     rest = rest.subspan(some.size());
-    const std::string sql = select_rows(with_payload) + from_keys(some.size());
-    const parameters values = on_keys(from.id, some);
-    for (const row& found :
-         lock ? read_rows(db.run(access::reads, sql + unlimited + " FOR UPDATE", values, some.size()))
-              : read_plainly(db, from, sql, values, now, some.size()))
-      loaded.add(found);
+    std::string sql = select_rows(with_payload);
+    parameters values;
+    if (!lock) add_revision_and_time(from.id, sql, values);
+    sql.append(from_keys(some.size())).append(unlimited).append(lock ? " FOR UPDATE" : "");
+    for (const std::string_view key : some) values.add(from.id.kind, from.id.topic, key);
+    result found = db.run(access::reads, sql, values, some.size());
+    if (!lock) now = take_revision_and_time(found, from);
+    for (const row& each : read_rows(std::move(found))) loaded.add(each);
   }
-  if (lock || keys.empty()) now = read_revision(db, from, lock ? gate::taken : gate::left);
-  return {std::move(loaded.rows), now};
+  return {std::move(loaded.rows), now ? *now : read_revision(db, from, lock ? gate::taken : gate::left)};
 }
 
 // Returns a query of up to `limit` rows of the stretch, for a UNION, and adds its parameters to `values`.
@@ -196,14 +185,15 @@ inline std::vector<time_point> first_wake_times(connection& db, topic_ref& from,
   return wakes;
 }
 
-// Adds the selection's parameters to `values`. The planner makes no range of a comparison of pairs.
+// Adds the selection's parameters to `values`. The planner makes no range of a comparison of pairs. The
+// statement's revision_sql() checks the format, since naming that column here would make a count read each
+// row and not only the index.
 inline std::string from_selection(const topic_id& place, const selection& which, std::string_view after,
                                   parameters& values) {
   values.add(place.kind, place.topic);
   if (which.by == selection::mark::any) return " FROM knell_records WHERE kind = ? AND topic = ?";
   const auto through = [](const std::string& index, const char* condition) {
-    return " FROM knell_records FORCE INDEX (" + index +
-           ") WHERE format_3 IS NULL AND kind = ? AND topic = ? AND " + condition;
+    return " FROM knell_records FORCE INDEX (" + index + ") WHERE kind = ? AND topic = ? AND " + condition;
   };
   const auto [first, key, last] = bounds_of(which, after);
   if (which.is_want()) {
@@ -221,10 +211,13 @@ inline std::string from_selection(const topic_id& place, const selection& which,
 inline std::vector<row> scan_rows(connection& db, topic_ref& from, const selection& which,
                                   std::string_view after, std::size_t limit) {
   parameters values;
-  const std::string sql = select_rows(!which.is_want()) + from_selection(from.id, which, after, values) +
-                          (which.is_want() ? " ORDER BY wants, `key` LIMIT ?" : " ORDER BY `key` LIMIT ?");
-  time_point now;
-  return read_plainly(db, from, sql, values.add(to_limit(limit)), now);
+  std::string sql = select_rows(!which.is_want());
+  add_revision_and_time(from.id, sql, values);
+  sql += from_selection(from.id, which, after, values);
+  sql += which.is_want() ? " ORDER BY wants, `key` LIMIT ?" : " ORDER BY `key` LIMIT ?";
+  result found = db.run(access::reads, sql, values.add(to_limit(limit)));
+  if (!take_revision_and_time(found, from)) read_revision(db, from);
+  return read_rows(std::move(found));
 }
 
 inline std::size_t count_rows(connection& db, topic_ref& from, const selection& which) {
