@@ -44,10 +44,10 @@ TEST_CASE_METHOD(on_postgres, "no PostgreSQL statement reads a whole topic", "[p
       constexpr long most_pages = 150;  // the smallest full index has over 400
       knell::postgres_store store{session};
       PQclear(PQexec(session, "BEGIN"));
-      check_plans(store, most, pages_read, most_pages, {"pending", "offered"});
+      check_plans(store, most, pages_read, most_pages, {"pending", "offered", "cancelled", "withdrawn"});
       raw_topic orders(store);
       const long before = read("tuples_returned");
-      store->scan(orders.ref, {knell::detail::selection::mark::state, "cancelled"}, "", 5);
+      store->scan(orders.ref, {knell::detail::selection::mark::state, "settled"}, "", 5);
       CHECK(read("tuples_returned") - before <= 10'010);
       PQclear(PQexec(session, "ROLLBACK"));
     }

@@ -326,8 +326,8 @@ TEST_CASE_METHOD(on_postgres, "a final state is listed whole by walks of the key
     return keys;
   };
   for (const std::size_t limit : {1U, 2U, 3U, 100U}) CHECK(listed(state::settled, limit) == paid);
-  CHECK(listed(state::cancelled, 100).empty());
-  CHECK(orders.list(state::cancelled).next.empty());
+  CHECK(listed(state::expired, 100).empty());
+  CHECK(orders.list(state::expired).next.empty());
   REQUIRE(orders.cancel(key_at(20'999)) == won);
   CHECK(orders.list(state::cancelled).items.size() == 1);
   CHECK(errors.empty());

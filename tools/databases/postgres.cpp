@@ -93,7 +93,7 @@ class on_postgres final : public database {
         UNION ALL
         SELECT false, 'missing_index', name || ' is missing or invalid, so some statements read the whole topic.',
                'Drop it if it exists, and create it CONCURRENTLY as `knell schema` shows it.'
-        FROM unnest(ARRAY['knell_by_wake', 'knell_by_open_state', 'knell_by_parked', 'knell_by_wants']) name
+        FROM unnest(ARRAY['knell_by_wake', 'knell_by_open_state', 'knell_by_rare_state', 'knell_by_parked', 'knell_by_wants']) name
         WHERE NOT EXISTS (SELECT FROM indexes WHERE indisvalid AND relname = name)
         UNION ALL
         SELECT false, 'old_snapshot', holder || ' holds a snapshot that is ' || age(horizon) || ' transactions old. Vacuum cannot remove '

@@ -58,7 +58,12 @@ struct store_capabilities {
   // It has connections of its own to a server, so it can write while a transaction of the user's is open.
   bool writes_beside_user = false;
   bool overlaps_commits = false;  // a second commit can be under way while the first waits for the server
+  bool syncs_in_groups = false;   // it runs one commit at a time, and then syncs all that have piled up
   bool has_one_writer = false;    // a transaction locks the whole store
+  // A request in the user's transaction asks this store the time, and not the ledger's own, because a pooler
+  // may have no second connection to give while that transaction holds one.
+  bool may_be_pooled = false;
+  bool lists_text_first = false;  // a scan gives the keys of printable ASCII before all others
   bool sends_hints = false;
   bool may_lose_writes = false;
   std::string_view server{};  // "PostgreSQL" or "MySQL", if the store has connections of its own to one
@@ -148,10 +153,10 @@ class store_backend {
   // Returns the `wake_at` of the first row of each stretch, or `never` if it has none. Its offset must be 0.
   virtual std::vector<time_point> first_wakes(topic_ref& topic, std::span<const stretch> stretches) = 0;
 
-  // Returns up to `limit` of the selected rows that follow `after`, which is the position_of() a row, in a
-  // fixed order. An empty `after` starts from the first row. Rows selected by what they want come without
-  // their payloads. A scan by state may stop early. The result then ends with a bookmark: a row with no
-  // version, whose key is the `after` with which to continue.
+  // Returns up to `limit` of the selected rows that follow `after`, which is the position_of() a row, in the
+  // order of those bytes, but see `lists_text_first`. An empty `after` starts from the first row. Rows
+  // selected by what they want come without their payloads. A scan by state may stop early. The result then
+  // ends with a bookmark: a row with no version, whose key is the `after` with which to continue.
   virtual std::vector<row> scan(topic_ref& topic, const selection& which, std::string_view after,
                                 std::size_t limit) = 0;
 

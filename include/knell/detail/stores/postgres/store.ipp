@@ -169,11 +169,16 @@ inline const selection_sql& sql_for(const selection& which) {
   static const selection_sql open(
       "payload", "(state, key) > ($3, $4) AND state <= $3 AND state IN ('pending', 'searching', 'offered')",
       "state, key");
+  static const selection_sql rare(
+      "payload",
+      "(state, key) > ($3, $4) AND state <= $3 AND state IN ('cancelled', 'exhausted', 'withdrawn')",
+      "state, key");
   static const selection_sql closed("payload", "state = $3 AND key > $4", "key");
   static const selection_sql parked("payload", "parked AND key > $4", "key");
   static const selection_sql wanting("''::bytea", "(wants, key) > ($3, $4) AND wants <= $5", "wants, key");
   static const selection_sql any("payload", "true", "key");
   if (which.by == selection::mark::any) return any;
+  if (is_rare_state(which.state)) return rare;
   if (which.by == selection::mark::state) return is_open_state(which.state) ? open : closed;
   return which.is_want() ? wanting : parked;
 }
@@ -185,7 +190,7 @@ inline parameters on(const topic_id& place, const selection& which, std::string_
   return values;
 }
 
-// The most keys that one page of a scan for a final state examines.
+// The most keys that one page of a scan for a state with no index examines.
 inline constexpr std::int64_t longest_walk = 10'000;
 
 class backend final : public store_backend, public joinable {
@@ -388,7 +393,7 @@ class backend final : public store_backend, public joinable {
                         std::size_t limit) override {
     parameters values = on(topic.id, which, after);
     values.add(to_limit(limit));
-    if (which.by == selection::mark::state && !is_open_state(which.state))
+    if (which.by == selection::mark::state && !is_open_state(which.state) && !is_rare_state(which.state))
       return walk_keys(topic, values, which.state, limit);
     return read_rows(db_.run(topic, sql_for(which).scan, values));
   }
@@ -405,9 +410,10 @@ class backend final : public store_backend, public joinable {
   [[nodiscard]] store_capabilities capabilities() const override {
     const bool is_own = db_.is_own();
     return {.has_server_clock = true,
-            .inserts_unread = is_own,
+            .inserts_unread = true,
             .writes_beside_user = is_own,
             .overlaps_commits = is_own,
+            .may_be_pooled = true,
             .sends_hints = sends_hints_,
             .may_lose_writes = !db_.is_durable,
             .server = is_own ? "PostgreSQL" : ""};

@@ -15,10 +15,15 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
-// Whether a state is not final. The list must match the one in knell_by_open_state. Final states are not
-// indexed, because that would add two index entries for each record that is closed.
+// Whether a state is not final. The list must match the one in knell_by_open_state.
 constexpr bool is_open_state(std::string_view state) noexcept {
   return state == "pending" || state == "searching" || state == "offered";
+}
+
+// The list must match the one in knell_by_rare_state. The states in which most records end are not indexed,
+// because that would add three index entries for each record that is closed.
+constexpr bool is_rare_state(std::string_view state) noexcept {
+  return state == "cancelled" || state == "exhausted" || state == "withdrawn";
 }
 
 // Instances that start together take turns under this lock, and only the first changes anything.
@@ -41,6 +46,11 @@ inline constexpr const char* create_indexes = R"(
   CREATE INDEX knell_by_open_state ON knell_rows (topic_id, state, key) WHERE state IN ('pending', 'searching', 'offered');
   CREATE INDEX knell_by_parked ON knell_rows (topic_id, key) WHERE parked;
   CREATE INDEX knell_by_wants ON knell_rows (topic_id, wants, key) WHERE wants IS NOT NULL;)";
+
+// Format 2 lacks this one. An operator may have created it concurrently, before the migration.
+inline constexpr const char* create_rare_index = R"(
+  CREATE INDEX IF NOT EXISTS knell_by_rare_state ON knell_rows (topic_id, state, key)
+    WHERE state IN ('cancelled', 'exhausted', 'withdrawn');)";
 
 // knell_records has no `version`, so every statement of format 1 fails on it, and then checks the format.
 //
@@ -87,8 +97,8 @@ BEGIN
     wants    text,
     body     bytea       NOT NULL,
     payload  bytea       NOT NULL
-  );)" + create_indexes + create_views +
-                                 "\nEND\n$$;\n";
+  );)" + create_indexes + create_rare_index +
+                                 create_views + "\nEND\n$$;\n";
   return sql;
 }
 
@@ -226,7 +236,8 @@ BEGIN
     SELECT * INTO old FROM pg_class WHERE oid = 'knell_rows'::regclass;
     drawn := (SELECT identity FROM knell_format);
     ALTER TABLE knell_topics ALTER id DROP IDENTITY IF EXISTS;
-  END IF;)" + create_views + R"(
+  END IF;)" + create_rare_index + create_views +
+                                 R"(
   IF stored = 1 THEN)" + copy_grants +
                                  R"(
   END IF;
