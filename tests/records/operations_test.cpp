@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include <knell/detail/records/topic/reads.hpp>
 #include <knell/ledger.hpp>
 #include <knell/statistics.hpp>
 
@@ -314,4 +315,34 @@ TEST_CASE_METHOD(site, "effects that an operator has retried share commits again
   stores[0].commits = 0;
   CHECK(orders.poll() == 100);
   CHECK(stores[0].commits < 10);
+}
+
+TEST_CASE_METHOD(site, "a walk by prefix finds each key that has it and reads few others") {
+  using namespace std::string_literals;
+  knell::ledger& orders = bare();
+  std::vector<knell::opening> all;
+  for (const std::string& stem : {"a"s, "a\xC3\xA9"s, "z"s, "z\xC3\xA9"s}) {
+    for (const int i : up_to(500)) all.push_back({stem + std::to_string(i), 1h, "x"});
+  }
+  for (const std::string& key : {"m"s, "m "s, "m 1"s, "m\0"s, "m\0!"s, "m/"s, "m/1"s, "m/\xC3\xA9"s, "m.~~"s,
+                                 "m.\xFF\xFF"s, "m0"s, "m\xFF"s, "m\xFF\xFF"s})
+    all.push_back({key, 1h, "x"});
+  orders.open_many(all);
+  knell::detail::topic_context at(stores.back(), {"ledger", "orders"}, clock);
+  for (const std::string& prefix : {"m"s, "m "s, "m/"s, "m\0"s, "m\xFF"s, "m/\xC3"s, "n"s}) {
+    CAPTURE(prefix);
+    strings expected;
+    for (const knell::opening& each : all) {
+      if (each.key.starts_with(prefix)) expected.push_back(each.key);
+    }
+    strings found;
+    stores.back().payload_bytes = 0;
+    for_each_page_starting(at, {knell::detail::selection::mark::state, "pending"}, prefix,
+                           [&](const std::vector<row>& rows) {
+                             for (const row& each : rows) found.push_back(each.key);
+                             return true;
+                           });
+    CHECK(sorted(found) == sorted(expected));
+    if (prefix.back() != '\0') CHECK(stores.back().payload_bytes < 100);
+  }
 }

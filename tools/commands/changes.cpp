@@ -105,12 +105,13 @@ std::vector<std::string> matching_keys(const request& asked, topic& chosen, cons
   progress bar;
   std::size_t seen = 0;
   for (const knell::detail::selection& each : what.among) {
-    chosen.for_each(each, [&](const knell::detail::row& stored, std::optional<any_record>& record) {
-      bar.show("Looking", ++seen);
-      if (passes(stored) && apply_if_it_wins(what, stored, record, here) == verdict::won)
-        keys.push_back(stored.key);
-      return true;
-    });
+    chosen.for_each(each, asked.which.prefix.value_or(""),
+                    [&](const knell::detail::row& stored, std::optional<any_record>& record) {
+                      bar.show("Looking", ++seen);
+                      if (passes(stored) && apply_if_it_wins(what, stored, record, here) == verdict::won)
+                        keys.push_back(stored.key);
+                      return true;
+                    });
   }
   std::ranges::sort(keys);
   keys.erase(std::ranges::unique(keys).begin(), keys.end());  // a record may have moved on to a later state

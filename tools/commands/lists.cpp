@@ -130,7 +130,7 @@ exit_code list(const request& asked) {
   if (entries.names_an_effect) check_declared(chosen.at.place, *rules, asked.which.name.value_or(""));
   const std::vector<std::string> states = listed_states(asked, chosen, entries.is_given());
   std::size_t total = 0;
-  if (entries.is_given()) {
+  if (entries.is_given() && !asked.which.prefix) {
     for (const std::string& each : states) total += count_selected(chosen.at, {selection::mark::state, each});
     if (!asked.json)
       tell("Reading " + counted(total, "record") + ". The topic's retention is " +
@@ -144,7 +144,6 @@ exit_code list(const request& asked) {
   const auto visit = [&](const knell::detail::row& stored,
                          const std::optional<knell::detail::any_record>& record) {
     bar.show("Reading", ++read, total);
-    if (!stored.key.starts_with(asked.which.prefix.value_or(""))) return true;
     if (entries.is_given() && !record) {
       tell(corruption(chosen.at.place, stored.key, ", and is left out").what());
       return true;
@@ -160,7 +159,7 @@ exit_code list(const request& asked) {
                                });
   };
   const bool is_whole = std::ranges::all_of(states, [&](const std::string& state) {
-    return chosen.for_each({selection::mark::state, state}, visit);
+    return chosen.for_each({selection::mark::state, state}, asked.which.prefix.value_or(""), visit);
   });
   bar.clear();
   rows.finish("There is no such record.");

@@ -76,8 +76,8 @@ topic::topic(const request& asked, purpose why)
       store_(database_->open(why)),
       at(*store_, only_topic(asked, *database_, *store_)) {}
 
-bool topic::for_each(const knell::detail::selection& which, const visitor& visit) {
-  return knell::detail::for_each_page(at, which, [&](std::vector<knell::detail::row>& rows) {
+bool topic::for_each(const knell::detail::selection& which, std::string_view prefix, const visitor& visit) {
+  return knell::detail::for_each_page_starting(at, which, prefix, [&](std::vector<knell::detail::row>& rows) {
     return std::ranges::all_of(rows, [&](const knell::detail::row& stored) {
       std::optional<knell::detail::any_record> record =
           which.is_want() ? decode_unchecked(at.place.kind, stored) : decode(at.place.kind, stored);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <knell/detail/records/model/any_record.hpp>
@@ -38,10 +39,10 @@ class topic {
 
   [[nodiscard]] bool is_ledger() const { return at.place.kind == knell::detail::deadline_record::kind; }
 
-  // Calls `visit` for each selected row until it returns false, and returns whether it never did. The record
-  // is empty if the row is corrupt.
+  // Calls `visit` for each selected row whose key starts with `prefix`, until it returns false, and returns
+  // whether it never did. The record is empty if the row is corrupt.
   using visitor = std::function<bool(const knell::detail::row&, std::optional<knell::detail::any_record>&)>;
-  bool for_each(const knell::detail::selection& which, const visitor& visit);
+  bool for_each(const knell::detail::selection& which, std::string_view prefix, const visitor& visit);
 
   knell::detail::shared_rules rules() { return at.rules(knell::detail::use::looking); }
 

@@ -19,6 +19,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/base/checks.hpp>
 #include <knell/detail/base/saturate.hpp>
+#include <knell/detail/base/text.hpp>
 #include <knell/detail/records/format/encoding.hpp>
 #include <knell/detail/records/topic/lanes.hpp>
 #include <knell/detail/records/topic/messages.hpp>
@@ -113,21 +114,55 @@ inline page<row> scan_page(topic_context& at, const selection& which, std::strin
   return found;
 }
 
-// Calls `take` with each page until it returns false. Returns true if every page was accepted. The page size
-// grows for as long as the rows are small.
-inline bool for_each_page(topic_context& at, const selection& which,
-                          const std::function<bool(std::vector<row>&)>& take, use purpose = use::looking) {
+// Calls `take` with each page that follows `after`, until it returns false. Returns true if every page was
+// accepted. The page size grows for as long as the rows are small.
+inline bool for_each_page_after(topic_context& at, const selection& which, std::string after,
+                                const std::function<bool(page<row>&)>& take, use purpose = use::looking) {
   constexpr std::size_t most_bytes = std::size_t{4} << 20U;
   std::size_t size = most_bytes / max_payload_size;
   std::size_t largest = most_bytes / 1000;
-  for (std::string after;;) {
+  for (;;) {
     page<row> found = scan_page(at, which, after, size, purpose);
     for (const row& each : found.items) largest = (std::max)(largest, bytes_of(each));
     size = std::clamp<std::size_t>(most_bytes / largest, 1, 4 * size);
-    if (!take(found.items)) return false;
+    if (!take(found)) return false;
     if (found.next.empty()) return true;
     after = std::move(found.next);
   }
+}
+
+using page_taker = std::function<bool(std::vector<row>&)>;
+
+inline bool for_each_page(topic_context& at, const selection& which, const page_taker& take,
+                          use purpose = use::looking) {
+  return for_each_page_after(at, which, {}, [&](page<row>& found) { return take(found.items); }, purpose);
+}
+
+// As for_each_page(), for the keys that start with `prefix`. Unless the selection is by want, few others are
+// read.
+inline bool for_each_page_starting(topic_context& at, const selection& which, std::string_view prefix,
+                                   const page_taker& take) {
+  const bool has_two_runs = at.storage.capabilities().lists_text_first && !which.is_want();
+  const auto is_text = [&](std::string_view key) {
+    return has_two_runs && std::ranges::all_of(key, is_printable);
+  };
+  const std::string_view bound = which.is_want() ? "" : prefix;
+  const auto take_run = [&](bool of_text) {
+    std::string before(bound.substr(0, bound.size() - 1));
+    if (!bound.empty() && bound.back() != (of_text ? ' ' : '\0'))
+      before.append({static_cast<char>(bound.back() - 1), of_text ? '~' : '\xFF'});
+    return for_each_page_after(at, which, std::move(before), [&](page<row>& found) {
+      std::erase_if(found.items, [&](const row& each) {
+        return !each.key.starts_with(prefix) || is_text(each.key) != of_text;
+      });
+      const bool is_past =
+          is_text(found.next) == of_text ? found.next.compare(0, bound.size(), bound) > 0 : of_text;
+      if (is_past) found.next.clear();
+      return take(found.items);
+    });
+  };
+  if (prefix.empty()) return for_each_page(at, which, take);
+  return (!is_text(prefix) || take_run(true)) && take_run(false);
 }
 
 // Whether listing records the expiry of an overdue record, or leaves the record as it is. A record whose

@@ -146,7 +146,7 @@ class backend final : public store_backend, public joinable {
   }
 
   [[nodiscard]] store_capabilities capabilities() const override {
-    return {.has_one_writer = true, .file = file_.id()};
+    return {.has_one_writer = true, .lists_text_first = true, .file = file_.id()};
   }
 
   void join(const store_capabilities& home) override {
