@@ -1,12 +1,15 @@
 // joining [ORDERS]: opens and settles each order in transactions of its own, on a borrowed PGconn* and
-// through libpqxx by turns.
+// through libpqxx by turns. It then compares what an open costs the server in a transaction and outside one.
 #include <array>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
+#include <fstream>
 #include <functional>
 #include <iomanip>
 #include <iostream>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 
@@ -54,10 +57,39 @@ class contest {
     });
   }
 
+  void plainly(const std::string& key) { check(orders_.open(key, std::chrono::hours(1), "2 seats")); }
+  void empty_transaction() {
+    raw_("BEGIN");
+    raw_("COMMIT");
+  }
+
+  // The processor time that `work` costs the server's sessions.
+  microseconds cost_of(const std::function<void()>& work) {
+    const std::string sessions =
+        raw_("SELECT string_agg(pid::text, ' ') FROM pg_stat_activity WHERE backend_type = 'client backend'");
+    const auto used = [&] {
+      std::chrono::nanoseconds total{};
+      std::istringstream all(sessions);
+      for (std::string process; all >> process;) {
+        std::int64_t own = 0;
+        std::ifstream("/proc/" + process + "/schedstat") >> own;
+        total += std::chrono::nanoseconds(own);
+      }
+      return total;
+    };
+    const auto before = used();
+    work();
+    return used() - before;
+  }
+
  private:
+  static void check(knell::verdict answer) {
+    if (answer != knell::verdict::won) throw std::runtime_error("a request did not win");
+  }
+
   static microseconds time_of(const std::function<knell::verdict()>& work) {
     const auto began = std::chrono::steady_clock::now();
-    if (work() != knell::verdict::won) throw std::runtime_error("a request did not win");
+    check(work());
     return std::chrono::steady_clock::now() - began;
   }
 
@@ -68,6 +100,24 @@ class contest {
   knell::postgres_store lent_{raw_.get()};
   pqxx::connection client_{server_.url()};
 };
+
+void print_server_costs(contest& both, std::size_t orders) {
+  const auto cost = [&](const std::function<void(const std::string&)>& each) {
+    const auto all = [&] {
+      for (std::size_t i = 0; i < orders; ++i) each(std::to_string(i));
+    };
+    return both.cost_of(all).count() / static_cast<double>(orders);
+  };
+  const double plain = cost([&](const std::string& key) { both.plainly("plain " + key); });
+  const double joined = cost([&](const std::string& key) {
+    both.borrowed(
+        [&](knell::ledger&& view) { return view.open("joined " + key, std::chrono::hours(1), "2 seats"); });
+  });
+  const double empty = cost([&](const std::string& /*key*/) { both.empty_transaction(); });
+  std::cout << "\n| server's µs for a plain open | a joined open | its `BEGIN` and `COMMIT` alone | ratio |\n"
+            << "|--:|--:|--:|--:|\n| " << std::setprecision(0) << plain << " | " << joined << " | " << empty
+            << " | " << std::setprecision(2) << joined / plain << " |\n";
+}
 
 }  // namespace
 
@@ -88,6 +138,7 @@ int main(int argc, char** argv) try {
     std::cout << "| " << (opens ? "open" : "settle") << " | " << std::setprecision(0) << total[0].count()
               << " | " << total[1].count() << " | " << std::setprecision(2) << total[1] / total[0] << " |\n";
   }
+  print_server_costs(both, orders);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

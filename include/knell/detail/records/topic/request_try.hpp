@@ -67,7 +67,7 @@ class request_try {
     snapshot loaded;
     if (terms.assumes_new) {
       rules_ = at.rules(purpose);
-      loaded = {std::vector<std::optional<row>>(keys.size()), at.now()};
+      loaded = {std::vector<std::optional<row>>(keys.size()), at.now_for_insert()};
     } else {
       auto found = at.ask(
           purpose, [&](topic_ref& topic) { return at.storage.load(topic, keys, terms.purpose); },

@@ -264,6 +264,11 @@ class topic_context {
     return clock_ ? clock_->now() : loaded.now;
   }
 
+  [[nodiscard]] time_point now_for_insert() const {
+    check_clock();
+    return !clock_ && storage.capabilities().may_be_pooled ? storage->now_at(place) : now();
+  }
+
   // This never waits for a server, so it can time handlers during an outage.
   [[nodiscard]] time_point steady_now() const { return clock_ ? clock_->steady_now() : storage.steady_now(); }
 
