@@ -2,7 +2,9 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <deque>
 #include <future>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -144,6 +146,26 @@ TEST_CASE_METHOD(crowded, "the head of the queue gets a slot when others have he
   CHECK(state_of(other, "0") == state::pending);
   slot_clock.advance(1ms);
   CHECK(await(paid) == won);
+}
+
+TEST_CASE("a spare slot is only for a turn that is full") {
+  knell::detail::request_queue queue(1, 1);
+  std::deque<std::string> keys;
+  const auto add = [&](int count) {
+    for (int i = 0; i < count; ++i) {
+      const auto asked = std::make_shared<promised>();
+      asked->is_awaited = true;
+      asked->key = keys.emplace_back(std::to_string(keys.size()));
+      queue.add(asked);
+    }
+    return queue.take_awaited(t0, true);
+  };
+  const auto first = add(1);
+  CHECK(first);
+  CHECK_FALSE(add(499));
+  const auto full = add(1);
+  CHECK((full && full->parts.size() == 500));
+  CHECK_FALSE(add(500));
 }
 
 TEST_CASE_METHOD(crowded, "one key's requests keep their order") {

@@ -33,7 +33,8 @@ class combiner {
   // Makes a turn's try, and finishes the requests that it answers. It does not throw.
   using runner = std::function<void(turn&)>;
 
-  explicit combiner(store& home) : home_(home), queue_(slots_for(home.capabilities())) {}
+  explicit combiner(store& home)
+      : home_(home), queue_(slots_for(home.capabilities()), home.capabilities().syncs_in_groups ? 2 : 0) {}
 
   static std::size_t slots_for(const store_capabilities& store) noexcept {
     return store.has_one_writer ? 1 : 2;
@@ -51,11 +52,14 @@ class combiner {
     while (!own->is_done) {
       const time_point now = home_.steady_now();
       if (std::optional<turn> taken = queue_.take_for(*own, now)) {
-        take_turn(lock, *taken, now, run);
+        take_turn(lock, *taken, run);
       } else {
         wait(own->moved, lock, queue_.head() != nullptr && *queue_.head() == own, now);
       }
     }
+    const bool frees_slot = own->slot.use_count() <= 2;
+    own->slot.reset();
+    if (frees_slot) rouse(lock, {});
   }
 
   // Returns at once. Throws if the queue is full, or no thread can be started.
@@ -66,9 +70,9 @@ class combiner {
       run_ = run;
       add_thread();
     }
-    const bool had_head = queue_.head() != nullptr;
+    const time_point could_go_at = queue_.head() != nullptr ? queue_.slot_free_at() : time_point(never);
     admit(awaited);
-    if (!had_head) rouse(lock, {});
+    if (queue_.slot_free_at() < could_go_at) rouse(lock, {});
   }
 
   // Cancels the awaited requests that have not begun, and waits for the others. Callers that block are still
@@ -105,11 +109,11 @@ class combiner {
     is_head ? static_cast<void>(on.wait_for(lock, time_until(queue_.slot_free_at(), now))) : on.wait(lock);
   }
 
-  void take_turn(std::unique_lock<std::mutex>& lock, turn& taken, time_point now, const runner& run) {
+  void take_turn(std::unique_lock<std::mutex>& lock, turn& taken, const runner& run) {
     rouse(lock, {});
     run(taken);
     lock.lock();
-    queue_.end(taken, now);
+    queue_.end(taken);
     rouse(lock, taken);
     lock.lock();
   }
@@ -146,7 +150,7 @@ class combiner {
       }
       --idle_;
       waiting_ += taken->may_wait ? 1U : 0U;
-      take_turn(lock, *taken, now, [this](turn& own) {
+      take_turn(lock, *taken, [this](turn& own) {
         run_(own);
         const std::scoped_lock counting(mutex_);
         ++idle_;

@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -68,6 +69,9 @@ struct offer_requests {
   static keyed_request<std::optional<job>> find(std::string_view key);
 };
 
+// A slot in the combiner is taken for as long as anybody shares it, but only until this time.
+using slot_share = std::shared_ptr<const time_point>;
+
 // A request from when it is made until it is answered. The defaults are those of a caller that blocks.
 class request_ticket : public request_head {
  public:
@@ -79,9 +83,10 @@ class request_ticket : public request_head {
   time_point called_at = never;  // on the ledger's steady clock; `never` if it is not queued
   std::exception_ptr error;      // if this is set, the answer means nothing
 
-  // The combiner's mutex guards these two, by which a caller that blocks learns of its turn or its answer.
+  // The combiner's mutex guards these, by which a caller that blocks learns of its turn or its answer.
   bool is_done = false;
   std::condition_variable moved;
+  slot_share slot;
 
   // Returns false if the request has been cancelled. Otherwise it no longer can be.
   virtual bool try_begin() { return true; }

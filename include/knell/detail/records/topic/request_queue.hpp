@@ -17,6 +17,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -48,7 +49,7 @@ struct turn {
 
   std::vector<part> parts;
   bool may_wait = true;  // for a locked row; a turn of several keys never does
-  time_point* slot = nullptr;
+  slot_share slot{};
 };
 
 class request_queue {
@@ -57,12 +58,13 @@ class request_queue {
   // A turn that has taken this long may be waiting for a lock, so it loses its slot.
   static constexpr duration slot_time = std::chrono::milliseconds(20);
 
-  explicit request_queue(std::size_t slots) : free_at_(slots, (time_point::min)()) {}
+  // The spare slots are only for a turn that is full, and so would gain nothing by waiting.
+  request_queue(std::size_t slots, std::size_t spare) : slots_(slots + spare), spare_(spare) {}
 
   [[nodiscard]] bool is_full() const noexcept { return size_ >= most_requests; }
   [[nodiscard]] bool has_awaited() const noexcept { return awaited_ > 0; }
   [[nodiscard]] bool has_awaited_loser() const noexcept { return !awaited_losers_.empty(); }
-  [[nodiscard]] time_point slot_free_at() const { return (std::ranges::min)(free_at_); }
+  [[nodiscard]] time_point slot_free_at() const { return free_at(slots_[first_free()]); }
 
   // The request whose thread is to take the next slot, or null.
   [[nodiscard]] const std::shared_ptr<request_ticket>* head() const noexcept {
@@ -113,13 +115,15 @@ class request_queue {
   }
 
   // The lines that still have requests go to the front, since they are older than those that have arrived.
-  void end(const turn& ended, time_point began) {
-    if (ended.slot != nullptr && *ended.slot == saturating_add(began, slot_time))
-      *ended.slot = (time_point::min)();
+  //
+  // Each caller that blocks keeps the slot until its thread has woken. Otherwise the first to wake would take
+  // the slot for its next request alone, and leave all the others to wait for that.
+  void end(turn& ended) {
+    const slot_share slot = std::move(ended.slot);
     for (auto part = ended.parts.rbegin(); part != ended.parts.rend(); ++part) {
       const auto place = lines_.find(part->tickets.front()->key);
       line& rest = place->second;
-      for (std::size_t i = 0; i < part->answered; ++i) remove_first(rest);
+      for (std::size_t i = 0; i < part->answered; ++i) remove_first(rest, slot);
       rest.is_taken = false;
       rest.next = part->answered < part->tickets.size() ? part->next : company::any;
       if (rest.tickets.empty()) {
@@ -148,6 +152,15 @@ class request_queue {
     using is_transparent = void;
   };
 
+  static time_point free_at(const slot_share& slot) noexcept {
+    return slot.use_count() > 1 ? *slot : (time_point::min)();
+  }
+
+  [[nodiscard]] std::size_t first_free() const {
+    const auto usable = std::span(slots_).first(slots_.size() - (ready_.size() < most_keys ? spare_ : 0));
+    return static_cast<std::size_t>(std::ranges::min_element(usable, {}, free_at) - usable.begin());
+  }
+
   static turn::part take(line& waiting) {
     const std::size_t count =
         (std::min)(waiting.tickets.size(), waiting.next == company::none ? 1 : most_of_a_key);
@@ -157,10 +170,10 @@ class request_queue {
   }
 
   std::optional<turn> take_slot(time_point now) {
-    time_point& slot = *std::ranges::min_element(free_at_);
-    if (slot > now) return std::nullopt;
-    slot = saturating_add(now, slot_time);
-    turn taken{.parts = {}, .slot = &slot};
+    slot_share& slot = slots_[first_free()];
+    if (free_at(slot) > now) return std::nullopt;
+    slot = std::make_shared<const time_point>(saturating_add(now, slot_time));
+    turn taken{.parts = {}, .slot = slot};
     taken.parts.reserve((std::min)(ready_.size(), most_keys));
     for (std::size_t bytes = 0; !ready_.empty() && taken.parts.size() < most_keys && bytes < most_bytes;) {
       bytes += taken.parts.emplace_back(take(*ready_.front())).tickets.front()->payload_size;
@@ -170,9 +183,10 @@ class request_queue {
     return taken;
   }
 
-  void remove_first(line& from) noexcept {
-    from.tickets.front()->is_done = true;
-    awaited_ -= from.tickets.front()->is_awaited ? 1U : 0U;
+  void remove_first(line& from, const slot_share& slot) noexcept {
+    request_ticket& first = *from.tickets.front();
+    first.is_done = true;
+    first.is_awaited ? static_cast<void>(--awaited_) : static_cast<void>(first.slot = slot);
     --size_;
     from.tickets.pop_front();
   }
@@ -180,7 +194,8 @@ class request_queue {
   std::unordered_map<std::string, line, text_hash, std::equal_to<>> lines_;
   std::deque<line*> ready_;  // the lines that wait for a slot
   std::deque<line*> awaited_losers_;
-  std::vector<time_point> free_at_;  // for each slot
+  std::vector<slot_share> slots_;
+  std::size_t spare_;
   std::size_t size_ = 0;
   std::size_t awaited_ = 0;
 };

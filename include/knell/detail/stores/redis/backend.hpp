@@ -320,7 +320,8 @@ answer_with(listed, kept, ARGV[4] == 'bare'))");
     return {.has_server_clock = true,
             .inserts_unread = true,
             .writes_beside_user = true,
-            .overlaps_commits = true};
+            .overlaps_commits = true,
+            .syncs_in_groups = true};
   }
 
  private:
