@@ -65,8 +65,8 @@ target_sources(drivers_tests PRIVATE testing/run_for_asio_test.cpp)
 
 # Its files are compiled apart, to show that several may include the hooks.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  knell_tests(clock testing/virtual_time_test.cpp testing/virtual_drivers_test.cpp time/step_test.cpp
-    LINK knell::asio knell::sqlite ${CMAKE_DL_LIBS})
+  knell_tests(clock testing/virtual_time_test.cpp testing/virtual_drivers_test.cpp testing/timers_compared_test.cpp
+    time/step_test.cpp LINK knell::asio knell::sqlite ${CMAKE_DL_LIBS})
   target_compile_options(clock_tests PRIVATE ${unoptimised})
 endif()
 
