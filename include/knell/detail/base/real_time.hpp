@@ -23,6 +23,7 @@ class time_hold {
   enum class kind { user, lookup, spin, sqlite, server, idling };
   static constexpr std::size_t kinds = 6;
 
+  time_hold() = default;  // holds nothing
   explicit time_hold(kind why) noexcept : count_(&counts.at(static_cast<std::size_t>(why))) { ++*count_; }
   time_hold(time_hold&& other) noexcept : count_(std::exchange(other.count_, nullptr)) {}
   time_hold& operator=(time_hold other) noexcept {
@@ -36,7 +37,7 @@ class time_hold {
   static inline constinit std::array<std::atomic<int>, kinds> counts{};
 
  private:
-  std::atomic<int>* count_;
+  std::atomic<int>* count_ = nullptr;
 };
 
 // Marks a wait for something that takes real time, such as a lock or a server. Virtual time stands still
@@ -46,20 +47,20 @@ class real_pause {
  public:
   explicit real_pause(time_hold::kind why) noexcept {
     if (!is_time_virtual.load(std::memory_order_relaxed) || current != nullptr) return;
-    hold_.emplace(why);
+    hold_ = time_hold(why);
     current = this;
   }
   real_pause(const real_pause&) = delete;
   real_pause& operator=(const real_pause&) = delete;
   ~real_pause() {
-    if (hold_) current = nullptr;
+    if (current == this) current = nullptr;
   }
 
   static inline constinit thread_local real_pause* current = nullptr;  // the outermost
   mutable std::optional<std::chrono::nanoseconds> began;  // the real time of its first reading of a clock
 
  private:
-  std::optional<time_hold> hold_;
+  time_hold hold_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail
