@@ -1,5 +1,6 @@
-// flash_sale FILE: thousands of unpaid orders expire at once, behind a warehouse that is slow and flaky. All
-// their stock comes back. The orders have half a second, where a shop would give minutes.
+// flash_sale FILE: thousands of buyers arrive at once, on one thread, and most never pay. Their orders expire
+// behind a warehouse that is slow and flaky, and all that stock comes back. The orders have half a second,
+// where a shop would give minutes.
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -12,8 +13,13 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
-#include <vector>
 
+#include <asio/awaitable.hpp>
+#include <asio/co_spawn.hpp>
+#include <asio/io_context.hpp>
+#include <asio/use_awaitable.hpp>
+
+#include <knell/asio.hpp>
 #include <knell/ledger.hpp>
 #include <knell/store/sqlite.hpp>
 #include <knell/thread_driver.hpp>
@@ -57,11 +63,34 @@ class warehouse {
   std::set<std::string> released_;
 };
 
+// Returns whether the ticket is sold. The buyers share their commits, and none holds a thread while it waits.
+asio::awaitable<bool> buy(knell::ledger& orders, std::size_t buyer) {
+  const std::string key = std::to_string(buyer);
+  const knell::verdict opened = co_await knell::async_open(orders, key, 500ms, asio::use_awaitable);
+  if (!succeeded(opened) || buyer % 5 != 0) co_return false;
+  const std::string payment = "payment-" + key;
+  co_return succeeded(co_await knell::async_settle(orders, key, payment, asio::use_awaitable));
+}
+
+// Returns how many tickets are sold.
+std::size_t serve_buyers(knell::ledger& orders) {
+  asio::io_context io;
+  std::size_t sold = 0;
+  for (std::size_t buyer = 0; buyer < tickets; ++buyer) {
+    asio::co_spawn(io, buy(orders, buyer), [&sold](const std::exception_ptr& error, bool is_sold) {
+      if (error) std::rethrow_exception(error);
+      if (is_sold) ++sold;
+    });
+  }
+  io.run();
+  return sold;
+}
+
 int sell(knell::store& store) {
   warehouse depot;
   std::atomic<std::size_t> closed{0};
   const auto count = [&closed](const knell::attempt_report& ended) {
-    if (ended.result == knell::attempt_report::outcome::done) ++closed;
+    if (ended.name == "release" && ended.result == knell::attempt_report::outcome::done) ++closed;
   };
   knell::ledger orders{store,
                        "orders",
@@ -71,24 +100,24 @@ int sell(knell::store& store) {
                                    .timeout = 300ms,
                                    .on_attempt = count}}};
   orders.on(knell::state::expired, "release", [&depot](const knell::effect& order) { depot.release(order); });
+  orders.on_refused("refund",
+                    [](const knell::effect& late) { std::cout << "Refunded " + late.event_id + '\n'; });
   knell::thread_driver driver{orders};
 
-  std::cout << tickets << " tickets are reserved and never paid. One at a time, the warehouse would need "
-            << tickets * 50ms / 1s << " s.\n\n  time  in stock  in flight  failed calls\n";
   const knell::time_point began = orders.now();
-  std::vector<knell::opening> reserved;
-  reserved.reserve(tickets);
-  for (std::size_t i = 0; i < tickets; ++i) reserved.push_back({std::to_string(i), began + 500ms});
-  orders.open_many(reserved);
+  const std::size_t unpaid = tickets - serve_buyers(orders);
+  std::cout << tickets << " tickets are reserved, and " << unpaid
+            << " never paid. One at a time, the warehouse would need " << unpaid * 50ms / 1s
+            << " s.\n\n  time  in stock  in flight  failed calls\n";
 
-  while (closed < tickets && orders.now() < began + 1min) {
+  while (closed < unpaid && orders.now() < began + 1min) {
     std::this_thread::sleep_for(400ms);
     const knell::statistics now = orders.stats();
     std::cout << std::fixed << std::setprecision(1) << std::setw(4)
               << std::chrono::duration<double>(orders.now() - began).count() << " s" << std::setw(10)
               << depot.stock() << std::setw(11) << now.in_flight << std::setw(14) << now.failures << '\n';
   }
-  const bool is_whole = driver.stop(5s) && depot.stock() == tickets;
+  const bool is_whole = driver.stop(5s) && depot.stock() == unpaid;
   std::cout << (is_whole ? "\nAll the stock is back.\n" : "\nSome stock is missing.\n");
   return is_whole ? 0 : 1;
 }
