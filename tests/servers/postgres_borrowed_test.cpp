@@ -50,6 +50,24 @@ TEST_CASE_METHOD(lending, "a rollback leaves no trace of an open and none of the
   CHECK(full().poll() == 0);
 }
 
+TEST_CASE_METHOD(lending, "a joined open looks its key up once, and needs no second connection from a pooler",
+                 "[postgres][native]") {
+  watched_store& own = new_store();
+  knell::ledger home{own, "orders"};
+  open(home, "A");
+  own.dead = true;
+  const auto lookups = [&] {
+    return std::stoi(sql("SELECT pg_stat_get_xact_numscans('knell_rows_pkey'::regclass)"));
+  };
+  sql("BEGIN");
+  const int before = lookups();
+  CHECK(home.in(store).open("B", 1h) == won);
+  CHECK(lookups() - before == 1);
+  CHECK(home.in(store).open("A", 1h) == duplicate);
+  sql("COMMIT");
+  CHECK(state_of(orders, "B") == state::pending);
+}
+
 TEST_CASE_METHOD(lending, "a settle is late by the server's clock in a transaction begun before the deadline",
                  "[postgres]") {
   knell::ledger on_server_time = joined.on(store, {});

@@ -1,10 +1,13 @@
 // Asio, and knell's own drivers and stores, in virtual time.
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <functional>
 #include <future>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <thread>
 
 #include <sqlite3.h>
@@ -137,6 +140,23 @@ TEMPLATE_TEST_CASE("a driver runs a scheduler and a ledger on time", "", knell::
   CHECK(orders.cancel("A") == verdict::late);
   run_for(time, 1min, io);
   CHECK(expired.load() == start + 5min);
+}
+
+TEST_CASE_METHOD(in_virtual_time, "awaited requests take no virtual time, so the last second is in time") {
+  const support::scratch folder;
+  knell::sqlite_store file{folder.file(), {.synchronous = knell::sqlite_sync::normal}};
+  knell::ledger orders{file, "orders"};
+  std::map<time_point, int> wins;
+  const auto note = asio::bind_executor(io, [&](const std::exception_ptr& /*error*/, verdict answer) {
+    wins[clock.now()] += answer == verdict::won ? 1 : 0;
+  });
+  for (int i = 0; i < 600; ++i) knell::async_open(orders, std::to_string(i), 30min, note);
+  asio::steady_timer payments(io, 30min - 1s);
+  payments.async_wait([&](asio::error_code /*error*/) {
+    for (int i = 0; i < 600; ++i) knell::async_settle(orders, std::to_string(i), "payment", note);
+  });
+  run_for(clock, 1h, io, orders);
+  CHECK(wins == std::map<time_point, int>{{start, 600}, {start + 30min - 1s, 600}});
 }
 
 TEST_CASE_METHOD(in_virtual_time, "run_next goes to a ledger's next deadline, and then finds none") {

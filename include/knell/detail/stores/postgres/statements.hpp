@@ -126,6 +126,15 @@ inline constexpr const char* from_keys_locked = R"(
 // The server plans a statement for one row in a fraction of the time that it takes for a batch.
 enum class write_form { insert, update, batch };
 
+// The start of a WITH clause that inserts one row if `guard` holds, up to the word RETURNING.
+inline std::string with_row_inserted(const char* guard) {
+  return std::string(R"(
+      WITH t AS MATERIALIZED :topic, written AS (
+        INSERT INTO knell_rows (topic_id, :columns, payload)
+        SELECT t.id, $8, $4, $9, $10, $11, $12, $13, $14, nullif($15, ''), $16, $17 FROM t WHERE t.id IS NOT NULL AND )") +
+         guard + " ON CONFLICT (topic_id, key) DO NOTHING RETURNING";
+}
+
 // Returns a WITH clause that gives rows the version $4, and whose table `written` has their keys.
 //
 // A batch looks each row up in a subquery that the planner cannot flatten, and then changes the row by its
@@ -135,14 +144,7 @@ enum class write_form { insert, update, batch };
 inline std::string with_rows_written(write_form form) {
   const std::string key_and_hint =
       std::string(" key, CASE WHEN ") + hint_is_news + " THEN pg_notify('knell', $7) END) ";
-  if (form == write_form::insert) {
-    return R"(
-      WITH t AS MATERIALIZED :topic, written AS (
-        INSERT INTO knell_rows (topic_id, :columns, payload)
-        SELECT t.id, $8, $4, $9, $10, $11, $12, $13, $14, nullif($15, ''), $16, $17 FROM t WHERE t.id IS NOT NULL AND :guard
-        ON CONFLICT (topic_id, key) DO NOTHING RETURNING)" +
-           key_and_hint;
-  }
+  if (form == write_form::insert) return with_row_inserted(":guard") + key_and_hint;
   if (form == write_form::update) {
     return R"(
       WITH t AS MATERIALIZED :topic, written AS (

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -26,6 +27,7 @@
 #include <knell/detail/base/entropy.hpp>
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/base/real_time.hpp>
+#include <knell/detail/base/saturate.hpp>
 #include <knell/detail/base/time_limit.hpp>
 #include <knell/detail/stores/net/checks.hpp>
 #include <knell/detail/stores/net/hint.hpp>
@@ -45,7 +47,8 @@ namespace detail::postgres {
 
 // A statement whose SQL is put together once. It may use the names in statements.hpp, and these:
 //   :head     the result's first three columns
-//   :guard    a condition on `t`, under which a statement may write; it makes the settings for its commit too
+//   :allowed  a condition on `t`, under which a statement may write
+//   :guard    the same, and it makes the settings for the statement's commit too
 class topic_statement {
  public:
   // `parameters` is how many a statement that writes has, up to its lock_timeout.
@@ -53,11 +56,11 @@ class topic_statement {
       : writes_(parameters > 0), sql_(expanded(std::move(sql))) {
     replace(":head", "t.version, clock_timestamp(), t.revision");
     // The settings last until the commit has ended. A cancelled wait for the standby is only a warning.
-    replace(":guard", "t.version = 3 AND coalesce(t.revision, 0) = $3 AND " + keeps_writes(":durable") +
-                          R"( AND CASE WHEN :timeout = '' THEN true ELSE
+    replace(":guard", R"(:allowed AND CASE WHEN :timeout = '' THEN true ELSE
         concat(set_config('lock_timeout', :timeout, true), set_config('client_min_messages', 'warning', true),
                CASE WHEN :durable AND current_setting('synchronous_commit') = 'off'
                     THEN set_config('synchronous_commit', 'on', true) END) <> '' END)");
+    replace(":allowed", "t.version = 3 AND coalesce(t.revision, 0) = $3 AND " + keeps_writes(":durable"));
     replace(":timeout", "$" + std::to_string(parameters));
     replace(":durable", "$" + std::to_string(parameters + 1));
   }
@@ -299,6 +302,7 @@ class backend final : public store_backend, public joinable {
 
   std::vector<row_version> write(topic_ref& topic, std::span<const row* const> rows,
                                  if_locked locked) override {
+    if (is_quiet_insert(topic.id, rows, locked)) return {insert_quietly(topic, rows)};
     static const std::string select = "SELECT :head, w.key FROM t LEFT JOIN written w ON true";
     static const topic_statement insert(with_rows_written(write_form::insert) + select, 18);
     static const topic_statement update(with_rows_written(write_form::update) + select, 20);
@@ -436,6 +440,24 @@ class backend final : public store_backend, public joinable {
   }
 
  private:
+  // The server plans each statement in the user's transaction afresh, and half of that work is for the hint.
+  // A wake-up this far ahead needs none, because every driver looks again after its `max_idle`.
+  bool is_quiet_insert(const topic_id& into, std::span<const row* const> rows, if_locked locked) {
+    constexpr duration hint_horizon = std::chrono::minutes(5);
+    return in_transaction() && rows.size() == 1 && rows.front()->version == row_version::none &&
+           locked == if_locked::wait &&
+           (!sends_hints_ || time_until(hint::about(into, rows).wake, db_.now()) > hint_horizon);
+  }
+
+  row_version insert_quietly(topic_ref& topic, std::span<const row* const> one) {
+    static const topic_statement insert(
+        with_row_inserted(":allowed") + " key) SELECT :head, (TABLE written) FROM t", 18);
+    const row_version version{random_id()};
+    parameters values = on(topic.id);
+    add_write(values, topic.revision, version, {never, ""}, one, if_locked::wait);
+    return db_.run(topic, insert, values).is_null(0, first_column) ? row_version::none : version;
+  }
+
   static duration checked_timeout(const postgres_options& options) {
     check_server_options(options.timeout.get(), options.max_connections);
     return options.timeout.get();
