@@ -194,6 +194,24 @@ TEST_CASE_METHOD(guarded_postgres,
 }
 
 TEST_CASE_METHOD(guarded_postgres,
+                 "an open in the user's transaction sends a hint only if its deadline is near",
+                 "[direct_postgres]") {
+  knell::postgres_store home{url};
+  const knell::ledger orders{home, "orders"};
+  const pg_connection sql(url);
+  knell::postgres_store borrowed{sql.get()};
+  sql("LISTEN knell");
+  for (const auto timeout : {6min, 4min}) {
+    sql("BEGIN");
+    const std::string key = std::to_string(timeout.count());
+    CHECK(orders.in(borrowed).open(key, timeout) == won);
+    CHECK(orders.in(borrowed).open(key, timeout) == duplicate);
+    sql("COMMIT");
+    CHECK(has_heard(sql) == (timeout == 4min));
+  }
+}
+
+TEST_CASE_METHOD(guarded_postgres,
                  "a store aside commits in the user's schema and role and waits for none of their locks",
                  "[direct_postgres]") {
   admin(R"(DROP ROLE IF EXISTS acting; CREATE ROLE acting; CREATE SCHEMA "Bob's, too" AUTHORIZATION acting)");

@@ -56,12 +56,13 @@ class turn_try {
     // This is read before the store's time, so that no request is judged at a time before its call.
     const time_point asked_at = at_.combines() ? at_.steady_now() : time_point();
     request_try loaded(at_, keys, terms);
+    std::vector<std::size_t> certain;
     for (std::size_t i = 0; i < parts.size(); ++i)
-      apply(*parts[i], loaded.entries[i], loaded, asked_at, terms.assumes_new);
+      certain.push_back(apply(*parts[i], loaded.entries[i], loaded, asked_at, terms.assumes_new));
 
     for (const std::size_t lost : loaded.write(turn_.may_wait ? if_locked::wait : if_locked::try_once)) {
       turn::part& part = *parts[lost];
-      --part.answered;
+      part.answered = certain[lost];
       // Neither new rules nor a wrong guess says that the row is locked or contended.
       if (!loaded.met_new_rules)
         set_back(part, terms.assumes_new ? company::any_after_load : company::own_key);
@@ -80,10 +81,13 @@ class turn_try {
     return {most == aim::read ? intent::read : intent::write, most == aim::open, all_seem_new, true, true};
   }
 
-  // Goes as far as the first request that changes the record. Those behind it wait until that is stored.
-  void apply(turn::part& part, entry& found, const request_try& loaded, time_point asked_at,
-             bool is_guess) const {
-    while (part.answered < part.tickets.size()) {
+  // Returns how many of the line's answers do not rest on its write. The requests behind an open wait until
+  // that is stored. An error that follows a change or a guess undoes the try, since it may have left the
+  // record half changed.
+  std::size_t apply(turn::part& part, entry& found, const request_try& loaded, time_point asked_at,
+                    bool is_guess) const {
+    std::size_t certain = part.answered;
+    for (bool writes = false; part.answered < part.tickets.size() && (!writes || found.before);) {
       request_ticket& each = *part.tickets[part.answered++];
       if (!each.try_begin()) continue;
       const transition_context here{saturating_add(loaded.here().now, -time_until(asked_at, each.called_at)),
@@ -92,13 +96,16 @@ class turn_try {
         if (found.is_corrupt()) fail<store_error>(corruption(at_.place, each.key));
         each.apply(found, here, loaded);
       });
-      if (each.error) found.record = found.before;
-      if (each.error && is_guess) {
-        --part.answered;
-        return set_back(part, company::any_after_load);
+      if (each.error && (writes || is_guess)) {
+        found.record.reset();
+        set_back(part, is_guess ? company::any_after_load : company::none);
+        return part.answered = certain;
       }
-      if (loaded.will_write(found)) return;
+      if (each.error) found.record = found.before;
+      writes = writes || loaded.will_write(found);
+      if (!writes) certain = part.answered;
     }
+    return certain;
   }
 
   // Whether each request of the turn would have met the same error by itself.
