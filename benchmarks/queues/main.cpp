@@ -37,7 +37,7 @@ class venue {
   explicit venue(std::size_t orders) : orders_(orders) {}
 
   void measure(contender& who) {
-    const std::size_t few = (orders_ + 3) / 4;
+    const std::size_t few = std::min<std::size_t>(orders_, 5000);
     fill(who, orders_);
     const std::string start = sql_("SELECT pg_current_wal_lsn()");
     who.figures["empty"].push_back(rate(who, "close", orders_));
@@ -125,10 +125,10 @@ void print(std::vector<contender>& all) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::size_t orders = argc > 2 ? knell::detail::to_number<std::size_t>(argv[2]).value_or(0) : 20'000;
-  if (argc < 2 || argc > 4 || orders < 1 || orders > 50'000)
+  const std::size_t orders = argc > 2 ? knell::detail::to_number<std::size_t>(argv[2]).value_or(0) : 100'000;
+  if (argc < 2 || argc > 4 || orders < 1 || orders > 200'000)
     throw std::invalid_argument(
-        "usage: benchmarks/queues/run [ORDERS, from 1 to 50000 [a store's or a contender's name]]");
+        "usage: benchmarks/queues/run [ORDERS, from 1 to 200000 [a store's or a contender's name]]");
   std::vector<contender> all = contenders(argv[1]);
   if (argc > 3)
     std::erase_if(all, [&](const contender& each) { return each.store != argv[3] && each.name != argv[3]; });

@@ -3,7 +3,7 @@
 
 add_executable(server_tests
   servers/backend.cpp servers/network_test.cpp servers/hints_test.cpp servers/fleet_test.cpp servers/history_test.cpp
-  servers/postgres_test.cpp servers/postgres_borrowed_test.cpp servers/postgres_failover_test.cpp
+  servers/postgres_test.cpp servers/postgres_in_place_test.cpp servers/postgres_borrowed_test.cpp servers/postgres_failover_test.cpp
   servers/mysql_test.cpp servers/mysql_borrowed_test.cpp servers/migration_test.cpp servers/settings_test.cpp
   stores/joining_test.cpp servers/row_locks_test.cpp servers/locked_batches_test.cpp
   servers/sql_store_test.cpp servers/postgres_rights_test.cpp servers/postgres_guards_test.cpp servers/mysql_guards_test.cpp

@@ -73,6 +73,14 @@ constexpr lane timed_lane(std::int64_t edition) noexcept {
   return static_cast<lane>(static_cast<std::int64_t>(lane::timed) + edition);
 }
 
+// Where a store last saw a row, which may spare its next write a search. It is only a hint: the row may have
+// moved, or have come from another store.
+struct row_address {
+  std::optional<std::int64_t> place{};
+
+  friend bool operator==(const row_address& /*one*/, const row_address& /*other*/) noexcept { return true; }
+};
+
 // Times are whole microseconds, or `never`.
 struct row {
   std::string key;
@@ -86,7 +94,8 @@ struct row {
   std::string wants{};  // see want.hpp
   std::string payload{};
   std::string body{};
-  bool has_new_payload = false;  // applies only to a row that is being written; it is not stored
+  bool has_new_payload = false;   // applies only to a row that is being written; it is not stored
+  mutable row_address address{};  // a write may update it
 
   // If this is false, a write leaves the stored payload unchanged, so the row need not carry the payload.
   [[nodiscard]] bool writes_payload() const noexcept {

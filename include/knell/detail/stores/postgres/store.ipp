@@ -303,6 +303,8 @@ class backend final : public store_backend, public joinable {
     check_commit_size(rows);
     const row_version version{random_id()};
     const hint news = hint::about(topic.id, sends_hints_ ? rows : rows.first(0));
+    if (locked == if_locked::skip && db_.is_own() && can_write_in_place(rows))
+      return write_in_place(topic, rows, version, news);
     parameters values = on(topic.id);
     const write_form form = add_write(values, topic.revision, version, news, rows, locked);
     const topic_statement& batch = locked == if_locked::wait ? waiting : skipping;
@@ -349,14 +351,14 @@ class backend final : public store_backend, public joinable {
       LEFT JOIN LATERAL (
         SELECT *, row_number() OVER earlier AS number,
                coalesce(sum(octet_length(payload) + octet_length(body)) OVER earlier, 0) AS bytes_before
-        FROM (SELECT :columns, payload)" +
+        FROM (SELECT :columns, payload, ctid AS address)" +
                              in_stretch + "LIMIT $8 OFFSET s.skipped" + locking + R"() oldest
         WINDOW earlier AS (ORDER BY wake_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
       ) r ON r.bytes_before < $9)");
     };
     static const topic_statement plain = with("");
     static const topic_statement skipping = with(" FOR UPDATE SKIP LOCKED");
-    enum column { number = column_after_row, bytes_before, position };
+    enum column { address = column_after_row, number, bytes_before, position };
     const result found =
         db_.run(topic, terms.skips_locked ? skipping : plain,
                 on(topic.id, terms.stretches).add(to_limit(terms.limit)).add(to_limit(terms.most_bytes)));
@@ -364,6 +366,7 @@ class backend final : public store_backend, public joinable {
     for (int at = 0; at < found.rows(); ++at) {
       std::optional<row> next = read_row(found, at);
       if (!next) continue;
+      next->address.place = found.integer(at, address);
       std::vector<row>& rows = all.at(static_cast<std::size_t>(found.integer(at, position)) - 1);
       const auto place = static_cast<std::size_t>(found.integer(at, number));
       rows.resize((std::max)(rows.size(), place));
@@ -437,6 +440,75 @@ class backend final : public store_backend, public joinable {
 
   [[nodiscard]] runner_terms terms_with(duration lock_patience) const {
     return {timeout_, lock_patience, options_.schema, !options_.may_lose_writes};
+  }
+
+  // With few rows, a write is mostly the cost of its statement.
+  static bool can_write_in_place(std::span<const row* const> rows) noexcept {
+    constexpr std::size_t fewest = 16;
+    const auto is_addressed = [](const row* each) { return each->address.place && !each->writes_payload(); };
+    return rows.size() >= fewest && std::ranges::all_of(rows, is_addressed);
+  }
+
+  // Writes a batch that a worker has read, in half of the usual time: it neither searches the primary key nor
+  // locks a row before it changes it. A row whose xmax is zero has no lock. Should it gain one in the next
+  // instant, the statement's lock_timeout ends the wait. The rows that this misses are sought by their keys.
+  // `IS TRUE` keeps the planner from the primary key.
+  std::vector<row_version> write_in_place(topic_ref& topic, std::span<const row* const> rows,
+                                          row_version version, const hint& news) {
+    static const std::string update = R"(
+        UPDATE knell_rows r
+        SET version = $4, body = g.body, lease = coalesce(g.lease, $12[1]), lane = coalesce(g.lane, $13[1]),
+            wake_at = coalesce(g.wake_at, $14[1]), state = coalesce(g.state, $15[1]), due = coalesce(g.due, $16[1]),
+            parked = coalesce(g.parked, $17[1]), wants = nullif(coalesce(g.wants, $18[1]), '') )";
+    static const std::string given = R"((
+          SELECT generate_series(1, cardinality($8)) AS position, unnest($8) AS key, unnest($9) AS address,
+                 unnest($10) AS body, unnest($11) AS version, unnest($12) AS lease, unnest($13) AS lane,
+                 unnest($14) AS wake_at, unnest($15) AS state, unnest($16) AS due, unnest($17) AS parked,
+                 unnest($18) AS wants) g )";
+    static const std::string unchanged =
+        "r.topic_id = (TABLE allowed) AND r.key = g.key AND r.version = coalesce(g.version, $11[1])";
+    static const topic_statement write(R"(
+      WITH t AS MATERIALIZED :topic, allowed AS MATERIALIZED (SELECT id FROM t WHERE :guard), found AS ()" +
+                                           update + "FROM" + given +
+                                           "WHERE r.ctid = g.address AND r.xmax = 0 AND (" + unchanged +
+                                           R"() IS TRUE
+        RETURNING g.position, r.ctid
+      ), missed AS MATERIALIZED (
+        SELECT g.*, r.ctid AS moved_to FROM)" +
+                                           given + ", LATERAL (SELECT ctid FROM knell_rows r WHERE " +
+                                           unchanged + R"(
+          AND g.position NOT IN (SELECT position FROM found) FOR UPDATE SKIP LOCKED) r
+        WHERE (SELECT count(*) FROM found) < cardinality($8)
+      ), sought AS ()" + update + R"(FROM missed g WHERE r.ctid = g.moved_to RETURNING g.position, r.ctid)
+      SELECT :head, w.places, CASE WHEN w.places IS NOT NULL AND )" +
+                                           hint_is_news + R"( THEN pg_notify('knell', $7) END
+      FROM t, (SELECT string_agg(int4send(position) || tidsend(ctid), '') AS places
+               FROM (TABLE found UNION ALL TABLE sought) written) w)",
+                                       19);
+
+    parameters values = on(topic.id);
+    values.add(topic.revision).add(version).add(news.wake).add(news.in).add(news.text());
+    values.add_each(rows, [](const row* each) { return bytea{each->key}; }).add_each(rows, &row::address);
+    values.add_each(rows, [](const row* each) { return bytea{each->body}; });
+    // A value that all the rows share, as most are, is sent once.
+    const auto add = [&](auto field) {
+      const auto is_as_first = [&](const row* each) { return each->*field == rows.front()->*field; };
+      values.add_each(std::ranges::all_of(rows, is_as_first) ? rows.first(1) : rows, field);
+    };
+    add(&row::version), add(&row::lease), add(&row::in), add(&row::wake_at);
+    add(&row::state), add(&row::due), add(&row::parked), add(&row::wants);
+
+    const result changed = db_.run(topic, write, values);
+    std::vector<row_version> versions(rows.size(), row_version::none);
+    constexpr std::size_t position_size = 4;
+    constexpr std::size_t ctid_size = 6;
+    for (std::string_view places = changed.bytes(0, first_column); !places.empty();
+         places.remove_prefix(position_size + ctid_size)) {
+      const auto at = static_cast<std::size_t>(get_integer(places.substr(0, position_size))) - 1;
+      versions.at(at) = version;
+      rows[at]->address.place = get_integer(places.substr(position_size, ctid_size));
+    }
+    return versions;
   }
 
   // Scans the primary key for rows in `state`. If the scan examines `longest_walk` keys, the query returns

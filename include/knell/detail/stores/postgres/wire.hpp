@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <concepts>
 #include <cstddef>
@@ -20,6 +21,7 @@
 #include <knell/detail/records/types/microseconds.hpp>
 #include <knell/detail/stores/postgres/library.hpp>
 #include <knell/detail/stores/postgres/statements.hpp>
+#include <knell/detail/stores/row.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::postgres {
 
@@ -33,7 +35,10 @@ struct sql_type {
 };
 
 inline void put_integer(std::string& to, std::int64_t value, unsigned bytes) {
-  while (bytes-- > 0) to += static_cast<char>(static_cast<std::uint64_t>(value) >> (8 * bytes));
+  std::array<char, sizeof value> digits{};
+  for (unsigned at = 0; at < bytes; ++at)
+    digits[at] = static_cast<char>(static_cast<std::uint64_t>(value) >> (8 * (bytes - 1 - at)));
+  to.append(digits.data(), bytes);
 }
 
 // Each overload of put() appends a value in binary format, and returns its SQL type.
@@ -50,6 +55,11 @@ inline sql_type put(std::string& to, std::string_view text) {
 inline sql_type put(std::string& to, std::same_as<bool> auto value) {
   to += value ? '\1' : '\0';
   return {16, 1000};
+}
+
+inline sql_type put(std::string& to, const row_address& ctid) {
+  put_integer(to, ctid.place.value_or(0), 6);
+  return {27, 1010};
 }
 
 template <class Integer>
@@ -108,6 +118,13 @@ class parameters {
   std::vector<std::string> values_;
 };
 
+inline std::int64_t get_integer(std::string_view digits) noexcept {
+  std::uint64_t value =
+      digits.empty() || static_cast<unsigned char>(digits[0]) < 0x80U ? 0 : ~std::uint64_t{0};
+  for (const char digit : digits) value = (value << 8U) | static_cast<unsigned char>(digit);
+  return static_cast<std::int64_t>(value);
+}
+
 // A statement's rows, or its error. A NULL reads as empty, zero or false.
 class result {
  public:
@@ -132,13 +149,7 @@ class result {
             static_cast<std::size_t>(PQgetlength(handle_.get(), row, column))};
   }
 
-  [[nodiscard]] std::int64_t integer(int row, int column) const {
-    const std::string_view digits = bytes(row, column);
-    std::uint64_t value =
-        digits.empty() || static_cast<unsigned char>(digits[0]) < 0x80U ? 0 : ~std::uint64_t{0};
-    for (const char digit : digits) value = (value << 8U) | static_cast<unsigned char>(digit);
-    return static_cast<std::int64_t>(value);
-  }
+  [[nodiscard]] std::int64_t integer(int row, int column) const { return get_integer(bytes(row, column)); }
 
   [[nodiscard]] time_point time(int row, int column) const {
     const std::chrono::microseconds since_2000(
