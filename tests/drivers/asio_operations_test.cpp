@@ -21,7 +21,6 @@ namespace {
 // Each operation is pending from start() until finish(). Its own context is the one that it is made with.
 struct timer_wait {
   using signature = void(asio::error_code);
-  static constexpr bool can_be_cancelled = true;
 
   explicit timer_wait(asio::io_context& io) : timer(std::make_unique<asio::steady_timer>(io, 24h)) {}
 
@@ -40,7 +39,6 @@ struct timer_wait {
 // It is not destroyed with its context, which a knell::timer survives.
 struct knell_timer_wait : support::shop {
   using signature = void(asio::error_code);
-  static constexpr bool can_be_cancelled = true;
 
   explicit knell_timer_wait(asio::io_context& io) : timer(io, scheduler, 24h) {}
 
@@ -56,7 +54,6 @@ struct knell_timer_wait : support::shop {
 
 struct deadline_wait : support::shop {
   using signature = void(asio::error_code, knell::state);
-  static constexpr bool can_be_cancelled = true;
 
   explicit deadline_wait(asio::io_context& io) : driver(std::in_place, io.get_executor(), scheduler) {}
 
@@ -73,7 +70,6 @@ struct deadline_wait : support::shop {
 
 struct blocking_call {
   using signature = void(std::exception_ptr, int);
-  static constexpr bool can_be_cancelled = false;
 
   explicit blocking_call(asio::io_context& /*io*/) {}
 
@@ -264,7 +260,7 @@ TEST_CASE("a call that its pool drops takes its handler with it") {
 }
 
 #ifdef KNELL_DETAIL_CANCELLATION_SLOTS
-KNELL_EACH_OPERATION("cancelling ends a wait but not a call") {
+KNELL_EACH_OPERATION("cancelling ends a wait, and a call that has not begun") {
   operating<TestType> test;
   asio::cancellation_signal signal;
   test.operation.start(asio::bind_cancellation_slot(signal.slot(), test.counting()));
@@ -272,7 +268,7 @@ KNELL_EACH_OPERATION("cancelling ends a wait but not a call") {
                        asio::cancellation_type::total));
   CHECK(*test.calls == 0);
   test.poll();
-  CHECK(*test.calls == (TestType::can_be_cancelled ? 1 : 0));
+  CHECK(*test.calls == 1);
   test.operation.finish();
   test.poll();
   CHECK(*test.calls == 1);
@@ -297,13 +293,10 @@ KNELL_EACH_OPERATION("the handler may be an any_completion_handler") {
 #if KNELL_ASIO_VERSION >= 103100
 KNELL_EACH_OPERATION("the token may be cancel_after") {
   operating<TestType> test;
-  const bool times_out = GENERATE(false, true) && TestType::can_be_cancelled;
+  const bool times_out = GENERATE(false, true);
   test.operation.start(asio::cancel_after(times_out ? 0h : 24h, test.counting()));
-  if constexpr (TestType::can_be_cancelled) {
-    if (!times_out) test.operation.finish();
-  }
+  if (!times_out) test.operation.finish();
   support::wait_until("it completes", [&] {
-    if constexpr (!TestType::can_be_cancelled) test.operation.blocking.poll();
     test.poll();
     return *test.calls == 1;
   });
