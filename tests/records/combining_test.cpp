@@ -185,42 +185,36 @@ TEST_CASE_METHOD(crowded, "one key's requests keep their order") {
   CHECK(must(other.find("A")).payload == "99");
 }
 
-TEST_CASE_METHOD(crowded, "one key's requests share a commit, and are all made again if it loses a race") {
+TEST_CASE_METHOD(crowded, "one key's payments share a commit, and are all made again if it loses a race") {
   open_numbered(1);
   const bool loses = GENERATE(false, true);
   if (loses) watched.before_write = [&] { static_cast<void>(other.cancel("0")); };
   fill_slots();
-  answer amended = start(asking::amend("0", "new"));
-  answer repeated = start(asking::amend("0", "new"));
   std::vector<answer> payments;
   for (const int i : up_to(20)) payments.push_back(start(asking::settle("0", kept(std::to_string(i)), {})));
   door.open();
-  CHECK(await(amended) == (loses ? conflict : won));
-  CHECK(await(repeated) == (loses ? conflict : duplicate));
   for (std::size_t i = 0; i < payments.size(); ++i)
     CHECK(await(payments[i]) == (i > 0 || loses ? conflict : won));
   CHECK(watched.commits == 1);
-  const knell::record found = must(other.find("0"));
-  CHECK(found.payload == (loses ? "" : "new"));
-  CHECK(found.refused.size() == (loses ? 20 : 19));
+  CHECK(must(other.find("0")).refused.size() == (loses ? 20 : 19));
 }
 
 TEST_CASE_METHOD(crowded, "a request that fails behind others of its key leaves nothing in their commit") {
   open_numbered(1);
   fill_slots();
-  answer before = start(asking::amend("0", "new"));
   const auto fail_halfway = [](knell::detail::entry& found,
                                const knell::detail::transition_context& here) -> knell::verdict {
-    static_cast<void>(found.as<knell::detail::deadline_record>().cancel(here));
+    static_cast<void>(found.as<knell::detail::deadline_record>().settle("failed", {}, here));
     throw std::length_error("it does not fit");
   };
+  answer before = start(asking::settle("0", "before", {}));
   answer failed = start(knell::detail::deciding("0", fail_halfway));
-  answer after = start(asking::settle("0", "evt", {}));
+  answer after = start(asking::settle("0", "after", {}));
   door.open();
   CHECK(await(before) == won);
   CHECK_THROWS_AS(await(failed), std::length_error);
-  CHECK(await(after) == won);
-  CHECK(must(other.find("0")).payload == "new");
+  CHECK(await(after) == conflict);
+  CHECK(must(other.find("0")).refused == strings{"after"});
 }
 
 TEST_CASE_METHOD(crowded, "a request is judged at its call however long it queues") {

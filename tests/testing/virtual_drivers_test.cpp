@@ -147,7 +147,7 @@ TEST_CASE_METHOD(in_virtual_time, "awaited requests take no virtual time, so the
   knell::sqlite_store file{folder.file(), {.synchronous = knell::sqlite_sync::normal}};
   knell::ledger orders{file, "orders"};
   std::map<time_point, int> wins;
-  const auto note = asio::bind_executor(io, [&](const std::exception_ptr& /*error*/, verdict answer) {
+  auto note = asio::bind_executor(io, [&](const std::exception_ptr& /*error*/, verdict answer) {
     wins[clock.now()] += answer == verdict::won ? 1 : 0;
   });
   for (int i = 0; i < 600; ++i) knell::async_open(orders, std::to_string(i), 30min, note);

@@ -148,9 +148,8 @@ KNELL_DETAIL_INLINE keyed_request<verdict> ledger_requests::amend(std::string_vi
   check_payload(payload);
   const auto amend = [payload](entry& found, const transition_context& here) {
     const verdict answer = found.as<deadline_record>().amend(found.stored.payload == payload, here);
-    if (answer != verdict::won) return answer;
-    found.stored.has_new_payload = true;
-    found.stored.payload = payload;
+    found.stored.has_new_payload = answer == verdict::won;
+    if (answer == verdict::won) found.stored.payload = payload;
     return answer;
   };
   return deciding(key, amend, payload.size());

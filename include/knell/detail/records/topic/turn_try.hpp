@@ -16,6 +16,7 @@
 #include <knell/detail/base/failure.hpp>
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/base/saturate.hpp>
+#include <knell/detail/records/model/deadline_record.hpp>
 #include <knell/detail/records/topic/combiner.hpp>
 #include <knell/detail/records/topic/messages.hpp>
 #include <knell/detail/records/topic/request.hpp>
@@ -81,13 +82,18 @@ class turn_try {
     return {most == aim::read ? intent::read : intent::write, most == aim::open, all_seem_new, true, true};
   }
 
-  // Returns how many of the line's answers do not rest on its write. The requests behind an open wait until
-  // that is stored. An error that follows a change or a guess undoes the try, since it may have left the
-  // record half changed.
+  // A decided order can only gain refusals, so a crowd of payments for one key can share a commit.
+  static bool is_decided(const entry& found) {
+    return found.record && found.record->as_if<deadline_record>() != nullptr && found.record->is_final();
+  }
+
+  // Returns how many of the line's answers do not rest on its write. Unless the order is decided, the
+  // requests behind a change wait until that is stored. An error that follows a change or a guess undoes the
+  // try, since it may have left the record half changed.
   std::size_t apply(turn::part& part, entry& found, const request_try& loaded, time_point asked_at,
                     bool is_guess) const {
     std::size_t certain = part.answered;
-    for (bool writes = false; part.answered < part.tickets.size() && (!writes || found.before);) {
+    for (bool writes = false; part.answered < part.tickets.size() && (!writes || is_decided(found));) {
       request_ticket& each = *part.tickets[part.answered++];
       if (!each.try_begin()) continue;
       const transition_context here{saturating_add(loaded.here().now, -time_until(asked_at, each.called_at)),
