@@ -1,4 +1,5 @@
 // A row that the user's transaction has locked holds up only the requests for its own key.
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <future>
@@ -18,6 +19,8 @@ namespace {
 
 struct beside_a_transaction : joining, busy_ledger {
   beside_a_transaction() : busy_ledger(connect(), clock) { service.open_many(numbered_orders(40, 30min)); }
+
+  std::atomic<bool> has_gone_alone = false;
 };
 
 }  // namespace
@@ -26,11 +29,15 @@ TEST_CASE_METHOD(beside_a_transaction,
                  "a locked row holds up no other request of its batch, nor makes any late", "[joining]") {
   sql("BEGIN");
   REQUIRE(orders.amend("7", "locked") == won);
+  watched.before_each_write = [this](const auto& rows) {
+    if (rows.size() == 1) has_gone_alone = true;
+  };
   fill_slots();
   clock.advance(30min - 1s);
   std::vector<answer> answers = settle_numbered(20);
   door.open();
   for (std::size_t i = 0; i < answers.size(); ++i) CHECK((i == 7 || await(answers[i]) == won));
+  wait_until("it waits for the lock", [&] { return has_gone_alone.load(); });
   clock.advance(2s);
   sql("COMMIT");
   CHECK(await(answers[7]) == won);
