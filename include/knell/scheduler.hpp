@@ -51,11 +51,9 @@ class scheduler {
 
   // These open a deadline that has no handler, for a caller that reads or awaits its outcome.
   [[nodiscard]] deadline after(detail::saturating_duration timeout) {
-    return after(timeout, [] {});
+    return after(timeout, detail::no_handler());
   }
-  [[nodiscard]] deadline at(detail::saturating_time due) {
-    return at(due, [] {});
-  }
+  [[nodiscard]] deadline at(detail::saturating_time due) { return at(due, detail::no_handler()); }
 
   // Runs up to `limit` handlers that are due, and returns how many. They run in order of due time, with ties
   // in scheduling order. A deadline that a handler opens waits for the next call. A timer that expires counts

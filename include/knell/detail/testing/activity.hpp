@@ -17,6 +17,7 @@
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/base/real_time.hpp>
 #include <knell/detail/testing/kernel.hpp>
+#include <knell/detail/testing/sockets.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 

@@ -1,4 +1,4 @@
-// Asks Linux whether this process has a thread that can run, or bytes that a socket has yet to send.
+// Asks Linux whether this process has a thread that can run.
 //
 // These are bare system calls. A sanitizer would take a library call on another thread's descriptor for a
 // race, and virtual time would answer for the clocks.
@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <charconv>
 #include <chrono>
 #include <concepts>
@@ -23,9 +22,6 @@
 #include <vector>
 
 #include <fcntl.h>
-#include <linux/sockios.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -91,48 +87,6 @@ class file {
 
  private:
   int handle_;
-};
-
-class sockets {
- public:
-  // Describes a socket that will send more with no help from the program, or returns an empty string.
-  //
-  // Listing the descriptors costs more than asking each of them. The last list is still right if it is as
-  // long as the folder's size and all of it is open. Before Linux 6.2 that size is zero, so each look makes a
-  // list.
-  [[nodiscard]] std::string find_sending() {
-    bool is_fresh = std::cmp_not_equal(folder_.status().st_size, open_.size()) || open_.empty();
-    if (is_fresh) open_ = folder_.numbers();
-    for (std::size_t next = 0; next < open_.size();) {
-      const int each = open_[next++];
-      int unsent = 0;
-      if (::syscall(SYS_ioctl, each, SIOCOUTQNSD, &unsent) == 0) {
-        if (unsent != 0 && will_send(each)) return "socket " + std::to_string(each) + " has unsent bytes";
-      } else if (errno == EBADF && !std::exchange(is_fresh, true)) {
-        open_ = folder_.numbers();
-        next = 0;
-      }
-    }
-    return {};
-  }
-
- private:
-  // Bytes that wait for the peer to read do not count, or no test could reach the time limit of a write.
-  static bool will_send(int socket) noexcept {
-    // These are words of the kernel's tcp_info. The C library's copy of it ends before the peer's window.
-    constexpr std::size_t segment_size = 4;
-    constexpr std::size_t unacknowledged = 6;
-    constexpr std::size_t window = 57;
-    std::array<std::uint32_t, window + 1> info{};
-    socklen_t size = sizeof info;
-    ::syscall(SYS_getsockopt, socket, IPPROTO_TCP, TCP_INFO, info.data(), &size);
-    std::uint8_t state = 0;
-    std::memcpy(&state, info.data(), 1);
-    return state != TCP_CLOSE && (info[unacknowledged] != 0 || info[window] >= info[segment_size]);
-  }
-
-  file folder_{"/proc/self/fd"};
-  std::vector<int> open_;
 };
 
 // The threads of this process, but for the one that made this object and one more.

@@ -65,13 +65,13 @@ class context_link : public destination {
 
   // These two require io(). A wait ends when its handler is about to be called, or is destroyed.
   KNELL_DETAIL_ALWAYS_INLINE void* begin_wait(const std::invocable<wait_pool&> auto& take) {
-    const std::scoped_lock lock(pool_mutex_);
+    const spin_guard lock(pool_mutex_);
     void* const memory = take(pool_);
     if (waits_++ == 0) start_work(*io());
     return memory;
   }
   KNELL_DETAIL_ALWAYS_INLINE void end_wait(const std::invocable<wait_pool&> auto& give_back) noexcept {
-    const std::scoped_lock lock(pool_mutex_);
+    const spin_guard lock(pool_mutex_);
     give_back(pool_);
     if (--waits_ == 0) finish_work(*io());
   }

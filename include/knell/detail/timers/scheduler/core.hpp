@@ -60,12 +60,12 @@ class scheduler_core {
   [[nodiscard]] driver_port& port() noexcept { return port_; }
 
   [[nodiscard]] std::size_t pending() const {
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     return pending_;
   }
 
   [[nodiscard]] time_point due(const node& deadline) const {
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     return deadline.due;
   }
 
@@ -87,11 +87,11 @@ class scheduler_core {
   template <expiry_handler F>
   node& open(time_point due, F&& on_expiry) {
     if constexpr (handler::is_plain<F>) {
-      const std::scoped_lock lock(mutex_);
+      const spin_guard lock(mutex_);
       node& fresh = take_node();
       scope_exit undo([&] { nodes_.let_go(fresh); });
       fresh.on_expiry.emplace(std::forward<F>(on_expiry));
-      arm(fresh, due);
+      arm(fresh, due, !std::same_as<F, no_handler>);
       undo.dismiss();
       return fresh;
     } else {
@@ -105,7 +105,7 @@ class scheduler_core {
       });
       fresh.on_expiry.emplace(std::forward<F>(on_expiry));
       lock.lock();
-      const bool armed = arm(fresh, due);
+      const bool armed = arm(fresh, due, true);
       lock.unlock();
       if (!armed) fresh.on_expiry.reset();
       undo.dismiss();
@@ -188,9 +188,10 @@ class scheduler_core {
   // Returns false, and keeps no waiter, if the deadline is decided, the scheduler is gone, or its driver has
   // stopped.
   bool watch(node& deadline, waiter& added) noexcept {
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     if (!deadline.armed || deadline.outcome.state() != state::pending || is_halted_) return false;
-    if (!std::exchange(deadline.is_awaited, true)) deadline.waiters = {};
+    if (!deadline.is_awaited) deadline.waiters = {};
+    deadline.is_awaited = true;
     deadline.waiters.push(added);
     return true;
   }
@@ -225,7 +226,7 @@ class scheduler_core {
     is_halted_ = true;
     halt_timers();
     waiter_ring aborted{};
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     port_.expect_late_waits(claim_everywhere(aborted, any_waiter));
     tell(aborted);
   }
@@ -252,7 +253,7 @@ class scheduler_core {
     halt_timers();
     batch left;
     {
-      const std::scoped_lock lock(mutex_);
+      const spin_guard lock(mutex_);
       closed_.store(true, std::memory_order_relaxed);
       collect(left, never, no_limit, [](node& /*undecided*/) {}, [] {});
       if (holds_ == 1) wheel_ = wheel<node*>(time_point{});  // no poll is using the wheel
@@ -270,10 +271,13 @@ class scheduler_core {
   }
 
  private:
+  static constexpr std::size_t group_size = 64;
+
   // What has been taken out of the wheel, in order.
   struct batch {
     node_batch nodes;
     bool is_awaited = false;  // one of the nodes has waiters
+    bool has_handler = false;
   };
 
   explicit scheduler_core(const any_clock* injected)
@@ -306,11 +310,12 @@ class scheduler_core {
   }
 
   // Returns false if the core is closed.
-  KNELL_DETAIL_ALWAYS_INLINE bool arm(node& fresh, time_point wanted) {
+  KNELL_DETAIL_ALWAYS_INLINE bool arm(node& fresh, time_point wanted, bool has_handler) {
     const time_point due = outcome_word::representable(wanted);
     fresh.turn.store(handler_turn::to_come, std::memory_order_relaxed);
     fresh.outcome.open(due);
     fresh.due = due;
+    fresh.has_handler = has_handler;
     if (!closed()) {
       put_in_wheel(fresh, due);
       ++fresh.holds;
@@ -338,14 +343,15 @@ class scheduler_core {
   }
 
   // Posts waiters that have been claimed, for which it releases the lock. Returns those that have no
-  // executor.
-  waiter_ring post(waiter_ring claimed) noexcept {
+  // executor. A context queues all that one of its handlers defers under one lock.
+  waiter_ring post(waiter_ring claimed, bool defers = false) noexcept {
     waiter_ring homeless{};
     ++posting_;
     mutex_.unlock();
     while (!claimed.empty()) {
       waiter& each = claimed.pop();
-      each.bound_for != nullptr ? port_.errors.report(attempt([&] { each.post(); })) : homeless.push(each);
+      const auto send = [&] { defers ? each.defer() : each.post(); };
+      each.bound_for != nullptr ? port_.errors.report(attempt(send)) : homeless.push(each);
     }
     mutex_.lock();
     --posting_;
@@ -355,9 +361,9 @@ class scheduler_core {
   // Ends waiters that have been claimed, and returns whether there were any. A handler that has no executor
   // runs here, since a post would start Asio's system threads. Those come last, because one of them may
   // destroy a context that another waiter is on its way to.
-  bool tell(waiter_ring claimed) noexcept {
+  bool tell(waiter_ring claimed, bool defers = false) noexcept {
     if (claimed.empty()) return false;
-    if (waiter_ring homeless = post(claimed); !homeless.empty()) {
+    if (waiter_ring homeless = post(claimed, defers); !homeless.empty()) {
       mutex_.unlock();
       while (!homeless.empty()) port_.errors.report(attempt([&] { homeless.pop().call(); }));
       mutex_.lock();
@@ -424,13 +430,14 @@ class scheduler_core {
   // that each has time to reach the cache. `pause` is called after each short step, when the wheel and the
   // nodes are consistent, so it may release the lock.
   void collect(batch& into, time_point until, std::size_t limit, auto decide, auto pause) noexcept {
-    std::array<node*, 64> arriving;
+    std::array<node*, group_size> arriving;
     std::size_t count = 0;
     const auto flush = [&] {
       for (node* const deadline : std::span(arriving).first(std::exchange(count, 0))) {
         deadline->armed = false;
         decide(*deadline);
         into.is_awaited = into.is_awaited || deadline->is_awaited;
+        into.has_handler = into.has_handler || deadline->has_handler;
         into.nodes.push(*deadline);
       }
     };
@@ -461,8 +468,9 @@ class scheduler_core {
         port_.errors.report(error);
       }
     };
+    if (!taken.has_handler) return finish_waits(taken.nodes);
     for (std::size_t total = 0;;) {
-      std::array<node*, 64> done;
+      std::array<node*, group_size> done;
       std::size_t count = 0;
       std::size_t ran = 0;
       while (count < (taken.is_awaited ? 1 : done.size()) && !taken.nodes.empty()) {
@@ -479,6 +487,24 @@ class scheduler_core {
       }
       mutex_.unlock();
     }
+  }
+
+  // The same for nodes that have no handler, so that no waiter can be kept waiting by one.
+  std::size_t finish_waits(node_batch& nodes) noexcept {
+    std::size_t total = 0;
+    mutex_.lock();
+    while (!nodes.empty()) {
+      waiter_ring claimed{};
+      for (std::size_t count = 0; count < group_size && !nodes.empty(); ++count, ++total) {
+        node& deadline = nodes.pop();
+        claim(deadline, claimed);
+        nodes_.let_go(deadline);
+      }
+      if (!tell(claimed, total >= group_size)) mutex_.let_others_in();
+    }
+    --holds_;
+    leave();
+    return total;
   }
 
   // Releases the lock, and deletes the core if nothing holds it any more.

@@ -31,6 +31,10 @@ bool is_empty_handler(const std::function<Signature>& candidate) noexcept {
   return !candidate;
 }
 
+struct no_handler {
+  void operator()() const noexcept {}
+};
+
 // The owner must call reset(), because this class has no destructor that would destroy the function.
 class handler {
   static constexpr std::size_t inline_bytes = 16;

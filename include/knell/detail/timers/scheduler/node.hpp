@@ -69,7 +69,8 @@ struct alignas(64) node {
   atomic<std::uint32_t> references{0};  // one for each handle
   std::uint8_t holds = 0;
   bool armed = false;  // the node is in the wheel
-  bool is_awaited = false;
+  bool is_awaited : 1 = false;
+  bool has_handler : 1 = false;
   atomic<handler_turn> turn{handler_turn::to_come};
   time_point due;  // kept here because `outcome` loses the due time once it is decided
   union {

@@ -49,4 +49,18 @@ class spin_mutex {
   std::atomic<bool> is_overdue_{false};  // a hint that somebody has waited for a while
 };
 
+// The compiler does not always inline a std::scoped_lock, and the call shows in the time of a wait.
+class spin_guard {
+ public:
+  KNELL_DETAIL_ALWAYS_INLINE explicit spin_guard(spin_mutex& mutex) noexcept : mutex_(mutex) {
+    mutex_.lock();
+  }
+  spin_guard(const spin_guard&) = delete;
+  spin_guard& operator=(const spin_guard&) = delete;
+  ~spin_guard() { mutex_.unlock(); }
+
+ private:
+  spin_mutex& mutex_;
+};
+
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

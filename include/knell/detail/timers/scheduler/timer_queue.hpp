@@ -63,7 +63,7 @@ class timer_queue {
 
   // The time may be early, but is never late.
   [[nodiscard]] std::optional<steady_time> next_wake() const noexcept {
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     if (size() == 0 || wheel_.size() != 0) return wheel_.next_wake();
     return soonest_of_few().due;
   }
@@ -71,7 +71,7 @@ class timer_queue {
   // Returns false, and keeps no waiter, while the queue is halted. `announce` is called under the lock with
   // any time that is new to the queue, before anything changes.
   bool add(timer_entry& timer, waiter& added, const std::invocable<steady_time> auto& announce) {
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     if (is_halted_) return false;
     if (timer.waiters.empty()) {
       announce(timer.due);
@@ -84,7 +84,7 @@ class timer_queue {
 
   // Returns false, and changes nothing, if the timer has no waiter.
   bool move(timer_entry& timer, steady_time due, const std::invocable<steady_time> auto& announce) {
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     if (timer.waiters.empty()) return false;
     const bool is_sooner = due < timer.due;
     if (is_sooner) {
@@ -99,28 +99,28 @@ class timer_queue {
   // Moves the timer's oldest `limit` waiters to `into`, and returns how many.
   KNELL_DETAIL_ALWAYS_INLINE std::size_t abort(timer_entry& timer, waiter_ring& into,
                                                std::size_t limit) noexcept {
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     return take(timer, into, any_waiter, limit);
   }
 
   // Takes the waiter of a cancellation slot, if it is still pending.
   [[nodiscard]] waiter_ring abort(const slot_link& signalled) noexcept {
     waiter_ring aborted{};
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     if (timer_entry* const timer = signalled.timer.load(std::memory_order_relaxed))
       take(*timer, aborted, [&](const waiter& each) { return each.slot == &signalled; });
     return aborted;
   }
 
   void forget(const slot_link& ended) noexcept {
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     if (const timer_entry* const timer = ended.timer.load(std::memory_order_relaxed))
       timer->waiters.for_each([&](waiter& each) { each.slot = each.slot == &ended ? nullptr : each.slot; });
   }
 
   // Requires that `to` has no waiter.
   void relocate(timer_entry& from, timer_entry& to) noexcept {
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     to = std::exchange(from, {});
     if (to.waiters.empty()) return;
     (wheel_.size() != 0 ? access::value(wheel_, to.place) : *std::ranges::find(few_, &from)) = &to;
@@ -237,7 +237,7 @@ class timer_queue {
     const auto visit = [&](timer_entry* timer) {
       if (timer != nullptr) take(*timer, into, wanted);
     };
-    const std::scoped_lock lock(mutex_);
+    const spin_guard lock(mutex_);
     if (wheel_.size() != 0) {
       access::for_each(wheel_, visit);
     } else {
