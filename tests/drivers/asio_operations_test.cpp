@@ -295,8 +295,11 @@ KNELL_EACH_OPERATION("the token may be cancel_after") {
   operating<TestType> test;
   const bool times_out = GENERATE(false, true);
   test.operation.start(asio::cancel_after(times_out ? 0h : 24h, test.counting()));
-  if (!times_out) test.operation.finish();
+  // Asio puts its timer on the operation's executor, which for a call is the one that runs the function.
+  constexpr bool is_call = std::same_as<TestType, blocking_call>;
+  if (!is_call && !times_out) test.operation.finish();
   support::wait_until("it completes", [&] {
+    if constexpr (is_call) test.operation.blocking.poll();
     test.poll();
     return *test.calls == 1;
   });
