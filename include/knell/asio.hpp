@@ -20,7 +20,7 @@
 #include <knell/detail/timers/asio/cancel_after.hpp>
 #include <knell/detail/timers/asio/executors.hpp>
 #include <knell/detail/timers/asio/library.hpp>
-#include <knell/detail/timers/asio/loop.hpp>
+#include <knell/detail/timers/asio/sources.hpp>
 #include <knell/detail/timers/asio/timer_service.hpp>
 #include <knell/detail/timers/asio/wait.hpp>
 #include <knell/pollable.hpp>
@@ -29,27 +29,30 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_ASIO_ABI {
 
-// Polls a scheduler, a ledger or offers on an executor. Polls run one at a time, and each does a bounded
-// amount of work. The driver keeps one timer, armed for the next wake-up, and keeps the executor running only
-// while work may be pending, which for a ledger or offers is always. Destroy the driver before its source and
-// its execution context.
+// Drives any number of schedulers, ledgers and offers, and keeps the executor running while work may be
+// pending, which for a ledger or offers is always.
+//
+// A scheduler's handlers, and all asynchronous handlers, start on the executor. A ledger or offers that is
+// the driver's only source is polled there too. Among several sources, it is polled on threads of the
+// driver's, which also run its blocking handlers, so that it holds up no other.
 class asio_driver {
  public:
-  // Throws std::logic_error if `source` has a driver already.
-  asio_driver(detail::aio::any_io_executor executor, pollable auto& source)
-      : loop_(std::make_shared<detail::asio_loop>(std::move(executor))) {
-    loop_->start(source);
+  template <pollable... Sources>
+  explicit(sizeof...(Sources) == 0)
+      asio_driver(const detail::aio::any_io_executor& executor, Sources&... sources)
+      : sources_(executor) {
+    (sources_.add(sources, sizeof...(sources) == 1), ...);
   }
-  asio_driver(const asio_driver&) = delete;
-  asio_driver& operator=(const asio_driver&) = delete;
+  explicit asio_driver(detail::execution_context auto& context, pollable auto&... sources)
+      : asio_driver(context.get_executor(), sources...) {}
 
-  // The destructor and stop() behave as those of thread_driver do. Asynchronous handlers can finish only
-  // while their executor runs, so call stop() from a thread that their executor does not need.
-  ~asio_driver() { loop_->release(); }
-  bool stop(detail::saturating_duration patience) { return std::shared_ptr(loop_)->stop(patience.get()); }
+  // These and the destructor behave as those of thread_driver do. Asynchronous handlers can finish only while
+  // their executor runs, so call stop() from a thread that their executor does not need.
+  void add(pollable auto& source) { sources_.add(source, false); }
+  bool stop(detail::saturating_duration patience) { return sources_.stop(patience.get()); }
 
  private:
-  std::shared_ptr<detail::asio_loop> loop_;
+  detail::asio_sources sources_;
 };
 
 // Returns the scheduler that an execution context has of its own. It needs no driver: its handlers run on the

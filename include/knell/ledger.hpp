@@ -44,7 +44,7 @@ class ledger : public detail::worker_base {
   // store. It throws std::invalid_argument if the store has borrowed nothing, and a request throws
   // store_error if the connection reaches another schema than this ledger's store.
   //
-  // The result cannot be polled or driven, and must not outlive this ledger or `borrowed`. Destroy it after
+  // The result cannot be polled or driven. Destroy it after
   // you commit, because its destructor tells this ledger's driver about the new work. A refused payment
   // is also stored through this ledger's own store, so it is refunded even if you roll back.
   [[nodiscard]] ledger in(store& borrowed) const;

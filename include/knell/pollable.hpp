@@ -18,8 +18,8 @@ concept stored_pollable = requires(P& source) { access::source(source); };
 
 }  // namespace detail
 
-// Only knell's own types model this concept. A pollable cannot be copied or moved, has at most one driver,
-// and must outlive that driver.
+// Only knell's own types model this concept. A pollable cannot be copied or moved, and has at most one
+// driver, which it leaves when it is destroyed.
 template <class P>
 concept pollable = requires(P& source, std::size_t limit) {
   { source.poll(limit) } -> std::same_as<std::size_t>;

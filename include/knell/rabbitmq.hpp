@@ -78,12 +78,10 @@ class rabbitmq_driver {
   bool stop(detail::saturating_duration patience);
 
  private:
-  class thread;
-
   rabbitmq_driver(std::string_view url, const detail::topic_id& topic,
                   const std::shared_ptr<detail::poll_source>& source, const rabbitmq_options& options);
 
-  std::unique_ptr<thread> thread_;
+  std::shared_ptr<detail::source_set> sources_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -31,9 +31,12 @@ class scheduler {
   scheduler(const scheduler&) = delete;
   scheduler& operator=(const scheduler&) = delete;
 
-  // Destroys the expiry handlers without running them, and aborts every wait. Existing handles still
-  // answer requests.
-  ~scheduler() { inside_->close(); }
+  // Leaves its driver, destroys the expiry handlers without running them, and aborts every wait. Existing
+  // handles still answer requests.
+  ~scheduler() {
+    port().dismiss_driver();
+    inside_->close();
+  }
 
   // The same as at(now() + timeout, on_expiry). A timeout of zero or less is already due.
   template <detail::expiry_handler OnExpiry>

@@ -64,7 +64,8 @@ class store_error : public std::runtime_error {
   bool may_have_written_;
 };
 
-// Construct a concrete store and pass it to ledgers and offers, which it must outlive.
+// Construct a concrete store and pass it to ledgers and offers. They share its backend, so either may be
+// destroyed first.
 //
 // UNSTABLE: the member functions, and the types that they take, may change in any release.
 class store {
@@ -73,22 +74,25 @@ class store {
 
   // A forked child calls `in_a_child` for a backend of its own. Without one, it uses its copy of `backend`.
   explicit store(std::shared_ptr<detail::store_backend> backend, connector in_a_child = nullptr)
-      : first_(*backend), current_(std::move(backend), std::move(in_a_child)) {}
+      : first_(*backend), current_(std::make_shared<backends>(std::move(backend), std::move(in_a_child))) {}
   explicit store(const connector& connect) : store(connect(), connect) {}
-  store(const store&) = delete;
   store& operator=(const store&) = delete;
   virtual ~store() = default;
 
-  // Returns the backend of this process.
-  detail::store_backend* operator->() { return &*current_; }
+  // Returns another handle to the same backend.
+  [[nodiscard]] store share() const { return *this; }
+  [[nodiscard]] bool is(const store& other) const noexcept { return current_ == other.current_; }
 
-  time_point now() { return current_->now(); }
+  // Returns the backend of this process.
+  detail::store_backend* operator->() { return &**current_; }
+
+  time_point now() { return (*this)->now(); }
 
   // A request must never be decided from another key's record, even if answers have been mixed up, as they
   // can be on a shared connection.
   detail::snapshot load(detail::topic_ref& topic, std::span<const std::string_view> keys,
                         detail::intent purpose) {
-    detail::snapshot loaded = current_->load(topic, keys, purpose);
+    detail::snapshot loaded = (*this)->load(topic, keys, purpose);
     const auto answers = [](const std::optional<detail::row>& found, std::string_view key) {
       return !found || found->key == key;
     };
@@ -111,8 +115,12 @@ class store {
   }
 
  private:
+  using backends = detail::per_process<detail::store_backend>;
+
+  store(const store&) = default;
+
   detail::store_backend& first_;  // `current_` owns it, and in a forked child never destroys it
-  detail::per_process<detail::store_backend> current_;
+  std::shared_ptr<backends> current_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -1,5 +1,7 @@
-// A driver that polls a scheduler, a ledger or offers from a thread of its own. The thread sleeps until the
-// next wake-up.
+// A driver that polls any number of schedulers, ledgers and offers on threads of its own. It makes them as
+// they are needed, so a source that is idle costs none, and one that blocks holds up no other.
+//
+// Threads: thread-safe. The handlers of different sources may run at the same time.
 #pragma once
 
 #include <memory>
@@ -12,8 +14,10 @@ namespace knell::inline KNELL_DETAIL_ABI {
 
 class thread_driver {
  public:
-  // Throws std::logic_error if `source` has a driver already.
-  explicit thread_driver(pollable auto& source) : thread_driver(detail::source_of(source)) {}
+  thread_driver();
+  explicit thread_driver(pollable auto& first, pollable auto&... others) : thread_driver() {
+    (add(first), ..., add(others));
+  }
   thread_driver(const thread_driver&) = delete;
   thread_driver& operator=(const thread_driver&) = delete;
 
@@ -22,6 +26,10 @@ class thread_driver {
   // stay pending, and every async_wait is aborted.
   ~thread_driver();
 
+  // Drives `source` until either is destroyed. Throws std::logic_error if it has a driver already, or this
+  // one has stopped.
+  void add(pollable auto& source) { add_source(detail::source_of(source)); }
+
   // Starts no more work, and raises the stop_signal of every running attempt. Work that was claimed but not
   // started is released, and does not use up an attempt. Waits up to `patience`, and returns whether every
   // running attempt has ended and its result is stored. It may be called more than once, and from any thread.
@@ -29,11 +37,9 @@ class thread_driver {
   bool stop(detail::saturating_duration patience);
 
  private:
-  class thread;
+  void add_source(std::shared_ptr<detail::poll_source> source);
 
-  explicit thread_driver(std::shared_ptr<detail::poll_source> source);
-
-  std::unique_ptr<thread> thread_;
+  std::shared_ptr<detail::source_set> sources_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

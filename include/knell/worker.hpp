@@ -248,8 +248,9 @@ class worker_base {
   worker_base(store& where, topic_id topic, const std::optional<any_clock>& clock, worker_options options,
               std::optional<saturating_duration> grace, std::optional<saturating_duration> max_search);
   worker_base(store& borrowed, const worker_base& origin);  // for in()
-  // Cancels the awaited requests that have not begun. Waits for the others, and for the handlers that other
-  // threads are running, and tries once to store any unsaved results.
+  // Leaves its driver, as if that were destroyed, and aborts the waits. Cancels the awaited requests that
+  // have not begun. Waits for the others, and for the handlers that other threads are running, and stores any
+  // unsaved results.
   ~worker_base();
 
   [[nodiscard]] worker& engine() const noexcept { return *worker_; }
@@ -259,6 +260,9 @@ class worker_base {
   friend access;
 
   std::shared_ptr<poll_source> source();
+  // As poll() and next_wake(), but a store's failure goes to on_error, and is followed by a pause.
+  std::size_t poll_in_test();
+  [[nodiscard]] std::optional<time_point> next_wake_in_test() const;
   void start(const std::shared_ptr<request_ticket>& awaited);
   [[nodiscard]] std::shared_ptr<key_waits> waits() const;
   [[nodiscard]] const topic_id& topic() const noexcept;

@@ -133,10 +133,11 @@ TEST_CASE_METHOD(long_poll, "a wait is not told that its key is missing by a rea
   CHECK(await(second) == ending{{}, state::cancelled});
 }
 
-TEST_CASE_METHOD(long_poll, "a wait on a key needs a driver and ends with it") {
+TEST_CASE_METHOD(long_poll, "a wait on a key ends with its driver or its ledger") {
   knell::ledger& orders = make(1h);
-  CHECK_THROWS_WITH(wait(orders, "A"), mentions("needs its driver"));
+  auto early = wait(orders, "absent");
   knell::thread_driver& running = driver.emplace(orders);
+  CHECK(await(early).first == asio::error::not_found);
   CHECK_THROWS_WITH(wait(orders, ""), mentions("the key is empty"));
   auto stopped = wait(orders, "A");
   REQUIRE(running.stop(support::patience));
@@ -153,8 +154,7 @@ TEST_CASE_METHOD(long_poll, "a wait on a key needs a driver and ends with it") {
 
   driver.emplace(orders);
   auto destroyed = wait_and_be_read(orders, "A");
-  driver.reset();
-  made.reset();
+  GENERATE(false, true) ? driver.reset() : made.reset();
   CHECK(await(destroyed) == aborted);
 }
 

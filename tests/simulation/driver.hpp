@@ -11,7 +11,7 @@
 #include <utility>
 
 #include <knell/detail/driver/poll_step.hpp>
-#include <knell/detail/records/worker/driver_session.hpp>
+#include <knell/detail/records/topic/wait_reader.hpp>
 #include <knell/detail/records/worker/engine.hpp>
 
 #include "simulation/stage.hpp"
@@ -28,8 +28,14 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
     status_.side_by_side = [this](const auto& here, const auto& there) { side_by_side(here, there); };
     owner.has_polled = true;
     worker_.context.waits.open([] {});
+    step_.attach(std::shared_ptr<poll_source>(std::shared_ptr<void>(), this), *this, {});
     world_.begin(owner_, [this] { take_turns(); });
     world_.begin(owner_, [this] { keep(); });
+  }
+
+  ~driver() override {
+    step_.halt();
+    step_.release(false);
   }
 
   [[nodiscard]] bool is_stopped() const { return status_.stopped; }
@@ -40,7 +46,7 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
     if (is_stopped()) return;
     world_.say(owner_.is->name, " stops a driver");
     gives_up_at_ = world_.elapsed() + patience;
-    step_.stop(0s);
+    step_.halt();
     judge_.stopping(owner_);
   }
 
@@ -52,7 +58,6 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
   void wake() override { is_woken_ = true; }
   knell::detail::driver_port& port() noexcept override { return worker_.context.port; }
   knell::detail::outlook look_ahead() override { return worker_.look_ahead(&status_); }
-  bool is_inside() override { return true; }  // so that the poll step never blocks the only thread
 
   void halt() override {
     worker_.context.waits.close();
@@ -110,7 +115,7 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
       worker_.abandon(status_);
       maintain(urgency::at_once);
     }
-    step_.release();
+    step_.release(false);
     has_ended_ = true;
   }
 
@@ -143,7 +148,7 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
   duration gives_up_at_{};
   bool is_woken_ = false;
   bool has_ended_ = false;
-  knell::detail::poll_step step_{std::shared_ptr<poll_source>(std::shared_ptr<void>(), this), *this};
+  knell::detail::poll_step step_;
 };
 
 }  // namespace simulation

@@ -5,7 +5,8 @@
 #include <string_view>
 #include <utility>
 
-#include <knell/detail/driver/threads.hpp>
+#include <knell/detail/base/scope_exit.hpp>
+#include <knell/detail/driver/source_set.hpp>
 #include <knell/detail/rabbitmq/library.hpp>
 #include <knell/detail/rabbitmq/loop.hpp>
 #include <knell/detail/rabbitmq/publisher.hpp>
@@ -42,21 +43,21 @@ KNELL_DETAIL_INLINE void rabbitmq_publisher::operator()(const offer_effect& owed
   send_effect(**publisher_, owed, to_string(owed.event), "contractor", owed.contractor);
 }
 
-class rabbitmq_driver::thread : public detail::loop_thread<detail::rabbitmq::loop> {
- public:
-  using loop_thread::loop_thread;
-};
-
 KNELL_DETAIL_INLINE rabbitmq_driver::rabbitmq_driver(std::string_view url, const detail::topic_id& topic,
                                                      const std::shared_ptr<detail::poll_source>& source,
                                                      const rabbitmq_options& options)
-    : thread_(std::make_unique<thread>(std::make_shared<detail::rabbitmq::loop>(
-          detail::rabbitmq::settings_from(url, options), options.prefix, topic, source))) {}
+    : sources_(std::make_shared<detail::source_set>()) {
+  detail::scope_exit undo([this] { sources_->release(); });
+  sources_->add(std::make_shared<detail::rabbitmq::loop>(detail::rabbitmq::settings_from(url, options),
+                                                         options.prefix, topic, source, sources_->turns),
+                source);
+  undo.dismiss();
+}
 
-KNELL_DETAIL_INLINE rabbitmq_driver::~rabbitmq_driver() = default;
+KNELL_DETAIL_INLINE rabbitmq_driver::~rabbitmq_driver() { sources_->release(); }
 
 KNELL_DETAIL_INLINE bool rabbitmq_driver::stop(detail::saturating_duration patience) {
-  return thread_->stop(patience.get());
+  return std::shared_ptr(sources_)->stop(patience.get());
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -26,6 +27,18 @@ inline bool pause_here(topic_context& at, std::string_view name, bool holds) {
   at.refresh();
   if (!holds) at.announce(time_point(), time_point());
   return has_changed;
+}
+
+// Treats a failure of the store during `work` as a driver would. Returns false if it was not tried, or
+// failed.
+inline bool as_if_driven(worker& engine, const std::function<void()>& work) {
+  if (engine.context.steady_now() < engine.fails_until) return false;
+  const std::exception_ptr error = attempt(work);
+  if (!error) return true;
+  if (!caught<store_error>(error)) std::rethrow_exception(error);
+  engine.fails_until = saturating_add(engine.context.steady_now(), engine.pauses.next());
+  engine.report(error);
+  return false;
 }
 
 KNELL_DETAIL_INLINE worker_base::worker_base(store& where, topic_id topic,
@@ -52,7 +65,11 @@ KNELL_DETAIL_INLINE worker_base::~worker_base() {
     return;
   }
   topic_context& home = worker_->context;
-  if (home.storage.borrowed() == nullptr) attempt([&] { store_refusals_first(home); });
+  if (worker_->shared.closed()) {
+    store_refusals_at_last(home);
+  } else if (home.storage.borrowed() == nullptr) {
+    attempt([&] { store_refusals_first(home); });
+  }
 }
 
 KNELL_DETAIL_INLINE topic_context& worker_base::context() const noexcept {
@@ -71,6 +88,27 @@ KNELL_DETAIL_INLINE std::optional<time_point> worker_base::next_wake() const {
   const outlook ahead = engine().look_ahead(nullptr);
   if (!context().driven()) return ahead.work;
   return (std::min)(ahead.work.value_or(never), saturating_add(ahead.now, engine().options.max_idle.get()));
+}
+
+// A poll that fails counts as one, so that run_next stops at it.
+KNELL_DETAIL_INLINE std::size_t worker_base::poll_in_test() {
+  const std::shared_ptr<worker> kept = worker_;
+  std::size_t done = 0;
+  as_if_driven(*kept, [&] {
+    done = 1;
+    const std::size_t polled = poll();
+    kept->read_for_waits(true);
+    done = polled;
+  });
+  return done;
+}
+
+KNELL_DETAIL_INLINE std::optional<time_point> worker_base::next_wake_in_test() const {
+  std::optional<time_point> wake;
+  if (!as_if_driven(engine(), [&] { wake = next_wake(); }))
+    return context().both_now().to_wall(engine().fails_until);
+  engine().pauses.reset();
+  return wake;
 }
 
 KNELL_DETAIL_INLINE time_point worker_base::now() const { return context().now(); }

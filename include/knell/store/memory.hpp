@@ -11,6 +11,11 @@ namespace knell::inline KNELL_DETAIL_ABI {
 class memory_store final : public store {
  public:
   memory_store();
+
+  // For tests. Until recover(), calls throw a store_error with this fault, and change nothing. With `full`
+  // and `read_only` only writes do.
+  void fail(store_fault fault = store_fault::unavailable);
+  void recover();
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -14,10 +14,20 @@ struct access {
     return source.port();
   }
 
-  // Only a ledger and offers have source(), start(), waits() and topic().
+  // Only a ledger and offers have source() and the next five.
   template <class Worker>
   static auto source(Worker& owner) -> decltype(owner.source()) {
     return owner.source();
+  }
+
+  template <class Worker>
+  static std::size_t poll_in_test(Worker& owner) {
+    return owner.poll_in_test();
+  }
+
+  template <class Worker>
+  static auto next_wake_in_test(const Worker& owner) {
+    return owner.next_wake_in_test();
   }
 
   template <class Worker>

@@ -6,6 +6,7 @@
 #include <concepts>
 #include <condition_variable>
 #include <mutex>
+#include <thread>
 
 #include <knell/clock.hpp>
 #include <knell/detail/base/saturate.hpp>
@@ -40,6 +41,13 @@ bool wait_within(const time_limit& limit, std::condition_variable& changed,
     changed.wait_for(lock, (std::min)(limit.left(), duration(std::chrono::hours(1))));
   }
   return true;
+}
+
+// Pauses and calls `again`, until `is_done` holds or `span` has passed.
+void retry_until(const std::predicate auto& is_done, duration span, duration pause,
+                 const std::invocable auto& again) {
+  for (const time_limit limit(span); !is_done() && !limit.reached(); again())
+    std::this_thread::sleep_for(pause);
 }
 
 // Pauses between tries of something that keeps failing: from 10 ms, doubling up to a second.

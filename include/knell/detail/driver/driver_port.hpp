@@ -51,6 +51,10 @@ class driver_base {
   // context that waits for one, if any does.
   [[nodiscard]] virtual const char* stall(const void* /*waiting*/) const { return nullptr; }
 
+  // A pollable that is destroyed calls leave() on what share() returns, under no lock.
+  [[nodiscard]] virtual std::shared_ptr<driver_base> share() noexcept { return nullptr; }
+  virtual void leave() noexcept {}
+
  protected:
   ~driver_base() = default;
 };
@@ -81,6 +85,13 @@ class driver_port {
     kept_.swap(kept);
     driver_ = nullptr;
     sleep_until(awake);
+  }
+
+  // The pollable calls this when it is destroyed.
+  void dismiss_driver() noexcept {
+    std::shared_ptr<driver_base> kept;
+    with_driver([&](driver_base& driver) { kept = attached_.is_inherited() ? nullptr : driver.share(); });
+    if (kept) kept->leave();
   }
 
   void with_driver(std::invocable<driver_base&> auto use) {

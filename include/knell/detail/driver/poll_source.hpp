@@ -5,8 +5,10 @@
 #include <chrono>
 #include <cstddef>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <type_traits>
 
 #include <knell/clock.hpp>
 #include <knell/detail/base/access.hpp>
@@ -28,6 +30,18 @@ struct outlook {
   time_point chore = never;          // when the next work that only this instance can do is due
 };
 
+class crew;
+class source_set;
+
+// Has a function run on another thread, or later.
+using poster = std::function<void(std::function<void()>)>;
+
+// What a driver lends to a ledger or offers.
+struct driver_means {
+  std::shared_ptr<crew> helpers{};
+  poster begins{};  // where to start asynchronous handlers, if not in the turn
+};
+
 // One driver's view of its pollable. Between begin() and end(), the driver is attached to the port.
 class poll_source {
  public:
@@ -37,7 +51,7 @@ class poll_source {
   virtual ~poll_source() = default;
 
   virtual driver_port& port() noexcept = 0;
-  virtual void begin() {}
+  virtual void begin(const driver_means& /*means*/) {}
 
   // Does a bounded slice of the work that is due, and returns how much it did.
   virtual std::size_t poll() = 0;
@@ -59,10 +73,11 @@ class poll_source {
   virtual void end(bool /*waits*/) noexcept {}
 };
 
-template <pollable Scheduler>
+// It shares the core, because a handler may destroy the scheduler during a turn.
+template <class Core>
 class scheduler_source final : public poll_source {
  public:
-  explicit scheduler_source(Scheduler& timers) noexcept : timers_(timers) {}
+  explicit scheduler_source(Core& timers) : core_(timers.weak()) {}
 
   driver_port& port() noexcept override { return core().port(); }
   // A timer costs only a post, so all that are due go at once.
@@ -87,9 +102,9 @@ class scheduler_source final : public poll_source {
  private:
   static constexpr std::size_t slice = 128;
 
-  auto& core() noexcept { return *access::inside(timers_); }
+  Core& core() noexcept { return *core_; }
 
-  Scheduler& timers_;
+  const std::shared_ptr<Core> core_;
 };
 
 template <pollable Source>
@@ -97,7 +112,8 @@ std::shared_ptr<poll_source> source_of(Source& source) {
   if constexpr (stored_pollable<Source>) {
     return access::source(source);
   } else {
-    return std::make_shared<scheduler_source<Source>>(source);
+    auto& core = *access::inside(source);
+    return std::make_shared<scheduler_source<std::remove_reference_t<decltype(core)>>>(core);
   }
 }
 

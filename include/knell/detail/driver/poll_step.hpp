@@ -1,12 +1,13 @@
 // The step that every driver repeats, called a turn: poll a slice of the work, then work out how long to
 // sleep. Every driver also stops through this class.
 //
-// Threads: the driver takes one turn at a time. stop() and release() may be called from any thread. They may
-// also be called from a handler or a hook, in which case they do not wait. `mutex_` guards the members
-// declared after it.
+// Threads: the driver takes one turn at a time. The rest may be called from any thread, also from a handler
+// or a hook, and a driver and its pollable may be destroyed at once. `mutex_` guards the members declared
+// after it.
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <concepts>
 #include <condition_variable>
@@ -14,11 +15,11 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <stdexcept>
 #include <thread>
 #include <utility>
 
 #include <knell/clock.hpp>
+#include <knell/detail/base/checks.hpp>
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/base/saturate.hpp>
 #include <knell/detail/base/scope_exit.hpp>
@@ -32,43 +33,64 @@ constexpr duration sleep_for(time_point wake, time_point now) noexcept {
   return wake == never ? longest_sleep : (std::min)(time_until(wake, now), longest_sleep);
 }
 
+inline void check_patience(duration patience) {
+  require(patience >= duration::zero(), "a driver's patience must not be negative");
+}
+
 class poll_step {
  public:
-  // Attaches `driver`, which may be woken from then on.
-  poll_step(std::shared_ptr<poll_source> source, driver_base& driver)
-      : max_idle_(source->port().max_idle), source_(std::move(source)) {
-    source_->port().attach(driver);
-    scope_exit undo([this] { source_->port().detach(); });
-    source_->begin();
+  // `driver` may be woken from now on, but no turn does anything until this has returned.
+  void attach(std::shared_ptr<poll_source> source, driver_base& driver, const driver_means& means) {
+    source->port().attach(driver);
+    scope_exit undo([&] { source->port().detach(); });
+    source->begin(means);
     undo.dismiss();
-  }
-  poll_step(const poll_step&) = delete;
-  poll_step& operator=(const poll_step&) = delete;
-  ~poll_step() { release(); }
-
-  // Prevents further turns. Returns whether all the work in flight finished and was stored within `patience`.
-  bool stop(duration patience) {
-    if (patience < duration::zero())
-      fail<std::invalid_argument>("knell: a driver's patience must not be negative");
-    const std::shared_ptr<poll_source> source = halt();
-    if (!source) return false;
-    const time_limit limit(is_inside(*source) ? duration::zero() : patience);
-    return wait_for_turn(limit) && source->drain(limit);
+    std::unique_lock lock(mutex_);
+    max_idle_ = source->port().max_idle;
+    source_ = std::move(source);
+    const bool is_stopped = stopped_;
+    lock.unlock();
+    if (is_stopped) halt();
   }
 
-  // The pollable may be destroyed after this. Returns whether it waited for the blocking handlers.
-  bool release() noexcept {
-    const std::shared_ptr<poll_source> source = halt();
-    if (!source) return true;
-    const bool waits = !is_inside(*source);
+  // Prevents further turns.
+  void halt() noexcept {
+    std::unique_lock lock(mutex_);
+    stopped_ = true;
+    const std::shared_ptr<poll_source> source = source_;
+    if (!source || std::exchange(is_halted_, true)) return;
+    halting_ = std::this_thread::get_id();
+    lock.unlock();
+    source->halt();
+    lock.lock();
+    halting_ = {};
+    changed_.notify_all();
+  }
+
+  // Call this after halt(). Returns whether all the work in flight finished and was stored within the limit.
+  bool drain(const time_limit& limit) {
+    const std::shared_ptr<poll_source> source = current();
+    return !source || (wait_for_turn(limit) && source->drain(limit));
+  }
+
+  // Call this after halt(). If `waits` is true, it waits for the blocking handlers. Returns false if the
+  // pollable had been released already.
+  bool release(bool waits) noexcept {
     if (waits) wait_for_turn(time_limit((duration::max)()));
-    {
-      const std::scoped_lock lock(mutex_);
-      source_ = nullptr;
-    }
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<poll_source> source = std::exchange(source_, nullptr);
+    lock.unlock();
+    if (!source) return false;
     source->end(waits);
     source->port().detach();
-    return waits;
+    return true;
+  }
+
+  // Whether the calling thread is in a handler or a hook, and so must not wait for them.
+  bool is_inside() {
+    if (const std::shared_ptr<poll_source> source = current(); source && source->is_inside()) return true;
+    const std::scoped_lock lock(mutex_);
+    return turning_ == std::this_thread::get_id() || halting_ == std::this_thread::get_id();
   }
 
   // Takes a turn for a driver that sleeps on a timer. Returns how long to sleep unless woken, or nothing if
@@ -98,7 +120,7 @@ class poll_step {
       if (unless_stopped([](driver_port& port) { port.listen(); })) sleep = plan(done, source->look_ahead());
     });
     if (!error) pauses_.reset();
-    if (error && !is_released()) source->report(error);
+    if (error && current()) source->report(error);
 
     const std::scoped_lock lock(mutex_);
     turning_ = {};
@@ -108,46 +130,87 @@ class poll_step {
   }
 
  private:
-  // Returns null once released.
-  std::shared_ptr<poll_source> halt() noexcept {
-    std::unique_lock lock(mutex_);
-    stopped_ = true;
-    std::shared_ptr<poll_source> source = source_;
-    lock.unlock();
-    if (source) source->halt();
-    return source;
-  }
-
   bool unless_stopped(const std::invocable<driver_port&> auto& use) {
     const std::scoped_lock lock(mutex_);
-    if (!stopped_) use(source_->port());
-    return !stopped_;
+    const bool may_go_on = source_ && !stopped_;
+    if (may_go_on) use(source_->port());
+    return may_go_on;
   }
 
-  bool is_released() {
+  // Returns null once released.
+  std::shared_ptr<poll_source> current() {
     const std::scoped_lock lock(mutex_);
-    return !source_;
-  }
-
-  bool is_inside(poll_source& source) {
-    if (source.is_inside()) return true;
-    const std::scoped_lock lock(mutex_);
-    return turning_ == std::this_thread::get_id();
+    return source_;
   }
 
   bool wait_for_turn(const time_limit& limit) {
     std::unique_lock lock(mutex_);
-    return wait_within(limit, changed_, lock, [this] { return turning_ == std::thread::id(); });
+    return wait_within(limit, changed_, lock,
+                       [this] { return turning_ == std::thread::id() && halting_ == std::thread::id(); });
   }
 
-  const duration max_idle_;
+  duration max_idle_{};
   back_off pauses_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::shared_ptr<poll_source> source_;
   std::thread::id turning_;
+  std::thread::id halting_;  // aborting a wait may run its handler
   bool stopped_ = false;
+  bool is_halted_ = false;
+};
+
+// What takes the turns of one pollable. It must be released before it is destroyed.
+class source_loop : public driver_base, public std::enable_shared_from_this<source_loop> {
+ public:
+  source_loop() = default;
+  source_loop(const source_loop&) = delete;
+  source_loop& operator=(const source_loop&) = delete;
+  virtual ~source_loop() = default;
+
+  poll_step step;
+
+  void start(std::shared_ptr<poll_source> source, const driver_means& means) {
+    scope_exit forget([this] {
+      rest();
+      end();
+      is_released_ = true;
+    });
+    step.attach(std::move(source), *this, means);
+    forget.dismiss();
+    scope_exit undo([this] { leave(); });
+    begin();
+    undo.dismiss();
+  }
+
+  void halt() noexcept {
+    step.halt();
+    rest();
+  }
+
+  // Call this after halt().
+  void release(bool waits) noexcept {
+    if (!step.release(waits)) return;
+    end();
+    is_released_ = true;
+  }
+
+  [[nodiscard]] bool is_released() const noexcept { return is_released_; }
+  [[nodiscard]] std::shared_ptr<driver_base> share() noexcept override { return weak_from_this().lock(); }
+
+  void leave() noexcept override {
+    halt();
+    release(!step.is_inside());
+  }
+
+ protected:
+  virtual void begin() { wake(); }
+  virtual void rest() noexcept = 0;  // there will be no more turns
+  virtual void end() noexcept {}     // the pollable makes no more calls
+
+ private:
+  std::atomic<bool> is_released_{false};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

@@ -30,9 +30,9 @@
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/base/scope_exit.hpp>
 #include <knell/detail/base/time_limit.hpp>
-#include <knell/detail/driver/threads.hpp>
 #include <knell/detail/rabbitmq/library.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
+#include <knell/detail/rabbitmq/waker.hpp>
 #include <knell/detail/stores/net/sockets.hpp>
 #include <knell/rabbitmq/options.hpp>
 #include <knell/tls_files.hpp>

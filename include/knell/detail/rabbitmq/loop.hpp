@@ -5,7 +5,7 @@
 // failing. It never gives the driver port a time to sleep until, because a wake-up that it sent may have gone
 // to another instance. So every request that writes is followed by a turn.
 //
-// Threads: one thread calls run(). As with poll_step, stop() and release() may be called from any thread.
+// Threads: one thread calls run(). The rest may be called from any thread.
 #pragma once
 
 #include <algorithm>
@@ -19,24 +19,36 @@
 #include <knell/clock.hpp>
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/base/time_limit.hpp>
+#include <knell/detail/driver/crew.hpp>
 #include <knell/detail/driver/driver_port.hpp>
 #include <knell/detail/driver/poll_source.hpp>
 #include <knell/detail/driver/poll_step.hpp>
-#include <knell/detail/driver/threads.hpp>
 #include <knell/detail/rabbitmq/cascade.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
+#include <knell/detail/rabbitmq/waker.hpp>
 #include <knell/detail/rabbitmq/wakeup_session.hpp>
 #include <knell/detail/stores/row.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq {
 
-class loop final : public driver_base {
+class loop final : public source_loop {
  public:
-  loop(settings how, std::string prefix, const topic_id& topic, const std::shared_ptr<poll_source>& source)
+  loop(settings how, std::string prefix, const topic_id& topic, const std::shared_ptr<poll_source>& source,
+       std::shared_ptr<crew> threads)
       : source_(source),
         max_idle_((std::min)(source->port().max_idle, longest_sleep)),
-        session_(std::move(how), std::move(prefix), topic, [this] { waker_.raise(&waker::flags::urged); }),
-        step_(source, *this) {}
+        threads_(std::move(threads)),
+        session_(std::move(how), std::move(prefix), topic, [this] { waker_.raise(&waker::flags::urged); }) {}
+
+  void wake() override { waker_.raise(&waker::flags::woken); }
+  void resume() override { waker_.raise(&waker::flags::urged); }
+
+ private:
+  void begin() override {
+    threads_->post([this, self = shared_from_this()] { run(); });
+  }
+
+  void rest() noexcept override { waker_.raise(&waker::flags::stopped); }
 
   void run() {
     for (bool is_sweep = false;;) {
@@ -46,29 +58,15 @@ class loop final : public driver_base {
       if (why.stopped) break;
       is_sweep = !why.woken && !why.urged && sleep == max_idle_;
     }
-    // The other instances need a wake-up for the records that this one gave back, or opened since the last
-    // turn.
+    // The other instances need a wake-up for the records that this one gives back, or has opened since the
+    // last turn.
+    while (!is_released() && !step.drain(time_limit(ticks(1)))) {
+    }
     source_->report(attempt([this] { pass_on(source_->look_ahead()); }));
     session_.stop();
     report_errors();
   }
 
-  void wake() override { waker_.raise(&waker::flags::woken); }
-  void resume() override { waker_.raise(&waker::flags::urged); }
-
-  bool stop(duration patience) {
-    const bool is_drained = step_.stop(patience);
-    waker_.raise(&waker::flags::stopped);
-    return is_drained;
-  }
-
-  bool release() noexcept {
-    const bool has_waited = step_.release();
-    waker_.raise(&waker::flags::stopped);
-    return has_waited;
-  }
-
- private:
   // Returns how long to sleep if neither the session nor the pollable wakes the loop sooner.
   duration turn(bool is_sweep) noexcept {
     report_errors();
@@ -81,7 +79,7 @@ class loop final : public driver_base {
       const bool is_prompted = left > duration::zero() && session_.reliable();
       return (std::min)(is_prompted ? sleep_for(ahead.chore, ahead.now) : left, max_idle_);
     };
-    return step_.turn(plan).value_or(max_idle_);
+    return step.turn(plan).value_or(max_idle_);
   }
 
   void report_errors() noexcept {
@@ -98,11 +96,11 @@ class loop final : public driver_base {
 
   const std::shared_ptr<poll_source> source_;
   const duration max_idle_;
+  const std::shared_ptr<crew> threads_;
   std::uint64_t answered_ = 0;  // how many wake-ups had arrived when the last finished poll began
-  // This is declared before the next two members, which may raise its flags as soon as they exist.
+  // This is declared before the session, which may raise its flags as soon as it exists.
   waker waker_;
   wakeup_session session_;
-  poll_step step_;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::rabbitmq

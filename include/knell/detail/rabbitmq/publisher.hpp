@@ -24,10 +24,10 @@
 #include <knell/detail/base/failure.hpp>
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/base/time_limit.hpp>
-#include <knell/detail/driver/threads.hpp>
 #include <knell/detail/rabbitmq/channel.hpp>
 #include <knell/detail/rabbitmq/library.hpp>
 #include <knell/detail/rabbitmq/settings.hpp>
+#include <knell/detail/rabbitmq/waker.hpp>
 #include <knell/detail/records/types/limits.hpp>
 #include <knell/detail/stores/net/sockets.hpp>
 #include <knell/rabbitmq/options.hpp>

@@ -58,7 +58,7 @@ class polled {
 
   std::size_t poll(const std::predicate auto& /*may_go_on*/) {
     if constexpr (stored_pollable<Source>) {
-      return source_.poll(no_limit);
+      return access::poll_in_test(source_);
     } else {
       std::exception_ptr unheard;
       const std::size_t ran = access::inside(source_)->poll(no_limit, &unheard);
@@ -71,8 +71,11 @@ class polled {
   [[nodiscard]] bool is_on(const auto& clock) const { return clock.reads(source_.now()); }
 
   [[nodiscard]] auto wake(const auto& clock) const {
-    const time_point next = source_.next_wake().value_or(never);
-    return clock.time_of(next, source_);
+    if constexpr (stored_pollable<Source>) {
+      return clock.time_of(access::next_wake_in_test(source_).value_or(never), source_);
+    } else {
+      return clock.time_of(source_.next_wake().value_or(never), source_);
+    }
   }
 
  private:

@@ -5,6 +5,8 @@
 // signal is not thread-safe.
 #pragma once
 
+#include <array>
+#include <chrono>
 #include <concepts>
 #include <exception>
 #include <functional>
@@ -19,19 +21,31 @@
 #include <knell/detail/base/scope_exit.hpp>
 #include <knell/detail/records/asio/awaited_requests.hpp>
 #include <knell/detail/records/topic/key_waits.hpp>
+#include <knell/detail/records/types/limits.hpp>
 #include <knell/detail/records/types/stop_state.hpp>
+#include <knell/detail/timers/asio/lasting_executor.hpp>
 #include <knell/detail/timers/asio/library.hpp>
 #include <knell/detail/timers/asio/operation.hpp>
 #include <knell/detail/timers/asio/wait.hpp>
 #include <knell/handler.hpp>
+#include <knell/job.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
+constexpr std::array<state, 3> outcomes_of(state /*any*/) noexcept {
+  return {state::settled, state::cancelled, state::expired};
+}
+constexpr std::array<job_state, 3> outcomes_of(job_state /*any*/) noexcept {
+  return {job_state::accepted, job_state::exhausted, job_state::withdrawn};
+}
+
+// `State` is a ledger's or a job's. Its first value stands for no outcome.
+template <class State>
 class awaited_key {
  public:
   awaited_key(std::shared_ptr<key_waits> waits, std::string key)
       : waits_(std::move(waits)), key_(std::move(key)) {
-    waits_->check(key_);
+    check_text("the key", key_);
   }
 
   [[nodiscard]] driver_port* port() const noexcept { return &waits_->port; }
@@ -46,29 +60,33 @@ class awaited_key {
     wait->begin(handler, entry);
     if (!waits_->add(key_, wait)) {
       if (!port()->admits_late_wait()) return;
-      wait->finish(state::pending);
+      wait->finish("");
     }
     undo.dismiss();
   }
 
  private:
-  class key_wait final : public key_watcher, public operation<std::tuple<aio_error, state>> {
+  class key_wait final : public key_watcher, public operation<std::tuple<aio_error, State>> {
    public:
     key_wait(std::shared_ptr<key_waits> waits, std::string key)
         : among_(std::move(waits)), of_(std::move(key)) {}
 
-    void finish(std::optional<state> outcome) override {
-      post({outcome ? error_of(*outcome) : aio::error::not_found, outcome.value_or(state::pending)});
+    void finish(std::optional<std::string_view> outcome) override {
+      for (const State each : outcomes_of(State())) {
+        if (outcome == to_string(each)) return this->post({aio_error(), each});
+      }
+      this->post(
+          {outcome ? aio_error(aio::error::operation_aborted) : aio_error(aio::error::not_found), State()});
     }
 
     void cancel() {
       among_->remove(of_, *this);
-      finish(state::pending);
+      finish("");
     }
 
     void abandon() noexcept override {
       among_->remove(of_, *this);
-      operation::abandon();
+      operation<std::tuple<aio_error, State>>::abandon();
     }
 
    private:
@@ -148,17 +166,21 @@ class spawned_attempt : public std::enable_shared_from_this<spawned_attempt<Coro
 template <class Coroutine>
 class spawning_handler {
  public:
-  spawning_handler(aio::any_io_executor executor, Coroutine coroutine)
-      : executor_(std::move(executor)), coroutine_(std::make_shared<Coroutine>(std::move(coroutine))) {}
+  spawning_handler(const aio::any_io_executor& executor, Coroutine coroutine)
+      : executor_(std::make_shared<lasting_executor>(executor)),
+        coroutine_(std::make_shared<Coroutine>(std::move(coroutine))) {}
 
+  // Once the context has been destroyed, the effect is left for another instance.
   template <class Subject, class... Answer>
-  void operator()(const Subject& subject, basic_completion<Answer...> done) const {
-    std::make_shared<spawned_attempt<Coroutine, Subject, Answer...>>(coroutine_, subject, std::move(done))
-        ->start(executor_);
+  void operator()(const Subject& subject, const basic_completion<Answer...>& done) const {
+    const auto made =
+        std::make_shared<spawned_attempt<Coroutine, Subject, Answer...>>(coroutine_, subject, done);
+    if (!executor_->use([&](const aio::any_io_executor& executor) { made->start(executor); }))
+      done(std::make_exception_ptr(retry_after(std::chrono::seconds(1))));
   }
 
  private:
-  aio::any_io_executor executor_;
+  std::shared_ptr<lasting_executor> executor_;
   std::shared_ptr<Coroutine> coroutine_;
 };
 
@@ -168,17 +190,25 @@ class spawning_handler {
 
 namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_ASIO_ABI {
 
-// Completes with `void(error_code, state)` once any instance has decided the key. The
-// ledger's driver reads the store once for all waits, every `max_idle` unless thousands are idle. The error
-// is `not_found` if the key does not exist, and `operation_aborted` if the driver stops. Throws
-// std::logic_error if the ledger has no driver.
+// Completes with `void(error_code, state)` once any instance has decided the key. The ledger's driver, or
+// else its polls, read the store once for all waits, every `max_idle` unless thousands are idle. The error is
+// `not_found` if the key does not exist, and `operation_aborted` if the driver stops or the ledger is
+// destroyed.
 //
 // If the token has no executor, the wait uses that of the ledger's asio_driver, or else Asio's system
 // executor.
 template <std::derived_from<ledger> Ledger, class Token>
 auto async_wait(const Ledger& orders, std::string_view key, Token&& token) {
   return detail::aio::async_initiate<Token, void(detail::aio_error, state)>(
-      detail::start_wait(detail::awaited_key(detail::access::waits(orders), std::string(key))), token);
+      detail::start_wait(detail::awaited_key<state>(detail::access::waits(orders), std::string(key))), token);
+}
+
+// The same for a job, with `void(error_code, job_state)`, once it is accepted, exhausted or withdrawn.
+template <std::derived_from<offers> Offers, class Token>
+auto async_wait(const Offers& jobs, std::string_view key, Token&& token) {
+  return detail::aio::async_initiate<Token, void(detail::aio_error, job_state)>(
+      detail::start_wait(detail::awaited_key<job_state>(detail::access::waits(jobs), std::string(key))),
+      token);
 }
 
 // Turns a coroutine into an asynchronous handler. The coroutine either takes an effect and returns
@@ -186,8 +216,8 @@ auto async_wait(const Ledger& orders, std::string_view key, Token&& token) {
 // `executor`. With Asio 1.19 or later, the attempt's stop_signal arrives as terminal cancellation.
 #ifdef KNELL_DETAIL_COROUTINES
 template <std::copy_constructible Coroutine>
-auto spawn_on(detail::aio::any_io_executor executor, Coroutine coroutine) {
-  return detail::spawning_handler<Coroutine>(std::move(executor), std::move(coroutine));
+auto spawn_on(const detail::aio::any_io_executor& executor, Coroutine coroutine) {
+  return detail::spawning_handler<Coroutine>(executor, std::move(coroutine));
 }
 #endif
 

@@ -1,5 +1,6 @@
-// Tracks the async_wait calls that wait for the outcomes of a ledger's keys. This class does no I/O. A driver
-// reads the store for all the waits at once, and the ledger reports its own writes as they are committed.
+// Tracks the async_wait calls that wait for the outcomes of a topic's keys. This class does no I/O. A driver
+// or a poll reads the store for all the waits at once, and the instance reports its own writes as they are
+// committed.
 //
 // Threads: thread-safe. Watchers are notified outside this object's lock, but possibly under the worker's
 // commit mutex, so they must not run user code during the notification.
@@ -15,7 +16,6 @@
 #include <mutex>
 #include <optional>
 #include <set>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -24,16 +24,16 @@
 #include <knell/clock.hpp>
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/driver/driver_port.hpp>
-#include <knell/detail/records/types/limits.hpp>
+#include <knell/job.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
 class key_watcher {
  public:
-  // Called once. An outcome of `pending` means that the driver has stopped, and an empty one that there is no
-  // such key.
-  virtual void finish(std::optional<state> outcome) = 0;
+  // Called once, with the name of the final state. An empty name means that the wait is aborted, and none
+  // that there is no such key.
+  virtual void finish(std::optional<std::string_view> outcome) = 0;
 
  protected:
   ~key_watcher() = default;
@@ -80,32 +80,34 @@ class key_waits {
   // Called when a driver starts. `on_new_key` is called under a lock, and must not block.
   void open(std::function<void()> on_new_key) {
     const std::scoped_lock lock(mutex_);
+    is_open_ = true;
     on_new_key_ = std::move(on_new_key);
+    if (!by_key_.empty()) on_new_key_();
   }
 
-  // Called when the driver stops. It ends every wait.
+  // Called when a poll starts, which takes over from a driver that has gone.
+  void reopen() {
+    const std::scoped_lock lock(mutex_);
+    is_open_ = true;
+  }
+
+  // Called when the driver stops or the ledger is destroyed. It ends every wait.
   void close() noexcept {
     std::unique_lock lock(mutex_);
+    is_open_ = false;
     on_new_key_ = nullptr;
     new_keys_.clear();
     const auto ended = std::exchange(by_key_, {});
     lock.unlock();
     port.expect_late_waits(ended.size());
-    for (const auto& [key, waits] : ended) finish(waits, state::pending);
+    for (const auto& [key, waits] : ended) finish(waits, "");
   }
 
-  void check(std::string_view key) const {
-    check_text("the key", key);
-    bool is_driven = false;
-    port.with_driver([&](driver_base& /*driver*/) { is_driven = true; });
-    if (!is_driven) fail<std::logic_error>("knell: async_wait on a ledger needs its driver; make that first");
-  }
-
-  // Returns false, and adds no wait, if the driver has stopped.
+  // Returns false, and adds no wait, after close().
   bool add(const std::string& key, std::shared_ptr<key_watcher> waiting) {
     const std::scoped_lock lock(mutex_);
-    if (!on_new_key_) return false;
-    if (new_keys_.insert(key).second && new_keys_.size() == 1) on_new_key_();
+    if (!is_open_) return false;
+    if (new_keys_.insert(key).second && new_keys_.size() == 1 && on_new_key_) on_new_key_();
     const key_watcher* const address = waiting.get();
     by_key_[key].emplace(address, wait{std::move(waiting), ++last_});
     return true;
@@ -141,13 +143,10 @@ class key_waits {
   // name of the key's committed state, or nothing if there is no such key. Returns whether there were any.
   bool tell(std::string_view key, std::optional<std::string_view> stored, serial last = any_serial) noexcept {
     if (last_.load(std::memory_order_relaxed) == 0) return false;
-    std::optional<state> outcome;
-    for (const state each : {state::settled, state::cancelled, state::expired}) {
-      if (stored == to_string(each)) outcome = each;
-    }
-    if (stored && !outcome) return false;
+    const auto is_open = [&](auto each) { return stored == to_string(each); };
+    if (is_open(state::pending) || is_open(job_state::searching) || is_open(job_state::offered)) return false;
     const wait_set ended = take(key, last);
-    finish(ended, outcome);
+    finish(ended, stored);
     return !ended.empty();
   }
 
@@ -172,11 +171,12 @@ class key_waits {
     return taken;
   }
 
-  static void finish(const wait_set& waits, std::optional<state> outcome) noexcept {
+  static void finish(const wait_set& waits, std::optional<std::string_view> outcome) noexcept {
     for (const auto& each : waits) attempt([&] { each.second.who->finish(outcome); });
   }
 
   mutable std::mutex mutex_;
+  bool is_open_ = true;
   std::function<void()> on_new_key_;  // empty without a driver
   std::map<std::string, wait_set, std::less<>> by_key_;
   std::set<std::string> new_keys_;  // the awaited keys for which the store has not yet been read

@@ -17,7 +17,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -160,18 +159,17 @@ inline void store_refusals_first(topic_context& at, intent purpose = intent::wri
   }
 }
 
-// The last try, when the ledger is destroyed. Its on_error may be gone by then, so a failure goes to stderr.
+// The last try, when the ledger is destroyed, or a view that has outlived it.
 inline void store_refusals_at_last(topic_context& at) noexcept {
   at.refusals.close();
   if (at.refusals.empty()) return;
-  at.port.errors.set(nullptr);
   at.port.errors.report(attempt([&] {
     const std::shared_ptr<store> aside = at.refusals.aside_of(at.home(), nullptr);
     if (!aside) return;
     topic_context beside(at, *aside);
-    const time_limit limit(std::chrono::seconds(5));
-    for (store_refusals(beside); !at.refusals.empty() && !limit.reached(); store_refusals(beside))
-      std::this_thread::sleep_for(provisional_refusals::longest_pause);
+    store_refusals(beside);
+    retry_until([&] { return at.refusals.empty(); }, std::chrono::seconds(5),
+                provisional_refusals::longest_pause, [&] { store_refusals(beside); });
   }));
   attempt([&] {
     for (const row& each : at.refusals.copy()) {
@@ -180,6 +178,7 @@ inline void store_refusals_at_last(topic_context& at) noexcept {
       at.port.errors.report(failure(
           about(at.place, note->key) + "the payment " + in_quotes(note->seen.refused.back().event_id) +
           " was refused in a transaction; if that was rolled back, nothing refunds it"));
+      at.refusals.remove(each.key);
     }
   });
 }

@@ -96,11 +96,11 @@ struct ruled {
 class topic_context {
   struct common {
     common(store& own, topic_id topic, const std::optional<any_clock>& own_clock, declaration settings)
-        : home(own), place(std::move(topic)), cache(place, std::move(settings)) {
+        : home(own.share()), place(std::move(topic)), cache(place, std::move(settings)) {
       if (own_clock) clock.emplace(*own_clock);
     }
 
-    store& home;
+    store home;
     const topic_id place;
     std::optional<injected_clock> clock;
     rule_cache cache;
@@ -116,12 +116,13 @@ class topic_context {
   };
 
   const std::shared_ptr<common> common_;
+  store handle_;
 
  public:
   topic_context(store& where, topic_id topic, const std::optional<any_clock>& clock = {},
                 declaration settings = {})
       : common_(std::make_shared<common>(where, std::move(topic), clock, std::move(settings))),
-        storage(where) {
+        handle_(where.share()) {
     check_text("the topic", place.topic, max_name_size);
     check_clock();
     port.while_driven = [this] {
@@ -133,7 +134,7 @@ class topic_context {
   }
 
   topic_context(store& borrowed, const topic_context& origin)
-      : common_(origin.common_), storage(borrowed), is_joined(true) {
+      : common_(origin.common_), handle_(borrowed.share()), is_joined(true) {
     joinable* const theirs = borrowed.borrowed();
     require(theirs != nullptr,
             "in() needs a store that has borrowed your connection; this one cannot join your transaction");
@@ -142,7 +143,7 @@ class topic_context {
 
   // A context whose store has connections of its own, and so can write while a transaction of the user's is
   // open or has been rolled back.
-  topic_context(const topic_context& origin, store& own) : common_(origin.common_), storage(own) {}
+  topic_context(const topic_context& origin, store& own) : common_(origin.common_), handle_(own.share()) {}
 
   topic_context(const topic_context&) = delete;
   topic_context& operator=(const topic_context&) = delete;
@@ -153,7 +154,7 @@ class topic_context {
     if (uncommitted_wake_ != never) attempt([this] { prompt(uncommitted_wake_); });
   }
 
-  store& storage;
+  store& storage = handle_;
   const bool is_joined = false;  // true for a context made by in()
   const topic_id& place = common_->place;
   rule_cache& cache = common_->cache;
@@ -222,7 +223,7 @@ class topic_context {
       const std::int64_t stored_format = is_known ? format : storage->unprepared_format(place);
       if (stored_format == 0) return {{}, 0};
       topic_row stored = storage->load_topic(place, next);
-      if (&storage == &home() && !is_joined) {
+      if (storage.is(home()) && !is_joined) {
         expected = stored.schema_identity;
         common_->is_prepared = stored_format == format && !storage.in_transaction();
       }

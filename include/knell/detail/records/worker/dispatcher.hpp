@@ -34,9 +34,6 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
-// Runs a function on one of a driver's threads.
-using spawner = std::function<void(std::function<void()>)>;
-
 class dispatcher {
  public:
   struct progress {
@@ -49,7 +46,7 @@ class dispatcher {
 
   // Starts queued runs for as long as a slot is free and no write is due. `self` must own this object.
   progress run_queued(const std::shared_ptr<dispatcher>& self, const driver_status* driver,
-                      const spawner& spawn) {
+                      const poster& spawn) {
     progress made;
     while (!shared_.closed()) {
       std::optional<job> next =
@@ -221,17 +218,27 @@ class dispatcher {
     finish(*next.run, error ? result_of(error) : std::move(result));
   }
 
-  // The ticket is kept alive until the handler has returned. If the handler throws, the failure is then
-  // reported as that exception, and not as a dropped completion.
   void begin(const std::shared_ptr<dispatcher>& self, job next) {
     if (!prepare(next)) return;
-    const auto kept = std::make_shared<run_ticket>(self, next.run, next.work.stop);
-    const std::exception_ptr error =
-        attempt([&] { next.run->handler.asynchronous(std::move(next.work), kept); });
-    if (error) kept->fail(error);
+    const driver_status* const driver = next.run->driver;
+    const auto ticket = std::make_shared<run_ticket>(self, next.run, next.work.stop);
+    if (driver == nullptr || !driver->begins) return launch(std::move(next), ticket);
+    driver->begins([self, ticket, posted = std::move(next)]() mutable {
+      const monitor::visit here(self->shared_);
+      if (here && !posted.run->stop.requested()) return self->launch(std::move(posted), ticket);
+      self->finish(*posted.run, {.ran = false});
+    });
   }
 
-  void hand_over(const std::shared_ptr<dispatcher>& self, job first, const spawner& spawn) {
+  // The caller keeps the ticket alive until the handler has returned. If the handler throws, the failure is
+  // then reported as that exception, and not as a dropped completion.
+  void launch(job next, const std::shared_ptr<run_ticket>& ticket) {
+    const std::exception_ptr error =
+        attempt([&] { next.run->handler.asynchronous(std::move(next.work), ticket); });
+    if (error) ticket->fail(error);
+  }
+
+  void hand_over(const std::shared_ptr<dispatcher>& self, job first, const poster& spawn) {
     const std::shared_ptr<task_run> run = first.run;
     scope_exit undo([&] { finish(*run, {.ran = false}); });
     spawn([self, next = std::move(first)]() mutable { self->serve(std::move(next)); });

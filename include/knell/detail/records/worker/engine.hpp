@@ -15,7 +15,6 @@
 #include <mutex>
 #include <optional>
 #include <stdexcept>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -28,6 +27,7 @@
 #include <knell/detail/records/topic/reads.hpp>
 #include <knell/detail/records/topic/store_refusals.hpp>
 #include <knell/detail/records/topic/topic_context.hpp>
+#include <knell/detail/records/topic/wait_reader.hpp>
 #include <knell/detail/records/worker/completer.hpp>
 #include <knell/detail/records/worker/dispatcher.hpp>
 #include <knell/detail/records/worker/expiry_sweep.hpp>
@@ -56,6 +56,10 @@ class worker final : public std::enable_shared_from_this<worker> {
   const worker_setup setup{context.place, context.declared, code, options};
   monitor shared{setup, context.counters};
 
+  // When run_for may try again after the store has failed, on the steady clock. It has one thread.
+  time_point fails_until = (time_point::min)();
+  back_off pauses;
+
   void declare(const effect_spec& what, task_handler run) {
     context.cache.declare(what);
     code.add(what.on, what.name, std::move(run));
@@ -78,7 +82,9 @@ class worker final : public std::enable_shared_from_this<worker> {
   void enter() {
     check_process();
     forks_ = fork_count();
-    ++users_;
+    if (users_++ > 0) return;
+    has_waited_for_locks_ = false;
+    context.waits.reopen();
   }
   void leave() noexcept { --users_; }
 
@@ -109,12 +115,21 @@ class worker final : public std::enable_shared_from_this<worker> {
       pass.is_open[search::due] = pass.is_open[search::due] || returned > 0;
     }
     finder_.end(pass, limit > 0);
+    read_for_waits(false);
     return (std::max)(limit - pass.left, (std::min)(asynchronous, limit));
+  }
+
+  // Without a driver, a poll reads the awaited keys when that is due, or in any case if it is `thorough`.
+  void read_for_waits(bool is_thorough) {
+    if (shared.closed() || !context.waits.has(key_waits::scope::all_keys) || context.driven()) return;
+    const std::scoped_lock lock(waits_mutex_);
+    if (is_thorough) waits_.hurry();
+    waits_.read(context.steady_now());
   }
 
   // One poll by a driver, which commits and then starts the runs that can start. Returns how many
   // records it claimed.
-  std::size_t turn(driver_status& driver, search& pass, const spawner& spawn) {
+  std::size_t turn(driver_status& driver, search& pass, const poster& spawn) {
     const std::shared_ptr<dispatcher> runner(shared_from_this(), &dispatcher_);
     const monitor::visit here(shared);
     if (!here) return 0;
@@ -156,6 +171,10 @@ class worker final : public std::enable_shared_from_this<worker> {
     }));
     if (!context.refusals.empty())
       chore = (std::min)(chore, saturating_add(now.wall, worker_setup::locked_pause));
+    if (context.waits.has(key_waits::scope::new_keys) && !context.driven()) {
+      const std::scoped_lock lock(waits_mutex_);
+      chore = (std::min)(chore, saturating_add(now.wall, waits_.time_left(now.steady)));
+    }
     chore = (std::min)(chore, expiries_.next_wake(full_since, now));
     time_point work = reads ? (std::min)(finder_.next_wake(now), chore) : chore;
     if (reads && context.rules()->custody != custody::here)
@@ -189,14 +208,15 @@ class worker final : public std::enable_shared_from_this<worker> {
   }
 
   // Follows what would be the last commit. A commit skips locked rows, and an effect whose result is not
-  // stored runs again, so this outlasts the lock of an ordinary request or transaction.
-  void outlast_locks() {
-    const time_limit limit(std::chrono::seconds(2));
-    while (shared.with([](worker_state& state) { return state.is_locked_out(); }) && !limit.reached()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
-      const std::scoped_lock lock(commit_mutex_);
-      commit({});
-    }
+  // stored runs again, so this goes on for as long as the lease could last. A driver and its ledger share
+  // that time. Returns whether no result is left.
+  bool outlast_locks() {
+    const auto is_stored = [this] {
+      return !shared.with([](worker_state& state) { return state.is_locked_out(); });
+    };
+    if (!has_waited_for_locks_)
+      retry_until(is_stored, setup.lease(), std::chrono::milliseconds(10), [this] { commit_now(); });
+    return !(has_waited_for_locks_ = !is_stored());
   }
 
   // A poll does this too, but a driver's thread may be blocked in a handler.
@@ -242,8 +262,9 @@ class worker final : public std::enable_shared_from_this<worker> {
     return figures;
   }
 
-  // Called when the ledger is destroyed. It does not call the hooks or use a borrowed connection, because the
-  // objects that the hooks refer to, and the connection, may have been destroyed already.
+  // Called when the ledger is destroyed. Once it has left its driver, it does not call the hooks or use a
+  // borrowed connection, because what the hooks refer to, and the connection, may have been destroyed
+  // already. Errors then go to stderr.
   void close() noexcept {
     attempt([this] { context.requests->close(); });
     if (is_inherited()) {
@@ -251,7 +272,10 @@ class worker final : public std::enable_shared_from_this<worker> {
       return;
     }
     const bool is_inside = shared.is_inside();
+    context.port.dismiss_driver();
     shared.close();
+    context.waits.close();
+    context.port.errors.set(nullptr);
     attempt([&] {
       const bool has_unsaved = shared.with([&](worker_state& state) {
         if (state.empty()) return false;
@@ -262,11 +286,13 @@ class worker final : public std::enable_shared_from_this<worker> {
         state.runs.abandon(all, now);
         return state.has_unsaved();
       });
-      std::unique_lock lock(commit_mutex_);
       if (!has_unsaved || context.storage.borrowed() != nullptr) return;
-      commit({});
-      lock.unlock();
-      outlast_locks();
+      commit_now();
+      if (outlast_locks()) return;
+      context.port.errors.report(
+          failure(about(context.place) +
+                  "a transaction has kept a record locked for a whole lease, so the "
+                  "result of its effect is not stored, and the effect will run again"));
     });
     store_refusals_at_last(context);
     if (!is_inside) code.clear();
@@ -296,6 +322,11 @@ class worker final : public std::enable_shared_from_this<worker> {
   void commit(const writer& by) {
     claim nothing;
     completer_.commit(by, nothing);
+  }
+
+  void commit_now() {
+    const std::scoped_lock lock(commit_mutex_);
+    commit({});
   }
 
   // A server can store one batch's results while it serves the next batch's claims. Both commits have ended
@@ -349,6 +380,9 @@ class worker final : public std::enable_shared_from_this<worker> {
 
   std::atomic<unsigned> forks_{0};  // the value of fork_count() at the last enter()
   std::atomic<int> users_{0};
+  std::atomic<bool> has_waited_for_locks_{false};  // in vain
+  std::mutex waits_mutex_;
+  wait_reader waits_{context};
   std::mutex commit_mutex_;
   completer completer_{context, shared};
   finder finder_{context, setup, completer_};

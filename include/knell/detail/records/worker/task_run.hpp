@@ -12,6 +12,7 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/base/no_limit.hpp>
+#include <knell/detail/driver/poll_source.hpp>
 #include <knell/detail/records/model/outbox.hpp>
 #include <knell/detail/records/types/stop_state.hpp>
 #include <knell/detail/records/worker/handlers.hpp>
@@ -22,13 +23,14 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 class leased_record;
 
 // The state of one driver, as its worker sees it. A direct call to poll() passes null in place of this. The
-// first three members never change.
+// first four members never change.
 struct driver_status {
   bool has_threads = false;  // its blocking handlers run on threads other than the one that polls
   // A turn stores the results of this many finished records or more in a second commit, while it claims
   // others.
   std::size_t overlaps_from = no_limit;
   std::function<void(const std::function<void()>&, const std::function<void()>&)> side_by_side{};
+  poster begins{};  // if set, asynchronous handlers are started through it
   bool turning = false;
   bool stopped = false;
   bool ending = false;  // the driver is being destroyed

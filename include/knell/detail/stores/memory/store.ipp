@@ -167,16 +167,23 @@ class memory_topic {
 
 class backend final : public store_backend {
  public:
+  static backend& of(memory_store& handle) { return static_cast<backend&>(*handle.operator->()); }
+
+  void set_fault(std::optional<store_fault> fault) {
+    const std::scoped_lock lock(mutex_);
+    fault_ = fault;
+  }
+
   time_point now() override { return std::chrono::system_clock::now(); }
 
   topic_row load_topic(const topic_id& topic, intent /*next*/) override {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = enter(call::reads);
     const memory_topic& found = topics_[topic];
     return {identity_, found.revision, found.rules};
   }
 
   topic_revision write_topic(const topic_id& topic, topic_revision expected, std::string_view body) override {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = enter(call::writes);
     memory_topic& found = topics_[topic];
     if (found.revision != expected) return topic_revision::none;
     found.rules = body;
@@ -212,16 +219,25 @@ class backend final : public store_backend {
 
   std::vector<row> scan(topic_ref& topic, const selection& which, std::string_view after,
                         std::size_t limit) override {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = enter(call::reads);
     return find(topic).scan(which, after, limit);
   }
 
   std::size_t count(topic_ref& topic, const selection& which) override {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = enter(call::reads);
     return find(topic).count(which);
   }
 
  private:
+  enum class call { reads, writes };
+
+  std::unique_lock<std::mutex> enter(call what) {
+    std::unique_lock lock(mutex_);
+    if (fault_ && (what == call::writes || (fault_ != store_fault::full && fault_ != store_fault::read_only)))
+      fail<store_error>(*fault_, "knell: the memory_store was told to fail as " + to_string(*fault_));
+    return lock;
+  }
+
   memory_topic& find(topic_ref& topic) {
     memory_topic& found = topics_[topic.id];
     topic.revision = found.revision;
@@ -233,7 +249,7 @@ class backend final : public store_backend {
   std::vector<Result> each(topic_ref& topic, std::span<const Item> items, Step step) {
     std::vector<Result> results;
     results.reserve(items.size());
-    const std::scoped_lock lock(mutex_);
+    const auto lock = enter(std::same_as<Item, const row*> ? call::writes : call::reads);
     memory_topic& rows = find(topic);
     for (const Item& item : items) results.push_back(step(rows, item));
     return results;
@@ -241,11 +257,20 @@ class backend final : public store_backend {
 
   const std::int64_t identity_ = random_id();
   std::mutex mutex_;
+  std::optional<store_fault> fault_;
   std::map<topic_id, memory_topic> topics_;
 };
 
 }  // namespace detail::memory
 
 KNELL_DETAIL_INLINE memory_store::memory_store() : store(std::make_shared<detail::memory::backend>()) {}
+
+KNELL_DETAIL_INLINE void memory_store::fail(store_fault fault) {
+  detail::memory::backend::of(*this).set_fault(fault);
+}
+
+KNELL_DETAIL_INLINE void memory_store::recover() {
+  detail::memory::backend::of(*this).set_fault(std::nullopt);
+}
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

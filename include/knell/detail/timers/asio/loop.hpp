@@ -1,8 +1,8 @@
-// The state behind an asio_driver: one timer, armed for the next wake-up.
+// Takes one source's turns on an executor, with one timer that is armed for the next wake-up.
 //
-// Threads: turns run on a strand. `mutex_` guards the timer, and also `step_` until start() has returned.
-// wake() takes no lock, because it is called under the pollable's lock. Queued handlers share ownership of
-// this state, so one that runs after the driver is gone just finds the step stopped.
+// Threads: turns run on a strand. `mutex_` guards the timer. wake() takes no lock, because it is called under
+// the pollable's lock, and so never after end(). Queued handlers share ownership of this state, so one that
+// runs after the driver is gone just finds the step stopped.
 #pragma once
 
 #include <algorithm>
@@ -30,32 +30,17 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 
-class asio_loop final : public driver_base, public std::enable_shared_from_this<asio_loop> {
+class asio_loop final : public source_loop {
  public:
-  explicit asio_loop(aio::any_io_executor executor)
-      : executor_(std::move(executor)), strand_(executor_), timer_(strand_) {}
+  asio_loop(const aio::any_io_executor& executor, scheduler_core* core)
+      : executor_(executor), on_(std::in_place, executor), core_(core) {}
 
   template <pollable Source>
-  void start(Source& source) {
-    const std::scoped_lock lock(mutex_);
-    scope_exit undo([this] { step_.reset(); });
-    step_.emplace(source_of(source), *this);
-    wake();
-    if constexpr (!stored_pollable<Source>) offer_link(*access::inside(source));
-    undo.dismiss();
-  }
-
-  // The timer is cancelled, so that the executor runs out of work.
-  bool stop(duration patience) {
-    const bool is_drained = step_ && step_->stop(patience);
-    close_timer();
-    return is_drained;
-  }
-
-  void release() noexcept {
-    if (scheduler_core* const core = std::exchange(linked_, nullptr)) core->driven_from = nullptr;
-    if (step_) step_->release();
-    close_timer();
+  static std::shared_ptr<asio_loop> of([[maybe_unused]] Source& source,
+                                       const aio::any_io_executor& executor) {
+    scheduler_core* core = nullptr;
+    if constexpr (!stored_pollable<Source>) core = access::inside(source);
+    return std::make_shared<asio_loop>(executor, core);
   }
 
   // At most one turn is queued, so a burst of calls cannot flood the executor. A caller that finds a turn
@@ -63,9 +48,10 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
   void wake() override {
     if (queued_.exchange(true)) return;
     scope_exit undo([this] { queued_ = false; });
-    aio::post(strand_, [self = shared_from_this()] {
-      self->queued_ = false;
-      self->turn();
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): see the top of the file
+    aio::post(on_->strand, [this, self = shared_from_this()] {
+      queued_ = false;
+      turn();
     });
     undo.dismiss();
   }
@@ -86,24 +72,45 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
  private:
   static constexpr std::size_t most_turns = 1024;  // in case time stands still, as it may in a test
 
-  // Spares each wait for a deadline from looking for the driver's context.
-  void offer_link(scheduler_core& core) {
-    if (io_ == nullptr || plain_context(executor_) == nullptr || !core.clock.is_default()) return;
+  // None of this may outlive its context.
+  struct machinery {
+    explicit machinery(const aio::any_io_executor& executor) : strand(executor), timer(strand) {}
+
+    aio::strand<aio::any_io_executor> strand;
+    aio::steady_timer timer;
+  };
+
+  // The link spares each wait for a deadline from looking for the driver's context.
+  void begin() override {
+    const std::scoped_lock lock(mutex_);
+    if (is_closed_) return;
+    wake();
+    if (core_ == nullptr || io_ == nullptr || plain_context(executor_) == nullptr ||
+        !core_->clock.is_default())
+      return;
     context_link* const link = context_link::behind(executor_);
-    link->add(core);
-    core.driven_from = link;
-    linked_ = &core;
+    link->add(*core_);
+    core_->driven_from = link;
+    is_linked_ = true;
   }
 
-  void close_timer() noexcept {
+  // The timer is cancelled, so that the executor runs out of work.
+  void rest() noexcept override {
     const std::scoped_lock lock(mutex_);
     is_closed_ = true;
-    attempt([this] { timer_.cancel(); });
+    if (std::exchange(is_linked_, false)) core_->driven_from = nullptr;
+    if (on_) attempt([this] { on_->timer.cancel(); });
+  }
+
+  void end() noexcept override {
+    const std::scoped_lock lock(mutex_);
+    on_.reset();
+    executor_ = nullptr;
   }
 
   // On a busy context, one turn for each trip through its queue would starve a backlog. So while there is
   // one, the turns go on for half as long as the last trip took.
-  std::optional<duration> take_turns(poll_step& step) {
+  std::optional<duration> take_turns() {
     using clock = std::chrono::steady_clock;
     constexpr clock::duration longest = std::chrono::milliseconds(50);
     clock::time_point until;
@@ -119,36 +126,31 @@ class asio_loop final : public driver_base, public std::enable_shared_from_this<
   }
 
   void turn() {
-    std::unique_lock lock(mutex_);
-    if (!step_) return;
-    poll_step& step = *step_;
-    lock.unlock();
     last_thread_ = std::this_thread::get_id();
-    const std::optional<duration> sleep = take_turns(step);
-    lock.lock();
-    if (is_closed_) return;
+    const std::optional<duration> sleep = take_turns();
+    const std::scoped_lock lock(mutex_);
+    if (is_closed_ || !on_) return;
     if (!sleep || *sleep == duration::zero()) {
-      timer_.cancel();
+      on_->timer.cancel();
       if (sleep) wake();
       return;
     }
-    timer_.expires_after(*sleep);
-    timer_.async_wait([self = shared_from_this()](const aio_error& error) {
-      if (error != aio::error::operation_aborted) self->turn();
+    on_->timer.expires_after(*sleep);
+    on_->timer.async_wait([this, self = shared_from_this()](const aio_error& error) {
+      if (error != aio::error::operation_aborted) turn();
     });
   }
 
-  const aio::any_io_executor executor_;
+  aio::any_io_executor executor_;
   aio::io_context* const io_ = io_context_under(executor_);
-  const aio::strand<aio::any_io_executor> strand_;
+  std::optional<machinery> on_;
+  scheduler_core* const core_;  // null for a ledger or offers
   std::atomic<std::thread::id> last_thread_;
   std::optional<std::chrono::steady_clock::time_point> yielded_at_;
-  scheduler_core* linked_ = nullptr;
   std::atomic<bool> queued_{false};
   std::mutex mutex_;
   bool is_closed_ = false;
-  aio::steady_timer timer_;
-  std::optional<poll_step> step_;
+  bool is_linked_ = false;
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI

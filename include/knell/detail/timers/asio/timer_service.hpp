@@ -135,10 +135,10 @@ class timer_service final : public aio::execution_context::service {
     const std::scoped_lock lock(mutex_);
     if (!driver_ && !is_shut_down_) {
       aio::io_context* const io = own_->link().io();
-      auto made = std::make_shared<asio_loop>(
-          io != nullptr ? io->get_executor()
-                        : aio::prefer(executor, aio::execution::outstanding_work.untracked));
-      made->start(scheduler_);
+      auto made = asio_loop::of(
+          scheduler_, io != nullptr ? io->get_executor()
+                                    : aio::prefer(executor, aio::execution::outstanding_work.untracked));
+      made->start(source_of(scheduler_), {});
       driver_ = std::move(made);
     }
     return scheduler_;
@@ -156,7 +156,7 @@ class timer_service final : public aio::execution_context::service {
     const std::shared_ptr<asio_loop> driver = std::move(driver_);
     lock.unlock();
     own_->link().shut_down();
-    if (driver) driver->release();
+    if (driver) driver->leave();
     core_of(scheduler_).close_early();
   }
 
