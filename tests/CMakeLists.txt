@@ -53,7 +53,7 @@ endif()
 set(of_drivers drivers/asio_driver_test.cpp drivers/asio_operations_test.cpp drivers/async_wait_test.cpp
   drivers/both_test.cpp drivers/coroutine_test.cpp drivers/key_wait_test.cpp drivers/records_test.cpp
   drivers/stopping_test.cpp drivers/timer_test.cpp drivers/timer_extras_test.cpp drivers/cancel_after_test.cpp
-  drivers/awaited_requests_test.cpp)
+  drivers/awaited_requests_test.cpp drivers/sources_test.cpp)
 knell_tests(drivers ${of_drivers} LINK knell::asio)
 if(NOT lacks_boost_asio)  # for scripts/check-portability
   add_executable(boost_tests EXCLUDE_FROM_ALL ${of_drivers})
@@ -80,10 +80,10 @@ if(KNELL_SANITIZED)
 endif()
 
 # The logic above a store is the same on every store that conforms, so servers are spared its cases, and so is SQLite
-# under a sanitizer. Races between instances, shared commits and copies do depend on the store.
+# under a sanitizer. Races between instances, shared commits, rates and copies do depend on the store.
 get_target_property(files on_every_store SOURCES)
 list(FILTER files INCLUDE REGEX "^records/")
-list(FILTER files EXCLUDE REGEX "/(instances|combining|copy)_test")
+list(FILTER files EXCLUDE REGEX "/(instances|combining|copy|rates)_test")
 list(TRANSFORM files REPLACE "^records/(.*)\\.cpp$" "~[#\\1]")
 list(JOIN files "" not_above_a_store)
 if(KNELL_SANITIZED AND not_above_a_store)

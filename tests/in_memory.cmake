@@ -20,7 +20,8 @@ if(NOT only_threaded)
   target_sources(on_every_store PRIVATE
     records/amending_test.cpp records/copy_test.cpp records/effects_test.cpp records/ledger_test.cpp
     records/offers_test.cpp records/operations_test.cpp records/worker_test.cpp records/lanes_test.cpp
-    records/timeline_test.cpp records/topic_test.cpp records/refunds_test.cpp records/announcements_test.cpp)
+    records/timeline_test.cpp records/topic_test.cpp records/refunds_test.cpp records/announcements_test.cpp
+    records/limits_test.cpp records/rates_test.cpp)
 endif()
 target_link_libraries(on_every_store PRIVATE test_support)
 compile_quickly(on_every_store)

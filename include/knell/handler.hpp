@@ -1,5 +1,5 @@
 // The types that a handler uses to talk to the worker: the stop signal, the completion of an asynchronous
-// handler, and two exceptions that control whether and when the handler is retried.
+// handler, and the exceptions that control whether and when the handler is retried.
 //
 // Threads: a stop_signal and a completion may be copied, kept and used on any thread, even after their ledger
 // has been destroyed.
@@ -48,6 +48,13 @@ class retry_after : public std::runtime_error {
 
  private:
   duration pause_;
+};
+
+// As retry_after, but no instance starts any effect of that name until `pause` has passed, or 100 ms if that
+// is longer. Throw it when a provider answers 429.
+class throttled : public retry_after {
+ public:
+  using retry_after::retry_after;
 };
 
 // Throw this from a handler to park the effect at once, with `reason` as its error. A parked effect is not

@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <knell/clock.hpp>
@@ -108,21 +109,26 @@ class ledger : public detail::worker_base {
   // Adds an effect of `outcome` to the topic's rules. The handler runs at least once for each record that
   // owes the effect, and is tried again if it throws. Declare every handler before the first request, poll or
   // driver; a later declaration throws std::logic_error.
-  void on(knell::state outcome, std::string name, detail::any_handler<effect> handler);
+  void on(knell::state outcome, std::string name, detail::any_handler<effect> handler,
+          const effect_options& options = {});
 
   // Declares an effect that is owed for each payment that settle() refuses. Use it to refund the payment.
   // While the topic has no such effect, a refusal stays owed, and its record counts as unhandled.
-  void on_refused(std::string name, detail::any_handler<effect> handler);
+  void on_refused(std::string name, detail::any_handler<effect> handler, const effect_options& options = {});
 
   // Declares a reminder that runs `before_due` ahead of the deadline. A reminder that has not been sent is
   // dropped when the record is decided or its deadline comes. The history and stats() show the second case.
   void remind(detail::saturating_duration before_due, std::string name, detail::any_handler<effect> handler,
-              late_reminder if_late = late_reminder::send);
+              late_reminder if_late = late_reminder::send, const effect_options& options = {});
+  void remind(detail::saturating_duration before_due, std::string name, detail::any_handler<effect> handler,
+              const effect_options& options) {
+    remind(before_due, std::move(name), std::move(handler), late_reminder::send, options);
+  }
 
   // Declares a last check, which asks the payment provider before a record expires. The topic's records then
   // stay pending past their deadline until `ask` has answered. A blocking `ask` returns its answer. An
   // asynchronous `ask` passes it to its second argument, a basic_completion<check_result>.
-  void last_check(detail::any_handler<record, check_result> ask);
+  void last_check(detail::any_handler<record, check_result> ask, const effect_options& options = {});
 
  private:
   ledger(store& borrowed, const ledger& origin);

@@ -77,7 +77,8 @@ class offers : public detail::worker_base {
   // Declares an effect of `event`, as ledger::on does. An `offered` effect runs only while its offer is open.
   // An offer that runs out before they have all succeeded is not missed, and does not count towards
   // `max_offers`.
-  void on(offer_event event, std::string name, detail::any_handler<offer_effect> handler);
+  void on(offer_event event, std::string name, detail::any_handler<offer_effect> handler,
+          const effect_options& options = {});
 
  private:
   offers(store& borrowed, const offers& origin);

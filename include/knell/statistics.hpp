@@ -28,6 +28,17 @@ struct lateness_histogram {
   duration worst{};
 };
 
+// One name that has or has had a limit, or has been throttled.
+struct limit_statistics {
+  std::string name{};
+  std::size_t concurrency = 0;  // 0 if it has no slots of its own
+  std::size_t starts = 0;       // its rate, or 0 if it has none
+  duration per{};
+  duration throttled_for{};  // how much longer it is held back
+  std::size_t waiting_records = 0;
+  duration longest_wait{};
+};
+
 struct statistics {
   std::string kind{};  // "ledger" or "offers"
   std::string topic{};
@@ -62,6 +73,8 @@ struct statistics {
 
   // This is counted by the object, like `expiries`: the reminders that were still owed when a deadline came.
   std::uint64_t dropped_reminders = 0;
+
+  std::vector<limit_statistics> limits{};  // read from the store
 };
 
 // Formats statistics in Prometheus's text exposition format. A metric family may appear only once in a

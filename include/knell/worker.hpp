@@ -23,6 +23,18 @@ namespace knell::inline KNELL_DETAIL_ABI {
 
 class store;
 
+namespace detail {
+
+// The fields of a retry_policy, of which one effect may set some.
+struct retry_changes {
+  std::optional<int> max_attempts{};
+  std::optional<saturating_duration> first_delay{};
+  std::optional<saturating_duration> max_delay{};
+  std::optional<double> jitter{};
+};
+
+}  // namespace detail
+
 // The pause after a failure starts at `first_delay` and doubles up to `max_delay`. By default the last try
 // comes about four hours after the first.
 struct retry_policy {
@@ -31,6 +43,24 @@ struct retry_policy {
   detail::saturating_duration max_delay = std::chrono::hours(1);
   // From 0 to 1. With 0.2 each pause is within 20% either way, and the same for a given effect and attempt.
   double jitter = 0;
+
+  operator detail::retry_changes() const noexcept { return {max_attempts, first_delay, max_delay, jitter}; }
+};
+
+// The options of one effect, reminder or last check. What is not set is as in worker_options. A concurrency
+// and a rate belong to the name, so if one name is declared for several events, they share them.
+struct effect_options {
+  // Gives the name this many slots of its own on each instance: 1 to 10,000. A driver then runs all the
+  // blocking handlers on threads of its own, and those that have different slots run at the same time.
+  std::optional<std::size_t> concurrency{};
+  // No span of the length `per` has more than `starts` attempts begin, among all instances. This is a rule
+  // of the topic: each instance that declares the name replaces it when it starts.
+  struct {
+    std::size_t starts = no_limit;
+    detail::saturating_duration per = std::chrono::seconds(1);
+  } rate{};
+  std::optional<detail::saturating_duration> timeout{};
+  detail::retry_changes retry{};  // a retry_policy, or some of its fields
 };
 
 // How one run of an effect, a last check or a pick ended.
@@ -39,7 +69,7 @@ struct attempt_report {
     done,
     failed,
     timed_out,
-    postponed,  // the handler threw retry_after
+    postponed,  // the handler threw retry_after or throttled
     given_up,   // the handler threw give_up
     stopped,    // the driver stopped, or the handler saw its stop_signal; it does not use up an attempt
   };
@@ -231,7 +261,8 @@ class worker_base {
 
   // Holds back every effect and reminder called `name`, or the "last_check" or "pick", in the whole topic and
   // on every instance. What is paused stays owed, and uses up no attempt. Each returns false if it was so
-  // already, and throws std::invalid_argument if the topic does not declare the name.
+  // already, and throws std::invalid_argument if the topic does not declare the name. resume() also ends the
+  // hold of a `throttled`.
   bool pause(std::string_view name);
   bool resume(std::string_view name);
 

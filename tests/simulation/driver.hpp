@@ -23,7 +23,7 @@ class driver final : knell::detail::driver_base, knell::detail::poll_source {
  public:
   driver(stage& world, process& owner, knell::detail::worker& of, worker_judge& judge)
       : world_(world), owner_(owner), worker_(of), judge_(judge) {
-    status_.has_threads = owner.is->concurrency > 1;
+    status_.has_threads = of.setup.needs_threads();
     if (world.script.remote) status_.overlaps_from = 1;
     status_.side_by_side = [this](const auto& here, const auto& there) { side_by_side(here, there); };
     owner.has_polled = true;

@@ -17,6 +17,22 @@
 namespace tool {
 namespace {
 
+json limits_of(const request& asked, const knell::statistics& figures) {
+  using seconds = std::chrono::duration<double>;
+  json all = json::array();
+  std::vector<std::string> in_words;
+  for (const knell::limit_statistics& each : figures.limits) {
+    set_bytes(all.emplace_back(json{{"waiting", each.waiting_records},
+                                    {"longest_wait_seconds", seconds(each.longest_wait).count()},
+                                    {"throttled_for_seconds", seconds(each.throttled_for).count()}}),
+              "name", each.name);
+    if (each.waiting_records > 0) in_words.push_back(std::to_string(each.waiting_records) + ' ' + each.name);
+    if (each.throttled_for > knell::duration::zero())
+      in_words.push_back(each.name + " throttled for " + span_text(each.throttled_for));
+  }
+  return asked.json ? all : json(in_words.empty() ? "0" : joined(in_words));
+}
+
 // Counting the closed records reads them all, which is too much to repeat every few seconds.
 json figures_of(const request& asked, knell::store& records, const knell::detail::topic_id& place) {
   knell::detail::topic_context at(records, place);
@@ -38,6 +54,7 @@ json figures_of(const request& asked, knell::store& records, const knell::detail
   row["paused"] =
       asked.json ? json(figures.paused_records) : json(std::to_string(figures.paused_records) + paused);
   if (asked.json) row["paused_names"] = figures.paused;
+  row["limited"] = limits_of(asked, figures);
   row["records"] = asked.json ? counts : json(joined(in_words));
   return row;
 }

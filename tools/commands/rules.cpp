@@ -48,6 +48,14 @@ void add_rules_as_json(json& row, const topic_rules& rules) {
   row["renamed"] = json::object();
   for (const knell::detail::renaming& each : rules.renamed) row["renamed"][each.from] = each.to;
   row["paused"] = rules.paused;
+  row["limits"] = json::array();
+  for (const knell::detail::effect_limit& each : rules.limits) {
+    if (each.concurrency == 0 && each.starts == 0) continue;
+    json& limit = row["limits"].emplace_back(json::object());
+    set_bytes(limit, "name", each.name);
+    if (each.concurrency > 0) limit["concurrency"] = each.concurrency;
+    if (each.starts > 0) limit["rate"] = {{"starts", each.starts}, {"per_seconds", seconds_of(each.per)}};
+  }
 }
 
 void add_rules_in_words(json& row, const topic_rules& rules) {
@@ -58,6 +66,11 @@ void add_rules_in_words(json& row, const topic_rules& rules) {
   if (rules.max_search) settings.push_back("max_search " + in_words(*rules.max_search));
   if (rules.has(trigger::last_check)) settings.emplace_back("last check");
   for (const std::string& each : rules.paused) settings.push_back(each + " is paused");
+  for (const knell::detail::effect_limit& each : rules.limits) {
+    if (each.concurrency > 0)
+      settings.push_back(each.name + ' ' + std::to_string(each.concurrency) + " at once");
+    if (each.starts > 0) settings.push_back(each.name + ' ' + rate_in_words(each));
+  }
   std::vector<std::string> effects;
   for (const effect_spec& each : rules.effects) {
     if (each.on == trigger::last_check) continue;
@@ -96,9 +109,11 @@ exit_code pause_or_resume(const request& asked, bool pauses) {
   const topic_rules rules = *chosen.rules();
   check_known(chosen, rules, name);
   const std::string which = in_quotes(name) + " in the topic " + in_quotes(chosen.at.place.topic);
+  const knell::detail::throttling* const held = rules.throttling_of(rules.latest_name(name));
   return print_change(
       asked,
-      asked.dry_run ? rules.is_paused(rules.latest_name(name)) != pauses
+      asked.dry_run ? rules.is_paused(rules.latest_name(name)) != pauses ||
+                          (!pauses && held != nullptr && held->until > chosen.at.now())
                     : set_paused(chosen.at, name, pauses),
       which, pauses ? "Paused " + which + ". It stays owed until `knell resume`." : "Resumed " + which + '.');
 }

@@ -70,7 +70,8 @@ inline keyed_request<verdict> open_deadline(std::string_view key, timeout_or_tim
   return opening_of(key, payload, drawn, make);
 }
 
-inline void declare_effect(worker& engine, const effect_spec& what, any_handler<effect> users) {
+inline void declare_effect(worker& engine, const effect_spec& what, any_handler<effect> users,
+                           const effect_options& options) {
   const auto show = [topic = engine.context.place.topic](assignment work) -> effect {
     const auto& found = work.record->as<deadline_record>();
     const bool is_refund = work.id.on == trigger::refused;
@@ -87,7 +88,7 @@ inline void declare_effect(worker& engine, const effect_spec& what, any_handler<
             std::move(work.stop),
             is_refund ? found.refused.at(work.id.number).happened_at : paid_at};
   };
-  engine.declare(what, adapt(std::move(users), show));
+  engine.declare(what, adapt(std::move(users), show), options);
 }
 
 inline amendment take_in(check_answer given, const retry_policy& retry) {
@@ -264,34 +265,38 @@ KNELL_DETAIL_INLINE page<record> ledger::peek(knell::state state, std::string_vi
 }
 
 KNELL_DETAIL_INLINE void ledger::on(knell::state outcome, std::string name,
-                                    detail::any_handler<effect> handler) {
+                                    detail::any_handler<effect> handler, const effect_options& options) {
   detail::require(outcome != state::pending, "on(pending) is not an outcome; for a reminder, use remind()");
-  declare_effect(engine(), {detail::trigger_of(outcome), std::move(name)}, std::move(handler));
+  declare_effect(engine(), {detail::trigger_of(outcome), std::move(name)}, std::move(handler), options);
 }
 
-KNELL_DETAIL_INLINE void ledger::on_refused(std::string name, detail::any_handler<effect> handler) {
-  declare_effect(engine(), {detail::trigger::refused, std::move(name)}, std::move(handler));
+KNELL_DETAIL_INLINE void ledger::on_refused(std::string name, detail::any_handler<effect> handler,
+                                            const effect_options& options) {
+  declare_effect(engine(), {detail::trigger::refused, std::move(name)}, std::move(handler), options);
 }
 
 KNELL_DETAIL_INLINE void ledger::remind(detail::saturating_duration before_due, std::string name,
-                                        detail::any_handler<effect> handler, late_reminder if_late) {
+                                        detail::any_handler<effect> handler, late_reminder if_late,
+                                        const effect_options& options) {
   detail::require(before_due.get() > duration::zero(),
                   "a reminder's time before the deadline must be positive");
   declare_effect(engine(),
                  {detail::trigger::reminder, std::move(name), detail::round_up(before_due.get()),
                   if_late == late_reminder::skip},
-                 std::move(handler));
+                 std::move(handler), options);
 }
 
-KNELL_DETAIL_INLINE void ledger::last_check(detail::any_handler<record, check_result> ask) {
+KNELL_DETAIL_INLINE void ledger::last_check(detail::any_handler<record, check_result> ask,
+                                            const effect_options& options) {
   detail::require(!ask.empty(), "the last check's function is empty");
   const auto show = [](detail::assignment work) {
     return show_record(std::move(work.key), *work.payload, *work.record, {never, *work.rules});
   };
-  const auto answer = [retry = engine().options.retry](const record& /*asked*/, check_result given) {
+  const auto answer = [retry = changed(engine().options.retry, options.retry)](const record& /*asked*/,
+                                                                               check_result given) {
     return take_in(std::move(detail::access::inside(given)), retry);
   };
-  engine().declare({detail::trigger::last_check}, adapt(std::move(ask), show, answer));
+  engine().declare({detail::trigger::last_check}, adapt(std::move(ask), show, answer), options);
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -195,7 +195,8 @@ KNELL_DETAIL_INLINE page<job> offers::peek(job_state state, std::string_view aft
 }
 
 KNELL_DETAIL_INLINE void offers::on(offer_event event, std::string name,
-                                    detail::any_handler<offer_effect> handler) {
+                                    detail::any_handler<offer_effect> handler,
+                                    const effect_options& options) {
   detail::require(event >= offer_event::offered && event <= offer_event::withdrawn, "there is no such event");
   const auto show = [topic = context().place.topic, event](detail::assignment work) -> offer_effect {
     const auto& found = work.record->as<detail::offer_record>();
@@ -210,7 +211,7 @@ KNELL_DETAIL_INLINE void offers::on(offer_event event, std::string name,
             work.id.name,
             std::move(work.stop)};
   };
-  engine().declare({detail::trigger_of(event), std::move(name)}, adapt(std::move(handler), show));
+  engine().declare({detail::trigger_of(event), std::move(name)}, adapt(std::move(handler), show), options);
 }
 
 }  // namespace knell::inline KNELL_DETAIL_ABI

@@ -47,6 +47,16 @@ KNELL_DETAIL_INLINE std::string to_prometheus(std::span<const statistics> all) {
     for (const std::string& name : each.paused)
       text.sample("", each.kind, each.topic, std::uint64_t{1}, "name", detail::percent_encode(name));
   }
+  const auto by_limit = [&](const char* name, const char* help, auto field) {
+    text.family(name, "gauge", help);
+    for (const statistics& each : all) {
+      for (const limit_statistics& limit : each.limits)
+        text.sample("", each.kind, each.topic, limit.*field, "name", detail::percent_encode(limit.name));
+    }
+  };
+  by_limit("limited_records", "Records that wait for a name's limit.", &limit_statistics::waiting_records);
+  by_limit("limited_seconds", "The longest such wait.", &limit_statistics::longest_wait);
+  by_limit("throttled_seconds", "How much longer a name is held back.", &limit_statistics::throttled_for);
   family("oldest_overdue_seconds", "gauge", "Age of the oldest overdue record.", &statistics::oldest_overdue);
   family("in_flight", "gauge", "Attempts that are running.", &statistics::in_flight);
   family("longest_running_seconds", "gauge", "Age of the oldest running attempt.",

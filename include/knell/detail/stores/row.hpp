@@ -153,15 +153,13 @@ inline std::size_t bytes_of(const row& stored) noexcept { return stored.payload.
 // The sets of rows that a store can list without reading the rest.
 struct selection {
   // `any` can only be counted.
-  enum class mark { state, parked, wants_handler, wants_recovery, wants_resume, any };
+  enum class mark { state, parked, wants_handler, wants_recovery, wants_resume, queued, any };
 
   mark by;
-  std::string state{};
+  std::string state{};  // for `queued`, see queues_starting()
 
   // Rows that want something are scanned repeatedly, so they are listed without their payloads.
-  [[nodiscard]] bool is_want() const noexcept {
-    return by >= mark::wants_handler && by <= mark::wants_resume;
-  }
+  [[nodiscard]] bool is_want() const noexcept { return by >= mark::wants_handler && by <= mark::queued; }
 
   friend auto operator<=>(const selection&, const selection&) = default;
 };

@@ -129,6 +129,7 @@ inline bool set_paused(topic_context& at, std::string_view name, bool holds) {
     const topic_rules rules = book.rules();
     const std::string given(name);
     book.set_paused(rules.latest_name(given), holds);
+    if (!holds) book.end_throttling(rules.latest_name(given), at.now());
   });
 }
 

@@ -27,6 +27,7 @@
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/base/time_limit.hpp>
 #include <knell/detail/records/format/encoding.hpp>
+#include <knell/detail/records/format/rate_log.hpp>
 #include <knell/detail/records/format/refusal_note.hpp>
 #include <knell/detail/records/model/rule_book.hpp>
 #include <knell/detail/records/topic/messages.hpp>
@@ -110,6 +111,7 @@ class copy_side {
     digest seen;
     std::vector<std::string> states = state_names(at.place.kind);
     states.emplace_back(refusal_note::state);
+    if (!book.limits.empty() || book.custody == custody::arriving) states.emplace_back(rate_log::state);
     for (const std::string& state : states) {
       for_each_page(
           at, {selection::mark::state, state},
@@ -138,18 +140,18 @@ class topic_copier {
     const copy_side to(there);
     source_.reload();
     total_ = source_.count();
-    if (is_finished(to)) return {total_, 0};
+    if (is_finished(to)) return of_records({total_, 0});
     check_pair(to);
     const digest seen = read_source(stage::reading, nullptr);
     if (total_ == source_.count()) check_whole(seen);
-    return {total_, total_ - (is_resumed(to) ? (std::min)(to.count(), total_) : 0)};
+    return of_records({total_, total_ - (is_resumed(to) ? (std::min)(to.count(), total_) : 0)});
   }
 
   copy_result carry_out(store& target) {
     topic_context there(target, source_.at.place);
     copy_side to(there);
     source_.reload();
-    if (is_finished(to)) return {source_.count(), 0};
+    if (is_finished(to)) return of_records({source_.count(), 0});
     check_pair(to);
     // A transaction that would hold the fence up is waited for while requests are still served.
     if (source_.book.custody == custody::here)
@@ -161,7 +163,7 @@ class topic_copier {
     const std::exception_ptr error = attempt([&] {
       fence(id);
       is_fenced = true;
-      result = copy_rows(to);
+      result = of_records(copy_rows(to));
       to.set(custody::here, id, &source_.book);
     });
     // After a store's error, a second run can finish the copy. After anything else it could not.
@@ -175,6 +177,16 @@ class topic_copier {
 
   void report(stage now, std::size_t done) const {
     if (on_progress_) on_progress_({now, done, total_});
+  }
+
+  // Leaves the logs of rates out of the counts.
+  [[nodiscard]] copy_result of_records(copy_result rows) const {
+    if (source_.book.limits.empty()) return rows;
+    topic_ref topic{source_.at.place};
+    const std::size_t logs =
+        source_.at.storage->count(topic, {selection::mark::state, std::string(rate_log::state)});
+    const std::size_t records = rows.records - (std::min)(logs, rows.records);
+    return {records, (std::min)(rows.copied, records)};
   }
 
   [[nodiscard]] bool is_finished(const copy_side& to) const {
@@ -296,7 +308,7 @@ class topic_copier {
   digest read_source(stage now, const std::function<void(std::vector<row>&)>& take) {
     return source_.walk([&](std::vector<row>& rows, std::size_t done) {
       for (const row& each : rows) {
-        if (!decode(source_.at.place.kind, each) && !refusal_note::in(each))
+        if (!decode(source_.at.place.kind, each) && !refusal_note::in(each) && each.state != rate_log::state)
           fail<copy_refused>(about(source_.at.place, each.key) +
                              "its stored record is corrupt; mend it or drop it first");
       }

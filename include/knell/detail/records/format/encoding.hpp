@@ -104,6 +104,15 @@ inline std::optional<any_record> decode(std::string_view kind, const row& stored
   return decode_unchecked(kind, stored);
 }
 
+// Reads the body of a row that is not a record. Returns false if it is corrupt.
+bool read_checked(const row& stored, auto&... values) {
+  if (stored.body.size() < checksum_size) return false;
+  std::string_view fields(stored.body.data(), stored.body.size() - checksum_size);
+  if (!stored.body.ends_with(checksum(stored, stored.payload, fields))) return false;
+  const int version = take_format(fields);
+  return from_bytes(version, fields, values...);
+}
+
 inline std::string encode(const rule_book& book) {
   const std::string fields = to_bytes_after(body_start, book);
   return fields + little_endian(fnv1a(fields));

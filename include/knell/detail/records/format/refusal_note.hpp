@@ -46,13 +46,10 @@ struct refusal_note {
 
   // Returns nothing if the row is not a note, or is corrupt.
   static std::optional<refusal_note> in(const row& stored) {
-    if (stored.state != state || stored.body.size() < checksum_size) return std::nullopt;
-    std::string_view fields(stored.body.data(), stored.body.size() - checksum_size);
-    if (!stored.body.ends_with(checksum(stored, stored.payload, fields))) return std::nullopt;
-    const int version = take_format(fields);
     refusal_note note;
     std::string name;
-    if (!from_bytes(version, fields, note, name) || note.seen.refused.empty()) return std::nullopt;
+    if (stored.state != state || !read_checked(stored, note, name) || note.seen.refused.empty())
+      return std::nullopt;
     for (const knell::state each : deadline_record::states) {
       if (to_string(each) == name) note.seen.state = each;
     }

@@ -1,5 +1,5 @@
 // What a topic's row holds: every effect that its instances have declared, the names that are retired or
-// paused, and its settings. Everything here is pure. The fields are part of the stored format.
+// paused, their limits, and its settings. Everything here is pure. The fields are part of the stored format.
 //
 // An instance merges its declaration into the book each time that it reads the book. So it never has to know
 // whether an earlier write was committed, or survived a failover. To keep two instances from undoing each
@@ -34,6 +34,10 @@ inline std::string in_words(duration span) {
     if (span >= unit && span % unit == 0s) return std::to_string(span / unit) + name;
   }
   return std::to_string(span / 1us) + (span == 0s ? " s" : " us");
+}
+
+inline std::string rate_in_words(const effect_limit& limit) {
+  return limit.starts == 0 ? "unlimited" : std::to_string(limit.starts) + " in " + in_words(limit.per);
 }
 
 class rule_book {
@@ -74,11 +78,13 @@ class rule_book {
   std::uint32_t resumes = 0;
   std::int64_t origin = 0;  // drawn at random for a new topic, so that one which is made again is noticed
   detail::outage outage;
+  std::vector<entry<effect_limit>> limits;
+  std::vector<throttling> throttled;
 
   static void fields(auto& archive, auto& self) {
     archive(self.serial, self.edition, self.effects, self.retirements, self.grace, self.retention,
             self.max_search, self.custody, self.copy_id, self.paused, self.resumes);
-    if (archive.format >= 3) archive(self.origin, self.outage);
+    if (archive.format >= 3) archive(self.origin, self.outage, self.limits, self.throttled);
   }
   friend bool operator==(const rule_book&, const rule_book&) = default;
 
@@ -89,7 +95,9 @@ class rule_book {
                      .custody = custody,
                      .paused = paused,
                      .resumes = resumes,
-                     .outage = outage};
+                     .outage = outage,
+                     .throttled = throttled};
+    for (const auto& each : limits) made.limits.push_back(each.value);
     if (retention.value) made.retention = *retention.value;
     for (const auto& each : retirements) {
       if (each.value.holds) made.retired.push_back(each.value.name);
@@ -125,6 +133,7 @@ class rule_book {
         changes.push_back("the reminder " + in_quotes(each.name) + " was " + timing_of(old) +
                           ", and is now " + timing_of(each));
     }
+    merge_limits(ours, first_seen, changes);
     for (const renaming& each : ours.renamed) rename(each, first_seen);
     for (const std::string& name : ours.retired) {
       if (auto& known = retirement_of({name}); !known.value.holds) replace(known, {name}, first_seen);
@@ -181,7 +190,44 @@ class rule_book {
     ++serial;
   }
 
+  // A hold that is in force is only ever lengthened.
+  void throttle(const throttling& wanted) {
+    limit_of({wanted.name});
+    const auto known = std::ranges::find(throttled, wanted.name, &throttling::name);
+    if (known == throttled.end()) {
+      throttled.push_back(wanted);
+    } else if (known->until < wanted.until || known->since > wanted.until) {
+      *known = wanted;
+    }
+    ++serial;
+  }
+
+  void end_throttling(const std::string& name, time_point now) {
+    const auto known = std::ranges::find(throttled, name, &throttling::name);
+    if (known == throttled.end() || known->until <= now) return;
+    known->since = known->until = round_down(now);
+    ++serial;
+  }
+
  private:
+  entry<effect_limit>& limit_of(const effect_limit& fresh) {
+    return find_or_add(limits, fresh, [&](const effect_limit& each) { return each.name == fresh.name; });
+  }
+
+  void merge_limits(const declaration& ours, std::uint32_t first_seen, std::vector<std::string>& changes) {
+    for (const effect_limit& each : ours.limits) limit_of(each);
+    for (entry<effect_limit>& known : limits) {
+      const effect_limit old = known.value;
+      const auto is_it = [&](const effect_spec& each) { return name_of(each.on, each.name) == old.name; };
+      if (std::ranges::none_of(ours.handled, is_it) || !replace(known, ours.limit_of(old.name), first_seen))
+        continue;
+      if (old.starts > 0 && rate_in_words(old) != rate_in_words(known.value)) {
+        changes.push_back("the rate of " + in_quotes(old.name) + " was " + rate_in_words(old) +
+                          ", and is now " + rate_in_words(known.value));
+      }
+    }
+  }
+
   static std::string timing_of(const effect_spec& reminder) {
     return in_words(reminder.lead) + " ahead" + (reminder.is_skipped_if_late ? " and skipped if late" : "");
   }

@@ -95,6 +95,29 @@ struct effect_spec {
   friend bool operator==(const effect_spec&, const effect_spec&) = default;
 };
 
+// The limits of one name. The fields are part of the stored format.
+struct effect_limit {
+  std::string name;
+  std::uint32_t concurrency = 0;  // 0 for none; it is only shown, since each instance has its own
+  std::uint32_t starts = 0;       // 0 for no rate
+  duration per{};
+
+  static void fields(auto& archive, auto& self) {
+    archive(self.name, self.concurrency, self.starts, self.per);
+  }
+  friend bool operator==(const effect_limit&, const effect_limit&) = default;
+};
+
+// The last time for which a handler has had its name held back. The fields are part of the stored format.
+struct throttling {
+  std::string name{};
+  time_point since{};
+  time_point until{};
+
+  static void fields(auto& archive, auto& self) { archive(self.name, self.since, self.until); }
+  friend bool operator==(const throttling&, const throttling&) = default;
+};
+
 // Which store has the topic while it is copied. The order is part of the stored format.
 enum class custody {
   here,
@@ -140,6 +163,18 @@ struct topic_rules {
   std::uint32_t resumes = 0;        // how often something may have stopped being paused
   std::vector<renaming> renamed{};  // each to its latest name
   detail::outage outage{};
+  // A name stays here once it has had a limit or been throttled, so that nothing is left behind in its queue.
+  std::vector<effect_limit> limits{};
+  std::vector<throttling> throttled{};
+
+  [[nodiscard]] bool has_queue(std::string_view name) const {
+    return std::ranges::count(limits, name, &effect_limit::name) > 0;
+  }
+
+  [[nodiscard]] const throttling* throttling_of(std::string_view name) const {
+    const auto found = std::ranges::find(throttled, name, &throttling::name);
+    return found == throttled.end() ? nullptr : &*found;
+  }
 
   [[nodiscard]] bool is_fenced() const noexcept {
     return custody == custody::moved || custody == custody::arriving;
@@ -181,6 +216,12 @@ struct declaration {
   std::optional<duration> retention{};
   std::optional<duration> max_search{};
   std::vector<renaming> renamed{};
+  std::vector<effect_limit> limits{};
+
+  [[nodiscard]] effect_limit limit_of(std::string_view name) const {
+    const auto found = std::ranges::find(limits, name, &effect_limit::name);
+    return found == limits.end() ? effect_limit{std::string(name)} : *found;
+  }
 
   [[nodiscard]] bool has(trigger on) const { return std::ranges::count(handled, on, &effect_spec::on) > 0; }
 

@@ -23,6 +23,7 @@
 #include <knell/detail/records/format/encoding.hpp>
 #include <knell/detail/records/topic/lanes.hpp>
 #include <knell/detail/records/topic/messages.hpp>
+#include <knell/detail/records/topic/queues.hpp>
 #include <knell/detail/records/topic/requests.hpp>
 #include <knell/detail/records/topic/topic_context.hpp>
 #include <knell/detail/stores/row.hpp>
@@ -280,6 +281,7 @@ inline statistics read_statistics(topic_context& at) {
   figures.retrying_records = count_selected(at, {selection::mark::wants_recovery});
   const time_point now = at.now();
   figures.oldest_overdue = time_until(now, (std::ranges::min)(read_due_times(at, use::looking, now)));
+  read_limits(at, figures);
   return figures;
 }
 

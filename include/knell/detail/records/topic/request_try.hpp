@@ -140,6 +140,7 @@ class request_try {
     const wake_up next = next_wake_up(record, here());
     stored.wants = next.wants.text();
     if (stored.lease == lease_id::none) next.file(stored);
+    if (next.wants.queued_since != never) return now_;
     if (next.in == lane::finished) return erasable_at(record.owed(), *rules_);
     return next.in == lane::prompt ? (std::min)(next.at, now_) : next.at;
   }

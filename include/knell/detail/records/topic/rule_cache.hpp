@@ -84,12 +84,14 @@ class rule_cache {
 
   [[nodiscard]] const declaration& declared() const noexcept { return ours_; }
 
-  void declare(effect_spec what) {
+  void declare(effect_spec what, effect_limit limit = {}) {
     if (!is_question(what.on)) check_text("an effect's name", what.name, max_name_size);
     const std::string name(name_of(what.on, what.name));
     reopen(describe(what.on, what.name));
     require(!ours_.handles(what.on, what.name), describe(what.on, what.name) + " is declared twice");
     if (std::ranges::count(ours_.retired, name) > 0) refuse_both(name);
+    limit.name = name;
+    add_limit(std::move(limit));
     ours_.handled.push_back(std::move(what));
   }
 
@@ -225,6 +227,19 @@ class rule_cache {
  private:
   [[noreturn]] static void refuse_both(const std::string& name) {
     fail<std::invalid_argument>("knell: the name " + in_quotes(name) + " is both declared and retired");
+  }
+
+  void add_limit(effect_limit added) {
+    const effect_limit known = ours_.limit_of(added.name);
+    if (added.concurrency == 0) added.concurrency = known.concurrency;
+    if (added.starts == 0) added = {added.name, added.concurrency, known.starts, known.per};
+    require(known.concurrency == 0 || known.concurrency == added.concurrency,
+            in_quotes(added.name) + " is declared with two different concurrencies");
+    require(known.starts == 0 || (known.starts == added.starts && known.per == added.per),
+            in_quotes(added.name) + " is declared with two different rates");
+    if (added == known) return;
+    std::erase(ours_.limits, known);
+    ours_.limits.push_back(std::move(added));
   }
 
   // next_wake() registers without sealing, so a declaration may come after a registration.

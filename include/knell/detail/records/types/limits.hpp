@@ -15,7 +15,14 @@ inline constexpr std::size_t max_name_size = 128;  // limits a topic and an effe
 
 namespace detail {
 
-inline void check_text(const char* what, std::string_view text) { check_text(what, text, max_key_size); }
+// The keys of the rows that are not records start with this.
+inline constexpr std::string_view own_key_prefix = "\x1fknell\x1f";
+
+inline void check_text(const char* what, std::string_view text) {
+  check_text(what, text, max_key_size);
+  require(!text.starts_with(own_key_prefix), "a key that starts with \\x1fknell\\x1f is reserved");
+}
+
 inline void check_payload(std::string_view payload) {
   check_size("the payload", payload.size(), max_payload_size);
 }

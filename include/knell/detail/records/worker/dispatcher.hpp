@@ -41,8 +41,8 @@ class dispatcher {
     std::size_t asynchronous = 0;
   };
 
-  dispatcher(topic_context& at, const worker_options& options, monitor& shared) noexcept
-      : at_(at), options_(options), shared_(shared) {}
+  dispatcher(topic_context& at, const worker_setup& setup, monitor& shared) noexcept
+      : at_(at), setup_(setup), options_(setup.options), shared_(shared) {}
 
   // Starts queued runs for as long as a slot is free and no write is due. `self` must own this object.
   progress run_queued(const std::shared_ptr<dispatcher>& self, const driver_status* driver,
@@ -87,6 +87,7 @@ class dispatcher {
     std::shared_ptr<task_run> run;
     assignment work;
     time_point claimed_at;
+    bool has_permit;
   };
 
   class run_ticket final : public result_receiver {
@@ -132,7 +133,10 @@ class dispatcher {
   static run_result result_of(const std::exception_ptr& error) {
     using enum attempt_report::outcome;
     if (const auto later = caught<retry_after>(error))
-      return {.is = postponed, .cause = error, .pause = later->pause()};
+      return {.is = postponed,
+              .cause = error,
+              .pause = later->pause(),
+              .holds_name = caught<throttled>(error).has_value()};
     return {.is = caught<give_up>(error) ? given_up : failed,
             .error = without_secrets(message_of(error)),
             .cause = error};
@@ -148,10 +152,12 @@ class dispatcher {
       if (next == nullptr || !next->of->record || !is_wanted(state, *next, now)) return std::nullopt;
       job made{nullptr,
                {next->of->key, next->of->payload, next->of->record, next->id, next->attempt},
-               next->of->written_at};
+               next->of->written_at,
+               next->permit_end.has_value()};
       made.run = state.runs.start(driver, now);
       access::inside(made.work.stop) = {made.run, &made.run->stop};
-      if (const time_point limit = saturating_add(now, options_.timeout.get()); limit != never) {
+      if (const time_point limit = saturating_add(now, setup_.timeout_of(made.run->handler));
+          limit != never) {
         made.run->stop.set_timeout([this, limit] { return is_due(limit, at_.steady_now()); });
       }
       return made;
@@ -203,6 +209,16 @@ class dispatcher {
     if (!is_owed) {
       finish(*next.run, {.ran = false});
       report(error);
+    }
+    return is_owed;
+  }
+
+  // As prepare(), but the last step before the handler, and one that does not use the store.
+  bool may_call(const job& next) {
+    if (next.has_permit && !shared_.with([&](worker_state& state) {
+          return state.runs.use_permit(*next.run, at_.steady_now());
+        })) {
+      finish(*next.run, {.ran = false});
       return false;
     }
     at_.counters.add(&statistics::attempts);
@@ -211,7 +227,7 @@ class dispatcher {
   }
 
   void call(job next) {
-    if (!prepare(next)) return;
+    if (!prepare(next) || !may_call(next)) return;
     run_result result{.is = run_result::outcome::done};
     const std::exception_ptr error =
         attempt([&] { result.answer = next.run->handler.blocking(std::move(next.work)); });
@@ -233,6 +249,7 @@ class dispatcher {
   // The caller keeps the ticket alive until the handler has returned. If the handler throws, the failure is
   // then reported as that exception, and not as a dropped completion.
   void launch(job next, const std::shared_ptr<run_ticket>& ticket) {
+    if (!may_call(next)) return;
     const std::exception_ptr error =
         attempt([&] { next.run->handler.asynchronous(std::move(next.work), ticket); });
     if (error) ticket->fail(error);
@@ -253,12 +270,14 @@ class dispatcher {
     const driver_status* const driver = first.run->driver;
     for (std::optional<job> next = std::move(first); next;) {
       report(attempt([&] {
+        const slot_pool& freed = *next->run->pool;
         call(*std::exchange(next, std::nullopt));
         deliver();
         bool wants_turn = true;
         if (shared_.closed()) return;
         next = start(driver, [&](worker_state& state, const task_run& queued, time_point /*now*/) {
-          wants_turn = !queued.handler.blocking || state.runs.has_answer() || state.runs.is_low();
+          wants_turn =
+              !queued.handler.blocking || state.runs.has_answer() || freed.is_low() || queued.pool->is_low();
           return queued.handler.blocking != nullptr;
         });
         if (wants_turn) at_.port.resume();
@@ -267,6 +286,7 @@ class dispatcher {
   }
 
   topic_context& at_;
+  const worker_setup& setup_;
   const worker_options& options_;
   monitor& shared_;
   mutable std::atomic<time_point> rules_read_at_{(time_point::min)()};

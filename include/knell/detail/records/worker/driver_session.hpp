@@ -40,7 +40,7 @@ class driver_session final : public poll_source, public std::enable_shared_from_
       fail<std::invalid_argument>(
           "knell: a driver cannot share a borrowed connection; give its ledger a store with connections of "
           "its own, and join your transactions with in()");
-    status_.has_threads = worker_->options.concurrency > 1;
+    status_.has_threads = worker_->setup.needs_threads();
     if (worker_->context.storage.capabilities().overlaps_commits)
       status_.overlaps_from = worth_a_second_commit;
     status_.side_by_side = side_by_side;
@@ -150,8 +150,7 @@ class driver_session final : public poll_source, public std::enable_shared_from_
   }
 
   [[nodiscard]] duration period() const noexcept {
-    return (std::max)((std::min)(worker_->setup.horizon(), worker_->options.timeout.get()),
-                      duration(std::chrono::milliseconds(1)));
+    return (std::max)((std::min)(worker_->setup.horizon(), timeout_), duration(std::chrono::milliseconds(1)));
   }
 
   // The program may call poll() itself, and the keeper then looks after those records too.
@@ -220,6 +219,7 @@ class driver_session final : public poll_source, public std::enable_shared_from_
   }
 
   const std::shared_ptr<worker> worker_;
+  const duration timeout_ = worker_->code.shortest_timeout(worker_->options.timeout.get());
   std::shared_ptr<crew> helpers_;
   driver_status status_;     // guarded by the monitor's mutex
   std::size_t errands_ = 1;  // likewise; one is the keeper's, until it has wound down

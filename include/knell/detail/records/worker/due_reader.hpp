@@ -88,14 +88,13 @@ class due_reader {
     for (const auto& [kind, until] : pauses())
       times[kind] = until > now.steady ? (std::max)(times[kind], now.to_wall(until)) : times[kind];
     const time_point wake = (std::ranges::min)(times);
-    return is_stuck_ && wake <= now.wall ? saturating_add(now.wall, stuck_pause) : wake;
+    return is_stuck_ && wake <= now.wall ? saturating_add(now.wall, worker_setup::stuck_pause) : wake;
   }
 
  private:
   static constexpr std::size_t costly_race =
       32;  // losing this many rows of a page makes the reads spread out
   static constexpr std::size_t most_spread = 16;
-  static constexpr duration stuck_pause = std::chrono::milliseconds(20);
 
   [[nodiscard]] std::size_t busy_kinds() const noexcept {
     return (std::max)(static_cast<std::size_t>(std::ranges::count(is_busy_, true)), std::size_t{1});

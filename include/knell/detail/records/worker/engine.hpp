@@ -32,6 +32,7 @@
 #include <knell/detail/records/worker/dispatcher.hpp>
 #include <knell/detail/records/worker/expiry_sweep.hpp>
 #include <knell/detail/records/worker/finder.hpp>
+#include <knell/detail/records/worker/limit_keeper.hpp>
 #include <knell/detail/records/worker/monitor.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -60,8 +61,8 @@ class worker final : public std::enable_shared_from_this<worker> {
   time_point fails_until = (time_point::min)();
   back_off pauses;
 
-  void declare(const effect_spec& what, task_handler run) {
-    context.cache.declare(what);
+  void declare(const effect_spec& what, task_handler run, const effect_options& own = {}) {
+    context.cache.declare(what, take_options(run, what, own, options));
     code.add(what.on, what.name, std::move(run));
   }
 
@@ -113,6 +114,7 @@ class worker final : public std::enable_shared_from_this<worker> {
           made.started > 0 ? (std::min)(given_back() - before, limit - pass.left) : 0;
       pass.left += returned;
       pass.is_open[search::due] = pass.is_open[search::due] || returned > 0;
+      if (made.started > 0) pass.is_open[search::queued] = pass.has_queues;
     }
     finder_.end(pass, limit > 0);
     read_for_waits(false);
@@ -161,12 +163,15 @@ class worker final : public std::enable_shared_from_this<worker> {
     if (!here) return {};
     const scope_exit tell([this] { dispatcher_.deliver(); });
     const moment now = context.both_now();
-    bool reads = false;
+    const shared_rules known = context.cache.cached(use::changing);
+    std::optional<claim_budget> room;
     time_point full_since = never;
     time_point chore = now.to_wall(shared.with([&](worker_state& state) {
+      if (known) state.runs.follow({now, known});
       const time_point next = state.next_turn(driver, now.steady);
-      reads = (next > now.steady && state.room(driver, now.steady)) || (driver != nullptr && driver->stopped);
-      if (!reads && next > now.steady) full_since = state.runs.full_since();
+      if (next > now.steady) room = state.room(driver, now.steady);
+      if (driver != nullptr && driver->stopped) room = claim_budget{{1}};
+      if (next > now.steady && (!room || room->shared.empty())) full_since = state.runs.full_since();
       return next;
     }));
     if (!context.refusals.empty())
@@ -176,8 +181,10 @@ class worker final : public std::enable_shared_from_this<worker> {
       chore = (std::min)(chore, saturating_add(now.wall, waits_.time_left(now.steady)));
     }
     chore = (std::min)(chore, expiries_.next_wake(full_since, now));
-    time_point work = reads ? (std::min)(finder_.next_wake(now), chore) : chore;
-    if (reads && context.rules()->custody != custody::here)
+    time_point work = chore;
+    if (room && !room->shared.empty()) work = (std::min)(work, finder_.next_wake(now));
+    if (room) work = (std::min)(work, finder_.next_in_queues(*room, now));
+    if (room && context.rules()->custody != custody::here)
       work = (std::min)(chore, (std::max)(work, saturating_add(now.wall, worker_setup::locked_pause)));
     return {now.wall, work == never ? std::nullopt : std::optional(work), chore};
   }
@@ -204,6 +211,7 @@ class worker final : public std::enable_shared_from_this<worker> {
     how == urgency::when_due ? static_cast<void>(lock.try_lock()) : lock.lock();
     if (!lock) return has_ticked;
     if (shared.with(needs_write)) commit({});
+    if (how == urgency::at_once) limits_.report();
     return true;
   }
 
@@ -324,6 +332,17 @@ class worker final : public std::enable_shared_from_this<worker> {
     completer_.commit(by, nothing);
   }
 
+  // A permit that this commit does not use is given back at the next exchange.
+  void commit_claims(const driver_status* driver, claim& page) {
+    const scope_exit forget([this] {
+      shared.with([](worker_state& state) {
+        for (auto& [name, each] : state.runs.limits.names) each.permits = 0;
+      });
+    });
+    limits_.reserve(driver, page);
+    completer_.commit({true, driver}, page);
+  }
+
   void commit_now() {
     const std::scoped_lock lock(commit_mutex_);
     commit({});
@@ -347,11 +366,14 @@ class worker final : public std::enable_shared_from_this<worker> {
   // Claims a page of records, and stores the results so far in the same commit. Returns how many records it
   // claimed. The caller holds the commit mutex.
   std::size_t claim_and_commit(search& pass, const driver_status* driver) {
-    const auto room = [&](worker_state& state) {
-      const time_point now = context.steady_now();
-      state.runs.tick(now);
-      pass.stalled = state.runs.stalled();
-      return state.room(driver, now);
+    const auto room = [&] {
+      const draft_terms terms{context.both_now(), context.rules()};
+      return shared.with([&](worker_state& state) {
+        state.runs.follow(terms);
+        state.runs.tick(terms.now.steady);
+        pass.stalled = state.runs.stalled();
+        return state.room(driver, terms.now.steady);
+      });
     };
     if (const custody where = context.rules()->custody; where != custody::here) {
       commit({true, driver});
@@ -360,11 +382,12 @@ class worker final : public std::enable_shared_from_this<worker> {
         fail<fenced_error>(context.place, where);
       return 0;
     }
+    limits_.tell_holds();
     bool has_committed = false;
-    while (const std::optional<claim_budget> left = shared.with(room)) {
-      std::optional<claim> page = finder_.next_page(pass, left->slots);
+    while (const std::optional<claim_budget> left = room()) {
+      std::optional<claim> page = finder_.next_page(pass, *left);
       if (!page || context.rules()->custody != custody::here) break;
-      completer_.commit({true, driver}, *page);
+      commit_claims(driver, *page);
       finder_.took(pass, *page);
       const bool had_no_room = page->is_cut() && page->passed_over.empty();
       if (page->taken > 0 || had_no_room) return page->taken;
@@ -373,7 +396,9 @@ class worker final : public std::enable_shared_from_this<worker> {
     const auto wants_commit = [&](worker_state& state) {
       return driver == nullptr ? !state.empty() : state.wants_commit(driver, context.steady_now());
     };
-    if (!has_committed && shared.with(wants_commit)) commit({true, driver});
+    claim nothing;
+    if (!has_committed && shared.with(wants_commit)) commit_claims(driver, nothing);
+    limits_.report();
     expiries_.run(full_since());
     return 0;
   }
@@ -387,7 +412,8 @@ class worker final : public std::enable_shared_from_this<worker> {
   completer completer_{context, shared};
   finder finder_{context, setup, completer_};
   expiry_sweep expiries_{context, setup};
-  dispatcher dispatcher_{context, options, shared};
+  dispatcher dispatcher_{context, setup, shared};
+  limit_keeper limits_{context, setup, shared};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail

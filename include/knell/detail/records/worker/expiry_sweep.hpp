@@ -1,5 +1,7 @@
 // Records expiries while the worker has no slot free, so that they do not wait for a slow handler.
 //
+// It also moves what has become ready to the queue of its limit, where slots of its own may be free.
+//
 // A worker that has room records an expiry in the write that claims its effects, so this costs a healthy one
 // nothing. The rows stay due, and the sweep remembers how far it has come through them.
 //
@@ -99,6 +101,11 @@ class expiry_sweep {
         .result.front();
   }
 
+  static bool is_misfiled(const row& stored, const any_record& record, const transition_context& here) {
+    return !here.rules.limits.empty() && !is_queued(stored) &&
+           next_wake_up(record, here).wants.queued_since != never;
+  }
+
   // A row may be due for a reminder, and expire after the sweep has passed it.
   bool would_lapse(const row& stored, const transition_context& here) {
     const std::optional<any_record> record = decode(at_.place.kind, stored);
@@ -106,7 +113,7 @@ class expiry_sweep {
     if (const time_point lapse = record->next_lapse(here.rules); lapse > here.now) start_over_by(lapse);
     any_record after = *record;
     after.lapse(here);
-    return after != *record;
+    return after != *record || is_misfiled(stored, after, here);
   }
 
   bool record_expiries(const std::vector<std::string_view>& keys) {
@@ -116,6 +123,8 @@ class expiry_sweep {
     for (entry& each : loaded.entries) {
       const bool spares = each.record && at_.must_spare(each.stored.key, *each.record, loaded.here());
       if (each.record && !spares) each.record->lapse(loaded.here());
+      if (each.record && !spares && is_misfiled(each.stored, *each.record, loaded.here()))
+        each.before.reset();
       each.adds_work = false;
       has_spared = has_spared || spares;
     }

@@ -21,6 +21,7 @@
 #include <knell/detail/records/topic/topic_context.hpp>
 #include <knell/detail/records/worker/completer.hpp>
 #include <knell/detail/records/worker/due_reader.hpp>
+#include <knell/detail/records/worker/queue_reader.hpp>
 #include <knell/detail/records/worker/search.hpp>
 #include <knell/detail/records/worker/worker_setup.hpp>
 #include <knell/detail/stores/row.hpp>
@@ -30,23 +31,30 @@ namespace knell::inline KNELL_DETAIL_ABI::detail {
 class finder {
  public:
   finder(topic_context& at, const worker_setup& setup, const completer& writes)
-      : at_(at), options_(setup.options), due_(at, setup, writes), schedule_{setup.lease()} {}
+      : at_(at),
+        options_(setup.options),
+        due_(at, setup, writes),
+        queues_(at, setup),
+        schedule_{setup.lease()} {}
 
   void begin(search& pass, std::size_t limit, bool is_idle, moment now) {
     pass.begin(limit, now.wall, at_.made_due());
     if (at_.declared.takes_up_outcomes())
       pass.look_for_wants(at_.take_want() || is_idle, options_.max_idle.get(), now.steady);
+    pass.is_open[search::queued] = pass.has_queues = at_.declared.takes_up_outcomes();
     due_.note_time(now);
   }
 
   // Returns the next page of rows to claim, or nothing if there are no more. Pass the page to took() once it
   // has been committed.
-  std::optional<claim> next_page(search& pass, std::size_t free_slots) {
-    while (const std::size_t size = planner_.next(pass, free_slots, at_.made_due())) {
-      claim page = read(pass, size);
+  std::optional<claim> next_page(search& pass, const claim_budget& room) {
+    pass.is_shared_full = room.shared.empty();
+    while (const std::size_t size = planner_.next(pass, room.free_slots(), at_.made_due())) {
+      claim page = pass.at == search::queued ? read_queued(pass, room, size) : read(pass, size);
       pass.is_open[pass.at] = !page.empty();
       if (page.empty()) continue;
       page.lease = lease_id{random_id()};
+      if (pass.at != search::queued) page.yields_to = queues_.backlog;
       return page;
     }
     return std::nullopt;
@@ -55,11 +63,17 @@ class finder {
   void took(search& pass, const claim& page) {
     if (pass.at == search::due) due_.took(page);
     if (pass.at == search::wanting && page.is_cut()) wanting_.go_back(false);
-    planner_.took(pass, page, pass.at == search::due ? due_.has_more() : !wanting_.is_at_start());
+    const bool has_more = pass.at == search::due ? due_.has_more() : !wanting_.is_at_start();
+    planner_.took(pass, page, has_more || pass.at == search::queued);
   }
 
   void end(const search& pass, bool was_cut_short) noexcept {
     more_wanting_ = was_cut_short && pass.is_open[search::wanting];
+  }
+
+  time_point next_in_queues(const claim_budget& room, moment now) {
+    at_.await_announcements();
+    return at_.declared.takes_up_outcomes() ? queues_.next_wake(room, now) : time_point(never);
   }
 
   time_point next_wake(moment now) {
@@ -102,8 +116,16 @@ class finder {
     if (wanting_.is_at_start() && !began_at_start) scan(wanting_, size + pass.passed_over.size(), judge);
     // A key may have been found some polls ago. If its row has fallen due since, it waits its turn in its
     // lane.
-    claim page{load(wanting_, size)};
+    claim page{load(wanting_.take(size), wanting_.which.by)};
     std::erase_if(page.rows, [this](const row& each) { return is_due(each.wake_at, at_.now()); });
+    return page;
+  }
+
+  claim read_queued(const search& pass, const claim_budget& room, std::size_t size) {
+    claim page;
+    for (row& each :
+         load(queues_.choose(pass, room, (std::min)(size, most_loaded_)), selection::mark::queued))
+      (queues_.misfiled.contains(each.key) ? page.chores : page.rows).push_back(std::move(each));
     return page;
   }
 
@@ -121,7 +143,7 @@ class finder {
     if (!is_due(sweeps.due_at, now)) return {};
     scan(paused_, options_.batch_size, judge);
     sweeps.has_found = sweeps.has_found || paused_.has_keys();
-    claim page{{}, load(paused_, size)};
+    claim page{{}, load(paused_.take(size), paused_.which.by)};
     if (paused_.is_at_start()) sweeps.end_sweep(now);
     keep(sweeps);
     return page;
@@ -142,8 +164,7 @@ class finder {
   }
 
   // A scan does not tell how large the payloads are, so a load grows only while the rows prove to be small.
-  std::vector<row> load(want_cursor& cursor, std::size_t most) {
-    const std::vector<std::string> keys = cursor.take(most);
+  std::vector<row> load(const std::vector<std::string>& keys, selection::mark by) {
     if (keys.empty()) return {};
     const std::vector<std::string_view> asked(keys.begin(), keys.end());
     auto loaded = at_.ask(use::changing,
@@ -152,8 +173,7 @@ class finder {
     std::size_t largest = 1;
     for (std::optional<row>& found : loaded.result.rows) {
       if (found) largest = (std::max)(largest, bytes_of(*found));
-      if (found && found->lease == lease_id::none && is_among(cursor.which.by, *found))
-        rows.push_back(std::move(*found));
+      if (found && found->lease == lease_id::none && is_among(by, *found)) rows.push_back(std::move(*found));
     }
     most_loaded_ = std::clamp(worker_setup::most_bytes_read / largest, least_loaded,
                               (std::max)(8 * keys.size(), least_loaded));
@@ -174,6 +194,7 @@ class finder {
   const worker_options& options_;
   page_planner planner_{options_.batch_size};
   due_reader due_;
+  queue_reader queues_;
   want_cursor wanting_{selection::mark::wants_handler};
   want_cursor paused_{selection::mark::wants_resume};
   std::size_t most_loaded_ = least_loaded;

@@ -8,6 +8,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -21,6 +22,7 @@
 #include <knell/detail/records/model/topic_rules.hpp>
 #include <knell/detail/records/types/any_handler.hpp>
 #include <knell/handler.hpp>
+#include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
@@ -46,10 +48,12 @@ using amendment = std::function<void(any_record&, const transition_context&)>;
 // failed.
 using result_receiver = receiver<amendment>;
 
-// Exactly one of the two is set.
+// Exactly one of the first two is set.
 struct task_handler {
   std::function<amendment(assignment)> blocking{};
   std::function<void(assignment, std::shared_ptr<result_receiver>)> asynchronous{};
+  std::optional<retry_policy> retry{};  // in place of the worker's
+  std::optional<duration> timeout{};
 };
 
 class handlers {
@@ -69,6 +73,11 @@ class handlers {
 
   [[nodiscard]] bool any_blocks() const {
     return std::ranges::any_of(entries_, [](const entry& each) { return each.run.blocking != nullptr; });
+  }
+
+  [[nodiscard]] duration shortest_timeout(duration shortest) const {
+    for (const entry& each : entries_) shortest = (std::min)(shortest, each.run.timeout.value_or(shortest));
+    return shortest;
   }
 
  private:

@@ -24,6 +24,7 @@
 #include <knell/detail/records/model/outbox.hpp>
 #include <knell/detail/records/model/task_planner.hpp>
 #include <knell/detail/records/types/microseconds.hpp>
+#include <knell/detail/records/worker/claim_budget.hpp>
 #include <knell/detail/records/worker/task_run.hpp>
 #include <knell/detail/records/worker/worker_setup.hpp>
 #include <knell/detail/stores/row.hpp>
@@ -49,6 +50,7 @@ struct lease_draft {
   admission refusal = admission::granted;  // why a task that is ready was not begun
   time_point turn_at = never;              // when to look again at the tasks that were not begun
   std::vector<task> lacking{};
+  std::vector<task> deferred{};  // the tasks that are ready, and wait for a limit
 
   std::string too_large{};
 };
@@ -76,6 +78,7 @@ class leased_record {
   std::shared_ptr<const any_record> record;  // as it is in the store; null if the row is corrupt
   std::vector<std::shared_ptr<task_run>> runs;
   std::vector<task_id> tried;  // the tasks that have started during this lease
+  std::vector<task> deferred;
   time_point written_at = (time_point::min)();
   time_point turn_at = never;
   time_point lapse_at = never;
@@ -86,6 +89,12 @@ class leased_record {
   bool is_chore = false;  // it is only to be erased or filed anew, and takes no slot
 
   [[nodiscard]] row_version version() const noexcept { return stored_.version; }
+
+  // Whether a write would only leave the record waiting for a limit, as it is.
+  [[nodiscard]] bool is_left_waiting(const lease_draft& by) const noexcept {
+    return !by.deferred.empty() && by.next.in == stored_.in && by.next.wake_at == stored_.wake_at &&
+           by.next.state == stored_.state && is_queued(by.next) == is_queued(stored_) && by.begun.empty();
+  }
 
   [[nodiscard]] row identity() const { return {key, stored_.version}; }
   [[nodiscard]] std::size_t bytes() const noexcept { return payload->size() + stored_.body.size(); }
@@ -145,7 +154,7 @@ class leased_record {
     any_record& after = *made.record;
     outbox& owed = after.owed();
     const transition_context here = terms.here();
-    take_results(made, after, setup.options.retry, budget != nullptr);
+    take_results(made, after, setup, budget != nullptr);
     owed.follow_renames(here.rules, [this](const task& each) { return !is_in_flight(each.id); });
     after.tend(here);
     if (setup.declared.takes_up_outcomes() && !is_chore) owed.take_up(here.rules);
@@ -180,6 +189,7 @@ class leased_record {
     lapse_at =
         record ? written.terms.now.to_steady(record->next_lapse(*written.terms.topic)) : time_point(never);
     turn_at = written.turn_at;
+    deferred = std::move(written.deferred);
     locked_at.reset();
     is_in_doubt = may_be_released = false;
     if (!written.begun.empty()) ++rounds_;
@@ -210,8 +220,7 @@ class leased_record {
         runs, [&](const auto& run) { return run->is != task_run::stage::over && run->id == id; });
   }
 
-  void take_results(lease_draft& made, any_record& into, const retry_policy& policy,
-                    bool can_announce) const {
+  void take_results(lease_draft& made, any_record& into, const worker_setup& setup, bool can_announce) const {
     for (const auto& run : runs) {
       if (!run->result || (run->is == task_run::stage::answered && !can_announce)) continue;
       if (run->is != task_run::stage::running) made.spent.push_back(run.get());
@@ -223,8 +232,8 @@ class leased_record {
       task* const owed = into.owed().find(run->id);
       if (owed == nullptr || owed->is != phase::running || owed->attempts != run->attempt) continue;
       if (run->result->is_in_doubt) made.rolled_back.push_back(run.get());
-      take_result(run->result->is_in_doubt ? run->result->rolled_back() : *run->result, *owed, into, policy,
-                  made.terms);
+      take_result(run->result->is_in_doubt ? run->result->rolled_back() : *run->result, *owed, into,
+                  setup.retry_of(run->handler), made.terms);
     }
   }
 
@@ -254,12 +263,14 @@ class leased_record {
   // so its attempt is refunded.
   void recover(any_record& after, const worker_setup& setup, time_point now) const {
     for (task& owed : after.owed().tasks) {
-      if (owed.is != phase::running || is_in_flight(owed.id) || setup.code.find(owed.id) == nullptr) continue;
+      if (owed.is != phase::running || is_in_flight(owed.id)) continue;
+      const task_handler* const handler = setup.code.find(owed.id);
+      if (handler == nullptr) continue;
       if (std::ranges::count(left_running_, attempt_name(after, owed)) == 0) {
         refund_attempt(owed);
         continue;
       }
-      recover_attempt(owed, setup.options.retry, now);
+      recover_attempt(owed, setup.retry_of(*handler), now);
       after.common().note_failure(owed, now);
     }
   }
@@ -306,7 +317,6 @@ class leased_record {
 
   void plan(lease_draft& made, any_record& after, const worker_setup& setup, claim_budget* budget,
             std::span<const std::string> stalled) {
-    const retry_policy& policy = setup.options.retry;
     const moment now = made.terms.now;
     for (task* const owed : waiting_tasks(after, *made.terms.topic)) {
       if (owed->is_nameless() || std::ranges::count(stalled, name_of(owed->id)) > 0) continue;
@@ -317,23 +327,37 @@ class leased_record {
         if (owed->is == phase::waiting) owed->is = phase::unhandled;
       }
       if (handler == nullptr || !may_begin(owed->id, after, setup, now.steady)) continue;
-      if (!ready || budget == nullptr) {
-        made.turn_at = (std::min)(made.turn_at, ready ? now.steady : now.to_steady(owed->ready_at));
-        continue;
+      if (!ready) {
+        made.turn_at = (std::min)(made.turn_at, now.to_steady(owed->ready_at));
+      } else if (budget != nullptr) {
+        try_to_begin(made, *owed, *handler, setup, *budget);
+      } else if (made.terms.topic->has_queue(name_of(owed->id))) {
+        made.deferred.push_back(*owed);
+      } else {
+        made.turn_at = now.steady;
       }
-      const bool has_picks_slot =
-          made.begun.empty() && owed->id.on == trigger::offered && has(task_run::stage::answered);
-      const admission answer =
-          has_picks_slot ? admission::granted
-                         : budget->admit(*owed, policy, handler->blocking != nullptr, !made.begun.empty());
-      if (answer != admission::granted) {
-        made.refusal = answer;
-        made.turn_at = (std::min)(made.turn_at, saturating_add(now.steady, setup.horizon()));
-        continue;
-      }
-      const bool suspect = is_suspect(*owed, policy);
-      begin_attempt(*owed, policy);
-      made.begun.push_back(std::make_shared<task_run>(this, *owed, *handler, suspect));
+    }
+  }
+
+  void try_to_begin(lease_draft& made, task& owed, const task_handler& handler, const worker_setup& setup,
+                    claim_budget& budget) {
+    const retry_policy& policy = setup.retry_of(handler);
+    const bool follows_sibling =
+        std::ranges::any_of(made.begun, [&](const auto& run) { return !budget.has_own_slots(run->id); });
+    const bool has_picks_slot = !follows_sibling && owed.id.on == trigger::offered &&
+                                has(task_run::stage::answered) && budget.find(owed.id.name) == nullptr;
+    const admission answer = has_picks_slot
+                                 ? admission::granted
+                                 : budget.admit(owed, policy, handler.blocking != nullptr, follows_sibling);
+    if (answer == admission::deferred) {
+      made.deferred.push_back(owed);
+    } else if (answer != admission::granted) {
+      made.refusal = answer;
+      made.turn_at = (std::min)(made.turn_at, saturating_add(made.terms.now.steady, setup.horizon()));
+    } else {
+      const bool suspect = is_suspect(owed, policy);
+      begin_attempt(owed, policy);
+      made.begun.push_back(std::make_shared<task_run>(this, owed, handler, suspect));
     }
   }
 

@@ -1,6 +1,6 @@
 // Tracks the runs that wait for a slot and the runs that have one. A slot is one unit of the worker's
-// concurrency. The queue starts, ends, times out and stops runs, and estimates how many more are worth
-// claiming. It does no I/O and reads no clock. Its times are on the steady clock.
+// concurrency, or of a name's own. The queue starts, ends, times out and stops runs, and estimates how many
+// more are worth claiming. It does no I/O and reads no clock. Its times are on the steady clock.
 //
 // Invariants: a run that is over has a result. The runs that are not hung, and those of any one name, are
 // within the concurrency.
@@ -11,6 +11,7 @@
 #include <chrono>
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -22,7 +23,9 @@
 
 #include <knell/clock.hpp>
 #include <knell/detail/base/saturate.hpp>
+#include <knell/detail/records/worker/claim_budget.hpp>
 #include <knell/detail/records/worker/leased_record.hpp>
+#include <knell/detail/records/worker/limiter.hpp>
 #include <knell/detail/records/worker/task_run.hpp>
 #include <knell/detail/records/worker/worker_reports.hpp>
 #include <knell/detail/records/worker/worker_setup.hpp>
@@ -34,9 +37,11 @@ class run_queue {
  public:
   run_queue(const worker_setup& setup, worker_reports& reports) noexcept : setup_(setup), reports_(reports) {}
 
+  limiter limits;
+
   [[nodiscard]] bool has_waiting() const noexcept { return !waiting_.empty(); }
   [[nodiscard]] bool has_answer() const noexcept { return answers_ > 0; }
-  [[nodiscard]] bool is_low() const noexcept { return waiting_.size() <= low_mark_; }
+  [[nodiscard]] bool is_low() const noexcept { return shared_.is_low(); }
   [[nodiscard]] std::size_t in_flight() const noexcept { return active_.size() - answers_; }
   [[nodiscard]] time_point next_tick() const noexcept { return next_tick_; }
 
@@ -55,14 +60,10 @@ class run_queue {
 
   // Returns the run that would start next, or null if none can start now.
   [[nodiscard]] const task_run* next(const driver_status* driver) const noexcept {
-    const bool may_start = driver == nullptr || !driver->stopped;
-    const auto first = first_to_start();
-    return may_start && first != waiting_.end() && active_.size() - hung_.size() < slots(driver)
-               ? first->get()
-               : nullptr;
+    if (driver != nullptr && driver->stopped) return nullptr;
+    const auto first = first_to_start(driver);
+    return first != waiting_.end() ? first->get() : nullptr;
   }
-
-  [[nodiscard]] std::size_t hung() const noexcept { return hung_.size(); }
 
   // The names that cannot run here, because their hung runs fill the concurrency.
   [[nodiscard]] const std::vector<std::string>& stalled() const noexcept { return stalled_; }
@@ -70,43 +71,110 @@ class run_queue {
   // Since when the same runs have kept a poll from claiming anything, or `never` if there is room.
   [[nodiscard]] time_point full_since() const noexcept {
     const auto blocks_driver = [](const task_run* run) { return run->is_inline && run->driver != nullptr; };
-    if (active_.size() - hung_.size() < setup_.options.concurrency &&
+    if (shared_.active - hung_.size() < setup_.options.concurrency &&
         std::ranges::none_of(active_, blocks_driver))
       return never;
-    return active_.back()->since;
+    const auto is_in_the_way = [this](const task_run* run) {
+      return run->pool == &shared_ || run->is_inline;
+    };
+    return (*std::ranges::find_if(active_.rbegin(), active_.rend(), is_in_the_way))->since;
   }
 
   claim_budget budget(const driver_status* driver, time_point now) {
-    const std::size_t all = slots(driver);
-    const std::size_t taken = active_.size() - hung_.size() + waiting_.size();
-    const std::size_t ahead = lookahead(driver, now);
     const auto is_recent_suspect = [&](const task_run& run) {
       return run.is_suspect && time_until(now, run.since) < setup_.renewal_interval();
     };
-    low_mark_ = ahead / 2;
     const bool has_suspect =
         any_active(is_recent_suspect) || std::ranges::any_of(waiting_, &task_run::is_suspect);
-    return {all - (std::min)(taken, all), all + ahead - std::clamp(taken, all, all + ahead),
-            runs_inline(driver), !has_suspect};
+    claim_budget left{budget_of(shared_, driver, now), runs_inline(driver), !has_suspect, {}, stalled_};
+    for (const auto& [name, each] : limits.names) {
+      name_budget& added = left.names.emplace_back(
+          each.budget(count(name, [](const task_run& run) { return !run.has_outlasted_lease; }), now));
+      slot_pool& pool = pool_of(name);
+      if (pool.own == 0) continue;
+      slot_budget& own = added.own.emplace(budget_of(pool, driver, now));
+      if (!pool.is_low()) own.queue = 0;
+    }
+    return left;
+  }
+
+  // Takes in the topic's limits, and withdraws the runs whose names are held back.
+  void follow(const draft_terms& terms) {
+    limits.follow(terms);
+    withdraw_held(terms.now.steady);
+  }
+
+  void withdraw_held(time_point now) {
+    for (const auto& each : limits.names) {
+      if (each.second.held.until > now)
+        withdraw([&](const task_run& run) { return name_of(run.id) == each.first; }, now);
+    }
+  }
+
+  [[nodiscard]] std::size_t unused_permits(std::string_view name) const {
+    return count(name, [](const task_run& run) { return run.permit_end.has_value(); });
+  }
+
+  // Call this just before the handler. Returns false if the run's rate no longer allows it to start.
+  bool use_permit(task_run& run, time_point now) {
+    const std::optional<time_point> end = std::exchange(run.permit_end, std::nullopt);
+    if (!end || now > *end || run.is != task_run::stage::running) return !end;
+    limits.names.at(std::string(name_of(run.id))).starts.push_back(now);
+    return true;
+  }
+
+  // When the store should next be told of a hold, or of a reservation that has no more starts to come.
+  [[nodiscard]] time_point next_report() const {
+    time_point next = never;
+    for (const auto& [name, each] : limits.names) {
+      if (each.is_untold) next = (time_point::min)();
+      if (is_spent(each)) next = (std::min)(next, each.report_at);
+    }
+    return limits.is_here ? next : time_point(never);
+  }
+
+  [[nodiscard]] std::vector<std::string> unreported() const {
+    std::vector<std::string> names;
+    for (const auto& [name, each] : limits.names) {
+      if (limits.is_here && is_spent(each)) names.push_back(name);
+    }
+    return names;
+  }
+
+  [[nodiscard]] std::map<std::string, time_point> untold_holds() const {
+    std::map<std::string, time_point> ends;
+    for (const auto& [name, each] : limits.names) {
+      if (each.is_untold) ends.emplace(name, each.held.until);
+    }
+    return ends;
   }
 
   // Queues a run. An `offered` effect goes ahead of other runs, because the window of its offer has already
-  // begun.
+  // begun. So does one that has a rate, because the next window's starts wait for it.
   void push(std::shared_ptr<task_run> run, time_point start_by) {
-    run->start_by = start_by;
-    next_tick_ = (std::min)(next_tick_, start_by);
-    const auto is_announcement = [](const auto& each) { return each->id.on == trigger::offered; };
-    const auto place =
-        is_announcement(run) ? std::ranges::find_if_not(waiting_, is_announcement) : waiting_.end();
-    waiting_.insert(place, std::move(run));
+    if (name_limiter* const limited = limits.find(name_of(run->id));
+        limited != nullptr && limited->permits > 0) {
+      --limited->permits;
+      run->permit_end = limited->permits_end;
+    }
+    run->pool = &pool_of(name_of(run->id));
+    run->start_by = (std::min)(start_by, run->permit_end.value_or(never));
+    next_tick_ = (std::min)(next_tick_, run->start_by);
+    const auto is_urgent = [](const auto& each) {
+      return each->id.on == trigger::offered || each->permit_end;
+    };
+    const auto place = is_urgent(run) ? std::ranges::find_if_not(waiting_, is_urgent) : waiting_.end();
+    ++(*waiting_.insert(place, std::move(run)))->pool->waiting;
   }
 
   // Starts the run that next() returned.
   std::shared_ptr<task_run> start(const driver_status* driver, time_point now) {
-    const auto first = first_to_start();
+    const auto first = first_to_start(driver);
     std::shared_ptr<task_run> run = *first;
     active_.push_back(run.get());
     waiting_.erase(first);
+    --run->pool->waiting;
+    ++run->pool->active;
     run->is = task_run::stage::running;
     run->since = now;
     run->driver = driver;
@@ -121,7 +189,8 @@ class run_queue {
     if (run.is != task_run::stage::running) return;
     if (result.ran) {
       const duration took = time_until(now, run.since);
-      pace_ = pace_ ? *pace_ + ((took - *pace_) / 4) : took;
+      std::optional<duration>& pace = run.pool->pace;
+      pace = pace ? *pace + ((took - *pace) / 4) : took;
       check(run, now);
     }
     const bool is_stopping = run.driver != nullptr && run.driver->stopped;
@@ -133,6 +202,7 @@ class run_queue {
       result.is = run_result::outcome::stopped;
     const bool is_answer =
         !run.result && result.is == run_result::outcome::done && run.id.on == trigger::pick;
+    if (!run.result) tell_limits(run, result, now);
     if (!run.result) record(run, std::move(result), now);
     if (!is_answer || !setup_.declared.has(trigger::offered)) {
       end(run, now);
@@ -153,7 +223,11 @@ class run_queue {
       check(*run, now);
       if (run->result && !run->handler.blocking) end(*run, now);
     }
-    if (withdraw([now](const task_run& run) { return is_due(run.start_by, now); }, now)) pace_.reset();
+    const auto is_late = [now](const task_run& run) { return is_due(run.start_by, now); };
+    for (const auto& run : waiting_) {
+      if (is_late(*run)) run->pool->pace.reset();
+    }
+    withdraw(is_late, now);
     plan_tick();
   }
 
@@ -163,16 +237,16 @@ class run_queue {
     for (const auto& run : waiting_) next_tick_ = (std::min)(next_tick_, run->start_by);
   }
 
-  // Ends the chosen runs that have not started, so that their attempts are refunded. Returns whether there
-  // were any.
-  bool withdraw(const std::predicate<const task_run&> auto& chosen, time_point now) {
+  // Ends the chosen runs that have not started, so that their attempts are refunded.
+  void withdraw(const std::predicate<const task_run&> auto& chosen, time_point now) {
     const auto is_withdrawn = [&](const std::shared_ptr<task_run>& run) {
       if (!chosen(*run)) return false;
       record(*run, {.ran = false}, now);
       run->is = task_run::stage::over;
+      --run->pool->waiting;
       return true;
     };
-    return std::erase_if(waiting_, is_withdrawn) > 0;
+    std::erase_if(waiting_, is_withdrawn);
   }
 
   // Raises the stop signal of the chosen runs that have started. If one is a pick that has already answered,
@@ -204,6 +278,7 @@ class run_queue {
     leave_thread(run);
     run.is = task_run::stage::over;
     active_.erase(std::ranges::find(active_, &run));
+    --run.pool->active;
     if (run.has_outlasted_lease) count_hung();
     first_result_ = (std::min)(first_result_, now);
   }
@@ -216,12 +291,53 @@ class run_queue {
     return driver == nullptr || !driver->has_threads;
   }
 
-  [[nodiscard]] std::list<std::shared_ptr<task_run>>::const_iterator first_to_start() const noexcept {
-    if (hung_.empty()) return waiting_.begin();
-    return std::ranges::find_if(waiting_, [this](const std::shared_ptr<task_run>& run) {
+  slot_pool& pool_of(std::string_view name) {
+    for (const effect_limit& each : setup_.declared.limits) {
+      if (each.name == name && each.concurrency > 0)
+        return own_.try_emplace(each.name, slot_pool{each.concurrency}).first->second;
+    }
+    return shared_;
+  }
+
+  [[nodiscard]] std::size_t taken(const slot_pool& pool) const noexcept {
+    return pool.active - (pool.own == 0 ? hung_.size() : 0);
+  }
+
+  // Counts the name's runs that are queued or have a slot.
+  [[nodiscard]] std::size_t count(std::string_view name,
+                                  const std::predicate<const task_run&> auto& test) const {
+    const auto is_counted = [&](const auto& run) { return name_of(run->id) == name && test(*run); };
+    return static_cast<std::size_t>(std::ranges::count_if(active_, is_counted) +
+                                    std::ranges::count_if(waiting_, is_counted));
+  }
+
+  [[nodiscard]] bool is_spent(const name_limiter& each) const {
+    return (each.reservation != 0 || !each.starts.empty()) && each.permits == 0 &&
+           unused_permits(each.rule.name) == 0;
+  }
+
+  void tell_limits(const task_run& run, const run_result& result, time_point now) {
+    if (result.holds_name) {
+      limits.hold(name_of(run.id), result.pause, now);
+      withdraw_held(now);
+    } else if (name_limiter* const limited = limits.find(name_of(run.id)); limited != nullptr && result.ran) {
+      limited->held.note_done(now);
+    }
+  }
+
+  [[nodiscard]] std::list<std::shared_ptr<task_run>>::const_iterator first_to_start(
+      const driver_status* driver) const noexcept {
+    const auto has_room = [&](const slot_pool& pool) {
+      return pool.waiting > 0 && taken(pool) < slots(pool, driver);
+    };
+    if (!has_room(shared_) &&
+        std::ranges::none_of(own_, [&](const auto& each) { return has_room(each.second); }))
+      return waiting_.end();
+    return std::ranges::find_if(waiting_, [&](const std::shared_ptr<task_run>& run) {
       const auto is_namesake = [&](const task_run* other) { return name_of(other->id) == name_of(run->id); };
-      return std::ranges::none_of(hung_, is_namesake) ||
-             std::cmp_less(std::ranges::count_if(active_, is_namesake), setup_.options.concurrency);
+      return has_room(*run->pool) &&
+             (std::ranges::none_of(hung_, is_namesake) ||
+              std::cmp_less(std::ranges::count_if(active_, is_namesake), setup_.options.concurrency));
     });
   }
 
@@ -237,25 +353,36 @@ class run_queue {
   }
 
   // Each thread that polls may run a blocking handler, whatever the concurrency.
-  [[nodiscard]] std::size_t slots(const driver_status* driver) const noexcept {
-    const std::size_t concurrency = setup_.options.concurrency;
+  [[nodiscard]] std::size_t slots(const slot_pool& pool, const driver_status* driver) const noexcept {
+    const std::size_t concurrency = pool.own > 0 ? pool.own : setup_.options.concurrency;
     if (!runs_inline(driver)) return concurrency;
-    return inline_ < most_inline ? (std::max)(concurrency, inline_ + 1) : 0;
+    if (inline_ >= most_inline) return 0;
+    return pool.own > 0 ? concurrency : (std::max)(concurrency, inline_ + 1);
+  }
+
+  slot_budget budget_of(slot_pool& pool, const driver_status* driver, time_point now) {
+    const std::size_t all = slots(pool, driver);
+    const std::size_t claimed = taken(pool) + pool.waiting;
+    const std::size_t ahead = lookahead(pool, driver, now);
+    pool.low_mark = ahead / 2;
+    return {all - (std::min)(claimed, all), all + ahead - std::clamp(claimed, all, all + ahead)};
   }
 
   // Estimates how many runs will start within worker_setup::horizon(), from the recent average duration of a
   // run. Slots held by unusually slow runs are not counted.
-  [[nodiscard]] std::size_t lookahead(const driver_status* driver, time_point now) const {
-    if (!pace_) return 0;
+  [[nodiscard]] std::size_t lookahead(const slot_pool& pool, const driver_status* driver,
+                                      time_point now) const {
+    if (!pool.pace) return 0;
+    const duration pace = *pool.pace;
     const auto is_stuck = [&](const task_run* run) {
       const duration age = time_until(now, run->since);
-      return !run->is_hung() && age > setup_.horizon() && age / 2 > *pace_;
+      return run->pool == &pool && !run->is_hung() && age > setup_.horizon() && age / 2 > pace;
     };
-    const std::size_t all = slots(driver);
+    const std::size_t all = slots(pool, driver);
     std::size_t moving =
         all - (std::min)(all, static_cast<std::size_t>(std::ranges::count_if(active_, is_stuck)));
     if (runs_inline(driver) && setup_.code.any_blocks()) moving = (std::min)(moving, std::size_t{1});
-    const double turns = std::chrono::duration<double>(setup_.horizon()) / (std::max)(*pace_, duration(1));
+    const double turns = std::chrono::duration<double>(setup_.horizon()) / (std::max)(pace, duration(1));
     return static_cast<std::size_t>(
         (std::min)(static_cast<double>(moving) * turns, static_cast<double>(setup_.options.batch_size)));
   }
@@ -263,13 +390,13 @@ class run_queue {
   [[nodiscard]] time_point next_check(const task_run& run) const noexcept {
     if (run.is != task_run::stage::running) return never;
     const time_point times_out =
-        run.result ? time_point(never) : saturating_add(run.since, setup_.options.timeout.get());
+        run.result ? time_point(never) : saturating_add(run.since, setup_.timeout_of(run.handler));
     return run.has_outlasted_lease ? times_out
                                    : (std::min)(times_out, saturating_add(run.since, setup_.lease()));
   }
 
   void check(task_run& run, time_point now) {
-    if (!run.result && is_due(saturating_add(run.since, setup_.options.timeout.get()), now)) {
+    if (!run.result && is_due(saturating_add(run.since, setup_.timeout_of(run.handler)), now)) {
       record(run, {.is = run_result::outcome::timed_out, .error = "it did not end within the timeout"}, now);
       run.stop.request();
     }
@@ -301,8 +428,8 @@ class run_queue {
   std::vector<std::string> stalled_;
   std::size_t answers_ = 0;
   std::size_t inline_ = 0;
-  std::optional<duration> pace_;  // a moving average of how long a run takes
-  std::size_t low_mark_ = 0;
+  slot_pool shared_;
+  std::map<std::string, slot_pool, std::less<>> own_;
   time_point next_tick_ = never;
   time_point first_result_ = never;
 };

@@ -1,8 +1,9 @@
 // Decides what a poll reads next, and how much of it. The finder makes those reads.
 //
 // A poll reads in turn a page of the wanting rows, which an instance has left because it had no handler for
-// them, a page of the rows that a resume has freed, and a page of the rows that are due. Everything here is
-// pure, and its times are on the steady clock unless they are a row's.
+// them, a page of the rows that a resume has freed, a page of the rows that are due, and a page of those
+// whose turn has come under a limit. Everything here is pure, and its times are on the steady clock unless
+// they are a row's.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +12,10 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,11 +32,14 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
+using name_set = std::set<std::string, std::less<>>;
+
 // A page of rows that a commit may claim, in the order in which to claim them, and what became of them.
 struct claim {
   std::vector<row> rows;
   std::vector<row> chores{};  // these take no slot
   lease_id lease = lease_id::none;
+  name_set yields_to{};  // the names for which older records wait, which should get the permits
 
   std::size_t looked_at = 0;  // how many rows were considered; there was no room for the rest
   std::size_t taken = 0;
@@ -46,7 +52,7 @@ struct claim {
 
 // The progress of one poll. A driver reuses one search from turn to turn.
 struct search {
-  enum stage : std::size_t { wanting, resumed, due, stages };
+  enum stage : std::size_t { wanting, resumed, due, queued, stages };
 
   std::size_t at = wanting;
   std::array<bool, stages> is_open{};
@@ -59,8 +65,10 @@ struct search {
   std::map<std::string, row_version> passed_over{};
   bool skips_locked = false;  // the store refused a whole page, so more locked rows may follow
   bool has_read = false;
-  std::size_t taken = 0;     // the due records claimed since the last whole batch
-  std::size_t made_due = 0;  // topic_context::made_due() at that time
+  bool is_shared_full = false;  // only the names with slots of their own have room
+  bool has_queues = false;      // the topic has some, and this poll has not given up on emptying them
+  std::size_t taken = 0;        // the due records claimed since the last whole batch
+  std::size_t made_due = 0;     // topic_context::made_due() at that time
 
   void begin(std::size_t limit, time_point now, std::size_t made_due_so_far) {
     *this = {at, {is_open[wanting], true, true}, looked_for_wants, std::move(stalled), limit, now};
@@ -93,13 +101,14 @@ class page_planner {
   std::size_t next(search& pass, std::size_t free_slots, std::size_t made_due) const {
     for (std::size_t tried = 0; tried < search::stages && pass.left > 0;
          ++tried, pass.at = (pass.at + 1) % search::stages) {
-      if (pass.at == search::due && pass.is_open[pass.at] && pass.taken >= batch_size_) {
+      if (pass.at >= search::due && pass.is_open[pass.at] && pass.taken >= batch_size_) {
         const std::size_t before = std::exchange(pass.made_due, made_due);
-        pass.is_open[pass.at] = made_due - before < std::exchange(pass.taken, 0);
+        if (made_due - before >= std::exchange(pass.taken, 0))
+          pass.is_open[search::due] = pass.is_open[search::queued] = pass.has_queues = false;
       }
-      if (!pass.is_open[pass.at]) continue;
+      if (!pass.is_open[pass.at] || (pass.is_shared_full && pass.at != search::queued)) continue;
       const std::size_t wanted = pass.at == search::resumed ? batch_size_ : (std::max)(appetite_, free_slots);
-      return (std::min)({wanted, pass.left, batch_size_ - (pass.at == search::due ? pass.taken : 0)});
+      return (std::min)({wanted, pass.left, batch_size_ - (pass.at >= search::due ? pass.taken : 0)});
     }
     return 0;
   }
@@ -117,8 +126,9 @@ class page_planner {
       appetite_ = (std::min)((std::max)(appetite_, 8 * (page.rows.size() + page.chores.size())), batch_size_);
     }
     for (const row& each : page.passed_over) pass.passed_over[each.key] = each.version;
+    if (pass.at >= search::due) pass.taken += page.taken;
+    if (page.taken > 0) pass.is_open[search::queued] = pass.has_queues;
     if (pass.at == search::due) {
-      pass.taken += page.taken;
       pass.skips_locked = pass.skips_locked || (page.taken == 0 && page.refused > 0);
       pass.is_open[pass.at] = page.is_cut() || has_more || !page.passed_over.empty();
     }

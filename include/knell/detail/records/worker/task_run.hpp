@@ -44,7 +44,8 @@ struct run_result {
   std::string error{};
   std::exception_ptr cause{};
   amendment answer{};
-  duration pause{};  // for a postponed attempt, how long to wait
+  duration pause{};         // for a postponed attempt, how long to wait
+  bool holds_name = false;  // so must every effect of its name
   time_point at{};
   // The handler has called complete() and returned. Its next write shows whether its transaction committed,
   // and the attempt is reported only then.
@@ -58,6 +59,17 @@ struct run_result {
             .error = "it returned, but the transaction in which it called complete() was not committed",
             .at = at};
   }
+};
+
+// The slots that some names share, or that one name has to itself.
+struct slot_pool {
+  std::size_t own = 0;  // how many, or 0 for the shared slots
+  std::size_t active = 0;
+  std::size_t waiting = 0;
+  std::size_t low_mark = 0;
+  std::optional<duration> pace{};  // a moving average of how long a run takes
+
+  [[nodiscard]] bool is_low() const noexcept { return waiting <= low_mark; }
 };
 
 struct task_run {
@@ -78,6 +90,8 @@ struct task_run {
   const bool is_suspect;
 
   stage is = stage::queued;
+  slot_pool* pool = nullptr;               // set when it is queued
+  std::optional<time_point> permit_end{};  // if its name has a rate, until its handler is called
   time_point start_by{};
   time_point since{};                     // when the run started
   const driver_status* driver = nullptr;  // the driver that started the run
@@ -90,7 +104,7 @@ struct task_run {
   // Such a run takes a slot only from runs of its own name. One that blocks the polling thread cannot be
   // passed.
   [[nodiscard]] bool is_hung() const noexcept {
-    return is == stage::running && has_outlasted_lease && !is_inline;
+    return is == stage::running && has_outlasted_lease && !is_inline && pool->own == 0;
   }
 };
 

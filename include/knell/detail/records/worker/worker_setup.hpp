@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
+#include <string>
 
 #include <knell/clock.hpp>
 #include <knell/detail/base/checks.hpp>
@@ -17,22 +19,51 @@
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
 
+// Each error starts with `whose`.
+inline void check_attempts(const std::string& whose, const retry_policy& retry, std::size_t concurrency,
+                           duration timeout) {
+  require(retry.max_attempts >= 1, whose + "retry.max_attempts must be at least 1");
+  require(is_positive_and_finite(retry.first_delay.get()),
+          whose + "retry.first_delay must be positive and finite");
+  require(retry.max_delay.get() >= retry.first_delay.get(),
+          whose + "retry.max_delay must be at least first_delay");
+  require(retry.jitter >= 0 && retry.jitter <= 1, whose + "retry.jitter must be from 0 to 1");
+  require(concurrency >= 1 && concurrency <= 10'000, whose + "concurrency must be from 1 to 10000");
+  require(timeout > duration::zero(), whose + "the timeout must be positive; for none, leave it at never");
+}
+
 inline worker_options checked(worker_options options) {
-  const retry_policy& retry = options.retry;
   require(is_positive_and_finite(options.lease.get()), "the lease must be positive and finite");
   require(options.max_idle.get() > duration::zero(), "max_idle must be positive");
   require(!options.retention || options.retention->get() >= duration::zero(),
           "retention must not be negative");
-  require(retry.max_attempts >= 1, "retry.max_attempts must be at least 1");
-  require(is_positive_and_finite(retry.first_delay.get()), "retry.first_delay must be positive and finite");
-  require(retry.max_delay.get() >= retry.first_delay.get(), "retry.max_delay must be at least first_delay");
   require(options.batch_size >= 1 && options.batch_size <= most_rows_at_once,
           "batch_size must be from 1 to 10000");
-  require(options.concurrency >= 1 && options.concurrency <= 10'000, "concurrency must be from 1 to 10000");
-  require(options.timeout.get() > duration::zero(),
-          "the timeout must be positive; for none, leave it at never");
-  require(retry.jitter >= 0 && retry.jitter <= 1, "retry.jitter must be from 0 to 1");
+  check_attempts("", options.retry, options.concurrency, options.timeout.get());
   return options;
+}
+
+inline retry_policy changed(const retry_policy& usual, const retry_changes& own) {
+  return {own.max_attempts.value_or(usual.max_attempts), own.first_delay.value_or(usual.first_delay),
+          own.max_delay.value_or(usual.max_delay), own.jitter.value_or(usual.jitter)};
+}
+
+// Gives the handler its options, and returns the limit of its name.
+inline effect_limit take_options(task_handler& run, const effect_spec& what, const effect_options& own,
+                                 const worker_options& usual) {
+  const std::string whose = describe(what.on, what.name) + ": ";
+  const retry_policy& retry = run.retry.emplace(changed(usual.retry, own.retry));
+  check_attempts(whose, retry, own.concurrency.value_or(1),
+                 run.timeout.emplace(own.timeout.value_or(usual.timeout).get()));
+  effect_limit limit{.name = {}, .concurrency = static_cast<std::uint32_t>(own.concurrency.value_or(0))};
+  if (own.rate.starts == no_limit) return limit;
+  require(own.rate.starts >= 1 && own.rate.starts <= 1'000'000'000,
+          whose + "rate.starts must be from 1 to 1000000000");
+  require(own.rate.per.get() >= std::chrono::milliseconds(1) && own.rate.per.get() <= std::chrono::days(366),
+          whose + "rate.per must be from 1 ms to 366 days");
+  limit.starts = static_cast<std::uint32_t>(own.rate.starts);
+  limit.per = round_up(own.rate.per.get());
+  return limit;
 }
 
 // What a write is drafted from, besides the record.
@@ -49,6 +80,8 @@ struct worker_setup {
   static constexpr std::size_t most_bytes_read = std::size_t{16} << 20U;
   // How soon a write is tried again when somebody's transaction has locked the row.
   static constexpr duration locked_pause = std::chrono::milliseconds(100);
+  // How soon a poll is due again when the rows that are due could not be claimed.
+  static constexpr duration stuck_pause = std::chrono::milliseconds(20);
 
   const topic_id& topic;
   const declaration& declared;
@@ -56,6 +89,18 @@ struct worker_setup {
   const worker_options& options;
 
   [[nodiscard]] duration lease() const noexcept { return options.lease.get(); }
+
+  [[nodiscard]] const retry_policy& retry_of(const task_handler& by) const noexcept {
+    return by.retry ? *by.retry : options.retry;
+  }
+  [[nodiscard]] duration timeout_of(const task_handler& by) const noexcept {
+    return by.timeout.value_or(options.timeout.get());
+  }
+
+  // Whether two blocking handlers may run at once.
+  [[nodiscard]] bool needs_threads() const {
+    return options.concurrency > 1 || std::ranges::any_of(declared.limits, &effect_limit::concurrency);
+  }
 
   // How far ahead the worker claims work beyond its free slots. It is also the longest that a result waits in
   // order to share a commit with others.
@@ -72,40 +117,6 @@ struct worker_setup {
  private:
   [[nodiscard]] duration part_of_lease(int parts) const noexcept {
     return (std::max)(lease() / parts, duration(1));
-  }
-};
-
-// Limits how many more tasks one commit may claim, and so count an attempt for. Everything here is pure.
-enum class admission {
-  granted,
-  no_room,
-  needs_slot,  // there may be room in the queue, but this task must start at once
-  suspect,     // this task may have caused a crash, and another such task is in flight
-};
-
-struct claim_budget {
-  std::size_t slots = 0;  // how many more tasks can start at once
-  std::size_t queue = 0;  // how many more may be queued, because they are likely to start soon
-  bool runs_inline = false;
-  bool allows_suspect = true;
-
-  [[nodiscard]] bool empty() const noexcept { return slots == 0 && queue == 0; }
-
-  // Decides whether a task may be claimed, and charges the budget if so. `follows_sibling` says that this
-  // write already claims another task of the same record. The task may then exceed the queue's budget,
-  // because claiming it later would cost another write.
-  admission admit(const task& owed, const retry_policy& policy, bool blocks, bool follows_sibling) noexcept {
-    const bool suspect = is_suspect(owed, policy);
-    if (slots > 0) {
-      if (suspect && !allows_suspect) return admission::suspect;
-      slots = blocks && runs_inline ? 0 : slots - 1;
-      allows_suspect = allows_suspect && !suspect;
-      return admission::granted;
-    }
-    if (must_start_at_once(owed, policy)) return admission::needs_slot;
-    if (queue == 0) return follows_sibling ? admission::granted : admission::no_room;
-    --queue;
-    return admission::granted;
   }
 };
 

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <list>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -65,9 +66,10 @@ class worker_state {
   // When a poll next has something to do for the records that the worker holds.
   time_point next_turn(const driver_status* driver, time_point now) {
     if (runs.next(driver) != nullptr || runs.has_answer()) return now;
-    time_point next = (std::min)(runs.next_tick(), next_write());
+    time_point next =
+        (std::min)({runs.next_tick(), next_write(), runs.next_report(), next_deferred(driver, now)});
     if (!runs.has_waiting()) next = (std::min)(next, results_at());
-    if (turn_at_ < next && runs.budget(driver, now).slots > 0) next = turn_at_;
+    if (turn_at_ < next && runs.budget(driver, now).shared.slots > 0) next = turn_at_;
     return (std::max)(next, now);
   }
 
@@ -81,15 +83,37 @@ class worker_state {
   // Whether a driver's turn should commit although it claims nothing.
   bool wants_commit(const driver_status* driver, time_point now) {
     return runs.has_answer() || is_due(next_write(), now) || (has_unsaved() && !runs.has_waiting()) ||
-           (is_due(turn_at_, now) && runs.budget(driver, now).slots > 0);
+           is_due(next_deferred(driver, now), now) ||
+           (is_due(turn_at_, now) && runs.budget(driver, now).shared.slots > 0);
   }
 
   // Returns the budget for new claims if it is worth reading the store for more work, and otherwise nothing.
   // It is worth it when a slot is free, or the run queue has drained to half of its target length.
   std::optional<claim_budget> room(const driver_status* driver, time_point now) {
-    const claim_budget left = budget(driver, now);
-    const bool has_room = left.slots > 0 || (left.queue > 0 && runs.is_low() && !oldest_needs_slot_);
-    return has_room && writer{true, driver}.may_begin() ? std::optional(left) : std::nullopt;
+    claim_budget left = budget(driver, now);
+    if (left.shared.slots == 0 && (!runs.is_low() || oldest_needs_slot_)) left.shared.queue = 0;
+    return !left.empty() && writer{true, driver}.may_begin() ? std::optional(std::move(left)) : std::nullopt;
+  }
+
+  // Returns how many permits each name that has a rate could use, for the held records and then for
+  // `offered`.
+  std::map<std::string, std::size_t> demand(const driver_status* driver, const std::vector<task>& offered,
+                                            const draft_terms& terms) {
+    runs.follow(terms);
+    std::map<std::string, std::size_t> wanted;
+    claim_budget left = budget(driver, terms.now.steady).at_best(terms.now.steady);
+    const auto add = [&](const std::vector<task>& ready) {
+      for (const task& each : ready) {
+        const name_limiter* const limited = runs.limits.find(name_of(each.id));
+        if (left.admits(each, setup_) && limited != nullptr && limited->has_rate())
+          ++wanted[limited->rule.name];
+      }
+    };
+    for (const leased_record& each : records_) {
+      if (is_deferring(each)) add(each.deferred);
+    }
+    add(offered);
+    return wanted;
   }
 
   // Sets the finished records apart until rejoin(), if there are at least `least`. A record is set apart only
@@ -119,13 +143,15 @@ class worker_state {
   // is room for.
   std::vector<lease_draft> draft(const writer& by, claim& offered, const draft_terms& terms) {
     const time_point now = terms.now.steady;
+    runs.follow(terms);
     settle();
     claim_budget left = budget(by.driver, now);
     std::vector<lease_draft> drafts;
     drafts.reserve(records_.size() + offered.rows.size() + offered.chores.size());
     for (leased_record& each : records_) {
       if (each.is == leased_record::standing::gone) continue;
-      const bool has_turn = by.may_begin() && left.slots > 0 && is_due(each.turn_at, now);
+      const bool has_turn = by.may_begin() && ((left.shared.slots > 0 && is_due(each.turn_at, now)) ||
+                                               can_begin(each.deferred, left));
       if (has_turn || each.unsaved_since() != never ||
           is_due((std::min)(worn_at(each), each.lapse_at), now)) {
         drafts.push_back(each.draft(setup_, by.may_begin() ? &left : nullptr, terms, runs.stalled()));
@@ -161,6 +187,7 @@ class worker_state {
         refused.push_back(&each);
       }
     }
+    runs.withdraw_held(now);
     if (by.driver != nullptr && by.driver->stopped)
       runs.withdraw([](const task_run& /*any*/) { return true; }, now);
     return refused;
@@ -178,6 +205,7 @@ class worker_state {
 
   std::vector<lease_draft> redraft(const writer& by, std::span<leased_record* const> refused,
                                    const draft_terms& terms) {
+    runs.follow(terms);
     claim_budget left = budget(by.driver, terms.now.steady);
     std::vector<lease_draft> drafts;
     for (leased_record* const each : refused)
@@ -221,7 +249,9 @@ class worker_state {
     runs.plan_tick();
     next_write_ = results_at_ = turn_at_ = worn_at_ = never;
     bytes_ = 0;
+    defers_ = false;
     for (const leased_record& each : records_) {
+      defers_ = defers_ || is_deferring(each);
       bytes_ += each.bytes();
       if (each.is != leased_record::standing::gone) schedule(each);
     }
@@ -240,8 +270,32 @@ class worker_state {
 
   claim_budget budget(const driver_status* driver, time_point now) {
     claim_budget left = runs.budget(driver, now);
-    if (bytes_ >= 2 * worker_setup::most_bytes_read) left.queue = 0;
+    if (bytes_ < 2 * worker_setup::most_bytes_read) return left;
+    left.shared.queue = 0;
+    for (name_budget& each : left.names) {
+      if (each.own) each.own->queue = 0;
+    }
     return left;
+  }
+
+  // Whether a record that is held for another task's sake has one that waits for a limit.
+  static bool is_deferring(const leased_record& each) noexcept {
+    return each.is == leased_record::standing::held && !each.locked_at && !each.deferred.empty();
+  }
+
+  [[nodiscard]] bool can_begin(const std::vector<task>& ready, const claim_budget& left) const {
+    return std::ranges::any_of(ready,
+                               [&](const task& each) { return claim_budget(left).admits(each, setup_); });
+  }
+
+  time_point next_deferred(const driver_status* driver, time_point now) {
+    time_point next = never;
+    if (!defers_ || !runs.limits.is_here) return next;
+    const claim_budget left = budget(driver, now);
+    for (const leased_record& each : records_) {
+      if (is_deferring(each)) next = (std::min)(next, left.opens_at(each.deferred, setup_));
+    }
+    return next;
   }
 
   void schedule(const leased_record& each) noexcept {
@@ -275,9 +329,10 @@ class worker_state {
       leased_record* const added = add(offered.rows[offered.looked_at], offered);
       if (added == nullptr) continue;
       lease_draft made = added->draft(setup_, &left, terms, runs.stalled());
-      if (!made.begun.empty() || made.refusal == admission::granted) {
+      const bool goes_ahead = !made.begun.empty() || made.refusal == admission::granted;
+      if (goes_ahead && !added->is_left_waiting(made)) {
         drafts.push_back(std::move(made));
-      } else if (made.refusal == admission::suspect) {
+      } else if (goes_ahead || made.refusal == admission::suspect) {
         offered.passed_over.push_back(added->identity());
       } else {
         oldest_needs_slot_ = made.refusal == admission::needs_slot;
@@ -330,6 +385,7 @@ class worker_state {
 
   // These are as of the last settle().
   std::size_t bytes_ = 0;
+  bool defers_ = false;
   time_point next_write_ = never;
   time_point results_at_ = never;
   time_point turn_at_ = never;

@@ -125,7 +125,7 @@ class memory_topic {
 
   [[nodiscard]] std::pair<want_order::const_iterator, want_order::const_iterator> wanting(
       const selection& which, std::string_view after) const {
-    const want_range range = range_of(which.by, after);
+    const want_range range = bounds_of(which, after);
     const auto end = wants_.lower_bound({std::string(range.last) + '\0', {}});
     return {range.wants > range.last ? end : wants_.upper_bound({std::string(range.wants), range.key}), end};
   }

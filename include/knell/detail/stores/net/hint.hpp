@@ -26,13 +26,14 @@ struct hint {
   lane in = lane::none;  // not sent; the sender holds the hint back if an earlier row waits in this lane
 
   // Returns the hint for a write of `rows`. Leased rows are ignored, because the lease holder looks after
-  // them, and so are finished rows. A row that wants a handler counts as due at once, so that an instance
-  // with that handler polls.
+  // them, and so are finished rows. A row that wants a handler or is queued counts as due at once, so that an
+  // instance with that handler polls.
   static hint about(const topic_id& place, std::span<const row* const> rows) {
     hint made{never, name_of(place)};
     for (const row* const each : rows) {
       if (each->lease != lease_id::none || each->in == lane::finished) continue;
-      const time_point wake = is_among(selection::mark::wants_handler, *each) ? time_point() : each->wake_at;
+      const bool is_wanting = is_among(selection::mark::wants_handler, *each) || is_queued(*each);
+      const time_point wake = is_wanting ? time_point() : each->wake_at;
       if (wake < made.wake) made.in = each->in;
       made.wake = (std::min)(made.wake, wake);
     }
