@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include <knell/detail/records/topic/requests.hpp>
 #include <knell/ledger.hpp>
 
 #include "support/busy_ledger.hpp"
@@ -182,6 +183,38 @@ TEST_CASE_METHOD(crowded, "one key's requests keep their order") {
   CHECK(await(repeated) == duplicate);
   CHECK(await(too_late) == conflict);
   CHECK(must(other.find("A")).payload == "99");
+}
+
+TEST_CASE_METHOD(crowded, "one key's payments share a commit, and are all made again if it loses a race") {
+  open_numbered(1);
+  const bool loses = GENERATE(false, true);
+  if (loses) watched.before_write = [&] { static_cast<void>(other.cancel("0")); };
+  fill_slots();
+  std::vector<answer> payments;
+  for (const int i : up_to(20)) payments.push_back(start(asking::settle("0", kept(std::to_string(i)), {})));
+  door.open();
+  for (std::size_t i = 0; i < payments.size(); ++i)
+    CHECK(await(payments[i]) == (i > 0 || loses ? conflict : won));
+  CHECK(watched.commits == 1);
+  CHECK(must(other.find("0")).refused.size() == (loses ? 20 : 19));
+}
+
+TEST_CASE_METHOD(crowded, "a request that fails behind others of its key leaves nothing in their commit") {
+  open_numbered(1);
+  fill_slots();
+  const auto fail_halfway = [](knell::detail::entry& found,
+                               const knell::detail::transition_context& here) -> knell::verdict {
+    static_cast<void>(found.as<knell::detail::deadline_record>().settle("failed", {}, here));
+    throw std::length_error("it does not fit");
+  };
+  answer before = start(asking::settle("0", "before", {}));
+  answer failed = start(knell::detail::deciding("0", fail_halfway));
+  answer after = start(asking::settle("0", "after", {}));
+  door.open();
+  CHECK(await(before) == won);
+  CHECK_THROWS_AS(await(failed), std::length_error);
+  CHECK(await(after) == conflict);
+  CHECK(must(other.find("0")).refused == strings{"after"});
 }
 
 TEST_CASE_METHOD(crowded, "a request is judged at its call however long it queues") {
