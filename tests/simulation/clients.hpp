@@ -9,6 +9,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -29,7 +30,11 @@ class long_poll final : public knell::detail::key_watcher {
   long_poll(order_judge& judge, std::string key, time_point since)
       : judge_(judge), key_(std::move(key)), since_(since), existed_(judge.exists(key_)) {}
 
-  void finish(std::optional<knell::state> outcome) override {
+  void finish(std::optional<std::string_view> name) override {
+    std::optional<knell::state> outcome = name ? std::optional(knell::state::pending) : std::nullopt;
+    for (const knell::state each : knell::detail::deadline_record::states) {
+      if (name == to_string(each)) outcome = each;
+    }
     judge_.waited(key_, outcome, since_, existed_);
   }
 

@@ -35,6 +35,7 @@ class witness {
   virtual void erased(const row& stored, const caller& by) = 0;
   virtual void refused(const row& /*sent*/, const caller& /*by*/) {}
   virtual void ruled(const std::string& /*body*/, const caller& /*by*/) {}
+  virtual void logged_starts(const caller& /*by*/) {}
 
   // Returns a function that makes the witness forget all that the store has been told since.
   virtual std::function<void()> back_up() = 0;
@@ -192,8 +193,13 @@ class faulty_store final : public knell::detail::store_backend,
     world_.say(taken ? "writes " : "may not write ", sent.key, " as ", sent.state, " in lane ",
                static_cast<int>(sent.in));
     if (!taken && !is_skipped) world_.count("a write loses its race");
-    for (witness* const judge : witnesses_of(topic.id))
-      taken ? judge->written(sent, by) : judge->refused(sent, by);
+    for (witness* const judge : witnesses_of(topic.id)) {
+      if (sent.state != "rate") {
+        taken ? judge->written(sent, by) : judge->refused(sent, by);
+      } else if (taken) {
+        judge->logged_starts(by);
+      }
+    }
     if (taken && by.with_commit) by.with_commit();
     return version;
   }

@@ -83,7 +83,7 @@ class instance {
       orders.rename(is.renames->first, is.renames->second);
       jobs.rename(is.renames->first, is.renames->second);
     }
-    if (is.checks) orders.last_check(checker());
+    if (is.checks) orders.last_check(checker(), options_of("check"));
     if (!is.reminds) return;
     orders.remind(plan::reminder_lead, "nudge",
                   of_an_order("nudge",
@@ -92,7 +92,8 @@ class instance {
                                 return std::pair("reminder",
                                                  std::to_string(e.due.time_since_epoch().count()));
                               }),
-                  is.skips_late_reminders ? knell::late_reminder::skip : knell::late_reminder::send);
+                  is.skips_late_reminders ? knell::late_reminder::skip : knell::late_reminder::send,
+                  options_of("nudge"));
   }
 
   process life;
@@ -120,6 +121,14 @@ class instance {
                 [&world](const knell::attempt_report& ended) {
                   world.count("an attempt ends " + to_string(ended.result));
                 }};
+  }
+
+  [[nodiscard]] knell::effect_options options_of(const std::string& name) const {
+    knell::effect_options options;
+    if (life.is->own_slots.contains(name)) options.concurrency = life.is->own_slots.at(name);
+    if (const auto rate = world_.script.rates.find(name); rate != world_.script.rates.end())
+      options.rate = {rate->second.first, rate->second.second};
+    return options;
   }
 
   // The handler is blocking or asynchronous, as the role says. `announce` tells the judges that it has been
@@ -259,15 +268,16 @@ class instance {
       return of_an_order(name, [event](const knell::effect& e) { return std::pair(event, e.event_id); });
     };
     for (const state outcome : {state::settled, state::cancelled, state::expired})
-      orders.on(outcome, name, after(to_string(outcome)));
-    orders.on_refused(name, after("refused"));
+      orders.on(outcome, name, after(to_string(outcome)), options_of(name));
+    orders.on_refused(name, after("refused"), options_of(name));
     using enum knell::offer_event;
     const auto cause = [](const knell::offer_effect& e) {
       return std::pair(to_string(e.event),
                        e.event == offered ? job_judge::occasion_of(e.contractor, e.due) : e.contractor);
     };
     for (const knell::offer_event event : {offered, missed, declined, accepted, exhausted, withdrawn})
-      jobs.on(event, name, effect_handler<knell::offer_effect>(jobs, of_jobs, place_.of_jobs, name, cause));
+      jobs.on(event, name, effect_handler<knell::offer_effect>(jobs, of_jobs, place_.of_jobs, name, cause),
+              options_of(name));
   }
 
   // The call to another service that every handler makes. Returns false if the handler has heeded its signal,
@@ -300,6 +310,8 @@ class instance {
     if (how == 1) throw knell::give_up(reason_to_give_up);
     const bool postpones = how > 8;
     if (postpones || run.is_stopped) refund(part, run);
+    if (postpones && world_.script.is_throttled && luck.one_in(2))
+      throw knell::throttled(luck.any_of({0s, 10s}));
     if (postpones) throw knell::retry_after(luck.any_of({0s, 5s}));
     if (how == 2) throw std::domain_error("the reply is lost");
     throw std::runtime_error("the service is down");

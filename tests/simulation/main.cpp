@@ -26,7 +26,7 @@ constexpr const char* usage = R"(usage: tests/simulate [COMMAND]
 )";
 
 // The kinds of thing that stage::count is told of. A thousand seeds that miss one have stopped testing it.
-constexpr std::size_t kinds_of_event = 87;
+constexpr std::size_t kinds_of_event = 91;
 
 class campaign {
  public:

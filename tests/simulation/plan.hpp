@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -46,6 +47,7 @@ struct role {
   std::size_t concurrency = 1;
   duration timeout = (duration::max)();
   names asynchronous{};  // of its effects, "nudge", "check" and "pick"
+  std::map<std::string, std::size_t> own_slots{};
 
   [[nodiscard]] bool has_handlers(bool of_jobs) const {
     return !effects.empty() || (of_jobs ? picks : checks || reminds);
@@ -87,6 +89,8 @@ struct plan {
   std::size_t keys;
   int max_attempts;
   duration lease;
+  std::map<std::string, std::pair<std::size_t, duration>> rates;  // every instance declares the same
+  bool is_throttled = false;
 
   explicit plan(dice& luck)
       : calm(luck.one_in(4)),
@@ -121,6 +125,7 @@ struct plan {
     }
     releases.front().effects.insert("d");  // so that somebody takes outcomes up in the end
     if (punctual && luck.one_in(2)) rush();
+    if (!is_rushed && luck.one_in(3)) choose_limits(luck);
   }
 
   // The name by which the judges know an effect.
@@ -145,6 +150,18 @@ struct plan {
   static void choose_asynchronous(role& next, dice& luck) {
     for (const char* const name : {"a", "b", "c", "d", "nudge", "check", "pick"}) {
       if (luck.one_in(3)) next.asynchronous.insert(name);
+    }
+  }
+
+  void choose_limits(dice& luck) {
+    is_throttled = luck.one_in(2);
+    for (const char* const name : {"a", "b", "c", "d", "nudge", "check"}) {
+      if (luck.one_in(2)) rates[name] = {1 + luck.below(3), luck.any_of({1s, 5s, 20s})};
+      for (std::vector<role>* const all : {&roles, &releases}) {
+        for (role& each : *all) {
+          if (luck.one_in(3)) each.own_slots[name] = 1 + luck.below(3);
+        }
+      }
     }
   }
 

@@ -47,6 +47,11 @@ class rules_judge final : public witness {
     world_.expect(!world_.script.punctual || since == paused_at_.end() ||
                       world_.elapsed() - since->second <= plan::max_idle,
                   name, "a pause reaches every instance within max_idle");
+    const knell::detail::throttling* const held = rules.throttling_of(name);
+    if (!world_.script.punctual || held == nullptr) return;
+    world_.count("a name starts again after a hold");
+    world_.expect(world_.now() >= held->until || world_.now() - held->since <= plan::max_idle, name,
+                  "a hold reaches every instance within max_idle");
   }
 
   void ruled(const std::string& body, const caller& by) override {

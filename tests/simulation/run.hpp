@@ -9,9 +9,9 @@
 //  - The store is restored from a backup, and the requests since are repeated in another order.
 //  - The clock jumps forward and back. Requests of every kind are repeated, reordered and sent anywhere. An
 //  operator retries, hurries, drops, pauses and resumes effects.
-//  - Handlers take time, hang, ignore `stop`, throw, postpone, give up, drop their completion or kill their
-//  process. They return at their signal. Every announcement fails for a while. A pick names a contractor
-//  again.
+//  - Handlers take time, hang, ignore `stop`, throw, postpone, are throttled, give up, drop their completion
+//  or kill their process. They return at their signal. Every announcement fails for a while. A pick names a
+//  contractor again.
 //
 // The judges are written independently of the library's rule. They check that:
 //  - A key has one outcome and a payment one answer, which is what is stored and what a waiter is told.
@@ -25,6 +25,7 @@
 //  - A history agrees with what happened, a peek never writes, and a pause holds until its resume.
 //  - A worker keeps to its concurrency, runs nothing twice at once, and leaves no claim after a clean stop.
 //  Without a fault, only a failure or a timeout uses up an attempt.
+//  - A name keeps to its own slots, to a hold, and to its rate in every window, among all instances.
 //  - The oldest record of a lane is claimed first, no lane starves, and work does not wait long beside a free
 //  slot. Every poll ends, and every record is finished or has something parked.
 #pragma once
@@ -164,6 +165,7 @@ class run {
     if (luck.one_in(world_.faults.clock_step) && luck.one_in(4)) {
       const duration step = luck.any_of({-20s, -5s, 60s});
       world_.step_clock(step);
+      if (step > 0s) world_.stepped_ahead_after = world_.elapsed();
       world_.count(step < 0s ? "the clock steps back" : "the clock steps forward");
     }
     if (luck.one_in(30)) place_.store.land_one();

@@ -61,6 +61,7 @@ class stage {
   dice luck;
   const plan script;
   odds faults;
+  std::optional<duration> stepped_ahead_after;  // the last time, on the steady clock
   bool storm_is_over = false;
   bool push_is_down = false;  // every announcement fails
 

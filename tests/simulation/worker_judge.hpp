@@ -52,6 +52,8 @@ class worker_judge final : public witness {
       : world_(world), kind_(std::move(kind)), topic_(topic) {}
 
   running begin(handler_run run) {
+    check_rate(run);
+    const role& is = *run.at->is;
     std::size_t in_flight = 1;
     std::size_t namesakes = 1;
     for (const handler_run& other : runs_) {
@@ -61,14 +63,17 @@ class worker_judge final : public witness {
           !world_.script.calm || world_.elapsed() - other.began_after >= world_.script.lease;
       if (world_.script.punctual && may_be_hung && other.name != run.name)
         world_.count("a hung attempt is passed");
-      if (!may_be_hung) ++in_flight;
+      if (!may_be_hung && !is.own_slots.contains(other.name)) ++in_flight;
       if (other.name == run.name) ++namesakes;
       world_.expect(other.key != run.key || other.task != run.task, run.key,
                     "nothing runs twice at once in one worker");
     }
-    const role& is = *run.at->is;
-    world_.expect(!is.has_driver || std::max(in_flight, namesakes) <= is.concurrency, run.key,
-                  "the concurrency holds");
+    const auto own = is.own_slots.find(run.name);
+    if (own != is.own_slots.end() && namesakes > is.concurrency)
+      world_.count("a name fills slots of its own");
+    const bool has_slot = own != is.own_slots.end() ? namesakes <= own->second
+                                                    : std::max(in_flight, namesakes) <= is.concurrency;
+    world_.expect(!is.has_driver || has_slot, run.key, "the concurrency holds");
     if (in_flight > 2) world_.count("three handlers are in flight in one worker");
     // If it is owed again within this second, that is a new wait.
     std::erase_if(waits_[run.key], [&](const auto& wait) { return wait.first.second == run.task; });
@@ -132,17 +137,23 @@ class worker_judge final : public witness {
     // which has no bound.
     const bool is_left = !stored.wants.empty() && stored.wants != "recovery";
     if (stored.wants.ends_with("resume")) world_.count("a record waits for a resume");
+    if (is_queued(stored)) world_.count("a record waits for a limit");
     if (is_left) waits_.erase(stored.key);
     kept_row& kept = rows_[stored.key];
-    if (kept.lease == lease_id::none && stored.lease != lease_id::none) check_claim(stored.key, kept, by);
+    if (kept.lease == lease_id::none && stored.lease != lease_id::none && !kept.is_queued)
+      check_claim(stored.key, kept, by);
     overtaken_.erase(kept.in);
     if (is_of_other_rules(kept.in)) world_.count("a record is scheduled anew");
     if (kept.in == lane::leased && stored.lease == kept.lease && holders_.at(kept.lease) != by.from &&
         stored.wake_at < kept.wake_at)
       world_.count("a lease is shortened");
     holders_.try_emplace(stored.lease, by.from);
-    kept = {stored.lease, stored.in, stored.wake_at, world_.now(),
-            is_left ? std::nullopt : knell::detail::decode_unchecked(kind_, stored)};
+    kept = {stored.lease,
+            stored.in,
+            stored.wake_at,
+            world_.now(),
+            is_left ? std::nullopt : knell::detail::decode_unchecked(kind_, stored),
+            is_queued(stored)};
   }
 
   // A row in the timed lane sleeps until its wake-up, whereas one of other rules is scheduled anew at once.
@@ -169,7 +180,20 @@ class worker_judge final : public witness {
   }
 
   std::function<void()> back_up() override {
-    return [this, saved = rows_] { rows_ = saved; };
+    return [this, saved = rows_] {
+      rows_ = saved;
+      starts_.clear();
+    };
+  }
+
+  // An instance that first looks after the clock has stepped ahead cannot know of the step, and takes the
+  // recent starts and reservations for old ones.
+  void logged_starts(const caller& by) override {
+    const auto step = world_.stepped_ahead_after;
+    const duration first_look = first_logged_after_.try_emplace(by.from, world_.elapsed()).first->second;
+    if (!step || first_look < *step || world_.elapsed() > *step + world_.script.lease + 20s) return;
+    starts_.clear();
+    unjudged_until_ = world_.elapsed() + world_.script.lease;
   }
 
   // A claim that another instance has won was still a lane's turn.
@@ -190,6 +214,7 @@ class worker_judge final : public witness {
     time_point wake_at = knell::never;
     time_point written_at{};
     std::optional<knell::detail::any_record> record{};
+    bool is_queued = false;
   };
 
   // The worker forgets an asynchronous attempt at its timeout, and when its driver ends.
@@ -198,6 +223,17 @@ class worker_judge final : public witness {
                                         ? has_timed_out(run)
                                         : run.at->is->timeout != (duration::max)() && run.is_signalled();
     return !run.is_asynchronous || !(run.is_abandoned || may_have_timed_out);
+  }
+
+  void check_rate(const handler_run& run) {
+    const auto rate = world_.script.rates.find(run.name);
+    if (rate == world_.script.rates.end() || world_.elapsed() < unjudged_until_) return;
+    const auto [most, per] = rate->second;
+    std::vector<duration>& recent = starts_[run.name];
+    std::erase_if(recent, [&, window = per](duration each) { return world_.elapsed() - each > window; });
+    recent.push_back(world_.elapsed());
+    if (recent.size() == most) world_.count("a rate is used up");
+    world_.expect(recent.size() <= most, run.key, "no window has more starts than the rate allows");
   }
 
   // A row that was written this very second may have come after the worker's read.
@@ -250,7 +286,8 @@ class worker_judge final : public witness {
       if (holds_up_release && (owed.id.on == trigger::accepted || owed.id.on == trigger::declined)) continue;
       const bool is_ready = owed.is != knell::detail::phase::parked && owed.ready_at <= world_.now();
       if (is_ready && at.is->effects.contains(owed.id.name) && !started.contains(task) &&
-          !topic_.rules.is_paused(owed.id.name) && !topic_.rules.is_retired(owed.id.name))
+          !topic_.rules.has_queue(owed.id.name) && !topic_.rules.is_paused(owed.id.name) &&
+          !topic_.rules.is_retired(owed.id.name))
         waiting.push_back(task);
     }
     return waiting;
@@ -263,7 +300,10 @@ class worker_judge final : public witness {
   std::list<handler_run> runs_;
   std::map<std::string, kept_row> rows_;
   std::map<lease_id, const process*> holders_;
-  std::map<std::string, waits> waits_;  // by key
+  std::map<std::string, waits> waits_;                   // by key
+  std::map<std::string, std::vector<duration>> starts_;  // by name, on the steady clock
+  std::map<const process*, duration> first_logged_after_;
+  duration unjudged_until_{};
 };
 
 }  // namespace simulation

@@ -171,12 +171,13 @@ inline std::vector<task> ready_tasks(std::optional<any_record> record, const tra
   return ready;
 }
 
-// Whether a poller can do anything that the record is waiting for.
+// Whether a poller can do anything that the record is waiting for, if only to move it to a queue.
 inline bool can_help(any_record record, const filer& by, const transition_context& here) {
   record.owed().follow_renames(here.rules, [](const task& /*any*/) { return true; });
   return (record.owed().has_news(here.rules) && by.poller->takes_up_outcomes()) ||
          std::ranges::any_of(record.owed().tasks, [&](const task& owed) {
-           return is_ready(owed, here.now) && by.lacks(owed.id, here.rules) == hindrance::none;
+           const hindrance lacks = by.lacks(owed.id, here.rules);
+           return is_ready(owed, here.now) && (lacks == hindrance::none || lacks == hindrance::limited);
          });
 }
 

@@ -111,7 +111,8 @@ class limit_keeper {
     log.cancel(ours.reservation);
     for (const time_point each : ours.starts) log.note_start(now.to_wall(each), ours.rule);
     const std::size_t granted = log.reserve(reserved, wanted, ours.rule);
-    if (log != stored && !write(log.to_row(name, found ? found->version : row_version::none), *loaded.rules))
+    const bool has_changed = log != stored;
+    if (has_changed && !write(log.to_row(name, found ? found->version : row_version::none), *loaded.rules))
       return false;
 
     shared_.with([&](worker_state& state) {
@@ -121,7 +122,7 @@ class limit_keeper {
       each.permits_end = saturating_add(now.steady, setup_.renewal_interval());
       each.reservation = reserved.count + granted > 0 ? reserved.reservation : 0;
       each.starts.erase(each.starts.begin(), each.starts.begin() + std::ssize(ours.starts));
-      each.step -= ours.step;
+      if (has_changed) each.step -= ours.step;
       each.ask_at = now.to_steady(log.next_chance(now.wall, ours.rule));
     });
     return true;
