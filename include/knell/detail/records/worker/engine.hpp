@@ -15,7 +15,6 @@
 #include <mutex>
 #include <optional>
 #include <stdexcept>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -28,10 +27,12 @@
 #include <knell/detail/records/topic/reads.hpp>
 #include <knell/detail/records/topic/store_refusals.hpp>
 #include <knell/detail/records/topic/topic_context.hpp>
+#include <knell/detail/records/topic/wait_reader.hpp>
 #include <knell/detail/records/worker/completer.hpp>
 #include <knell/detail/records/worker/dispatcher.hpp>
 #include <knell/detail/records/worker/expiry_sweep.hpp>
 #include <knell/detail/records/worker/finder.hpp>
+#include <knell/detail/records/worker/limit_keeper.hpp>
 #include <knell/detail/records/worker/monitor.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
@@ -56,8 +57,12 @@ class worker final : public std::enable_shared_from_this<worker> {
   const worker_setup setup{context.place, context.declared, code, options};
   monitor shared{setup, context.counters};
 
-  void declare(const effect_spec& what, task_handler run) {
-    context.cache.declare(what);
+  // When run_for may try again after the store has failed, on the steady clock. It has one thread.
+  time_point fails_until = (time_point::min)();
+  back_off pauses;
+
+  void declare(const effect_spec& what, task_handler run, const effect_options& own = {}) {
+    context.cache.declare(what, take_options(run, what, own, options));
     code.add(what.on, what.name, std::move(run));
   }
 
@@ -78,7 +83,9 @@ class worker final : public std::enable_shared_from_this<worker> {
   void enter() {
     check_process();
     forks_ = fork_count();
-    ++users_;
+    if (users_++ > 0) return;
+    has_waited_for_locks_ = false;
+    context.waits.reopen();
   }
   void leave() noexcept { --users_; }
 
@@ -107,14 +114,25 @@ class worker final : public std::enable_shared_from_this<worker> {
           made.started > 0 ? (std::min)(given_back() - before, limit - pass.left) : 0;
       pass.left += returned;
       pass.is_open[search::due] = pass.is_open[search::due] || returned > 0;
+      if (made.started > 0) pass.is_open[search::queued] = pass.has_queues;
     }
     finder_.end(pass, limit > 0);
+    read_for_waits(false);
     return (std::max)(limit - pass.left, (std::min)(asynchronous, limit));
+  }
+
+  // Without a driver, a poll reads the awaited keys when that is due, or in any case if it is `thorough`.
+  void read_for_waits(bool is_thorough) {
+    const bool has_keys = context.waits.has(key_waits::scope::all_keys) || context.waits.has(key_waits::scope::new_keys);
+    if (shared.closed() || !has_keys || context.driven()) return;
+    const std::scoped_lock lock(waits_mutex_);
+    if (is_thorough) waits_.hurry();
+    waits_.read(context.steady_now());
   }
 
   // One poll by a driver, which commits and then starts the runs that can start. Returns how many
   // records it claimed.
-  std::size_t turn(driver_status& driver, search& pass, const spawner& spawn) {
+  std::size_t turn(driver_status& driver, search& pass, const poster& spawn) {
     const std::shared_ptr<dispatcher> runner(shared_from_this(), &dispatcher_);
     const monitor::visit here(shared);
     if (!here) return 0;
@@ -146,19 +164,28 @@ class worker final : public std::enable_shared_from_this<worker> {
     if (!here) return {};
     const scope_exit tell([this] { dispatcher_.deliver(); });
     const moment now = context.both_now();
-    bool reads = false;
+    const shared_rules known = context.cache.cached(use::changing);
+    std::optional<claim_budget> room;
     time_point full_since = never;
     time_point chore = now.to_wall(shared.with([&](worker_state& state) {
+      if (known) state.runs.follow({now, known});
       const time_point next = state.next_turn(driver, now.steady);
-      reads = (next > now.steady && state.room(driver, now.steady)) || (driver != nullptr && driver->stopped);
-      if (!reads && next > now.steady) full_since = state.runs.full_since();
+      if (next > now.steady) room = state.room(driver, now.steady);
+      if (driver != nullptr && driver->stopped) room = claim_budget{{1}};
+      if (next > now.steady && (!room || room->shared.empty())) full_since = state.runs.full_since();
       return next;
     }));
     if (!context.refusals.empty())
       chore = (std::min)(chore, saturating_add(now.wall, worker_setup::locked_pause));
+    if (context.waits.has(key_waits::scope::new_keys) && !context.driven()) {
+      const std::scoped_lock lock(waits_mutex_);
+      chore = (std::min)(chore, saturating_add(now.wall, waits_.time_left(now.steady)));
+    }
     chore = (std::min)(chore, expiries_.next_wake(full_since, now));
-    time_point work = reads ? (std::min)(finder_.next_wake(now), chore) : chore;
-    if (reads && context.rules()->custody != custody::here)
+    time_point work = chore;
+    if (room && !room->shared.empty()) work = (std::min)(work, finder_.next_wake(now));
+    if (room) work = (std::min)(work, finder_.next_in_queues(*room, now));
+    if (room && context.rules()->custody != custody::here)
       work = (std::min)(chore, (std::max)(work, saturating_add(now.wall, worker_setup::locked_pause)));
     return {now.wall, work == never ? std::nullopt : std::optional(work), chore};
   }
@@ -185,18 +212,20 @@ class worker final : public std::enable_shared_from_this<worker> {
     how == urgency::when_due ? static_cast<void>(lock.try_lock()) : lock.lock();
     if (!lock) return has_ticked;
     if (shared.with(needs_write)) commit({});
+    if (how == urgency::at_once) limits_.report();
     return true;
   }
 
   // Follows what would be the last commit. A commit skips locked rows, and an effect whose result is not
-  // stored runs again, so this outlasts the lock of an ordinary request or transaction.
-  void outlast_locks() {
-    const time_limit limit(std::chrono::seconds(2));
-    while (shared.with([](worker_state& state) { return state.is_locked_out(); }) && !limit.reached()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
-      const std::scoped_lock lock(commit_mutex_);
-      commit({});
-    }
+  // stored runs again, so this goes on for as long as the lease could last. A driver and its ledger share
+  // that time. Returns whether no result is left.
+  bool outlast_locks() {
+    const auto is_stored = [this] {
+      return !shared.with([](worker_state& state) { return state.is_locked_out(); });
+    };
+    if (!has_waited_for_locks_)
+      retry_until(is_stored, setup.lease(), std::chrono::milliseconds(10), [this] { commit_now(); });
+    return !(has_waited_for_locks_ = !is_stored());
   }
 
   // A poll does this too, but a driver's thread may be blocked in a handler.
@@ -242,8 +271,9 @@ class worker final : public std::enable_shared_from_this<worker> {
     return figures;
   }
 
-  // Called when the ledger is destroyed. It does not call the hooks or use a borrowed connection, because the
-  // objects that the hooks refer to, and the connection, may have been destroyed already.
+  // Called when the ledger is destroyed. Once it has left its driver, it does not call the hooks or use a
+  // borrowed connection, because what the hooks refer to, and the connection, may have been destroyed
+  // already. Errors then go to stderr.
   void close() noexcept {
     attempt([this] { context.requests->close(); });
     if (is_inherited()) {
@@ -251,7 +281,10 @@ class worker final : public std::enable_shared_from_this<worker> {
       return;
     }
     const bool is_inside = shared.is_inside();
+    context.port.dismiss_driver();
     shared.close();
+    context.waits.close();
+    context.port.errors.set(nullptr);
     attempt([&] {
       const bool has_unsaved = shared.with([&](worker_state& state) {
         if (state.empty()) return false;
@@ -262,11 +295,13 @@ class worker final : public std::enable_shared_from_this<worker> {
         state.runs.abandon(all, now);
         return state.has_unsaved();
       });
-      std::unique_lock lock(commit_mutex_);
       if (!has_unsaved || context.storage.borrowed() != nullptr) return;
-      commit({});
-      lock.unlock();
-      outlast_locks();
+      commit_now();
+      if (outlast_locks()) return;
+      context.port.errors.report(
+          failure(about(context.place) +
+                  "a transaction has kept a record locked for a whole lease, so the "
+                  "result of its effect is not stored, and the effect will run again"));
     });
     store_refusals_at_last(context);
     if (!is_inside) code.clear();
@@ -298,6 +333,22 @@ class worker final : public std::enable_shared_from_this<worker> {
     completer_.commit(by, nothing);
   }
 
+  // A permit that this commit does not use is given back at the next exchange.
+  void commit_claims(const driver_status* driver, claim& page) {
+    const scope_exit forget([this] {
+      shared.with([](worker_state& state) {
+        for (auto& [name, each] : state.runs.limits.names) each.permits = 0;
+      });
+    });
+    limits_.reserve(driver, page);
+    completer_.commit({true, driver}, page);
+  }
+
+  void commit_now() {
+    const std::scoped_lock lock(commit_mutex_);
+    commit({});
+  }
+
   // A server can store one batch's results while it serves the next batch's claims. Both commits have ended
   // when this returns, so a crash repeats no more effects than if they were one.
   std::size_t claim_beside_results(search& pass, const driver_status& driver) {
@@ -316,11 +367,14 @@ class worker final : public std::enable_shared_from_this<worker> {
   // Claims a page of records, and stores the results so far in the same commit. Returns how many records it
   // claimed. The caller holds the commit mutex.
   std::size_t claim_and_commit(search& pass, const driver_status* driver) {
-    const auto room = [&](worker_state& state) {
-      const time_point now = context.steady_now();
-      state.runs.tick(now);
-      pass.stalled = state.runs.stalled();
-      return state.room(driver, now);
+    const auto room = [&] {
+      const draft_terms terms{context.both_now(), context.rules()};
+      return shared.with([&](worker_state& state) {
+        state.runs.follow(terms);
+        state.runs.tick(terms.now.steady);
+        pass.stalled = state.runs.stalled();
+        return state.room(driver, terms.now.steady);
+      });
     };
     if (const custody where = context.rules()->custody; where != custody::here) {
       commit({true, driver});
@@ -329,11 +383,12 @@ class worker final : public std::enable_shared_from_this<worker> {
         fail<fenced_error>(context.place, where);
       return 0;
     }
+    limits_.tell_holds();
     bool has_committed = false;
-    while (const std::optional<claim_budget> left = shared.with(room)) {
-      std::optional<claim> page = finder_.next_page(pass, left->slots);
+    while (const std::optional<claim_budget> left = room()) {
+      std::optional<claim> page = finder_.next_page(pass, *left);
       if (!page || context.rules()->custody != custody::here) break;
-      completer_.commit({true, driver}, *page);
+      commit_claims(driver, *page);
       finder_.took(pass, *page);
       const bool had_no_room = page->is_cut() && page->passed_over.empty();
       if (page->taken > 0 || had_no_room) return page->taken;
@@ -342,18 +397,24 @@ class worker final : public std::enable_shared_from_this<worker> {
     const auto wants_commit = [&](worker_state& state) {
       return driver == nullptr ? !state.empty() : state.wants_commit(driver, context.steady_now());
     };
-    if (!has_committed && shared.with(wants_commit)) commit({true, driver});
+    claim nothing;
+    if (!has_committed && shared.with(wants_commit)) commit_claims(driver, nothing);
+    limits_.report();
     expiries_.run(full_since());
     return 0;
   }
 
   std::atomic<unsigned> forks_{0};  // the value of fork_count() at the last enter()
   std::atomic<int> users_{0};
+  std::atomic<bool> has_waited_for_locks_{false};  // in vain
+  std::mutex waits_mutex_;
+  wait_reader waits_{context};
   std::mutex commit_mutex_;
   completer completer_{context, shared};
   finder finder_{context, setup, completer_};
   expiry_sweep expiries_{context, setup};
-  dispatcher dispatcher_{context, options, shared};
+  dispatcher dispatcher_{context, setup, shared};
+  limit_keeper limits_{context, setup, shared};
 };
 
 }  // namespace knell::inline KNELL_DETAIL_ABI::detail
