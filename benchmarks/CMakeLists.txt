@@ -47,6 +47,9 @@ if(KNELL_BENCHMARKS)
   add_executable(effects effects/main.cpp)
   target_link_libraries(effects PRIVATE knell::asio knell::sqlite knell::postgres knell::mysql knell::redis)
 
+  add_executable(service service/main.cpp)
+  target_link_libraries(service PRIVATE knell::sqlite knell::postgres knell::mysql knell::redis)
+
   add_executable(pause pause/main.cpp)
   target_link_libraries(pause PRIVATE knell::sqlite knell::postgres knell::mysql knell::redis)
 
@@ -77,7 +80,7 @@ if(KNELL_BENCHMARKS)
     endforeach()
   endif()
 
-  foreach(program IN ITEMS compare lateness effects joining pause queues requests)
+  foreach(program IN ITEMS compare lateness effects joining pause queues requests service)
     target_include_directories(${program} PRIVATE . ../tests)  # the tests have the throwaway servers
   endforeach()
 endif()

@@ -123,7 +123,8 @@ class worker final : public std::enable_shared_from_this<worker> {
 
   // Without a driver, a poll reads the awaited keys when that is due, or in any case if it is `thorough`.
   void read_for_waits(bool is_thorough) {
-    const bool has_keys = context.waits.has(key_waits::scope::all_keys) || context.waits.has(key_waits::scope::new_keys);
+    const bool has_keys =
+        context.waits.has(key_waits::scope::all_keys) || context.waits.has(key_waits::scope::new_keys);
     if (shared.closed() || !has_keys || context.driven()) return;
     const std::scoped_lock lock(waits_mutex_);
     if (is_thorough) waits_.hurry();
