@@ -171,6 +171,7 @@ struct lent_store : knell::store {
   explicit lent_store(const knell::store& real) : store(backend_of(real)) {}
 
   static std::shared_ptr<support::watched_store> backend_of(const knell::store& real) {
+    // NOLINTNEXTLINE(modernize-make-shared): a store cannot be moved
     auto made = std::make_shared<support::watched_store>(std::shared_ptr<store>(new store(real.share())));
     made->seems_borrowed = true;
     return made;

@@ -34,7 +34,8 @@ struct limited_site : site {
     watched_store& store = new_store();
     store.clock = clock;
     store.stepped = stepped;
-    return ledgers.emplace_back(store, "orders", knell::ledger_options{.worker = reporting(options)});
+    return ledgers.emplace_back(store, "orders",
+                                knell::ledger_options{.worker = reporting(std::move(options))});
   }
 
   knell::ledger& refunding(const knell::effect_options& options,

@@ -156,7 +156,10 @@ class crew : public std::enable_shared_from_this<crew> {
   void rouse() {
     const steady_time next = next_start();
     if (next == no_time || is_watched(next)) return;
-    if (idle_.empty()) return add_thread();
+    if (idle_.empty()) {
+      add_thread();
+      return;
+    }
     idle_.front()->wakes_at = next;
     idle_.front()->called.notify_one();
   }

@@ -204,12 +204,11 @@ class source_loop : public driver_base, public std::enable_shared_from_this<sour
     release(!step.is_inside());
   }
 
- protected:
+ private:
   virtual void begin() { wake(); }
   virtual void rest() noexcept = 0;  // there will be no more turns
   virtual void end() noexcept {}     // the pollable makes no more calls
 
- private:
   std::atomic<bool> is_released_{false};
 };
 

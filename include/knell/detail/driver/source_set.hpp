@@ -48,10 +48,12 @@ class crew_loop : public source_loop {
   }
 
  protected:
-  void rest() noexcept override { threads_->drop(turn_); }
+  void drop_turn() noexcept { threads_->drop(turn_); }
 
  private:
   static constexpr int shares = 1000;
+
+  void rest() noexcept override { drop_turn(); }
 
   std::optional<duration> turn() noexcept {
     const std::optional<duration> sleep = step.turn();
@@ -101,7 +103,10 @@ class source_set {
   }
 
   void release() noexcept {
-    if (made_.is_inherited()) return leave_alone(std::pair(loops_, std::pair(turns, helpers)));
+    if (made_.is_inherited()) {
+      leave_alone(std::pair(loops_, std::pair(turns, helpers)));
+      return;
+    }
     const loop_list all = halt();
     const bool waits = !is_inside(all);
     for (const auto& each : all) each->release(waits);

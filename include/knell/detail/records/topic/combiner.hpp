@@ -65,7 +65,10 @@ class combiner {
   // Returns at once. Throws if the queue is full, or no thread can be started.
   void start(const std::shared_ptr<request_ticket>& awaited, const runner& run) {
     std::unique_lock lock(mutex_);
-    if (is_closed_) return awaited->cancel();
+    if (is_closed_) {
+      awaited->cancel();
+      return;
+    }
     if (threads_.empty()) {
       run_ = run;
       add_thread();

@@ -120,6 +120,7 @@ class request_queue {
   // the slot for its next request alone, and leave all the others to wait for that.
   void end(turn& ended) {
     const slot_share slot = std::move(ended.slot);
+    // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile libstdc++'s views.
     for (auto part = ended.parts.rbegin(); part != ended.parts.rend(); ++part) {
       const auto place = lines_.find(part->tickets.front()->key);
       line& rest = place->second;

@@ -4,6 +4,7 @@
 // Threads: thread-safe; there is no state here.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -84,9 +85,8 @@ inline void change_many(topic_context& at, std::span<const std::string_view> key
   std::iota(left.begin(), left.end(), std::size_t{0});
   if (!left.empty()) store_refusals_first(at, terms.purpose);
   while (!left.empty()) {
-    std::vector<std::string_view> asked;
-    asked.reserve(left.size());
-    for (const std::size_t index : left) asked.push_back(keys[index]);
+    std::vector<std::string_view> asked(left.size());
+    std::ranges::transform(left, asked.begin(), [&](std::size_t index) { return keys[index]; });
     request_try loaded(at, asked, terms);
 
     std::vector<std::size_t> repeats;
@@ -111,7 +111,7 @@ inline void change_many(topic_context& at, std::span<const std::string_view> key
     }
 
     std::vector<std::size_t> again = loaded.write();
-    for (std::size_t& each : again) each = left[each];
+    std::ranges::transform(again, again.begin(), [&](std::size_t index) { return left[index]; });
     again.insert(again.end(), repeats.begin(), repeats.end());
     left = std::move(again);
     terms.assumes_new = terms.assumes_new && loaded.met_new_rules;

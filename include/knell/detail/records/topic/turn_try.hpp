@@ -57,9 +57,9 @@ class turn_try {
     // This is read before the store's time, so that no request is judged at a time before its call.
     const time_point asked_at = at_.combines() ? at_.steady_now() : time_point();
     request_try loaded(at_, keys, terms);
-    std::vector<std::size_t> certain;
+    std::vector<std::size_t> certain(parts.size());
     for (std::size_t i = 0; i < parts.size(); ++i)
-      certain.push_back(apply(*parts[i], loaded.entries[i], loaded, asked_at, terms.assumes_new));
+      certain[i] = apply(*parts[i], loaded.entries[i], loaded, asked_at, terms.assumes_new);
 
     for (const std::size_t lost : loaded.write(turn_.may_wait ? if_locked::wait : if_locked::try_once)) {
       turn::part& part = *parts[lost];

@@ -73,7 +73,7 @@ class worker_reports {
   // Reports what a successful write changed. Call it before leased_record::accept(), which replaces the old
   // record that this compares with.
   void written(const lease_draft& draft) {
-    leased_record& before = *draft.of;
+    const leased_record& before = *draft.of;
     for (task_run* const run : draft.applied) resolved(*run, std::ranges::count(draft.rolled_back, run) > 0);
     if (!before.record || !draft.record) {
       counters_.add(&statistics::parked);

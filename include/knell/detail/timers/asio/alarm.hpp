@@ -80,6 +80,7 @@ class alarm : public std::enable_shared_from_this<alarm> {
     const std::scoped_lock lock(mutex_);
     aio::io_context* const io = link_->io();
     if (!is_late_for(due) || context_ == nullptr || (io == nullptr && leases_ == 0)) return;
+    // NOLINTNEXTLINE(readability-qualified-auto): an iterator need not be a pointer
     auto chosen = std::ranges::find(settings_, unset, &setting::due);
     if (chosen == settings_.end()) chosen = std::ranges::min_element(settings_, {}, &setting::due);
     inner_timer& timer = chosen->timer ? *chosen->timer : chosen->timer.emplace(in_place_executor{context_});

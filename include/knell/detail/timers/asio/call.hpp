@@ -102,7 +102,7 @@ class asio_call final : public call_operation<result_of_call<Call>> {
   void run() {
     const std::scoped_lock lock(running_);
     if (!call_ || !this->try_begin()) return;
-    auto outcome = traits_of_call<Call>::run(*call_);
+    auto outcome = traits_of_call<Call>::run(*call_);  // NOLINT(bugprone-unchecked-optional-access)
     call_.reset();
     this->post(std::move(outcome));
   }

@@ -40,7 +40,7 @@ class abandonable {
 
 class context_link : public destination {
  public:
-  context_link() noexcept : destination{&asio_library} {}
+  context_link() noexcept : destination{static_cast<const void*>(&asio_library)} {}
 
   static const std::shared_ptr<context_link>& of(aio::execution_context& context) {
     return aio::use_service<service>(context).link;

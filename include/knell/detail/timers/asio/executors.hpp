@@ -94,7 +94,7 @@ void finish_work([[maybe_unused]] std::same_as<aio::io_context> auto& io) noexce
 // Returns the io_context of an executor whose type shows it, or of the usual ones that a type may hide.
 template <class Executor>
 aio::io_context* io_context_under([[maybe_unused]] const Executor& executor) noexcept {
-  if constexpr (!counts_work<plain_executor>) {
+  if constexpr (!counts_work<plain_executor>) {  // NOLINT(bugprone-branch-clone)
     return nullptr;
   } else if constexpr (requires {
                          { aio::query(executor, aio::execution::context) } -> std::same_as<aio::io_context&>;

@@ -34,7 +34,7 @@ class lasting_executor {
   }
 
   // Returns false, without calling `with`, if the context has shut down. `with` must run no user code.
-  bool use(const std::invocable<const aio::any_io_executor&> auto& with) const {
+  [[nodiscard]] bool use(const std::invocable<const aio::any_io_executor&> auto& with) const {
     const std::scoped_lock lock(kept_->mutex);
     if (kept_->executor) with(*kept_->executor);
     return kept_->executor.has_value();

@@ -36,7 +36,7 @@ class aside_loop final : public crew_loop {
 
  private:
   void rest() noexcept override {
-    crew_loop::rest();
+    drop_turn();
     const std::scoped_lock lock(mutex_);
     work_ = nullptr;
   }
@@ -68,7 +68,8 @@ class asio_sources {
       fail<std::logic_error>("knell: a source cannot be added to a driver whose context has been destroyed");
     if (stored_pollable<Source> && !comes_alone) {
       const auto begins = [through = executor_](std::function<void()> work) {
-        through->use([&](const aio::any_io_executor& own) { aio::post(own, std::move(work)); });
+        static_cast<void>(
+            through->use([&](const aio::any_io_executor& own) { aio::post(own, std::move(work)); }));
       };
       return all_->add(std::make_shared<aside_loop>(*all_, executor), source_of(source), begins);
     }

@@ -46,7 +46,10 @@ class timer_home final : public alarm {
     std::shared_ptr<alarm> kept;  // once the queue has changed, a handler may destroy the last timer
     steady_time sooner;
     const bool has_changed = change([&](steady_time due) {
-      if (core().clock.is_manual()) return core().port().due_at(core().clock.from_steady(due));
+      if (core().clock.is_manual()) {
+        core().port().due_at(core().clock.from_steady(due));
+        return;
+      }
       if (!is_late_for(due)) return;
       kept = shared_from_this();
       sooner = due;
@@ -60,7 +63,10 @@ class timer_home final : public alarm {
   // cannot be thrown, because the wait has begun.
   KNELL_DETAIL_NEVER_INLINE void ring_by(steady_time due) noexcept {
     core().port().errors.report(attempt([&] {
-      if (core().clock.is_default()) return set(due, due);
+      if (core().clock.is_default()) {
+        set(due, due);
+        return;
+      }
       const steady_time::duration left = time_until(due, core().clock.steady_now());
       set(due,
           std::chrono::steady_clock::now() + std::min<steady_time::duration>(left, std::chrono::seconds(1)));
@@ -77,7 +83,10 @@ class timer_home final : public alarm {
     steady_time now = (steady_time::min)();
     errors.report(attempt([&] { now = core().clock.steady_now(); }));
     timers.fire(now, no_limit, [&](waiter_ring& expired, bool is_last_group) {
-      if (!std::exchange(is_first_group, false) || !is_last_group) return expired.defer_all(errors);
+      if (!std::exchange(is_first_group, false) || !is_last_group) {
+        expired.defer_all(errors);
+        return;
+      }
       if (const waiter& front = expired.front(); front.bound_for == &link() && front.is_direct)
         first.reset(&expired.pop());
       expired.post_all(errors);
@@ -108,7 +117,7 @@ class timer_service final : public aio::execution_context::service {
   ~timer_service() override { shutdown(); }
 
   static timer_service& of(const has_context auto& executor) {
-    timer_service& found = aio::use_service<timer_service>(context_of(executor));
+    auto& found = aio::use_service<timer_service>(context_of(executor));
     found.own_->link().learn(executor);
     return found;
   }
@@ -137,7 +146,7 @@ class timer_service final : public aio::execution_context::service {
       aio::io_context* const io = own_->link().io();
       auto made = asio_loop::of(
           scheduler_, io != nullptr ? io->get_executor()
-                                    : aio::prefer(executor, aio::execution::outstanding_work.untracked));
+                                    : aio::prefer(executor, aio::execution::outstanding_work_t::untracked));
       made->start(source_of(scheduler_), {});
       driver_ = std::move(made);
     }

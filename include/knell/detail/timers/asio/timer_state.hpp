@@ -139,7 +139,7 @@ class timer_state {
   [[nodiscard]] const scheduler_clock& clock() const noexcept { return home_->core().clock; }
   [[nodiscard]] timer_queue& queue() const noexcept { return home_->core().timers; }
 
-  slot_link* listen([[maybe_unused]] const auto& handler) const {
+  [[nodiscard]] slot_link* listen([[maybe_unused]] const auto& handler) const {
 #ifdef KNELL_DETAIL_CANCELLATION_SLOTS
     if (auto slot = aio::get_associated_cancellation_slot(handler); slot.is_connected())
       return &slot.template emplace<listener>(home_->core());
@@ -194,7 +194,10 @@ class timer_state {
 
   void take_waits(timer_state& other) noexcept {
     last_wait_ = std::exchange(other.last_wait_, nullptr);
-    if (last_wait_ != nullptr) return queue().relocate(other.entry_, entry_);
+    if (last_wait_ != nullptr) {
+      queue().relocate(other.entry_, entry_);
+      return;
+    }
     entry_ = std::exchange(other.entry_, {});
   }
 

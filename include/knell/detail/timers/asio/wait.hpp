@@ -31,7 +31,9 @@ class awaited_deadline {
   // The link to the io_context of the scheduler's driver, if a wait needs nothing else to complete there.
   [[nodiscard]] context_link* shortcut() const noexcept {
     destination* const found = deadline_ ? deadline_.core().driven_from.load() : nullptr;
-    return found != nullptr && found->library == &asio_library ? static_cast<context_link*>(found) : nullptr;
+    return found != nullptr && found->library == static_cast<const void*>(&asio_library)
+               ? static_cast<context_link*>(found)
+               : nullptr;
   }
 
   // The driver will find the deadline expired if it is, so the clock need not be read.
@@ -64,7 +66,7 @@ class awaited_deadline {
     ~for_outcome() = default;
   };
 
-  void* listen(const auto& handler) const {
+  [[nodiscard]] void* listen(const auto& handler) const {
     return on_cancellation(handler, deadline_, [](const node_ref& on, const void* signalled) {
       if (on) on.core().abort_waits(*on, [&](const waiter& each) { return each.slot == signalled; });
     });

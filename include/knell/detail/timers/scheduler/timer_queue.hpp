@@ -211,7 +211,7 @@ class timer_queue {
     if (wheel_.size() != 0) {
       access::discard(wheel_, timer.place);
     } else {
-      static_cast<void>(std::remove(few_.data(), few_.data() + size(), &timer));
+      std::shift_left(std::find(few_.data(), few_.data() + size(), &timer), few_.data() + size(), 1);
     }
     resize(size() - 1);
   }

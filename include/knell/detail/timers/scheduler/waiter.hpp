@@ -77,6 +77,7 @@ struct waiter_ring {
   [[nodiscard]] waiter& front() const noexcept { return *last->next; }
 
   void for_each(const std::invocable<waiter&> auto& visit) const noexcept {
+    // NOLINTNEXTLINE(misc-const-correctness): a visitor may change it
     for (waiter* each = last; each != nullptr; each = each->next != last ? each->next : nullptr) visit(*each);
   }
 
@@ -108,7 +109,7 @@ struct waiter_ring {
   // By the time that thousands of waiters run, they have left the cache. So each fetches one that follows.
   void defer_all(const error_sink& errors) noexcept {
     constexpr int distance = 4;
-    waiter* ahead = last;
+    waiter* ahead = last;  // NOLINT(misc-const-correctness): it is stored in `next`
     for (int i = 0; i < distance && !empty() && ahead->next != last; ++i) ahead = ahead->next;
     while (!empty()) {
       waiter& each = pop();
