@@ -134,6 +134,29 @@ TEST_CASE_METHOD(limited_site, "a rate goes on for a record that another of its 
   CHECK(log.size() == 4);
 }
 
+TEST_CASE_METHOD(limited_site, "an effect that a crash parks does not keep its sibling from its rate") {
+  const auto declare = [this](knell::ledger& orders, auto on_notice) {
+    orders.on(knell::state::cancelled, "notify", on_notice, {.retry = {.max_attempts = 1}});
+    orders.on(knell::state::cancelled, "refund", note(), {.rate = {1, 1min}, .retry = {.max_attempts = 1}});
+  };
+  knell::ledger& doomed = instance();
+  knell::ledger& heir = instance();
+  declare(doomed, [this](const knell::effect& ran) { stores.front().dead = ran.key == "crash0"; });
+  declare(heir, [](const knell::effect&) {});
+  owe_refunds(heir, 1);
+  run(1s, heir);
+  owe_refunds(heir, 1, "crash");
+  knell::detail::attempt([&] { doomed.poll(); });
+  REQUIRE(stores.front().dead);
+
+  knell::ledger& stranger = instance();  // which takes the record over, and can run neither
+  stranger.on(knell::state::settled, "ship", note());
+  run(2min, stranger);
+  run(1s, heir);
+  CHECK(log == support::strings{"refund 0", "refund crash0"});
+  CHECK(heir.parked().items.size() == 1);
+}
+
 TEST_CASE_METHOD(limited_site, "reminders and last checks and offers take options too") {
   knell::ledger& orders = instance();
   orders.remind(1min, "nudge", note(), {.rate = {1, 50s}});

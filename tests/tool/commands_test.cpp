@@ -58,7 +58,7 @@ TEST_CASE_METHOD(night_on_call,
   CHECK_THAT(
       knell({"--topic=orders", "stats", "--json"}),
       mentions(
-          R"("parked":3,"retrying":3,"unhandled":0,"paused":0,"paused_names":[],"records":{"pending":4,)"));
+          R"("parked":3,"retrying":3,"unhandled":0,"paused":0,"paused_names":[],"limited":[],"records":{"pending":4,)"));
   CHECK_THAT(knell({"show", "1"}), mentions("several topics") && exits(2));
   CHECK_THAT(knell({"show", "J", "--kind=offers"}), mentions("waits for a contractor"));
 

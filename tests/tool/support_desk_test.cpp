@@ -57,6 +57,24 @@ TEST_CASE_METHOD(on_the_command_line, "the tool pauses an effect and says what w
   CHECK_THAT(knell({"show", "A", "--json"}), mentions(R"("what":"done","name":"release")"));
 }
 
+TEST_CASE_METHOD(on_the_command_line, "the tool shows each limit and what waits for it", "[tool]") {
+  knell::ledger& orders = bare();
+  orders.on(knell::state::expired, "refund", note(), {.concurrency = 5, .rate = {1, 24h}});
+  orders.on(knell::state::settled, "ship", [](const knell::effect&) { throw knell::throttled{24h}; });
+  for (const char* const key : {"A", "B", "C"}) open(orders, key, 0s);
+  open(orders, "D");
+  REQUIRE(succeeded(orders.settle("D", "payment")));
+  run(1s, orders);
+  REQUIRE(log == strings{"refund A"});
+  CHECK_THAT(knell({"topics"}), mentions("refund 5 at once") && mentions("refund 1 in "));
+  CHECK_THAT(knell({"topics", "--json"}),
+             mentions(R"("concurrency":5,"rate":{"starts":1,"per_seconds":86400)"));
+  CHECK_THAT(knell({"stats"}), mentions("2 refund") && mentions("ship throttled for"));
+  CHECK_THAT(knell({"show", "B"}), mentions("waits its turn under its name's limit"));
+  CHECK_THAT(knell({"resume", "ship"}), mentions("Resumed") && exits(0));
+  CHECK_THAT(knell({"stats"}), !mentions("throttled"));
+}
+
 TEST_CASE_METHOD(on_the_command_line, "list finds one day's refunds and writes them safely for a spreadsheet",
                  "[tool]") {
   knell::ledger& orders = full({.worker = {.retention = knell::never}});

@@ -71,6 +71,12 @@ std::string why_owed(const sighting& seen, const knell::detail::task& owed) {
            ", because its handler asked to wait or the clock was put back. `knell run-now` hurries it.";
   }
   const std::string due = "It came due " + seen.when(owed.ready_at);
+  const knell::detail::throttling* const held = seen.rules.throttling_of(name_of(owed.id));
+  if (held != nullptr && held->until > seen.now)
+    return due + ", but its name is throttled. That ends " + seen.when(held->until) +
+           ", or at `knell resume`.";
+  if (is_queued(seen.stored) && seen.rules.has_queue(name_of(owed.id)))
+    return due + ", and waits its turn under its name's limit, which `knell topics` shows.";
   if (is_among(knell::detail::selection::mark::wants_handler, seen.stored))
     return due +
            ", but the instances that have polled it have no handler for it, or theirs is hung. Deploy one, "

@@ -69,9 +69,9 @@ inline void read_limits(topic_context& at, statistics& figures) {
       each.longest_wait = (std::max)(each.longest_wait, time_until(now, owed->ready_at));
       // What waits for a rate or a provider is not overdue, because more workers would not help.
       const throttling* const held = rules->throttling_of(each.name);
-      const time_point free_at = held != nullptr ? (std::max)(held->until, owed->ready_at) : owed->ready_at;
-      if (each.starts == 0)
-        figures.oldest_overdue = (std::max)(figures.oldest_overdue, time_until(now, free_at));
+      const duration overdue =
+          time_until(now, held != nullptr ? (std::max)(held->until, owed->ready_at) : owed->ready_at);
+      if (each.starts == 0) figures.oldest_overdue = (std::max)(figures.oldest_overdue, overdue);
     }
     return false;
   });

@@ -238,11 +238,17 @@ class dispatcher {
     if (!prepare(next)) return;
     const driver_status* const driver = next.run->driver;
     const auto ticket = std::make_shared<run_ticket>(self, next.run, next.work.stop);
-    if (driver == nullptr || !driver->begins) return launch(std::move(next), ticket);
+    if (driver == nullptr || !driver->begins) {
+      launch(std::move(next), ticket);
+      return;
+    }
     driver->begins([self, ticket, posted = std::move(next)]() mutable {
       const monitor::visit here(self->shared_);
-      if (here && !posted.run->stop.requested()) return self->launch(std::move(posted), ticket);
-      self->finish(*posted.run, {.ran = false});
+      if (here && !posted.run->stop.requested()) {
+        self->launch(std::move(posted), ticket);
+      } else {
+        self->finish(*posted.run, {.ran = false});
+      }
     });
   }
 

@@ -90,10 +90,15 @@ class leased_record {
 
   [[nodiscard]] row_version version() const noexcept { return stored_.version; }
 
-  // Whether a write would only leave the record waiting for a limit, as it is.
-  [[nodiscard]] bool is_left_waiting(const lease_draft& by) const noexcept {
-    return !by.deferred.empty() && by.next.in == stored_.in && by.next.wake_at == stored_.wake_at &&
-           by.next.state == stored_.state && is_queued(by.next) == is_queued(stored_) && by.begun.empty();
+  // Whether a write would only leave the record waiting for a limit, as it is. One that ends an interrupted
+  // attempt does more: until it is stored, that task seems to need the slot which the waiting one needs.
+  [[nodiscard]] bool is_left_waiting(const lease_draft& by) const {
+    const auto running = [](const any_record& of) {
+      return std::ranges::count(of.owed().tasks, phase::running, &task::is);
+    };
+    return !by.deferred.empty() && by.record && running(*by.record) == running(*record) &&
+           by.next.in == stored_.in && by.next.wake_at == stored_.wake_at && by.next.state == stored_.state &&
+           is_queued(by.next) == is_queued(stored_) && by.begun.empty();
   }
 
   [[nodiscard]] row identity() const { return {key, stored_.version}; }
