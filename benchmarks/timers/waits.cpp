@@ -211,7 +211,8 @@ double chains(std::size_t each, std::size_t count, std::size_t threads, bool exp
     for (std::jthread& thread : others) thread = std::jthread([&] { io.run(); });
     io.run();
   });
-  suite::expect(std::ranges::all_of(counters, [](counter one) { return one.left == 0; }), "every chain ends");
+  suite::expect(std::ranges::all_of(counters, [](const counter& one) { return one.left == 0; }),
+                "every chain ends");
   return time;
 }
 
