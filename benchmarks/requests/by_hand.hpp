@@ -85,7 +85,7 @@ class on_mysql final : public by_hand {
  private:
   bool call(const std::string& sql, const auto&... values) {
     namespace client = knell::detail::mysql;
-    client::parameters all;
+    client::parameters all;  // NOLINT(misc-const-correctness): there may be values
     (all.add(values), ...);
     return db_.run(client::access::writes, sql, all).affected == 1;
   }

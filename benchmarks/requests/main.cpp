@@ -250,7 +250,10 @@ class contest {
       });
     }
     return timed.awaited(io_, [&](const std::string& key, stretch::report done) {
-      if (!is_ours) return await_by_hand(opens, key, std::move(done));
+      if (!is_ours) {
+        await_by_hand(opens, key, std::move(done));
+        return;
+      }
       auto token = asio::bind_executor(
           io_, [then = std::move(done)](const std::exception_ptr& /*error*/, knell::verdict answer) {
             then(answer == knell::verdict::won);

@@ -45,7 +45,10 @@ struct connection {
   void serve() {
     if constexpr (How != limit::none) limit_read();
     server.async_read_some(asio::buffer(heard), [this](const asio::error_code& error, std::size_t size) {
-      if (error) return static_cast<void>(idle.cancel());
+      if (error) {
+        idle.cancel();
+        return;
+      }
       asio::write(server, asio::buffer(heard, size));
       serve();
     });

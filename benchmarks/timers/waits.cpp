@@ -84,6 +84,7 @@ struct on_deadlines : context {
 struct on_rescheduled_timers : on_timers<knell::timer> {
   using on_timers::on_timers;
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the workloads are templates
   void reset(order which, delay after) { ended.early += timers[which].reschedule(after) ? 1U : 0U; }
 };
 
@@ -105,8 +106,11 @@ struct on_watchdogs : context {
   void watch(watchdog& dog) {
     dog.timer.expires_at(dog.due);
     dog.timer.async_wait([this, &dog](const asio::error_code& error) {
-      if (!error && dog.due > std::chrono::steady_clock::now()) return watch(dog);
-      ++(error ? ended.early : ended.expired);
+      if (!error && dog.due > std::chrono::steady_clock::now()) {
+        watch(dog);
+      } else {
+        ++(error ? ended.early : ended.expired);
+      }
     });
   }
   void reset(order which, delay after) {
@@ -174,7 +178,7 @@ suite::figures idle_timeouts(std::size_t count) {
       bool has_looked = false;
       asio::steady_timer nudge(all.io, std::chrono::steady_clock::time_point());
       nudge.async_wait([&](const asio::error_code& /*error*/) { has_looked = true; });
-      while (!has_looked) all.io.poll();
+      while (!has_looked) all.io.poll();  // NOLINT(bugprone-infinite-loop): the handler sets it
     }
   });
   suite::expect(all.ended.expired == 0 && all.ended.early == count * seconds, "no idle timeout expires");

@@ -211,9 +211,10 @@ class run {
     return at_work;
   }
 
+  // A calm run's long lease must not pass here, where nobody polls the instances that have no driver.
   void finish_calls() {
     while (world_.calls() > 0 && is_sound()) {
-      if (!world_.resume_one()) world_.move_clock(world_.script.lease);
+      if (!world_.resume_one()) world_.move_clock(std::min<duration>(world_.script.lease, 30s));
     }
   }
 

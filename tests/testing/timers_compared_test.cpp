@@ -71,6 +71,7 @@ class story {
     });
   }
 
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): a timer is only ever replaced
   void act() {
     std::optional<Timer>& timer = timers_[dice_.below(timers_.size())];
     std::optional<Timer>& other = timers_[dice_.below(timers_.size())];
@@ -94,6 +95,7 @@ class story {
       default: count(timer->expires_after(any_expiry() - steady_clock::now())); return wait(*timer);
     }
   }
+  // NOLINTEND(bugprone-unchecked-optional-access)
 
   knell::testing::virtual_time time_;
   steady_clock::time_point start_ = steady_clock::now();
