@@ -17,6 +17,7 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <knell/detail/base/text.hpp>
@@ -47,9 +48,10 @@ void print(double figure, int digits) { std::cout << " | " << std::setprecision(
 
 void owe_refunds(knell::ledger& orders, std::size_t count) {
   std::vector<knell::opening> overdue;
-  overdue.reserve(count);
-  for (std::size_t i = 0; i < count; ++i) overdue.push_back({"order-" + std::to_string(i), 0s});
-  orders.open_many(overdue);
+  for (std::size_t i = 1; i <= count; ++i) {
+    overdue.push_back({"order-" + std::to_string(i), 0s});
+    if (i % 10'000 == 0 || i == count) orders.open_many(std::exchange(overdue, {}));
+  }
 }
 
 // Prints the most threads that the drivers have while they are idle, and their share of a core.
