@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(knell VERSION 0.2.0 DESCRIPTION "Deadlines with one outcome" LANGUAGES CXX)
+project(knell VERSION 0.3.0 DESCRIPTION "Deadlines with one outcome" LANGUAGES CXX)
 
 option(KNELL_INSTALL "Make the rules that install knell" ${PROJECT_IS_TOP_LEVEL})
 option(KNELL_DEVELOPMENT "Offer the tests, examples and benchmarks; off, nothing is built" ${PROJECT_IS_TOP_LEVEL})

@@ -17,7 +17,7 @@ if(KNELL_BENCHMARKS)
   find_path(LIBEV_INCLUDE_DIR ev.h REQUIRED)
   find_library(LIBEV_LIBRARY ev REQUIRED)
 
-  add_library(suite OBJECT suite/main.cpp suite/process.cpp suite/report.cpp suite/chart.cpp history/read.cpp
+  add_library(suite OBJECT suite/main.cpp suite/process.cpp suite/report.cpp history/read.cpp
     timers/wheel.cpp timers/scheduler.cpp timers/list.cpp)
   target_include_directories(suite PUBLIC .)
   target_link_libraries(suite PUBLIC knell::asio benchmark::benchmark ${CMAKE_DL_LIBS})
@@ -34,24 +34,16 @@ if(KNELL_BENCHMARKS)
 
   add_executable(compare suite/peers.cpp
     timers/asio.cpp timers/libev.cpp timers/libevent.cpp timers/libuv.cpp
-    timers/multimap.cpp timers/floor.cpp timers/waits.cpp timers/echo.cpp
-    stores/workloads.cpp stores/sqlite.cpp stores/postgres.cpp stores/mysql.cpp stores/redis.cpp)
+    timers/multimap.cpp timers/floor.cpp timers/waits.cpp timers/echo.cpp)
   target_include_directories(compare SYSTEM PRIVATE ${peers_INCLUDE_DIRS} "${LIBEV_INCLUDE_DIR}")
   # libev has functions with libevent's names, so libevent comes first.
-  target_link_libraries(compare PRIVATE suite knell::sqlite knell::postgres knell::mysql knell::redis
-    ${peers_LINK_LIBRARIES} "${LIBEV_LIBRARY}")
+  target_link_libraries(compare PRIVATE suite ${peers_LINK_LIBRARIES} "${LIBEV_LIBRARY}")
 
   add_executable(lateness lateness/main.cpp)
   target_link_libraries(lateness PRIVATE knell::rabbitmq knell::sqlite)
 
-  add_executable(effects effects/main.cpp)
-  target_link_libraries(effects PRIVATE knell::asio knell::sqlite knell::postgres knell::mysql knell::redis)
-
   add_executable(service service/main.cpp)
   target_link_libraries(service PRIVATE knell::sqlite knell::postgres knell::mysql knell::redis)
-
-  add_executable(pause pause/main.cpp)
-  target_link_libraries(pause PRIVATE knell::sqlite knell::postgres knell::mysql knell::redis)
 
   add_executable(time_steps virtual_time/main.cpp)
   target_link_libraries(time_steps PRIVATE knell::asio ${CMAKE_DL_LIBS})
@@ -80,7 +72,7 @@ if(KNELL_BENCHMARKS)
     endforeach()
   endif()
 
-  foreach(program IN ITEMS compare lateness effects joining pause queues requests service)
+  foreach(program IN ITEMS compare lateness joining queues requests service)
     target_include_directories(${program} PRIVATE . ../tests)  # the tests have the throwaway servers
   endforeach()
 endif()

@@ -1,4 +1,4 @@
-// Reads an order history, and the window to replay it with. docs/performance.md has the format.
+// Reads an order history, and the window to replay it with. benchmarks/README.md has the format.
 #pragma once
 
 #include <chrono>

@@ -123,7 +123,7 @@ void print_server_costs(contest& both, std::size_t orders) {
 
 int main(int argc, char** argv) try {
   const std::size_t orders = argc > 1 ? knell::detail::to_number<std::size_t>(argv[1]).value_or(0) : 3000;
-  if (argc > 2 || orders < 1) throw std::invalid_argument("usage: benchmarks/joining/run [ORDERS]");
+  if (argc > 2 || orders < 1) throw std::invalid_argument("usage: benchmarks/run joining [ORDERS]");
   contest both;
   std::cout << "| | borrowed `PGconn*`, µs | libpqxx, µs | ratio |\n|---|--:|--:|--:|\n" << std::fixed;
   for (const bool opens : {true, false}) {

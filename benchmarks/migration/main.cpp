@@ -218,7 +218,7 @@ int main(int argc, char** argv) try {
   const std::size_t records =
       argc > 1 ? knell::detail::to_number<std::size_t>(argv[1]).value_or(0) : 1'000'000;
   if (argc > 2 || records < 1 || records > 10'000'000)
-    throw std::invalid_argument("usage: benchmarks/migration/run [RECORDS, from 1 to 10000000]");
+    throw std::invalid_argument("usage: benchmarks/run migration [RECORDS, from 1 to 10000000]");
   comparison(records).run();
   return 0;
 } catch (const std::exception& error) {

@@ -128,7 +128,7 @@ int main(int argc, char** argv) try {
   const std::size_t orders = argc > 2 ? knell::detail::to_number<std::size_t>(argv[2]).value_or(0) : 100'000;
   if (argc < 2 || argc > 4 || orders < 1 || orders > 200'000)
     throw std::invalid_argument(
-        "usage: benchmarks/queues/run [ORDERS, from 1 to 200000 [a store's or a contender's name]]");
+        "usage: benchmarks/run closing [ORDERS, from 1 to 200000 [a store's or a contender's name]]");
   std::vector<contender> all = contenders(argv[1]);
   if (argc > 3)
     std::erase_if(all, [&](const contender& each) { return each.store != argv[3] && each.name != argv[3]; });

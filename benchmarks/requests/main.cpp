@@ -330,7 +330,7 @@ choices choices_in(const std::vector<std::string>& words) {
   if (words.size() > 3 || chosen.span < 10ms ||
       (words.size() > 1 && std::ranges::count(stores, chosen.store) == 0)) {
     throw std::invalid_argument(
-        "usage: benchmarks/requests/run [MILLISECONDS [postgres|distant|redis|mysql|sqlite "
+        "usage: benchmarks/run requests [MILLISECONDS [postgres|distant|redis|mysql|sqlite "
         "[1|16|128|2000]]]");
   }
   return chosen;

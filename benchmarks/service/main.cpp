@@ -206,7 +206,7 @@ void compare(std::size_t topics) {
 int main(int argc, char** argv) try {
   const std::size_t topics = argc > 1 ? knell::detail::to_number<std::size_t>(argv[1]).value_or(0) : 1000;
   if (argc > 2 || topics < 1 || topics > 2000)
-    throw std::invalid_argument("usage: benchmarks/service/run [TOPICS, from 1 to 2000]");
+    throw std::invalid_argument("usage: benchmarks/run service [TOPICS, from 1 to 2000]");
   compare(topics);
   return 0;
 } catch (const std::exception& error) {

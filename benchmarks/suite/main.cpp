@@ -37,12 +37,11 @@ void add(const std::string& name, repeat how_often, std::function<figures()> mea
 namespace {
 
 constexpr std::string_view usage =
-    R"(usage: benchmarks/run [--quick] [--orders=N] [--history=FILE] [--chart=FILE.svg] [--benchmark_...]
+    R"(usage: benchmarks/run wheel|folly|timers [--quick] [--orders=N] [--history=FILE] [--benchmark_...]
 
   --quick     100,000 pending, and one repetition
   --orders    how many are pending, up to 100000000
   --history   also replays these orders, in the format of benchmarks/replay
-  --chart     draws the results
   --benchmark_filter=^life, --benchmark_repetitions=N and Google Benchmark's other flags work too
 )";
 
@@ -74,7 +73,6 @@ class collector final : public benchmark::BenchmarkReporter {
 
 struct request {
   scale size;
-  std::string chart;
   std::vector<std::string> passed_on{"benchmarks/run", "--benchmark_repetitions=3",
                                      "--benchmark_enable_random_interleaving=true"};
 };
@@ -94,8 +92,6 @@ request read_request(const std::vector<std::string>& arguments) {
       std::ifstream file(value);
       if (!file) throw std::invalid_argument(value + " cannot be read");
       read.size.history = history::read_orders(file);
-    } else if (argument.starts_with("--chart=")) {
-      read.chart = value;
     } else if (argument.starts_with("--benchmark_")) {
       read.passed_on.push_back(argument);
     } else {
@@ -117,12 +113,7 @@ void run(request asked) {
   std::thread([] {}).join();  // until a process has had a thread, glibc's locks skip their atomics
   collector results;
   benchmark::RunSpecifiedBenchmarks(&results);
-  const figures medians = results.medians();
-  print_report(std::cout, medians, asked.size.pending);
-  if (asked.chart.empty()) return;
-  std::ofstream file(asked.chart);
-  draw_chart(file, medians);
-  if (!file.flush()) throw std::runtime_error(asked.chart + " cannot be written");
+  print_report(std::cout, results.medians(), asked.size.pending);
 }
 
 }  // namespace

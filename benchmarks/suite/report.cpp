@@ -136,15 +136,6 @@ void print_report(std::ostream& out, const figures& results, std::size_t pending
                {"bytes a wait, a thousandth pending", "waits_thousandth", "bytes"},
                {"the same, a tenth", "waits_tenth", "bytes"},
                {"the same, all", "waits_whole", "bytes"}});
-  print_table(out, results, {"SQLite", "PostgreSQL", "MariaDB", "Redis"},
-              {{"closing a backlog of a tenth, a second", "store", "backlog"},
-               {"the same, one order a transaction", "store", "usual"},
-               {"closing a backlog of all", "store", "whole"},
-               {"heap that this took, MB", "store", "heap"},
-               {"open, a second", "store", "open"},
-               {"the same, one statement", "store", "create"},
-               {"settle, a second", "store", "settle"},
-               {"the same, one statement", "store", "pay"}});
   print_ratios(out, results,
                {{"life", "ns", "libev", "wheel", "an order's life"},
                 {"life", "ns", "wheel", "floor", "an order's life"},

@@ -1,4 +1,4 @@
-// The figures of one run, as Markdown tables and as a chart. What was not measured is left out.
+// The figures of one run, as Markdown tables. What was not measured is left out.
 #pragma once
 
 #include <cstddef>
@@ -19,6 +19,5 @@ inline std::optional<double> find(const figures& results, const std::string& nam
 std::string shown(double value);
 
 void print_report(std::ostream& out, const figures& results, std::size_t pending);
-void draw_chart(std::ostream& out, const figures& results);
 
 }  // namespace suite

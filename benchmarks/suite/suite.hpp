@@ -76,9 +76,5 @@ void add_asio(const scale& size);
 void add_waits(const scale& size);
 void add_echo(const scale& size);
 void add_multimap(const scale& size);
-void add_sqlite(const scale& size);
-void add_postgres(const scale& size);
-void add_mysql(const scale& size);
-void add_redis(const scale& size);
 
 }  // namespace suite

@@ -145,7 +145,7 @@ int main(int argc, char** argv) try {
   const std::size_t orders =
       argc > 1 ? knell::detail::to_number<std::size_t>(argv[1]).value_or(0) : 1'000'000;
   if (argc > 2 || orders < 1 || orders > 10'000'000)
-    throw std::invalid_argument("usage: benchmarks/tool/run [ORDERS, from 1 to 10000000]");
+    throw std::invalid_argument("usage: benchmarks/run tool [ORDERS, from 1 to 10000000]");
   comparison(orders).run();
   return 0;
 } catch (const std::exception& error) {

@@ -37,7 +37,7 @@ TEST_CASE("a replay counts the same on the server as in a scheduler", "[history]
   CHECK(replay_on_the_server(orders, when, 50) == expected);
 }
 
-// The sample is not part of the project: see docs/performance.md.
+// The sample is not part of the project: see benchmarks/README.md.
 TEST_CASE("the Olist orders count as they do in a scheduler", "[.][olist]") {
   const char* const path =
       std::getenv("KNELL_OLIST_ORDERS");  // NOLINT(concurrency-mt-unsafe): nothing sets it

@@ -452,8 +452,9 @@ TEST_CASE_METHOD(on_mysql, "write the MySQL leftovers", "[.]") {
   format_leftovers::write_outcome(*this, name);
 }
 
-TEST_CASE_METHOD(on_mysql, "what format 2 left unfinished in MySQL ends with the same effects", "[mysql]") {
-  const std::string name = "leftovers-2.mysql.sql";
+TEST_CASE_METHOD(on_mysql, "what format 2 or 3 left unfinished in MySQL ends with the same effects",
+                 "[mysql]") {
+  const std::string name = GENERATE("leftovers-2.mysql.sql", "leftovers-3.mysql.sql");
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
   format_leftovers::check(*this, name);
 }
@@ -461,7 +462,8 @@ TEST_CASE_METHOD(on_mysql, "what format 2 left unfinished in MySQL ends with the
 TEST_CASE_METHOD(on_mysql, "the records of every released MySQL format open whole and carry on", "[mysql]") {
   const auto [name, parked_key] = GENERATE(
       table<std::string, std::string>({{"format-1.mysql.sql", "f06f6224eaf488512639bb565417722bddda7405"},
-                                       {"format-2.mysql.sql", "53ee18ee56629cc14d60086e5417722bddda7405"}}));
+                                       {"format-2.mysql.sql", "53ee18ee56629cc14d60086e5417722bddda7405"},
+                                       {"format-3.mysql.sql", "KEY_mysql.sql"}}));
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
   format_scenario::check_histories(*this, name);
   format_scenario::check(*this, parked_key);
@@ -473,8 +475,8 @@ TEST_CASE_METHOD(on_mysql, "write the MySQL debts", "[.]") {
   dump(admin, name);
 }
 
-TEST_CASE_METHOD(on_mysql, "what format 2 owed in MySQL is paid under the same keys", "[mysql]") {
-  const std::string name = "debts-2.mysql.sql";
+TEST_CASE_METHOD(on_mysql, "what format 2 or 3 owed in MySQL is paid under the same keys", "[mysql]") {
+  const std::string name = GENERATE("debts-2.mysql.sql", "debts-3.mysql.sql");
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
   format_debts::check(*this, name);
 }

@@ -285,18 +285,19 @@ TEST_CASE_METHOD(on_postgres, "write the PostgreSQL leftovers", "[.]") {
   format_leftovers::write_outcome(*this, name);
 }
 
-TEST_CASE_METHOD(on_postgres, "what format 2 left unfinished in PostgreSQL ends with the same effects",
+TEST_CASE_METHOD(on_postgres, "what format 2 or 3 left unfinished in PostgreSQL ends with the same effects",
                  "[postgres]") {
-  const std::string name = "leftovers-2.postgres.sql";
+  const std::string name = GENERATE("leftovers-2.postgres.sql", "leftovers-3.postgres.sql");
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
   format_leftovers::check(*this, name);
 }
 
 TEST_CASE_METHOD(on_postgres, "the records of every released PostgreSQL format open whole and carry on",
                  "[postgres]") {
-  const auto [name, parked_key] = GENERATE(table<std::string, std::string>(
-      {{"format-1.postgres.sql", "690a687bbe236bcd5331a75c5417722bddda7405"},
-       {"format-2.postgres.sql", "a96db863652e73ab889a4d815417722bddda7405"}}));
+  const auto [name, parked_key] = GENERATE(
+      table<std::string, std::string>({{"format-1.postgres.sql", "690a687bbe236bcd5331a75c5417722bddda7405"},
+                                       {"format-2.postgres.sql", "a96db863652e73ab889a4d815417722bddda7405"},
+                                       {"format-3.postgres.sql", "KEY_postgres.sql"}}));
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
   format_scenario::check_histories(*this, name);
   format_scenario::check(*this, parked_key);
@@ -339,8 +340,9 @@ TEST_CASE_METHOD(on_postgres, "write the PostgreSQL debts", "[.]") {
   dump(*this, name);
 }
 
-TEST_CASE_METHOD(on_postgres, "what format 2 owed in PostgreSQL is paid under the same keys", "[postgres]") {
-  const std::string name = "debts-2.postgres.sql";
+TEST_CASE_METHOD(on_postgres, "what format 2 or 3 owed in PostgreSQL is paid under the same keys",
+                 "[postgres]") {
+  const std::string name = GENERATE("debts-2.postgres.sql", "debts-3.postgres.sql");
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
   format_debts::check(*this, name);
 }

@@ -347,7 +347,8 @@ TEST_CASE_METHOD(on_redis, "write a Redis fixture", "[.]") {
 TEST_CASE("the records of every released Redis format open whole and carry on", "[redis]") {
   const auto [name, parked_key] = GENERATE(
       table<std::string, std::string>({{"format-1.redis.rdb", "3b36abd1ccc59a13378896975417722bddda7405"},
-                                       {"format-2.redis.rdb", "1ece7ad9fe7d673cc73853b45417722bddda7405"}}));
+                                       {"format-2.redis.rdb", "1ece7ad9fe7d673cc73853b45417722bddda7405"},
+                                       {"format-3.redis.rdb", "KEY_redis.rdb"}}));
   on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / name);
   format_scenario::check_histories(restored, name);
   format_scenario::check(restored, parked_key);
@@ -361,8 +362,8 @@ TEST_CASE_METHOD(on_redis, "write the Redis leftovers", "[.]") {
   format_leftovers::write_outcome(*this, name);
 }
 
-TEST_CASE("what format 2 left unfinished in Redis ends with the same effects", "[redis]") {
-  const std::string name = "leftovers-2.redis.rdb";
+TEST_CASE("what format 2 or 3 left unfinished in Redis ends with the same effects", "[redis]") {
+  const std::string name = GENERATE("leftovers-2.redis.rdb", "leftovers-3.redis.rdb");
   on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / name);
   format_leftovers::check(restored, name);
 }
@@ -374,8 +375,8 @@ TEST_CASE_METHOD(on_redis, "write the Redis debts", "[.]") {
   std::filesystem::copy_file(redis.file("dump.rdb"), name);
 }
 
-TEST_CASE("what format 2 owed in Redis is paid under the same keys", "[redis]") {
-  const std::string name = "debts-2.redis.rdb";
+TEST_CASE("what format 2 or 3 owed in Redis is paid under the same keys", "[redis]") {
+  const std::string name = GENERATE("debts-2.redis.rdb", "debts-3.redis.rdb");
   on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / name);
   format_debts::check(restored, name);
 }

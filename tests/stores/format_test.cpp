@@ -28,7 +28,8 @@ TEST_CASE("write a fixture", "[.]") {
 TEST_CASE_METHOD(on_a_file, "the records of every released format open whole and carry on") {
   const auto [name, parked_key] = GENERATE(
       table<std::string, std::string>({{"format-1.sqlite", "3da314b024fd01abfc24d8585417722bddda7405"},
-                                       {"format-2.sqlite", "c9c8319019ddad34a7a3fc145417722bddda7405"}}));
+                                       {"format-2.sqlite", "c9c8319019ddad34a7a3fc145417722bddda7405"},
+                                       {"format-3.sqlite", "KEY_sqlite"}}));
   std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
   std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
   format_scenario::check_histories(*this, name);
@@ -43,8 +44,8 @@ TEST_CASE("write the leftovers", "[.]") {
   format_leftovers::write_outcome(writer, name);
 }
 
-TEST_CASE_METHOD(on_a_file, "what format 2 left unfinished ends with the same effects and keys") {
-  const std::string name = "leftovers-2.sqlite";
+TEST_CASE_METHOD(on_a_file, "what format 2 or 3 left unfinished ends with the same effects and keys") {
+  const std::string name = GENERATE("leftovers-2.sqlite", "leftovers-3.sqlite");
   std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
   std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
   format_leftovers::check(*this, name);
@@ -128,8 +129,8 @@ TEST_CASE_METHOD(on_a_file, "write the debts", "[.]") {
   sql_connection{file()}("VACUUM INTO '" + name + "'");
 }
 
-TEST_CASE_METHOD(on_a_file, "what format 2 owed is paid under the same keys") {
-  const std::string name = "debts-2.sqlite";
+TEST_CASE_METHOD(on_a_file, "what format 2 or 3 owed is paid under the same keys") {
+  const std::string name = GENERATE("debts-2.sqlite", "debts-3.sqlite");
   std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
   std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
   format_debts::check(*this, name);

@@ -1,6 +1,7 @@
 // What the "debts" fixtures hold: refunds that are owed, effects that are parked, paused, retired and
-// unhandled, a lease that is held, open offers, and a topic that a copy has fenced. Beside each fixture is a
-// file of what the release which wrote it showed as owed, with each idempotency key.
+// unhandled, a lease that is held, open offers, and a topic that a copy has fenced. From format 3 they also
+// hold a rate's starts and queue, a hold, a rename and the note of a refusal. Beside each fixture is a file
+// of what the release which wrote it showed as owed, with each idempotency key.
 #pragma once
 
 #include <chrono>
@@ -8,11 +9,14 @@
 #include <fstream>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
+#include <knell/detail/records/format/refusal_note.hpp>
 #include <knell/ledger.hpp>
 #include <knell/offers.hpp>
 #include <knell/store/memory.hpp>
 
+#include "support/raw_topic.hpp"
 #include "support/server_process.hpp"
 #include "support/site.hpp"
 
@@ -72,6 +76,58 @@ inline void write_couriers(site& at) {
   REQUIRE(jobs.accept("accepted", "ann") == won);
 }
 
+inline const knell::effect_options hourly{.concurrency = 2, .rate = {1, 1h}};
+
+inline void write_limits(site& at) {
+  knell::ledger& shop = at.bare({}, "limited");
+  shop.on(state::cancelled, "refund", at.note(), hourly);
+  shop.on(state::settled, "ship", [](const knell::effect&) { throw knell::throttled(90min); });
+  shop.on(state::expired, "release", at.note_and_throw());
+  shop.on_refused("void", at.note());
+  for (const char* key : {"first", "queued", "throttled"}) open(shop, key);
+  open(shop, "renamed", 0s);
+  for (const char* key : {"first", "queued"}) REQUIRE(shop.cancel(key) == won);
+  REQUIRE(shop.settle("throttled", "evt-1") == won);
+  for (int polls = 0; polls < 3; ++polls) shop.poll();
+  knell::ledger& next = at.bare({}, "limited");
+  next.on(state::expired, "restock", at.note());
+  next.rename("release", "restock");
+  REQUIRE(next.next_wake());
+
+  // This leaves what a refusal in a transaction that was rolled back does.
+  raw_topic raw(at.new_store(), {"ledger", "limited"});
+  knell::detail::row before = must(raw.load("first"));
+  REQUIRE(next.settle("first", "evt-2") == conflict);
+  const knell::detail::row after = must(raw.load("first"));
+  const auto seen = must(knell::detail::decode("ledger", after)).as<knell::detail::deadline_record>();
+  before.version = after.version;
+  REQUIRE(raw.write(before) != knell::detail::row_version::none);
+  REQUIRE(raw.write(knell::detail::refusal_note{"first", seen, true, t0}.to_row({}, "")) !=
+          knell::detail::row_version::none);
+}
+
+// The clock must be at t0.
+inline void check_limits(site& at) {
+  knell::ledger& shop = at.bare({}, "limited");
+  const knell::statistics figures = shop.stats();
+  REQUIRE(figures.limits.size() == 2);
+  CHECK(figures.limits[0].concurrency + figures.limits[0].starts + figures.limits[0].waiting_records == 4);
+  CHECK(figures.limits[1].throttled_for == 90min);
+
+  knell::ledger& worker = at.bare({}, "limited");
+  worker.on(state::cancelled, "refund", at.note(), hourly);
+  worker.on(state::settled, "ship", at.note());
+  worker.on(state::expired, "restock", at.note());
+  worker.on_refused("void", at.note());
+  at.run(59min, worker);
+  CHECK(std::exchange(at.log, {}) == strings{"void first", "restock renamed"});
+  at.run(30min, worker);
+  CHECK(std::exchange(at.log, {}) == strings{"refund queued"});
+  at.run(2min, worker);
+  CHECK(std::exchange(at.log, {}) == strings{"ship throttled"});
+  at.clock.set(t0);
+}
+
 inline std::string lines_of(const strings& lines) {
   std::string text;
   for (const std::string& line : sorted(lines)) text.append(line).append("\n");
@@ -96,6 +152,7 @@ inline std::string owed(site& at) {
 inline void write(site& at, const std::string& name) {
   write_shop(at);
   write_couriers(at);
+  write_limits(at);
   knell::ledger& moved = at.bare({}, "moved");
   open(moved, "A");
   knell::memory_store elsewhere;
@@ -107,6 +164,7 @@ inline void write(site& at, const std::string& name) {
 inline void check(site& at, const std::string& name) {
   const std::string expected = text_of(std::filesystem::path(KNELL_FIXTURES) / (name + ".owed"));
   CHECK(owed(at) == expected);
+  if (!name.starts_with("debts-2.")) check_limits(at);
 
   strings lines;
   const auto note = [&](const auto& ran) {

@@ -1,9 +1,6 @@
-#!/usr/bin/env bash
+# shellcheck shell=bash
 # What a small PostgreSQL program costs to compile at -O2, beside a file that only includes asio.hpp. Each figure is
 # the least CPU time of three compilations. KNELL_INCLUDE names another release's headers to measure instead.
-set -euo pipefail
-# shellcheck source=scripts/setup.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/setup.sh"
 
 need libasio-dev libpq-dev
 program='#include <knell/knell.hpp>
@@ -20,7 +17,7 @@ int main(int, char** words) {
 milliseconds() {
   local TIMEFORMAT='%3U %3S'
   for _ in 1 2 3; do
-    time "${CXX:-c++}" -std=c++20 -O2 "-I${KNELL_INCLUDE:-$root/include}" "-I$(pg_config --includedir)" "${@:2}" \
+    time "${CXX:-c++}" -std=c++20 -O2 "-I${KNELL_INCLUDE:-${root:?}/include}" "-I$(pg_config --includedir)" "${@:2}" \
       -c -o /dev/null -x c++ - <<<"$1"
   done 2>&1 | awk '{ print int(1000 * ($1 + $2)) }' | sort -n | sed -n 1p
 }
