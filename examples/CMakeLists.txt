@@ -15,7 +15,13 @@ if(KNELL_TESTS)
   add_executable(gateway_test gateway/gateway_test.cpp)
   target_link_libraries(gateway_test PRIVATE knell::asio catch_main)
 
-  foreach(example IN LISTS self_contained ITEMS order_test gateway_test)
+  set(recipes cancelling capture instalments outage statuses)
+  foreach(recipe IN LISTS recipes)
+    add_executable(${recipe} recipes/${recipe}.cpp)
+    target_link_libraries(${recipe} PRIVATE knell::sqlite)  # which has the ledger compiled already
+  endforeach()
+
+  foreach(example IN LISTS self_contained recipes ITEMS order_test gateway_test)
     add_test(NAME "the example ${example} runs" COMMAND ${example})
     set_tests_properties("the example ${example} runs" PROPERTIES LABELS examples)
   endforeach()

@@ -31,3 +31,5 @@ foreach(page IN LISTS pages)
     message(FATAL_ERROR "${page}: a cpp block is unclosed or has a backtick in it")
   endif()
 endforeach()
+
+knell_test(manual "the manual is short and its links lead somewhere" "${PROJECT_SOURCE_DIR}/scripts/check-manual")

@@ -18,23 +18,18 @@
 #include <knell/worker.hpp>
 
 #include "commands/commands.hpp"
+#include "help.hpp"
 #include "request.hpp"
 
 namespace tool {
 namespace {
-
-constexpr const char* exit_codes = R"(Exit codes:
-  0  done                          3  no such store, topic, key or effect
-  1  the store failed              4  refused: late, a conflict, no answer of yes, or a copy that is unsafe
-  2  a bad flag or a bad file      5  `check` has found something)";
 
 class command_line {
  public:
   command_line() {
     app_.require_subcommand(1);
     app_.set_version_flag("--version", KNELL_VERSION);
-    app_.footer("Run `knell COMMAND --help` for a command's flags and an example.\n\n" +
-                std::string(exit_codes));
+    app_.footer(help::general);
     add_looking();
     add_requests();
     add_changes();
@@ -47,8 +42,8 @@ class command_line {
     refuse_empty_values({argv + 1, argv + argc});
     try {
       app_.parse(argc, argv);
-    } catch (const CLI::Success& help) {
-      app_.exit(help);
+    } catch (const CLI::Success& asked) {
+      app_.exit(asked);
       return exit_code::done;
     } catch (const CLI::ExtrasError&) {
       throw failure(exit_code::bad_input, unexpected(app_.remaining(true)) + " was not expected; see --help");
@@ -113,9 +108,9 @@ class command_line {
           ->type_name("FILE");
     };
     for (CLI::Option* const each :
-         {to.add_option(
-              "--store", asked_.store,
-              "An SQLite file, postgresql://..., mysql://... or redis://...; default: $KNELL_STORE"),
+         {to.add_option("--store", asked_.store,
+                        "An SQLite file, a libpq string, or a postgresql, mysql(s) or redis(s) URL; default: "
+                        "$KNELL_STORE"),
           add_optional(to, "--topic", asked_.topic, "Default: the store's only topic"),
           to.add_option("--kind", asked_.kind, "For a topic that has both")
               ->check(CLI::IsMember({"ledger", "offers"})),
@@ -136,10 +131,10 @@ class command_line {
     }
   }
 
-  CLI::App& add(const std::string& name, command does, const std::string& purpose,
-                const std::string& example) {
+  CLI::App& add(const std::string& name, command does, const std::string& purpose, const std::string& example,
+                const std::string& details = {}) {
     CLI::App& added = *app_.add_subcommand(name, purpose);
-    added.footer("Example:\n  knell " + name + ' ' + example);
+    added.footer(details + (details.empty() ? "" : "\n\n") + "Example:\n  knell " + name + ' ' + example);
     added.callback([this, does] { chosen_ = does; });
     add_common(added);
     return added;
@@ -159,16 +154,18 @@ class command_line {
 
   void add_looking() {
     add("topics", topics, "List the store's topics, with their rules", "--store orders.db");
-    CLI::App& figures =
-        add("stats", stats, "Show what the store holds, and how far behind it is", "--watch --interval 5s");
+    CLI::App& figures = add("stats", stats, "Show what the store holds, and how far behind it is",
+                            "--watch --interval 5s", help::stats);
     figures.add_flag("--watch", asked_.watch, "Keep refreshing, without the counts of closed records");
     figures.add_option("--interval", asked_.interval, "Default: 2s");
-    add_optional(add("show", show, "Show one record, its history, and why it is not finished",
+    add_optional(add("show", show,
+                     "Show one record, its history, and why it is not finished. Only --json shows values of "
+                     "over 1,000 bytes whole",
                      "order-1 --topic orders"),
                  "KEY", asked_.which.key, "The record's key")
         ->required();
     CLI::App& records = add("list", list, "List records by state, or what happened to them",
-                            "--happened done --name refund --since 1d --csv");
+                            "--happened done --name refund --since 1d --csv", help::list);
     records.add_option("--state", asked_.states, "A state, or all; default: the open ones")
         ->allow_extra_args(false)
         ->delimiter(',');
@@ -191,7 +188,7 @@ class command_line {
     add("retrying", retrying, "List the effects that have failed and will be tried again, likewise",
         "--topic orders");
     add("check", check, "Look for what could lose a verdict or slow the store",
-        "--store postgresql://db/shop")
+        "--store postgresql://db/shop", help::check)
         .add_option("--snapshot-age", asked_.snapshot_age,
                     "From when on a transaction is too old; default: 5m");
     add("schema", schema, "Print the SQL that creates knell's schema, without connecting",
@@ -217,7 +214,7 @@ class command_line {
 
   CLI::App& add_change(const std::string& name, command does, const std::string& purpose,
                        const std::string& example) {
-    CLI::App& added = add(name, does, purpose, example);
+    CLI::App& added = add(name, does, purpose, example, help::changes);
     CLI::Option* const key =
         add_optional(added, "KEY", asked_.which.key, "One record; without it, all that match");
     added.add_flag("--all", asked_.which.all, "Every record that the change applies to")->excludes(key);
@@ -267,7 +264,9 @@ class command_line {
     add_optional(retiring, "NAME", asked_.which.name, "An effect's or a reminder's name, or last_check")
         ->required();
     retiring.add_flag("--undo", asked_.undo, "Bring a retired name back");
-    retiring.add_flag("--force", asked_.force, "Retire a name that the topic does not declare");
+    retiring.add_flag(
+        "--force", asked_.force,
+        "Retire a name that the topic does not declare, such as one that only records of format 1 have");
     add_consent(retiring);
     for (CLI::App* const each :
          {&add("pause", pause, "Hold an effect back, on every instance", "release --topic orders"),
@@ -286,8 +285,9 @@ class command_line {
 
   void add_moving() {
     file_options& file = asked_.file;
-    CLI::App& importing = add("import", import_orders, "Open orders from CSV or JSON. It is safe to repeat",
-                              "open.csv --topic orders --key-column id --due-column expires_at --zone UTC");
+    CLI::App& importing =
+        add("import", import_orders, "Open orders from CSV or JSON. A repeat opens none twice",
+            "open.csv --topic orders --key-column id --due-column expires_at --zone UTC", help::importing);
     importing.add_option("FILE", file.path, "With rows of up to 4 MiB; - is the standard input")->required();
     importing.add_option("--key-column", file.key_column, "The order's key; default: key");
     importing.add_option("--due-column", file.due_column, "Its deadline; default: due");
@@ -312,7 +312,7 @@ class command_line {
 
     CLI::App& copying =
         add("copy", copy, "Move a topic to another store, and fence this one. Run it again to resume",
-            "--store orders.db --topic orders --to postgresql://db/shop");
+            "--store orders.db --topic orders --to postgresql://db/shop", help::copying);
     copying.add_option("--to", asked_.target, "The other store; default: $KNELL_TARGET_STORE");
     copying.add_flag("--undo", asked_.undo, "Fence the target, and put the source back in use");
     copying.add_flag("--force", asked_.force, "Undo although the target has changed, or without a target")

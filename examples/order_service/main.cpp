@@ -1,5 +1,5 @@
 // An HTTP service whose orders close unless they are paid in time. Run as many as you like on one store.
-// docs/tutorial.md has the requests.
+// README.md has the requests.
 #include <algorithm>
 #include <chrono>
 #include <csignal>

@@ -35,6 +35,9 @@ namespace knell::inline KNELL_DETAIL_ABI::inline KNELL_DETAIL_ASIO_ABI {
 // A scheduler's handlers, and all asynchronous handlers, start on the executor. A ledger or offers that is
 // the driver's only source is polled there too. Among several sources, it is polled on threads of the
 // driver's, which also run its blocking handlers, so that it holds up no other.
+//
+// A turn on the executor runs at most 128 of a scheduler's handlers, or claims one batch. On a busy context,
+// a source with a backlog goes on taking turns for half as long as it had to wait for the last.
 class asio_driver {
  public:
   template <pollable... Sources>

@@ -45,9 +45,8 @@ class ledger : public detail::worker_base {
   // store. It throws std::invalid_argument if the store has borrowed nothing, and a request throws
   // store_error if the connection reaches another schema than this ledger's store.
   //
-  // The result cannot be polled or driven. Destroy it after
-  // you commit, because its destructor tells this ledger's driver about the new work. A refused payment
-  // is also stored through this ledger's own store, so it is refunded even if you roll back.
+  // The result cannot be polled or driven. Its destructor tells this ledger's driver about the new work. A
+  // refused payment is also stored through this ledger's own store, so it is refunded even if you roll back.
   [[nodiscard]] ledger in(store& borrowed) const;
 
   // Starts a deadline for `key`. `due` is a timeout or a time. If the key exists, nothing changes: the
@@ -83,8 +82,8 @@ class ledger : public detail::worker_base {
   verdict amend(std::string_view key, std::string_view payload);
 
   // Reschedules to `until` every deadline that is earlier and has not passed, soonest first, and returns how
-  // many. One that passes meanwhile is reported to on_error. This takes many commits, so after a store_error
-  // only some may have moved: call it again.
+  // many. One that passes meanwhile is reported to on_error. A commit takes up to 1,000, so after a
+  // store_error only some may have moved: call it again.
   std::size_t extend_pending(detail::saturating_time until);
 
   // Marks the effect done as part of your transaction, so that what you write in that transaction happens

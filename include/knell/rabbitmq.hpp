@@ -34,6 +34,8 @@ class publisher;
 // A call returns once the broker has confirmed the message. If the broker does not confirm it, or has no
 // queue for it, the call throws rabbitmq_error, so the effect is tried again. Calls from several threads wait
 // for their confirms concurrently, so a worker can have as many unconfirmed messages as its concurrency.
+// For up to a second after the broker has failed, calls fail at once, so that a backlog does not wait out the
+// timeout one by one.
 class rabbitmq_publisher {
  public:
   // Declares the exchange if it does not exist. Consumers must declare their own queues.
@@ -59,7 +61,15 @@ class rabbitmq_publisher {
 // lost message delays work by at most that long. `max_idle` may therefore be long, if that delay is
 // acceptable.
 //
-// The broker's errors go to the source's on_error.
+// A wake-up is acknowledged once the poll has committed and the broker has confirmed the next, so if the
+// instance dies before that, another receives it. None is held while the driver waits. Each goes to one
+// instance. While that one is busy, the others poll only for their own requests, hints and `max_idle`. An
+// instance with no driver sends none. After a crash, the broker may take three minutes to resume
+// dead-lettering.
+//
+// The broker's errors go to the source's on_error, and the driver then wakes by its own timer. It declares
+// its queues on each connection, and when a poll that no message prompted finds work. One that exists with
+// other arguments is a rabbitmq_error.
 class rabbitmq_driver {
  public:
   // Declares the cascade of delay queues. Throws std::logic_error if `source` has a driver already.

@@ -34,6 +34,11 @@ class thread_driver {
   // started is released, and does not use up an attempt. Waits up to `patience`, and returns whether every
   // running attempt has ended and its result is stored. It may be called more than once, and from any thread.
   // From a handler or a hook it does not wait.
+  //
+  // A scheduler finishes its turn of up to 128 handlers. Waits are aborted, and a later one at once. So that
+  // a loop which waits again on each abort ends, the handlers of those beyond about 10,000 a second are
+  // destroyed, and on_error is told. If a result's row is locked, the destructors try to store it for a whole
+  // lease.
   bool stop(detail::saturating_duration patience);
 
  private:

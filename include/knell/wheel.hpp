@@ -49,7 +49,17 @@ class timer_id {
   std::uint32_t generation_ = 0;
 };
 
-// A call that fails to allocate throws and changes nothing.
+// A call that fails to allocate, or to move a T, throws and changes nothing. A T's destructor may use the
+// wheel, but its move constructor must not. TimePoint's count is an integer of up to 64 bits, and does not
+// saturate.
+// - schedule(), cancel() and reschedule() take amortised constant time, and advancing over a span with no
+//   timers takes none. Timers that are scheduled in order are never sorted.
+// - The wheel keeps the memory of its greatest number of timers. Its overhead grows from about 290 kB with
+//   the first timer to 2.8 MB with 5,000. It allocates only beyond that number and what was reserved.
+// - The exception is a timer for a time that advance() has already reached. It waits in a heap, which grows
+//   on demand and delivers in logarithmic time.
+// - Each advance() spends a few microseconds on sorting for later calls, so none stalls while time moves in
+//   small steps. One that jumps to a large group of timers sorts it all, whatever its limit.
 template <std::move_constructible T, detail::integral_time_point TimePoint>
 class wheel {
  public:

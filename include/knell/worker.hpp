@@ -123,7 +123,7 @@ struct worker_options {
 };
 
 // One page of a list. To get the following page, pass `next` as `after`. `next` is empty on the last page.
-// Any page may have fewer items than the limit, but only the last has none.
+// Any page may have fewer items than the limit, which is at most 10,000, but only the last has none.
 template <class Item>
 struct page {
   std::vector<Item> items{};
@@ -158,6 +158,11 @@ struct owed_effect {
 // "cancelled", "expired", "unannounced" or an offer's event, and `name` is then the payment's id or the
 // contractor. For an effect it is "done", "failed", "parked", "retried" or "dropped", and `name` is the
 // effect's.
+//
+// An entry is stored by the write that it describes. Of what can repeat without end, such as reschedules or
+// one name's failures, the first two and the last six are kept, and an entry says how many are left out. A
+// failure keeps 120 bytes of its error. So an ordinary order's history takes under 30 bytes, and one with
+// 1,000 refunds that each failed 16 times under 30,000. A record from format 1 shows what its fields tell.
 struct history_entry {
   time_point at{};
   std::string what{};
@@ -172,7 +177,7 @@ struct copy_progress {
 
   stage at = stage::reading;
   std::size_t done = 0;
-  std::size_t total = 0;
+  std::size_t total = 0;  // known from the first call on
 };
 
 struct copy_result {
@@ -210,6 +215,17 @@ class worker_base {
   // the effects that they owe, or erases them once their retention has ended. Blocking handlers run one after
   // another. Asynchronous handlers are only started, and a later poll stores their results. A handler's
   // exception goes to on_error.
+  //
+  // A result is stored within 250 ms, or a twentieth of the lease if that is less, and the worker claims
+  // beyond its free slots only what it expects to start in that time. What it has not started within a tenth
+  // of the lease, it gives back. It renews a lease every quarter of its length, and tries a locked record
+  // again every 100 ms. It reads 16 MiB at a time, and while it holds 32 MiB, claims only for its free slots.
+  // Without a driver, it can keep to these times only between handlers.
+  //
+  // An attempt is counted before it begins, so a crash costs one to every effect that was claimed. So that
+  // those are not parked for another's fault, a last attempt, or one that follows a crash, is claimed only
+  // when it can start at once, and never beside another such. With one slot, each then takes a commit of its
+  // own.
   //
   // Throws std::logic_error inside a transaction on a borrowed connection, and on an object returned by in().
   std::size_t poll(std::size_t limit = no_limit);

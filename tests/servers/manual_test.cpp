@@ -12,16 +12,14 @@ TEST_CASE("the manual's program opens an order on the server", "[manual]") {
   const support::chosen_server& server = support::chosen_server::emptied();
   const std::string url = server.url(server.port());
   const std::string page = url.starts_with("postgres") ? "postgres" : url.substr(0, url.find(':'));
-  support::strings command{KNELL_MANUAL + page + "_1", url};
-  if (page == "mysql") command.push_back(std::to_string(server.port()));
-  CHECK(support::output_of(command) == "won\n");
+  CHECK(support::output_of({KNELL_MANUAL + page + "_1", url}) == "won\n");
   const auto store = server.open(server.port(), {});
   const knell::record order = support::must(knell::ledger(*store, "orders").find("order-1"));
   CHECK((url.starts_with("redis") || order.grace == std::chrono::minutes(1)));
 }
 
 TEST_CASE("the tutorial's last program pays in one copy an order that another opened", "[.tutorial]") {
-  const std::string program = KNELL_MANUAL "tutorial_4";
+  const std::string program = KNELL_MANUAL "tutorial_3";
   const support::chosen_server& server = support::chosen_server::emptied();
   const std::string url = server.url(server.port());
   const auto answer_to = [&](const char* typed) {

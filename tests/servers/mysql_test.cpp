@@ -39,9 +39,9 @@ using namespace support;
 
 namespace {
 
-// The SQL block of docs/mysql.md that starts so.
-std::string from_the_mysql_page(const std::string& start) {
-  const std::string page = text_of(KNELL_DOCS "/mysql.md");
+// The SQL block of a page of the manual that starts so.
+std::string from_the_manual(const std::string& name, const std::string& start) {
+  const std::string page = text_of(KNELL_DOCS "/" + name);
   const std::size_t at = page.find("```sql\n" + start);
   REQUIRE(at != std::string::npos);
   return page.substr(at + 7, page.find(";\n```", at) - at - 7);
@@ -56,7 +56,7 @@ TEST_CASE_METHOD(on_mysql, "no session's zone changes a verdict or what plain SQ
   CHECK(std::chrono::abs(borrowed.now() - std::chrono::system_clock::now()) < 1min);
   knell::ledger orders = bare().in(borrowed);
   open(orders, "A", 30min + 1us);
-  CHECK(users(from_the_mysql_page("SELECT")) == "A|2023-11-14 22:43:20.000001");
+  CHECK(users(from_the_manual("formats.md", "SELECT CAST")) == "A|2023-11-14 22:43:20.000001");
 }
 
 TEST_CASE_METHOD(on_mysql, "keys that differ only in case or a trailing space or invalid UTF-8 stay apart",
@@ -98,7 +98,7 @@ TEST_CASE_METHOD(on_mysql, "a user without DDL rights runs on the printed schema
   REQUIRE(knell::ledger(admins, "orders", {.clock = clock}).open("A", t0) == won);
   check_only_peeks(knell::ledger(new_store(), "orders"));
 
-  std::string grant = from_the_mysql_page("GRANT");
+  std::string grant = from_the_manual("mysql.md", "GRANT");
   admin(grant.replace(grant.find(" TO "), std::string::npos, " TO clerk@localhost"));
   knell::ledger& orders = full({.worker = {.retention = 1h}});
   run(2h, orders);

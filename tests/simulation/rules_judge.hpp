@@ -1,4 +1,4 @@
-// Holds a topic's row to docs/topics.md, and tells the other judges what its rules are.
+// Holds a topic's row to docs/effects.md, and tells the other judges what its rules are.
 #pragma once
 
 #include <functional>

@@ -40,11 +40,21 @@ class postgres_store final : public store {
  public:
   // Connects, with any string or URL that libpq takes, and creates or migrates the schema.
   // Throws std::invalid_argument for a malformed string, and store_error if the database cannot be used.
+  //
+  // Unless the string says otherwise, a host that takes writes is preferred, and keepalives_idle,
+  // keepalives_interval and keepalives_count are 60, 10 and 3. libpq gives each host the whole timeout, and
+  // at least 2 s. A statement that has timed out gets one more second to be cancelled. A write to a locked
+  // record waits 100 ms at a time, and such writes take turns on one connection.
   explicit postgres_store(const std::string& conninfo, const postgres_options& options = {});
 
   // Borrows a connection, without using it yet. A call made while the user has a transaction open joins that
   // transaction, and its verdict is provisional until the user commits. No setting is changed, and no
-  // statement is left prepared.
+  // statement is left prepared, but the unnamed one is replaced.
+  //
+  // The time is clock_timestamp(), so an early BEGIN makes no request early. A write waits for as long as
+  // lock_timeout allows, and a call is cancelled at `timeout`. If the server does not answer that within a
+  // second, or the call is a write outside a transaction, the connection is shut down, and needs PQreset. A
+  // call in pipeline mode, or with unread results, throws std::logic_error.
   explicit postgres_store(PGconn* theirs, const postgres_options& options = {});
 
   // Returns one SQL statement that creates the schema, to be run by a role that has the privilege. Running it

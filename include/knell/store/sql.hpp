@@ -18,6 +18,11 @@ using sql_rows = std::vector<std::vector<std::string>>;
 
 // Pass this to in() of a ledger or offers whose own store is a postgres_store or a mysql_store. It serves
 // single requests, open_many, reads by key and complete. All else throws std::logic_error.
+//
+// The clock, the locks and the hints are those of a borrowed connection, and the timeouts are the client's. A
+// result of the wrong shape throws store_error. On MySQL, it sets the session variable @knell_version, a
+// record takes twice its size in max_allowed_packet, and find() locks, so a READ ONLY transaction needs
+// peek().
 class sql_store final : public store {
  public:
   // `run` binds the parameters as text, runs the statement, and returns its rows, or none if it has no

@@ -3,6 +3,16 @@
 // Including this header replaces the C library's clocks and timed waits, so it is for test programs only.
 // With no virtual_time alive, every call goes straight through.
 //
+// Virtual: the chrono clocks, clock_gettime, gettimeofday and time; sleeps; poll, select, epoll_wait and
+// timerfds; and timed waits on condition variables, futures, semaphores, mutexes and futexes.
+//
+// Real: CPU clocks, alarm, setitimer, timer_create, sigtimedwait, SO_RCVTIMEO, TCP's own timers, io_uring,
+// message queues, timed joins, <threads.h>, a store's round trips and waits for locks, and a thread's timed
+// wait that began before the virtual_time was made. Timerfds that exist by then are taken over.
+//
+// run_next looks 100 days ahead for an Asio timer, and stops at the end of any thread's timed wait, even an
+// idle driver's. Catch2 reports the virtual duration of a SECTION that ends while the object lives.
+//
 // Threads: only the thread that made a virtual_time may run it. Its members are thread-safe.
 #pragma once
 

@@ -1,5 +1,5 @@
 // The table, the format version that guards it, its migration, and the checks that the server is suitable.
-// docs/mysql.md explains each column.
+// docs/formats.md explains each column.
 //
 // Invariant, for all versions: the format is the number in the name of the column format_N. Every statement
 // names that column, so the check costs nothing. A schema-only dump includes the name, and renaming the

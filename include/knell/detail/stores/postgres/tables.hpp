@@ -1,5 +1,5 @@
 // The SQL that creates the tables and views, and that raises either older format to the current one. Each is
-// one statement, so it happens whole or not at all. docs/postgres.md explains each column.
+// one statement, so it happens whole or not at all. docs/formats.md explains each column.
 //
 // Invariant, for all versions: the format is the `version` of the view knell_format. It is a view for three
 // reasons: reading it adds no cost to a statement, a schema-only dump includes it, and replacing it waits for

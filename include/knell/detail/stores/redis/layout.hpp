@@ -1,4 +1,4 @@
-// How a topic is laid out in Redis, and the Lua that every script starts with. docs/redis.md has the keys.
+// How a topic is laid out in Redis, and the Lua that every script starts with. docs/formats.md has the keys.
 //
 // A topic uses five keys, however many records it has, so a script can declare every key that it touches. A
 // cluster that is migrating the slot then makes the script wait, instead of failing it halfway.

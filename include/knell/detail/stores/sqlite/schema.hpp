@@ -1,5 +1,5 @@
-// The tables, the format version that guards them, and the steps from each format to the next. docs/sqlite.md
-// explains each column.
+// The tables, the format version that guards them, and the steps from each format to the next.
+// docs/formats.md explains each column.
 //
 // Invariant, for all versions: the format is the `value` of the row of knell_meta whose `name` is 'format'.
 // The file may also hold the user's tables, so knell does not touch its user_version.
