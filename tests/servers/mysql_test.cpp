@@ -463,7 +463,7 @@ TEST_CASE_METHOD(on_mysql, "the records of every released MySQL format open whol
   const auto [name, parked_key] = GENERATE(
       table<std::string, std::string>({{"format-1.mysql.sql", "f06f6224eaf488512639bb565417722bddda7405"},
                                        {"format-2.mysql.sql", "53ee18ee56629cc14d60086e5417722bddda7405"},
-                                       {"format-3.mysql.sql", "KEY_mysql.sql"}}));
+                                       {"format-3.mysql.sql", "0244c8f8e1faf1ff94d7c4f45417722bddda7405"}}));
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
   format_scenario::check_histories(*this, name);
   format_scenario::check(*this, parked_key);

@@ -294,10 +294,10 @@ TEST_CASE_METHOD(on_postgres, "what format 2 or 3 left unfinished in PostgreSQL 
 
 TEST_CASE_METHOD(on_postgres, "the records of every released PostgreSQL format open whole and carry on",
                  "[postgres]") {
-  const auto [name, parked_key] = GENERATE(
-      table<std::string, std::string>({{"format-1.postgres.sql", "690a687bbe236bcd5331a75c5417722bddda7405"},
-                                       {"format-2.postgres.sql", "a96db863652e73ab889a4d815417722bddda7405"},
-                                       {"format-3.postgres.sql", "KEY_postgres.sql"}}));
+  const auto [name, parked_key] = GENERATE(table<std::string, std::string>(
+      {{"format-1.postgres.sql", "690a687bbe236bcd5331a75c5417722bddda7405"},
+       {"format-2.postgres.sql", "a96db863652e73ab889a4d815417722bddda7405"},
+       {"format-3.postgres.sql", "e4bf73c8467f4f73b93726445417722bddda7405"}}));
   admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
   format_scenario::check_histories(*this, name);
   format_scenario::check(*this, parked_key);

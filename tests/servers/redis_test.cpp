@@ -348,7 +348,7 @@ TEST_CASE("the records of every released Redis format open whole and carry on", 
   const auto [name, parked_key] = GENERATE(
       table<std::string, std::string>({{"format-1.redis.rdb", "3b36abd1ccc59a13378896975417722bddda7405"},
                                        {"format-2.redis.rdb", "1ece7ad9fe7d673cc73853b45417722bddda7405"},
-                                       {"format-3.redis.rdb", "KEY_redis.rdb"}}));
+                                       {"format-3.redis.rdb", "f2ec3b126c0158889327fb205417722bddda7405"}}));
   on_redis restored({}, std::filesystem::path(KNELL_FIXTURES) / name);
   format_scenario::check_histories(restored, name);
   format_scenario::check(restored, parked_key);

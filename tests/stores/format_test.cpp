@@ -29,7 +29,7 @@ TEST_CASE_METHOD(on_a_file, "the records of every released format open whole and
   const auto [name, parked_key] = GENERATE(
       table<std::string, std::string>({{"format-1.sqlite", "3da314b024fd01abfc24d8585417722bddda7405"},
                                        {"format-2.sqlite", "c9c8319019ddad34a7a3fc145417722bddda7405"},
-                                       {"format-3.sqlite", "KEY_sqlite"}}));
+                                       {"format-3.sqlite", "62413aac5023804e8b3b509b5417722bddda7405"}}));
   std::filesystem::copy_file(std::filesystem::path(KNELL_FIXTURES) / name, file());
   std::filesystem::permissions(file(), std::filesystem::perms::owner_all);
   format_scenario::check_histories(*this, name);
