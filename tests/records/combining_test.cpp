@@ -5,6 +5,7 @@
 #include <deque>
 #include <future>
 #include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -80,7 +81,9 @@ TEST_CASE_METHOD(crowded, "opens of keys that exist still share their reads") {
 TEST_CASE_METHOD(crowded, "a request that loses its race in a batch tries again alone") {
   open_numbered(20);
   std::vector<std::size_t> sizes;
+  std::mutex mutex;
   watched.before_each_write = [&](const auto& rows) {
+    const std::scoped_lock lock(mutex);
     if (sizes.empty()) static_cast<void>(other.amend("3", "changed")), static_cast<void>(other.cancel("7"));
     if (rows.size() > 1 || rows.front()->key == "3") sizes.push_back(rows.size());
   };

@@ -64,7 +64,9 @@ class promised final : public knell::detail::ticket_for<knell::verdict> {
  public:
   std::promise<knell::verdict> result;
 
-  void finish() override { error ? result.set_exception(error) : result.set_value(answer); }
+  void finish() override {
+    error ? result.set_exception(std::exchange(error, nullptr)) : result.set_value(answer);
+  }
 };
 
 struct open_ledger : knell::ledger {

@@ -48,7 +48,7 @@ class awaited_request final : public call_operation<Answer>, public ticket_for<A
   void cancel() override { call_operation<Answer>::cancel(); }
 
   void finish() override {
-    this->post(this->error ? call_traits<Answer>::failed(this->error)
+    this->post(this->error ? call_traits<Answer>::failed(std::exchange(this->error, nullptr))
                            : std::tuple(std::exception_ptr(), std::move(this->answer)));
   }
 };

@@ -48,7 +48,7 @@ Answer perform(topic_context& at, keyed_request<Answer> asked) {
     for (turn alone{{{{own}}}}; alone.parts.front().answered == 0;) turn_try(at, alone).make();
   }
   at.tell_news();
-  if (own->error) std::rethrow_exception(own->error);
+  if (own->error) std::rethrow_exception(std::exchange(own->error, nullptr));
   return std::move(own->answer);
 }
 

@@ -129,8 +129,19 @@ class turn_try {
     for (turn::part& part : turn_.parts) {
       part.answered = is_shared ? part.tickets.size() : 0;
       set_back(part, turn_.may_wait ? company::none : company::own_key);
-      for (std::size_t i = 0; i < part.answered; ++i) part.tickets[i]->error = error;
+      for (std::size_t i = 0; i < part.answered; ++i) part.tickets[i]->error = own_copy(error);
     }
+  }
+
+  // Callers on different threads must not share an exception. They may change it, and ThreadSanitizer cannot
+  // see the counts by which the standard library shares it and its text.
+  static std::exception_ptr own_copy(std::exception_ptr error) noexcept {
+    attempt([&] {
+      if (const std::optional<store_error> known = caught<store_error>(error))
+        error =
+            std::make_exception_ptr(store_error(known->fault(), known->what(), known->may_have_written()));
+    });
+    return error;
   }
 
   static void set_back(turn::part& part, company to) noexcept { part.next = (std::max)(part.next, to); }
