@@ -48,8 +48,7 @@ inline std::ostream& operator<<(std::ostream& out, store_fault value) { return o
 class store_error : public std::runtime_error {
  public:
   store_error(store_fault fault, const std::string& message, bool may_have_written = false)
-      : std::runtime_error(may_have_written ? message + " (the outcome is unknown: a retry tells which)"
-                                            : message),
+      : std::runtime_error(may_have_written && !message.ends_with(doubt) ? message + doubt : message),
         fault_(fault),
         may_have_written_(may_have_written) {}
 
@@ -60,6 +59,8 @@ class store_error : public std::runtime_error {
   [[nodiscard]] bool may_have_written() const noexcept { return may_have_written_; }
 
  private:
+  static constexpr const char* doubt = " (the outcome is unknown: a retry tells which)";
+
   store_fault fault_;
   bool may_have_written_;
 };

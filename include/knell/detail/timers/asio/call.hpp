@@ -33,11 +33,7 @@ struct call_traits {
   using signature = void(std::exception_ptr, Result);
   using arguments = std::tuple<std::exception_ptr, Result>;
 
-  static arguments failed(std::exception_ptr error) {
-    // A default verdict is `won`, which a handler that overlooks the error must not see.
-    if constexpr (std::is_same_v<Result, verdict>) return {std::move(error), verdict::unknown};
-    return {std::move(error), Result{}};
-  }
+  static arguments failed(std::exception_ptr error) { return {std::move(error), Result{}}; }
 
   static arguments run(auto& call) {
     arguments outcome = failed(nullptr);
