@@ -95,6 +95,8 @@ class busy_ledger {
 
  private:
   std::deque<std::string> texts_;
+  // ThreadSanitizer cannot see an exception's count, so a promise must not end on the ledger's thread.
+  std::deque<std::shared_ptr<promised>> started_;
 
  public:
   open_ledger service;
@@ -103,7 +105,7 @@ class busy_ledger {
   std::string_view kept(std::string text) { return texts_.emplace_back(std::move(text)); }
 
   answer start(knell::detail::keyed_request<knell::verdict> asked) {
-    const auto awaited = std::make_shared<promised>();
+    const auto awaited = started_.emplace_back(std::make_shared<promised>());
     awaited->is_awaited = true;
     awaited->ask(std::move(asked));
     answer result = awaited->result.get_future();

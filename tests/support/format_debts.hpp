@@ -76,11 +76,11 @@ inline void write_couriers(site& at) {
   REQUIRE(jobs.accept("accepted", "ann") == won);
 }
 
-inline const knell::effect_options hourly{.concurrency = 2, .rate = {1, 1h}};
+inline knell::effect_options hourly() { return {.concurrency = 2, .rate = {1, 1h}}; }
 
 inline void write_limits(site& at) {
   knell::ledger& shop = at.bare({}, "limited");
-  shop.on(state::cancelled, "refund", at.note(), hourly);
+  shop.on(state::cancelled, "refund", at.note(), hourly());
   shop.on(state::settled, "ship", [](const knell::effect&) { throw knell::throttled(90min); });
   shop.on(state::expired, "release", at.note_and_throw());
   shop.on_refused("void", at.note());
@@ -115,7 +115,7 @@ inline void check_limits(site& at) {
   CHECK(figures.limits[1].throttled_for == 90min);
 
   knell::ledger& worker = at.bare({}, "limited");
-  worker.on(state::cancelled, "refund", at.note(), hourly);
+  worker.on(state::cancelled, "refund", at.note(), hourly());
   worker.on(state::settled, "ship", at.note());
   worker.on(state::expired, "restock", at.note());
   worker.on_refused("void", at.note());
