@@ -12,13 +12,11 @@
 #include <knell/clock.hpp>
 #include <knell/detail/base/access.hpp>
 #include <knell/detail/base/checks.hpp>
+#include <knell/detail/records/types/job_state.hpp>
 #include <knell/handler.hpp>
 #include <knell/worker.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI {
-
-// `exhausted` and `withdrawn` are final. So is `accepted`, unless the contractor backs out.
-enum class job_state { searching, offered, accepted, exhausted, withdrawn };
 
 enum class offer_event { offered, missed, declined, accepted, exhausted, withdrawn };
 
@@ -90,17 +88,6 @@ class pick_result {
 
   detail::pick_answer inside_;
 };
-
-[[nodiscard]] inline std::string to_string(job_state value) {
-  switch (value) {
-    case job_state::searching: return "searching";
-    case job_state::offered: return "offered";
-    case job_state::accepted: return "accepted";
-    case job_state::exhausted: return "exhausted";
-    case job_state::withdrawn: return "withdrawn";
-  }
-  return "invalid";
-}
 
 [[nodiscard]] inline std::string to_string(offer_event value) {
   switch (value) {

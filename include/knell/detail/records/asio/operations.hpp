@@ -21,6 +21,7 @@
 #include <knell/detail/base/scope_exit.hpp>
 #include <knell/detail/records/asio/awaited_requests.hpp>
 #include <knell/detail/records/topic/key_waits.hpp>
+#include <knell/detail/records/types/job_state.hpp>
 #include <knell/detail/records/types/limits.hpp>
 #include <knell/detail/records/types/stop_state.hpp>
 #include <knell/detail/timers/asio/lasting_executor.hpp>
@@ -28,7 +29,6 @@
 #include <knell/detail/timers/asio/operation.hpp>
 #include <knell/detail/timers/asio/wait.hpp>
 #include <knell/handler.hpp>
-#include <knell/job.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail::inline KNELL_DETAIL_ASIO_ABI {
 

@@ -24,7 +24,7 @@
 #include <knell/clock.hpp>
 #include <knell/detail/base/platform.hpp>
 #include <knell/detail/driver/driver_port.hpp>
-#include <knell/job.hpp>
+#include <knell/detail/records/types/job_state.hpp>
 #include <knell/state.hpp>
 
 namespace knell::inline KNELL_DETAIL_ABI::detail {
