@@ -1,5 +1,6 @@
 # For code that runs too briefly to repay the optimiser's time, and for code that runs long.
-set(unoptimised $<$<CXX_COMPILER_ID:GNU,Clang>:-O0>)
+# Unoptimised code has more sections than MinGW's assembler can name, or its linker can join in minutes.
+set(unoptimised $<$<AND:$<CXX_COMPILER_ID:GNU,Clang>,$<NOT:$<BOOL:${MINGW}>>>:-O0>)
 set(optimised $<$<AND:$<CXX_COMPILER_ID:GNU,Clang>,$<NOT:$<BOOL:${KNELL_SANITIZED}>>>:-O2>)
 
 # ThreadSanitizer is spared the programs that have only one thread.

@@ -270,6 +270,15 @@ void dump(const on_postgres& from, const std::string& name) {
              postgres_program("pg_dump"), from.direct_url, name});
 }
 
+// The fixtures are dumps of PostgreSQL 15, whose view has an option that earlier versions lack.
+void restore(on_postgres& into, const std::string& name) {
+  std::string sql = text_of(std::filesystem::path(KNELL_FIXTURES) / name);
+  const std::string option = " WITH (security_invoker='true')";
+  const std::size_t at = sql.find(option);
+  if (at != std::string::npos && PQserverVersion(into.admin.get()) < 150'000) sql.erase(at, option.size());
+  into.admin(sql);
+}
+
 }  // namespace
 
 TEST_CASE_METHOD(on_postgres, "write a PostgreSQL fixture", "[.]") {
@@ -288,7 +297,7 @@ TEST_CASE_METHOD(on_postgres, "write the PostgreSQL leftovers", "[.]") {
 TEST_CASE_METHOD(on_postgres, "what format 2 or 3 left unfinished in PostgreSQL ends with the same effects",
                  "[postgres]") {
   const std::string name = GENERATE("leftovers-2.postgres.sql", "leftovers-3.postgres.sql");
-  admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
+  restore(*this, name);
   format_leftovers::check(*this, name);
 }
 
@@ -298,7 +307,7 @@ TEST_CASE_METHOD(on_postgres, "the records of every released PostgreSQL format o
       {{"format-1.postgres.sql", "690a687bbe236bcd5331a75c5417722bddda7405"},
        {"format-2.postgres.sql", "a96db863652e73ab889a4d815417722bddda7405"},
        {"format-3.postgres.sql", "e4bf73c8467f4f73b93726445417722bddda7405"}}));
-  admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
+  restore(*this, name);
   format_scenario::check_histories(*this, name);
   format_scenario::check(*this, parked_key);
 }
@@ -343,6 +352,6 @@ TEST_CASE_METHOD(on_postgres, "write the PostgreSQL debts", "[.]") {
 TEST_CASE_METHOD(on_postgres, "what format 2 or 3 owed in PostgreSQL is paid under the same keys",
                  "[postgres]") {
   const std::string name = GENERATE("debts-2.postgres.sql", "debts-3.postgres.sql");
-  admin(text_of(std::filesystem::path(KNELL_FIXTURES) / name));
+  restore(*this, name);
   format_debts::check(*this, name);
 }
