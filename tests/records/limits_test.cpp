@@ -134,6 +134,30 @@ TEST_CASE_METHOD(limited_site, "a rate goes on for a record that another of its 
   CHECK(log.size() == 4);
 }
 
+TEST_CASE_METHOD(limited_site, "work goes elsewhere while a hung attempt and a slow one fill its name") {
+  knell::ledger& stuck = instance({.lease = 1min, .concurrency = 2});
+  std::vector<knell::completion> hanging;
+  stuck.on(knell::state::expired, "ship",
+           [&](const knell::effect&, knell::completion done) { hanging.push_back(std::move(done)); });
+  const auto ship = [&](const char* key, std::chrono::seconds span) {
+    support::open(stuck, key, 0s);
+    run(span, stuck);
+  };
+  ship("hung", 61s);
+  ship("slow", 1s);
+  ship("kept", 1s);
+  REQUIRE(hanging.size() == 2);
+
+  knell::ledger& healthy = instance();
+  healthy.on(knell::state::expired, "ship", note());
+  run(15s, stuck, healthy);
+  CHECK(log == support::strings{"ship kept"});
+
+  hanging.back()();
+  ship("next", 1s);
+  CHECK(hanging.size() == 3);
+}
+
 TEST_CASE_METHOD(limited_site, "an effect that a crash parks does not keep its sibling from its rate") {
   const auto declare = [this](knell::ledger& orders, auto on_notice) {
     orders.on(knell::state::cancelled, "notify", on_notice, {.retry = {.max_attempts = 1}});

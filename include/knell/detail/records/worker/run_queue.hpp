@@ -65,7 +65,8 @@ class run_queue {
     return first != waiting_.end() ? first->get() : nullptr;
   }
 
-  // The names that cannot run here, because their hung runs fill the concurrency.
+  // The names that cannot run here, because one of their runs is hung, and with their slow ones it fills the
+  // concurrency. A slow run has lasted as long as another may wait for it in the queue.
   [[nodiscard]] const std::vector<std::string>& stalled() const noexcept { return stalled_; }
 
   // Since when the same runs have kept a poll from claiming anything, or `never` if there is room.
@@ -211,7 +212,7 @@ class run_queue {
     leave_thread(run);
     run.is = task_run::stage::answered;
     ++answers_;
-    if (run.has_outlasted_lease) count_hung();
+    if (run.has_outlasted_lease || !stalled_.empty()) count_hung(now);
     if (is_stopping || run.of->is == leased_record::standing::gone) discard_answer(run, now);
   }
 
@@ -228,6 +229,7 @@ class run_queue {
       if (is_late(*run)) run->pool->pace.reset();
     }
     withdraw(is_late, now);
+    if (!hung_.empty()) count_hung(now);
     plan_tick();
   }
 
@@ -279,7 +281,7 @@ class run_queue {
     run.is = task_run::stage::over;
     active_.erase(std::ranges::find(active_, &run));
     --run.pool->active;
-    if (run.has_outlasted_lease) count_hung();
+    if (run.has_outlasted_lease || !stalled_.empty()) count_hung(now);
     first_result_ = (std::min)(first_result_, now);
   }
 
@@ -341,14 +343,20 @@ class run_queue {
     });
   }
 
-  void count_hung() {
+  // The oldest run of a name comes first, so a name is counted from its first hung run on.
+  void count_hung(time_point now) {
     hung_.clear();
     stalled_.clear();
     std::map<std::string_view, std::size_t> by_name;
     for (const task_run* const run : active_) {
-      if (!run->is_hung()) continue;
-      hung_.push_back(run);
-      if (++by_name[name_of(run->id)] == setup_.options.concurrency) stalled_.emplace_back(name_of(run->id));
+      if (time_until(now, run->since) < setup_.longest_in_queue() && !run->is_hung()) continue;
+      const std::string_view name = name_of(run->id);
+      if (run->is_hung()) {
+        hung_.push_back(run);
+      } else if (run->is != task_run::stage::running || run->is_inline || !by_name.contains(name)) {
+        continue;
+      }
+      if (++by_name[name] == setup_.options.concurrency) stalled_.emplace_back(name);
     }
   }
 
@@ -403,7 +411,7 @@ class run_queue {
     if (is_due(saturating_add(run.since, setup_.lease()), now) &&
         !std::exchange(run.has_outlasted_lease, true)) {
       reports_.hangs(run);
-      count_hung();
+      count_hung(now);
     }
   }
 
