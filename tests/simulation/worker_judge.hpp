@@ -121,7 +121,7 @@ class worker_judge final : public witness {
       if (std::cmp_greater_equal(std::ranges::count_if(runs_, occupies), at->is->concurrency)) continue;
       for (const auto& [key, kept] : rows_) {
         if (!kept.record) continue;
-        for (const std::string& task : waiting_for(*at, key, *kept.record, kept.in)) {
+        for (const std::string& task : waiting_for(*at, key, *kept.record, kept)) {
           const duration waited = still_waiting[key][{at, task}] = waits_[key][{at, task}] + 1s;
           if (waited > 1s) world_.count("work waits beside a free slot");
           world_.expect(waited <= (world_.script.lease / 4) + plan::max_idle + 1s, key,
@@ -154,6 +154,10 @@ class worker_judge final : public witness {
             world_.now(),
             is_left ? std::nullopt : knell::detail::decode_unchecked(kind_, stored),
             is_queued(stored)};
+    // Such a job is in no lane, so a first max_search reaches it only when it is next read or written.
+    if (kind_ == "offers" && kept.in == lane::none && kept.record && !kept.record->is_final() &&
+        kept.record->next_lapse(topic_.rules) == knell::never)
+      kept.may_lapse_unseen = true;
   }
 
   // A row in the timed lane sleeps until its wake-up, whereas one of other rules is scheduled anew at once.
@@ -215,6 +219,7 @@ class worker_judge final : public witness {
     time_point written_at{};
     std::optional<knell::detail::any_record> record{};
     bool is_queued = false;
+    bool may_lapse_unseen = false;
   };
 
   // The worker forgets an asynchronous attempt at its timeout, and when its driver ends.
@@ -262,7 +267,8 @@ class worker_judge final : public witness {
 
   // A lease is on a whole record, so one with a handler running can be helped only by that worker.
   [[nodiscard]] std::vector<std::string> waiting_for(const process& at, const std::string& key,
-                                                     const knell::detail::any_record& record, lane in) const {
+                                                     const knell::detail::any_record& record,
+                                                     const kept_row& kept) const {
     names started;
     bool holds_up_release = false;
     for (const handler_run& run : runs_) {
@@ -274,9 +280,10 @@ class worker_judge final : public witness {
     }
     std::vector<std::string> waiting;
     const bool is_erasable = started.empty() && erasable_at(record.owed(), topic_.rules) <= world_.now();
-    if (is_erasable || record.next_lapse(topic_.rules) <= world_.now()) waiting.push_back(key);
-    if (is_of_other_rules(in))
-      waiting.push_back("scheduling under edition " + std::to_string(static_cast<int>(in)));
+    const bool has_lapsed = !kept.may_lapse_unseen && record.next_lapse(topic_.rules) <= world_.now();
+    if (is_erasable || has_lapsed) waiting.push_back(key);
+    if (is_of_other_rules(kept.in))
+      waiting.push_back("scheduling under edition " + std::to_string(static_cast<int>(kept.in)));
     for (const knell::detail::event& each : record.owed().unseen)
       waiting.push_back(std::string(name_of(each.on)) + std::to_string(each.number));
     for (const knell::detail::task& owed : record.owed().tasks) {
