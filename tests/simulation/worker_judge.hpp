@@ -120,8 +120,7 @@ class worker_judge final : public witness {
       if (!at->is->has_handlers(kind_ == "offers")) continue;
       if (std::cmp_greater_equal(std::ranges::count_if(runs_, occupies), at->is->concurrency)) continue;
       for (const auto& [key, kept] : rows_) {
-        if (!kept.record) continue;
-        for (const std::string& task : waiting_for(*at, key, *kept.record, kept)) {
+        for (const std::string& task : waiting_for(*at, key, kept)) {
           const duration waited = still_waiting[key][{at, task}] = waits_[key][{at, task}] + 1s;
           if (waited > 1s) world_.count("work waits beside a free slot");
           world_.expect(waited <= (world_.script.lease / 4) + plan::max_idle + 1s, key,
@@ -267,8 +266,9 @@ class worker_judge final : public witness {
 
   // A lease is on a whole record, so one with a handler running can be helped only by that worker.
   [[nodiscard]] std::vector<std::string> waiting_for(const process& at, const std::string& key,
-                                                     const knell::detail::any_record& record,
                                                      const kept_row& kept) const {
+    if (!kept.record) return {};
+    const knell::detail::any_record& record = *kept.record;
     names started;
     bool holds_up_release = false;
     for (const handler_run& run : runs_) {

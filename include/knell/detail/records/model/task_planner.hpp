@@ -72,9 +72,8 @@ enum class hindrance { none, no_handler, paused, limited };
 // workers have looked for what a resume has freed.
 struct filer {
   bool heeds_pauses = false;
-  const declaration* poller = nullptr;  // null unless it has looked for a handler for each task
-  std::span<const std::string>
-      stalled{};  // the names whose slots in that poller are all held by hung attempts
+  const declaration* poller = nullptr;     // null unless it has looked for a handler for each task
+  std::span<const std::string> stalled{};  // in that poller; see run_queue::stalled()
 
   [[nodiscard]] hindrance lacks(const task_id& id, const topic_rules& rules) const {
     const bool is_paused = rules.holds_back(id.on, id.name);

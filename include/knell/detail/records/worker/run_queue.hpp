@@ -349,11 +349,12 @@ class run_queue {
     stalled_.clear();
     std::map<std::string_view, std::size_t> by_name;
     for (const task_run* const run : active_) {
-      if (time_until(now, run->since) < setup_.longest_in_queue() && !run->is_hung()) continue;
       const std::string_view name = name_of(run->id);
+      const bool is_slow = run->is == task_run::stage::running && !run->is_inline &&
+                           time_until(now, run->since) >= setup_.longest_in_queue();
       if (run->is_hung()) {
         hung_.push_back(run);
-      } else if (run->is != task_run::stage::running || run->is_inline || !by_name.contains(name)) {
+      } else if (!is_slow || !by_name.contains(name)) {
         continue;
       }
       if (++by_name[name] == setup_.options.concurrency) stalled_.emplace_back(name);
