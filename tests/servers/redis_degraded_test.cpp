@@ -132,7 +132,7 @@ TEST_CASE_METHOD(replicated, "a write waits for a replica that is cut off while 
   const std::string ending = GENERATE("it reconnects", "it dies", "it is never promoted");
   CAPTURE(ending);
   add_replica(redis.port(), ending == "it is never promoted" ? "0" : "100");
-  const redis_sentinel sentinel(redis, 60'000);
+  const redis_sentinel sentinel(redis);
   wait_until("the Sentinel has met the replica", [&] {
     return sentinel({"SENTINEL", "replicas", "shop"}).find("master-link-status\nok") != std::string::npos;
   });
@@ -161,7 +161,7 @@ TEST_CASE_METHOD(replicated, "a write waits for a replica that is cut off while 
 }
 
 TEST_CASE_METHOD(on_redis, "a Sentinel that hangs is asked once and then left alone", "[degraded]") {
-  const redis_sentinel sentinel(redis, 60'000);
+  const redis_sentinel sentinel(redis);
   relay hanging(sentinel.port());
   url = "redis://shop";
   options = {.timeout = 10 * patience, .sentinels = {redis_url(hanging.port()), sentinel.url()}};
@@ -182,7 +182,7 @@ TEST_CASE_METHOD(on_redis, "a Sentinel that hangs is asked once and then left al
 
 TEST_CASE_METHOD(on_redis, "a Sentinel that does not list its replicas is refused before any write",
                  "[degraded]") {
-  const redis_sentinel sentinel(redis, 60'000);
+  const redis_sentinel sentinel(redis);
   sentinel(
       {"ACL", "SETUSER", "old", "on", ">secret", "+sentinel|master", "+sentinel|get-master-addr-by-name"});
   url = "redis://shop";
@@ -196,7 +196,7 @@ TEST_CASE_METHOD(replicated, "a store follows a Sentinel's failover and keeps wh
                  "[degraded]") {
   add_replica(redis.port());
   add_replica(redis.port());
-  const redis_sentinel sentinel(redis);
+  const redis_sentinel sentinel(redis, redis_sentinel::soon);
   const private_port dead_sentinel;
   options = {.timeout = 2s, .sentinels = {redis_url(dead_sentinel.number), redis_url(sentinel.port())}};
   url = "redis://misspelt";
@@ -223,7 +223,7 @@ TEST_CASE_METHOD(replicated, "a store follows a Sentinel's failover and keeps wh
 
   redis.crash();
   CHECK(succeeded(until_answered([&] { return orders.settle("B", "evt"); })));
-  CHECK(orders.settle("A", "evt") == duplicate);
+  CHECK(until_answered([&] { return orders.settle("A", "evt"); }) == duplicate);
   wait_until("a write is confirmed again", [&, n = 0]() mutable {
     return !knell::detail::attempt([&] { static_cast<void>(orders.open(std::to_string(++n), 24h)); });
   });
@@ -231,7 +231,8 @@ TEST_CASE_METHOD(replicated, "a store follows a Sentinel's failover and keeps wh
   CHECK(sorted(log) == strings{"release C", "ship A", "ship B"});
   wait_until("hints come from the new primary", [&, due = clock.now() + 1h]() mutable {
     const knell::time_point last = std::exchange(due, due - 1ms);
-    static_cast<void>(orders.open(std::to_string(due.time_since_epoch().count()), due));
+    const std::string key = std::to_string(due.time_since_epoch().count());
+    REQUIRE(succeeded(until_answered([&] { return orders.open(key, due); })));
     return heard.load() >= last && heard.load() <= clock.now() + 1h;
   });
 }

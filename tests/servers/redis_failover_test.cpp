@@ -58,7 +58,7 @@ TEST_CASE("no verdict changes when a Sentinel replaces a primary or a replica di
     for ([[maybe_unused]] const int i : up_to(replicas))
       nodes.emplace_back(at_once)({"REPLICAOF", "127.0.0.1", std::to_string(first.port())});
     await_replicas(first, replicas);
-    const redis_sentinel sentinel(first);
+    const redis_sentinel sentinel(first, mishap == "a killed primary" ? redis_sentinel::soon : 2 * patience);
     const auto ask = [&](const std::string& what) {
       return output_of({"redis-cli", "-p", std::to_string(sentinel.port()), "SENTINEL", what, "shop"});
     };

@@ -1,6 +1,7 @@
 // A throwaway Redis, a Sentinel, and a cluster.
 #pragma once
 
+#include <chrono>
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
@@ -71,11 +72,16 @@ class redis_server : public server_process {
 // It watches that server under the name `shop`, and decides alone.
 class redis_sentinel : public server_process {
  public:
-  explicit redis_sentinel(const redis_server& primary, int down_after_ms = 1000)
+  // For a test that kills the primary. A Sentinel may take a second to connect to the new one, so with a
+  // much shorter time it would now and then find that one down too, and replace it.
+  static constexpr std::chrono::milliseconds soon{3000};
+
+  // By default it starts no failover of its own within a test, however busy the machine is.
+  explicit redis_sentinel(const redis_server& primary, std::chrono::milliseconds down_after = 2 * patience)
       : server_process("+monitor", SIGKILL) {
     std::ofstream(file("sentinel.conf"))
         << "bind 127.0.0.1\nport " << port() << "\ndir " << folder() << "\nsentinel monitor shop 127.0.0.1 "
-        << primary.port() << " 1\nsentinel down-after-milliseconds shop " << down_after_ms
+        << primary.port() << " 1\nsentinel down-after-milliseconds shop " << down_after.count()
         << "\nsentinel failover-timeout shop 3000\n";
     launch({"redis-server", file("sentinel.conf"), "--sentinel"});
   }
@@ -107,7 +113,7 @@ class redis_cluster {
   redis_server& add_node() {
     const std::string bus = std::to_string(buses_.emplace_back().number);
     redis_server& added = nodes.emplace_back(
-        strings{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "2000",
+        strings{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "5000",
                 "--repl-diskless-sync-delay", "0", "--enable-debug-command", "local"});
     added({"CLUSTER", "SET-CONFIG-EPOCH", std::to_string(nodes.size())});
     return added;
