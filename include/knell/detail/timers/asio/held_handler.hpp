@@ -69,9 +69,63 @@ struct bound_handler {
 struct direct {};    // an `Entry`: the io_context of a context_link
 struct at_entry {};  // a `Home`: the handler is called where it was posted
 
+// Posts a wait to `Entry`, in memory from `Allocator`. It does not know the handler's type, so a program
+// compiles Asio's post once, and not for each handler.
+template <kind_of_wait Kind, class Entry, class Allocator>
+class postable : public Kind {
+ public:
+  // Another thread may free this object as soon as it is posted, so its entry is taken out first.
+  void post() final {
+    const auto entry = take_entry();
+    aio::post(executor_in(entry), arrival{held<postable>(this)});
+  }
+
+  void defer() final {
+    if constexpr (is_direct) return aio::defer(take_entry(), arrival{held<postable>(this)});
+    post();
+  }
+
+ protected:
+  static constexpr bool is_direct = std::same_as<Entry, direct>;
+
+  postable(Entry&& entry, const Allocator& from) : entry_(std::move(entry)), allocator_(from) {}
+  ~postable() = default;
+
+  [[nodiscard]] context_link* link() const noexcept { return static_cast<context_link*>(this->bound_for); }
+
+ private:
+  // What is posted. Asio reads the member type to find its allocator.
+  struct arrival {
+    using allocator_type = std::conditional_t<is_direct, room_allocator<void>, Allocator>;
+
+    held<postable> of;
+
+    [[nodiscard]] allocator_type get_allocator() const noexcept {
+      if constexpr (is_direct) {
+        return allocator_type(of->room_);
+      } else {
+        return of->allocator_;
+      }
+    }
+    void operator()() { of.release()->call(); }
+  };
+
+  std::conditional_t<is_direct, plain_executor, Entry> take_entry() noexcept {
+    if constexpr (is_direct) {
+      return link()->io()->get_executor();
+    } else {
+      return std::move(entry_);
+    }
+  }
+
+  [[no_unique_address]] std::conditional_t<is_direct, room_to_post, direct> room_;
+  [[no_unique_address]] Entry entry_;
+  [[no_unique_address]] Allocator allocator_;
+};
+
 // The handler is posted to `Entry`, and dispatched from there to `Home`.
 template <kind_of_wait Kind, class Handler, class Entry, class Home>
-class held_handler final : public Kind {
+class held_handler final : public postable<Kind, Entry, aio::associated_allocator_t<Handler>> {
  public:
   // `entry` and `home` come with the work that they count.
   static held<Kind> make(Handler& handler, context_link* link, Entry entry, Home home) {
@@ -82,17 +136,6 @@ class held_handler final : public Kind {
     undo.dismiss();
     made->bound_for = link;
     return made;
-  }
-
-  // Another thread may free this object as soon as it is posted, so its entry is taken out first.
-  void post() override {
-    const auto entry = take_entry();
-    aio::post(executor_in(entry), arrival{held<held_handler>(this)});
-  }
-
-  void defer() override {
-    if constexpr (is_direct) return aio::defer(take_entry(), arrival{held<held_handler>(this)});
-    post();
   }
 
   void call() override {
@@ -115,26 +158,13 @@ class held_handler final : public Kind {
   using users = aio::associated_allocator_t<Handler>;
   using traits = typename std::allocator_traits<users>::template rebind_traits<held_handler>;
   using allocator = typename traits::allocator_type;
+  using base = postable<Kind, Entry, users>;
+  using base::is_direct;
 
-  static constexpr bool is_direct = std::same_as<Entry, direct>;
-
-  // What is posted. Asio reads the member type to find its allocator.
-  struct arrival {
-    using allocator_type = std::conditional_t<is_direct, room_allocator<void>, users>;
-
-    held<held_handler> of;
-
-    [[nodiscard]] allocator_type get_allocator() const noexcept {
-      if constexpr (is_direct) {
-        return allocator_type(of->room_);
-      } else {
-        return aio::get_associated_allocator(of->handler_);
-      }
-    }
-    void operator()() { of.release()->call(); }
-  };
   held_handler(Handler& handler, Entry&& entry, Home&& home)
-      : handler_(std::move(handler)), entry_(std::move(entry)), home_(std::move(home)) {}
+      : base(std::move(entry), aio::get_associated_allocator(handler)),
+        handler_(std::move(handler)),
+        home_(std::move(home)) {}
   ~held_handler() = default;
 
   static constexpr bool is_pooled() noexcept {
@@ -157,28 +187,16 @@ class held_handler final : public Kind {
     if constexpr (is_direct) link->end_wait([](wait_pool& /*pool*/) {});
   }
 
-  [[nodiscard]] context_link* link() const noexcept { return static_cast<context_link*>(this->bound_for); }
-
-  std::conditional_t<is_direct, plain_executor, Entry> take_entry() noexcept {
-    if constexpr (is_direct) {
-      return link()->io()->get_executor();
-    } else {
-      return std::move(entry_);
-    }
-  }
-
   // The handler may own the memory, so it must outlive the call to its allocator.
   Handler release() noexcept {
     Handler taken(std::move(handler_));
-    context_link* const counted_by = link();
+    context_link* const counted_by = this->link();
     this->~held_handler();
     deallocate(allocator(aio::get_associated_allocator(taken)), counted_by, this);
     return taken;
   }
 
-  [[no_unique_address]] std::conditional_t<is_direct, room_to_post, direct> room_;
   Handler handler_;
-  [[no_unique_address]] Entry entry_;
   [[no_unique_address]] Home home_;
 };
 
