@@ -421,6 +421,17 @@ TEST_CASE_METHOD(agency, "a new limit on the search applies to the jobs that are
   CHECK(log == strings{"exhausted"});
 }
 
+TEST_CASE_METHOD(agency, "a first limit on the search reaches a job whose pick is parked or lacking") {
+  const picker gives_up = [](const job&) -> pick_result { throw knell::give_up("no contractors"); };
+  knell::offers& jobs = desk(GENERATE(false, true) ? gives_up : nullptr);
+  REQUIRE(jobs.open("J") == won);
+  run(1min, jobs);
+  errors.clear();
+  CHECK_FALSE(jobs.next_wake());
+  run(9min, bare_desk(nullptr, {.max_search = 10min}), jobs);
+  CHECK(log == strings{"exhausted"});
+}
+
 TEST_CASE_METHOD(agency, "only the contractor who accepted can release a job and the search goes on") {
   knell::offers& jobs = desk(in_turn, {.worker = {.retention = 1h}});
   offer(jobs);

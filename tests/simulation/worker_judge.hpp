@@ -153,10 +153,6 @@ class worker_judge final : public witness {
             world_.now(),
             is_left ? std::nullopt : knell::detail::decode_unchecked(kind_, stored),
             is_queued(stored)};
-    // Such a job is in no lane, so a first max_search reaches it only when it is next read or written.
-    if (kind_ == "offers" && kept.in == lane::none && kept.record && !kept.record->is_final() &&
-        kept.record->next_lapse(topic_.rules) == knell::never)
-      kept.may_lapse_unseen = true;
   }
 
   // A row in the timed lane sleeps until its wake-up, whereas one of other rules is scheduled anew at once.
@@ -218,7 +214,6 @@ class worker_judge final : public witness {
     time_point written_at{};
     std::optional<knell::detail::any_record> record{};
     bool is_queued = false;
-    bool may_lapse_unseen = false;
   };
 
   // The worker forgets an asynchronous attempt at its timeout, and when its driver ends.
@@ -280,7 +275,7 @@ class worker_judge final : public witness {
     }
     std::vector<std::string> waiting;
     const bool is_erasable = started.empty() && erasable_at(record.owed(), topic_.rules) <= world_.now();
-    const bool has_lapsed = !kept.may_lapse_unseen && record.next_lapse(topic_.rules) <= world_.now();
+    const bool has_lapsed = record.next_lapse(topic_.rules) <= world_.now();
     if (is_erasable || has_lapsed) waiting.push_back(key);
     if (is_of_other_rules(kept.in))
       waiting.push_back("scheduling under edition " + std::to_string(static_cast<int>(kept.in)));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -72,6 +73,10 @@ enum class lane : std::int32_t {
 constexpr lane timed_lane(std::int64_t edition) noexcept {
   return static_cast<lane>(static_cast<std::int64_t>(lane::timed) + edition);
 }
+
+// The `wake_at` of a row that is in a timed lane only so that the next edition reaches it. A store indexes no
+// row that wakes `never`, so this is the last time that can be stored.
+inline constexpr time_point dormant = std::chrono::floor<std::chrono::microseconds>(time_point(never));
 
 // Where a store last saw a row, which may spare its next write a search. It is only a hint: the row may have
 // moved, or have come from another store.

@@ -37,9 +37,13 @@ struct wake_up {
   time_point at;
   want wants{};
 
+  [[nodiscard]] time_point stored_time() const noexcept {
+    return in >= lane::timed && at == never ? dormant : at;
+  }
+
   void file(row& stored) const {
     stored.in = in;
-    stored.wake_at = at;
+    stored.wake_at = stored_time();
     stored.wants = wants.text();
   }
 };
@@ -123,11 +127,12 @@ class wake_up_plan {
     if (has_other || !has_limited) add(any_event, happened.at, is_prompt(happened.on), lacks);
   }
 
-  [[nodiscard]] wake_up made() const {
+  // An open record stays in a lane though it waits for no time, because new rules may give it one.
+  [[nodiscard]] wake_up made(bool is_open) const {
     want wants = wants_;
     for (const std::uint64_t each : queued_) wants.left += each;
     if (prompt_ != never) return {lane::prompt, prompt_, wants};
-    return {timed_ == never ? lane::none : timed_lane(here_.rules.edition), timed_, wants};
+    return {timed_ == never && !is_open ? lane::none : timed_lane(here_.rules.edition), timed_, wants};
   }
 
  private:
@@ -154,7 +159,7 @@ inline wake_up next_wake_up(const any_record& record, const transition_context& 
     if (each.is != phase::parked)
       plan.add(each.id, each.ready_at, each.when == timing::prompt, by.lacks(each.id, here.rules));
   }
-  return plan.made();
+  return plan.made(!record.is_final());
 }
 
 // Returns the tasks that a worker could begin if it claimed the record now. A corrupt one has none.

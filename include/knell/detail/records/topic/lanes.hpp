@@ -63,6 +63,7 @@ inline void pass_page(stretch& rest, std::span<const row> page,
 
 // Returns when work of this kind is due, given the `wake_at` of its first row.
 inline time_point due_time(std::size_t kind, time_point wake, const transition_context& here) noexcept {
+  if (kind == work::timed && wake == dormant) return never;
   if (wake == never || kind == work::timed || kind == work::lapsed_lease) return wake;
   return kind == work::erasure ? saturating_add(wake, here.rules.retention) : (std::min)(wake, here.now);
 }

@@ -75,8 +75,9 @@ class expiry_sweep {
     stretch ahead{timed, timed};
     if (goes_on) ahead = {timed, timed, rest_.since, never, full_since == full_since_ ? rest_.offset : 0};
     const std::vector<row> first = read(ahead, 1);
-    return (std::min)(first.empty() ? time_point(never) : first.front().wake_at,
-                      goes_on ? starts_over_at_ : time_point(never));
+    return (std::min)(
+        first.empty() ? time_point(never) : due_time(work::timed, first.front().wake_at, {now.wall, *known}),
+        goes_on ? starts_over_at_ : time_point(never));
   }
 
  private:

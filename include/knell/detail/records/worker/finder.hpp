@@ -134,7 +134,8 @@ class finder {
     const auto judge = [](const row& each, const std::optional<any_record>& record,
                           const transition_context& here) {
       const wake_up next = record ? next_wake_up(*record, here, {true}) : wake_up{lane::none, never};
-      return next.wants.text() != each.wants || next.at != each.wake_at ? finding::take : finding::pass;
+      return next.wants.text() != each.wants || next.stored_time() != each.wake_at ? finding::take
+                                                                                   : finding::pass;
     };
     const time_point now = at_.steady_now();
     resume_schedule sweeps = schedule();

@@ -34,8 +34,9 @@ struct hint {
       if (each->lease != lease_id::none || each->in == lane::finished) continue;
       const bool is_wanting = is_among(selection::mark::wants_handler, *each) || is_queued(*each);
       const time_point wake = is_wanting ? time_point() : each->wake_at;
-      if (wake < made.wake) made.in = each->in;
-      made.wake = (std::min)(made.wake, wake);
+      if (wake >= (std::min)(made.wake, dormant)) continue;
+      made.in = each->in;
+      made.wake = wake;
     }
     return made;
   }
