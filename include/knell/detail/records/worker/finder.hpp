@@ -117,7 +117,7 @@ class finder {
     // A key may have been found some polls ago. If its row has fallen due since, it waits its turn in its
     // lane.
     claim page{load(wanting_.take(size), wanting_.which.by)};
-    std::erase_if(page.rows, [this](const row& each) { return is_due(each.wake_at, at_.now()); });
+    std::erase_if(page.rows, [now = at_.now()](const row& each) { return is_due(each.wake_at, now); });
     return page;
   }
 
