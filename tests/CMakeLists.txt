@@ -76,9 +76,6 @@ if(NOT only_threaded)
   knell_test(replay "an empty history is refused" replay /dev/null)
   set_tests_properties("an empty history is refused" PROPERTIES PASS_REGULAR_EXPRESSION "holds no orders")
 endif()
-if(KNELL_SANITIZED)
-  target_compile_options(order_history PRIVATE ${unoptimised})
-endif()
 
 # The logic above a store is the same on every store that conforms, so servers are spared its cases, and so is SQLite
 # under a sanitizer. Races between instances, shared commits, rates and copies do depend on the store.

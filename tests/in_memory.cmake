@@ -8,6 +8,9 @@ if(NOT only_threaded)
   target_sources(core_tests PRIVATE
     records/bytes_test.cpp records/history_size_test.cpp records/search_test.cpp records/worker_state_test.cpp
     testing/run_for_test.cpp rule/table_test.cpp wheel/model_test.cpp wheel/ownership_test.cpp wheel/timing_test.cpp)
+  if(KNELL_SANITIZED)
+    target_compile_options(core_tests PRIVATE -O1)  # or the wheel's model takes minutes
+  endif()
 endif()
 set_target_properties(core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Its table has short names at file scope, which the other files use for locals.

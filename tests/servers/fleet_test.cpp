@@ -48,7 +48,7 @@ struct four_instances : site {
 
 TEST_CASE_METHOD(four_instances, "four processes killed at random lose nothing and complete nothing twice",
                  "[fleet]") {
-  const int kills = rounds_or(KNELL_SANITIZED ? 20 : 100);
+  const int kills = rounds_or(20);
   fleet shop(url, 200ms, true_clocks, 10s, has_sql ? "COUNT_SEATS=" : "UNUSED=");
   shop.kill_and_replace(kills);
   end_and_check(shop, SIGKILL, has_sql ? open_tables(url).get() : nullptr);

@@ -2,12 +2,11 @@
 # cases, picked by tag, so that they share one start.
 
 add_executable(server_tests
-  servers/backend.cpp servers/network_test.cpp servers/hints_test.cpp servers/fleet_test.cpp servers/history_test.cpp
-  servers/postgres_test.cpp servers/postgres_in_place_test.cpp servers/postgres_borrowed_test.cpp servers/postgres_failover_test.cpp
+  servers/backend.cpp servers/network_test.cpp servers/hints_test.cpp servers/history_test.cpp
+  servers/postgres_test.cpp servers/postgres_in_place_test.cpp servers/postgres_borrowed_test.cpp
   servers/mysql_test.cpp servers/mysql_borrowed_test.cpp servers/migration_test.cpp servers/settings_test.cpp
   stores/joining_test.cpp servers/row_locks_test.cpp servers/locked_batches_test.cpp
-  servers/sql_store_test.cpp servers/postgres_rights_test.cpp servers/postgres_guards_test.cpp servers/mysql_guards_test.cpp
-  servers/redis_test.cpp servers/redis_tls_test.cpp servers/redis_cluster_test.cpp servers/redis_degraded_test.cpp)
+  servers/sql_store_test.cpp servers/postgres_rights_test.cpp servers/postgres_guards_test.cpp servers/mysql_guards_test.cpp)
 target_compile_definitions(server_tests PRIVATE KNELL_DOCS="${PROJECT_SOURCE_DIR}/docs")
 target_link_libraries(server_tests PRIVATE test_support on_every_store order_history
   knell::sqlite knell::postgres knell::mysql knell::redis)
@@ -20,10 +19,10 @@ function(server_group server name tags)
     FAIL_REGULAR_EXPRESSION "No test(s ran| cases matched)")
 endfunction()
 
-# What runs a second time by another route kills fewer processes. scripts/check-portability kills a hundred.
-function(repeated_group server name tags)
-  server_group(${server} "${name}" "${tags}")
-  set_property(TEST "${server}: ${name}" APPEND PROPERTY ENVIRONMENT KNELL_ROUNDS=20 ${ARGN})
+# lent_group(SERVER TAGS): the tests of borrowed connections again, through a sql_store.
+function(lent_group server tags)
+  server_group(${server} "through a sql_store" "${tags}")
+  set_property(TEST "${server}: through a sql_store" APPEND PROPERTY ENVIRONMENT KNELL_LEND=sql)
 endfunction()
 
 set(untagged "~[.]")
@@ -50,21 +49,26 @@ endforeach()
 server_group(postgres "its schema and the user's transactions" "[postgres],[direct_postgres],[joining]")
 server_group(mysql "its schema and the user's transactions and failures of the network"
   "[mysql],[joining],[deadlocks],[server]~[one_trip]~[#hints_test]")
-server_group(redis "its keys and settings and TLS" "[redis]")
-server_group(postgres "a standby that stalls" "[failover]~[rounds]")
-server_group(redis "full and demoted and failed over" "[degraded]")
-server_group(redis_cluster "moving slots and failover" "[cluster]")
 
-# The tests of borrowed connections again. A sql_store starts no thread.
-set(lent "through a sql_store")
+# These start no thread that the above do not.
+if(NOT only_threaded)
+  server_group(redis "its keys and settings and TLS" "[redis]")
+  server_group(postgres "a standby that stalls" "[failover]~[rounds]")
+  server_group(redis "full and demoted and failed over" "[degraded]")
+  server_group(redis_cluster "moving slots and failover" "[cluster]")
+  target_sources(server_tests PRIVATE servers/postgres_failover_test.cpp
+    servers/redis_test.cpp servers/redis_tls_test.cpp servers/redis_cluster_test.cpp servers/redis_degraded_test.cpp)
+endif()
+
+# A sql_store starts no thread.
 set(kills "")
 if(NOT KNELL_SANITIZED)
   set(kills ",[fleet]four processes killed*")
-  repeated_group(pgbouncer "${lent}" "[sql_store],[joining]~[native],[#postgres_borrowed_test]~[native]~[direct_postgres]${kills}" KNELL_LEND=sql)
+  lent_group(pgbouncer "[sql_store],[joining]~[native],[#postgres_borrowed_test]~[native]~[direct_postgres]${kills}")
 endif()
 if(NOT only_threaded)
   foreach(server IN ITEMS postgres mysql)
-    repeated_group(${server} "${lent}" "[sql_store],[joining]~[native],[#${server}_borrowed_test]~[native]${kills}" KNELL_LEND=sql)
+    lent_group(${server} "[sql_store],[joining]~[native],[#${server}_borrowed_test]~[native]${kills}")
   endforeach()
 endif()
 
@@ -73,12 +77,12 @@ if(NOT KNELL_SANITIZED)
   server_group(pgbouncer "${common}" "${without_copies}")
   server_group(pgbouncer "hints and a replay and failures of the network" "[hints],[history],[server]")
   server_group(pgbouncer "its schema and the user's transactions" "[postgres],[pooled],[joining]")
-  repeated_group(pgbouncer "four processes" "[fleet]")
+  server_group(pgbouncer "four processes" "[fleet]")
   server_group(redis_cluster "${common}" "${without_copies}")
   server_group(redis_cluster "hints and a replay" "[hints],[history]")
 
   target_sources(server_tests PRIVATE servers/fork_test.cpp servers/manual_test.cpp servers/plans_test.cpp
-    servers/fence_test.cpp servers/mysql_failover_test.cpp servers/redis_failover_test.cpp)
+    servers/fleet_test.cpp servers/fence_test.cpp servers/mysql_failover_test.cpp servers/redis_failover_test.cpp)
   target_compile_definitions(server_tests PRIVATE KNELL_MANUAL="${CMAKE_CURRENT_BINARY_DIR}/manual_")
   server_group(postgres "four processes through a failover" "[rounds]")
   server_group(redis "four processes through failovers" "[redis_failover]")
