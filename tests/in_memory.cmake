@@ -9,7 +9,7 @@ if(NOT only_threaded)
     records/bytes_test.cpp records/history_size_test.cpp records/search_test.cpp records/worker_state_test.cpp
     testing/run_for_test.cpp rule/table_test.cpp wheel/model_test.cpp wheel/ownership_test.cpp wheel/timing_test.cpp)
   if(KNELL_SANITIZED)
-    target_compile_options(core_tests PRIVATE -O1)  # or the wheel's model takes minutes
+    target_compile_options(core_tests PRIVATE -O1)  # the wheel's model is slow without it
   endif()
 endif()
 set_target_properties(core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

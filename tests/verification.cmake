@@ -11,7 +11,6 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT only_threaded)
   endforeach()
 
   if(KNELL_SANITIZED)
-    target_compile_options(simulate PRIVATE ${unoptimised})
     set_target_properties(explore PROPERTIES EXCLUDE_FROM_ALL ON)
     knell_test(simulation "every promise holds through the faults of 10 seeds" simulate seeds 10)
   else()

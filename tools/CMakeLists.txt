@@ -19,8 +19,6 @@ target_include_directories(knell_readers SYSTEM PUBLIC "${KNELL_CSV_INCLUDE_DIR}
 target_link_libraries(knell_readers PUBLIC knell::knell nlohmann_json::nlohmann_json "${KNELL_CSV_LIBRARY}" "${KNELL_CCTZ_LIBRARY}")
 if(KNELL_FUZZERS)
   target_compile_options(knell_readers PRIVATE -fsanitize=fuzzer-no-link)
-elseif(KNELL_SANITIZED)
-  target_compile_options(knell_readers PRIVATE -O0)  # it reads a few small files
 endif()
 
 add_executable(knell_tool main.cpp output.cpp

@@ -120,7 +120,8 @@ class worker_judge final : public witness {
       if (!at->is->has_handlers(kind_ == "offers")) continue;
       if (std::cmp_greater_equal(std::ranges::count_if(runs_, occupies), at->is->concurrency)) continue;
       for (const auto& [key, kept] : rows_) {
-        for (const std::string& task : waiting_for(*at, key, kept)) {
+        if (!kept.record) continue;
+        for (const std::string& task : waiting_for(*at, key, *kept.record, kept.in)) {
           const duration waited = still_waiting[key][{at, task}] = waits_[key][{at, task}] + 1s;
           if (waited > 1s) world_.count("work waits beside a free slot");
           world_.expect(waited <= (world_.script.lease / 4) + plan::max_idle + 1s, key,
@@ -261,9 +262,7 @@ class worker_judge final : public witness {
 
   // A lease is on a whole record, so one with a handler running can be helped only by that worker.
   [[nodiscard]] std::vector<std::string> waiting_for(const process& at, const std::string& key,
-                                                     const kept_row& kept) const {
-    if (!kept.record) return {};
-    const knell::detail::any_record& record = *kept.record;
+                                                     const knell::detail::any_record& record, lane in) const {
     names started;
     bool holds_up_release = false;
     for (const handler_run& run : runs_) {
@@ -275,10 +274,9 @@ class worker_judge final : public witness {
     }
     std::vector<std::string> waiting;
     const bool is_erasable = started.empty() && erasable_at(record.owed(), topic_.rules) <= world_.now();
-    const bool has_lapsed = record.next_lapse(topic_.rules) <= world_.now();
-    if (is_erasable || has_lapsed) waiting.push_back(key);
-    if (is_of_other_rules(kept.in))
-      waiting.push_back("scheduling under edition " + std::to_string(static_cast<int>(kept.in)));
+    if (is_erasable || record.next_lapse(topic_.rules) <= world_.now()) waiting.push_back(key);
+    if (is_of_other_rules(in))
+      waiting.push_back("scheduling under edition " + std::to_string(static_cast<int>(in)));
     for (const knell::detail::event& each : record.owed().unseen)
       waiting.push_back(std::string(name_of(each.on)) + std::to_string(each.number));
     for (const knell::detail::task& owed : record.owed().tasks) {
